@@ -1,0 +1,1 @@
+"""Read HTTP streams to their end across dropped connections."""

@@ -1,0 +1,134 @@
+"""What goes wrong, as a tree.
+
+StreamError
+├── TransportError            the network, TLS, or a body that ended early
+├── HTTPStatusError           a status that is not success
+├── ContentTypeError          success, but not the kind of body that was asked for
+├── ProviderError             an error sent inside the stream
+├── NotResumableError         going on would break the promise
+│   ├── DivergedError         the server now says something else
+│   ├── GapError              the server skipped ahead
+│   └── ExpiredError          the server no longer has the position
+├── RetriesExhaustedError     the retry policy gave up
+├── TotalTimeoutError         `total_timeout` ran out
+├── LimitError                oversized input
+├── CheckpointError           a checkpoint that cannot be used
+├── DownloadError             a wrong digest, or a file that cannot be written
+└── UsageError                a mistake in the call; also a ValueError
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class StreamError(Exception):
+    """The base of every error that this package raises."""
+
+    partial: str = ""
+    """A reply's text so far."""
+    checkpoint: dict[str, Any] | None = None
+    """Where the stream stood, for `resume_from=`."""
+    transient: bool = False
+    """Asking again may help."""
+    refused: bool = False
+    """The server surely did no work, so even a POST is safe to send again."""
+    retry_after: float | None = None
+    """The seconds that the server asked us to wait."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the class with `args`, which loses keyword-only fields.
+        return _rebuild, (type(self), self.args), self.__dict__
+
+
+def _rebuild(kind: type[StreamError], args: tuple[Any, ...]) -> StreamError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+class TransportError(StreamError):
+    """The connection failed, or the body ended before the stream did."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        transient: bool = True,
+        refused: bool = False,
+        timed_out: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.refused = refused
+        self.timed_out = timed_out
+
+
+class HTTPStatusError(StreamError):
+    """The server answered with a status that is not success."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status_code: int = 0,
+        body: str = "",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+        self.body = body
+        self.headers = headers or {}
+
+
+class ContentTypeError(StreamError):
+    """The server answered with success, but not with a stream."""
+
+
+class ProviderError(StreamError):
+    """The server sent an error inside the stream. `error` is the object that it sent."""
+
+    def __init__(self, message: str, *, error: Any = None, transient: bool = False) -> None:
+        super().__init__(message)
+        self.error = error
+        self.transient = transient
+
+
+class NotResumableError(StreamError):
+    """The stream was cut, and going on could repeat, lose or splice something."""
+
+
+class DivergedError(NotResumableError):
+    """What the server sends now contradicts what was delivered."""
+
+
+class GapError(NotResumableError):
+    """The server skipped part of the stream."""
+
+
+class ExpiredError(NotResumableError):
+    """The server no longer has the position that was asked for."""
+
+
+class RetriesExhaustedError(StreamError):
+    """The retry policy gave up. The last failure is the cause."""
+
+
+class TotalTimeoutError(StreamError):
+    """The stream did not finish within `total_timeout`."""
+
+
+class LimitError(StreamError):
+    """The server sent something larger, deeper or longer than the limits allow."""
+
+
+class CheckpointError(StreamError):
+    """A checkpoint is damaged, too old, too new, or belongs to another request."""
+
+
+class DownloadError(StreamError):
+    """A file failed its digest, or could not be written."""
+
+
+class UsageError(StreamError, ValueError):
+    """The call itself is wrong."""

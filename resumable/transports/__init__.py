@@ -1,0 +1,1 @@
+"""How one request is sent, read promptly and aborted."""

@@ -1,0 +1,77 @@
+"""The interface that a transport implements."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from resumable.wire.messages import Headers, Request
+
+
+class Abort:
+    """Lets another thread wake the one that is blocked on a request."""
+
+    def __init__(self) -> None:
+        # Reentrant, because a signal handler may call `fire` on the thread that holds it.
+        self._lock = threading.RLock()
+        self._wake: Callable[[], object] | None = None
+        self.fired = False
+
+    def on_fire(self, wake: Callable[[], object] | None) -> None:
+        """Say how to wake the blocked thread, typically by shutting its socket down.
+
+        `wake` runs on the aborting thread, or at once if that is past. It must not block or
+        raise. Pass `None` before the connection goes back to a pool.
+        """
+        with self._lock:
+            self._wake = wake
+            if wake and self.fired:
+                wake()
+
+    def fire(self) -> None:
+        """Abort the request. Safe from any thread, any number of times."""
+        with self._lock:
+            self.fired = True
+            if self._wake:
+                self._wake()
+
+
+class Response(ABC):
+    """A response whose headers have arrived. One thread at a time uses it."""
+
+    status: int
+    headers: Headers
+    sent: Request | None = None
+    """The request as it went out, if the transport added credentials: errors then omit them."""
+
+    @abstractmethod
+    def read(self, decode: bool = True) -> bytes:
+        """Return what has arrived, waiting only if nothing has, and `b""` at the end.
+
+        `decode` undoes the `Content-Encoding`, and is the same for every read of a response.
+        Raise `TransportError` if the body breaks. Whatever is returned after an abort is ignored.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of the connection, without blocking. May be called twice."""
+
+    def finish(self) -> None:
+        """The stream is complete: close, but keep the connection if the body ends in a moment."""
+        self.close()
+
+
+class Transport(ABC):
+    """Sends one request. It never retries or follows a redirect, and serves many threads."""
+
+    @abstractmethod
+    def send(self, request: Request, abort: Abort) -> Response:
+        """Return once the headers have arrived, whatever the status.
+
+        Raise `TransportError` on failure, with `refused=True` if no byte of the request was sent,
+        `timed_out=True` after a timeout, and `transient=False` for a bad certificate.
+        """
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Close idle connections."""

@@ -1,0 +1,1 @@
+"""Values that cross the wire, and their decoding. Nothing here does I/O."""

@@ -1,0 +1,26 @@
+"""The event: what a decoder makes of bytes."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+HEARTBEATS = frozenset({"ping", "heartbeat", "keepalive", "keep-alive"})
+"""Event names that servers use only to keep a connection open."""
+
+
+class Event(NamedTuple):
+    """One server-sent event, or one line of NDJSON."""
+
+    data: str
+    event: str = "message"
+    """The type. Decoders leave it empty for a block with an id and no data, which moves the
+    position and is not delivered."""
+    id: str | None = None
+    """The last event id as of this event."""
+    inherited: bool = False
+    """The id came from an earlier event: this one had no `id:` line."""
+
+    def json(self) -> Any:
+        """Parse `data`."""
+        return json.loads(self.data)

@@ -1,0 +1,123 @@
+"""Requests and response heads, as immutable values."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import unquote_plus, urlencode, urlsplit
+
+STREAM_ID = "Resumable-Stream-Id"
+"""Names a stream in a request. A server that holds the stream confirms it in the response."""
+RESUME_ONLY = "Resumable-Resume"
+"""Marks a request for a confirmed stream, which must never start a new one."""
+STREAM_FAILED = "stream_failed"
+"""The `error.type` with which a relay ends a stream whose producer did not finish."""
+
+
+class Headers(Mapping[str, str]):
+    """Header fields, looked up in any case. A repeated field is joined with commas."""
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, fields: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
+        self._fields: dict[str, tuple[str, str]] = {}
+        for name, value in fields.items() if isinstance(fields, Mapping) else fields:
+            earlier = self._fields.get(name.lower())
+            self._fields[name.lower()] = (name, f"{earlier[1]}, {value}" if earlier else value)
+
+    def __getitem__(self, name: str) -> str:
+        return self._fields[name.lower()][1]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, _ in self._fields.values())
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Headers {', '.join(self)}>"
+
+    def merge(self, changes: Mapping[str, str | None]) -> Headers:
+        """A copy with these fields set. `None` removes one."""
+        changed = {name.lower() for name in changes}
+        kept = [pair for key, pair in self._fields.items() if key not in changed]
+        return Headers(kept + [(k, v) for k, v in changes.items() if v is not None])
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """One request, which can be sent any number of times."""
+
+    method: str
+    url: str
+    headers: Headers = field(default_factory=Headers)
+    """Values are sent as UTF-8."""
+    body: bytes | None = None
+    timeout: tuple[float | None, float | None] = (10.0, 300.0)
+    """Seconds to connect, and seconds of silence in a read."""
+    auth: Any = None
+    """A requests-style auth callable. A `(user, password)` pair is already in `headers`."""
+    foreign: bool = False
+    """A redirect led to another origin: add no headers, cookies, auth or query of your own."""
+
+    def __repr__(self) -> str:
+        return f"<Request {self.method} {public_url(self.url)}>"
+
+    def json(self) -> Any:
+        """Parse the body into a fresh value."""
+        return json.loads(self.body or b"null")
+
+    def with_headers(self, changes: Mapping[str, str | None]) -> Request:
+        """A copy with these headers set. `None` removes one."""
+        return replace(self, headers=self.headers.merge(changes))
+
+    def with_json(self, body: Any) -> Request:
+        """A copy with this body."""
+        return replace(self, body=json.dumps(body, allow_nan=False).encode())
+
+    def with_query(self, changes: Mapping[str, str]) -> Request:
+        """A copy with these query parameters set, and the others untouched."""
+        parts = urlsplit(self.url)
+        pairs = filter(None, parts.query.split("&"))
+        kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in changes]
+        query = "&".join(filter(None, [*kept, urlencode(changes)]))
+        return replace(self, url=parts._replace(query=query).geturl())
+
+    def as_get(self, url: str | None = None) -> Request:
+        """A GET with no body and the same credentials."""
+        headers = self.headers.merge({"Content-Type": None, "Content-Length": None})
+        return replace(self, method="GET", url=url or self.url, headers=headers, body=None)
+
+
+@dataclass(frozen=True)
+class Head:
+    """A response's status and headers, and the request that it answers, after redirects."""
+
+    status: int
+    headers: Headers
+    request: Request
+
+    @property
+    def content_type(self) -> str:
+        """The media type in lower case, without parameters."""
+        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+    @property
+    def framed(self) -> bool:
+        """HTTP framing can prove that the body is complete. A bare close proves nothing."""
+        chunked = "chunked" in self.headers.get("Transfer-Encoding", "").lower()
+        return chunked or self.headers.get("Content-Length", "").isdecimal()
+
+
+def origin(url: str) -> tuple[str, str | None, int | None]:
+    """The scheme, host and port."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+def public_url(url: str) -> str:
+    """The URL without the parts that may hold credentials: user, password and query."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
