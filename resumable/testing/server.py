@@ -1,0 +1,51 @@
+"""An HTTP/1.1 server for tests, which can misbehave in every way that a network does."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable
+
+from resumable.testing.exchange import Exchange, read_requests
+from resumable.testing.listener import Listener
+from resumable.wire.messages import Request
+
+__all__ = ["Exchange", "Handler", "LoopbackServer"]
+
+Handler = Callable[[Exchange], object]
+
+
+class LoopbackServer(Listener):
+    """Calls `handler` for each request, on the connection's own thread.
+
+        def handler(exchange):
+            exchange.start()
+            exchange.send("data: one\\n\\n")
+            exchange.cut()
+
+        with LoopbackServer(handler) as server:
+            requests.get(server.url)
+
+    An exception in the handler drops its connection, and is raised again when the server closes.
+    `tls` is a server-side context with a certificate for 127.0.0.1.
+    """
+
+    requests: list[Request]
+    """Every request received, in order."""
+
+    def __init__(
+        self, handler: Handler, tls: ssl.SSLContext | None = None, *, port: int = 0
+    ) -> None:
+        self.requests = []
+        self._handler = handler
+        super().__init__(port=port, tls=tls)
+
+    def _serve(self, connection: socket.socket) -> None:
+        for request in read_requests(connection, self.url):
+            with self._lock:
+                exchange = Exchange(connection, request, len(self.requests), self._closing)
+                self.requests.append(request)
+            self._handler(exchange)
+            exchange.end()
+            if not exchange.reusable:
+                return
