@@ -1,0 +1,54 @@
+"""Newline-delimited JSON: one value a line."""
+
+from __future__ import annotations
+
+import json
+
+from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
+from resumable.wire.event import Event
+
+
+class NDJSONDecoder(Decoder):
+    """Gives each line that is not blank as an event's data, unparsed. There are no ids."""
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._line) and not self._line.isspace()
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        if self.error:
+            return events
+        if self._at_start:
+            chunk = self._skip_bom(chunk)
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._line:
+            lines[0] = b"".join((self._line, lines[0]))
+            self._line.clear()
+        for line in lines:
+            if len(line) > MAX_EVENT_BYTES:
+                self._exceed("a line", MAX_EVENT_BYTES)
+                return events
+            if line and not line.isspace():
+                events.append(Event(_text(line)))
+        self._line += rest
+        if len(self._line) > MAX_EVENT_BYTES:
+            self._exceed("a line", MAX_EVENT_BYTES)
+        return events
+
+    def finish(self, framed: bool) -> list[Event]:
+        """A last line needs no newline if it shows by itself that it is whole."""
+        text = _text(self._line)
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            return []
+        # `12` may be what a cut left of `123`.
+        if type(value) in (int, float) and not framed:
+            return []
+        self._line.clear()
+        return [Event(text)]
+
+
+def _text(line: bytes | bytearray) -> str:
+    return line.removesuffix(b"\r").decode("utf-8", "replace")

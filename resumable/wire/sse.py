@@ -1,0 +1,193 @@
+"""Server-sent events, as the WHATWG standard has them.
+
+`_read_line` is the standard's algorithm, and is right for any input. Whole blocks of the usual
+shapes bypass it, through one regular expression run over the whole read. Each byte is looked at a
+fixed number of times, so the cost is linear however the input is split.
+"""
+
+from __future__ import annotations
+
+import re
+
+from resumable.errors import UsageError
+from resumable.wire.decoder import (
+    MAX_EVENT_BYTES,
+    MAX_ID_BYTES,
+    MAX_RETRY_SECONDS,
+    MAX_STRAY_BYTES,
+    Decoder,
+)
+from resumable.wire.event import Event
+
+_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_CR = ord("\r")  # `bytes` finds an int several times faster than a one-byte string.
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_BLOCK = re.compile(
+    r"""
+      (?: id:[ ]?    ([^\n\0 ][^\n\0]{0,255}) \n )?  # not empty, no NUL, far below the limit
+      (?: event:[ ]? (.*) \n )?
+          data:[ ]?  (.*) \n\n
+    | ( (?s:.*?) \n\n )                              # any other block
+    """,
+    re.VERBOSE,
+)
+# Half the cost of `Event(...)`, whose `__new__` is written in Python.
+_new = tuple.__new__
+
+
+class SSEDecoder(Decoder):
+    """Decodes `text/event-stream`."""
+
+    def __init__(self, last_id: str | None = None) -> None:
+        super().__init__(last_id)
+        self._last_id = last_id or None
+        self._after_cr = False
+        self._stray = bytearray()
+        self._start_block()
+
+    def _start_block(self) -> None:
+        self._in_block = False
+        self._data = bytearray()
+        self._name = ""
+        self._id: str | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        return self._in_block or self._line[:1] not in (b"", b":")
+
+    def stray(self) -> str:
+        # A line that was cut inside a field's name is not stray.
+        is_field = any(field.startswith(self._line[: len(field)]) for field in _FIELDS)
+        pending = b"" if is_field else self._line[: MAX_STRAY_BYTES - len(self._stray)]
+        return (self._stray + pending).decode("utf-8", "replace")
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        if self._at_start:
+            chunk = self._skip_bom(chunk)
+        if self._after_cr or _CR in chunk:
+            chunk = self._unify_line_ends(chunk)
+        if self._in_block or self._line:
+            rest_of_block, blank, chunk = chunk.partition(b"\n\n")
+            self._read_lines(rest_of_block + blank, events)
+        if self.error:
+            return events
+
+        # `_BLOCK` does not measure events, so it gets no read that could hold an oversized one.
+        end = chunk.rfind(b"\n\n", 0, MAX_EVENT_BYTES) + 2
+        if end > 1:
+            text = chunk[:end].decode("utf-8", "replace")
+            chunk = chunk[end:]
+            for event_id, name, data, other in _BLOCK.findall(text):
+                if event_id:
+                    self._last_id = event_id
+                    events.append(_new(Event, (data, name or "message", event_id, False)))
+                elif not other:
+                    last = self._last_id
+                    events.append(_new(Event, (data, name or "message", last, last is not None)))
+                else:
+                    self._read_lines(other.encode(), events)
+                    if self.error:
+                        return events
+        if chunk:
+            self._read_lines(chunk, events)
+        return events
+
+    def _unify_line_ends(self, chunk: bytes) -> bytes:
+        """A CR ends its line at once, so the LF of a CRLF may open the next read."""
+        if not chunk:
+            return chunk
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _read_lines(self, chunk: bytes, events: list[Event]) -> None:
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._line:
+            lines[0] = b"".join((self._line, lines[0]))
+            self._line.clear()
+        for line in lines:
+            if len(self._data) + len(line) > MAX_EVENT_BYTES:
+                self._exceed("an event", MAX_EVENT_BYTES)
+            else:
+                self._read_line(line, events)
+            if self.error:
+                return
+        self._line += rest
+        if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
+            self._exceed("an event", MAX_EVENT_BYTES)
+
+    def _read_line(self, line: bytes, events: list[Event]) -> None:
+        if not line:
+            self._end_block(events)
+            return
+        field, _, value = line.partition(b":")
+        if not field:
+            return
+        self._in_block = True
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._data += value
+            self._data += b"\n"
+        elif field == b"event":
+            self._name = value.decode("utf-8", "replace")
+        elif field == b"id":
+            if len(value) > MAX_ID_BYTES:
+                self._exceed("an event id", MAX_ID_BYTES)
+            elif b"\0" not in value:
+                self._id = value.decode("utf-8", "replace")
+        elif field == b"retry":
+            # Unlike their `str` and `int` cousins, these take only ASCII digits, and any number.
+            if value.isdigit():
+                self.retry = min(float(value) / 1000, MAX_RETRY_SECONDS)
+        else:
+            self._stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self._stray)]
+
+    def _end_block(self, events: list[Event]) -> None:
+        if self._id is not None:
+            self._last_id = self._id or None
+        if self._data:
+            del self._data[-1]
+            data = self._data.decode("utf-8", "replace")
+            inherited = self._id is None and self._last_id is not None
+            events.append(Event(data, self._name or "message", self._last_id, inherited))
+        elif self._id is not None:
+            events.append(Event("", "", self._last_id))
+        self._start_block()
+
+    def _exceed(self, what: str, limit: int) -> None:
+        super()._exceed(what, limit)
+        self._start_block()
+
+
+def encode_event(event: Event, *, retry_ms: int | None = None) -> bytes:
+    """One block. Line breaks in the data arrive as LF, which is all that the format can say.
+
+    An event with neither type nor data is a block without a `data` line, as in decoding.
+    """
+    lines = []
+    if retry_ms is not None:
+        lines.append(f"retry: {retry_ms:d}")
+    if event.id is not None and not event.inherited:
+        lines.append(_single_line("id", event.id))
+    if event.event not in ("", "message"):
+        lines.append(_single_line("event", event.event))
+    if event.data or event.event:
+        lines += [f"data: {line}" for line in _LINE_END.split(event.data)]
+    return _encode_block(lines)
+
+
+def encode_comment(text: str) -> bytes:
+    """A block that clients ignore, such as a heartbeat."""
+    return _encode_block([f": {line}" for line in _LINE_END.split(text)])
+
+
+def _single_line(field: str, value: str) -> str:
+    if "\n" in value or "\r" in value or "\0" in value:
+        raise UsageError(f"The `{field}` field of an event cannot hold a line break or NUL.")
+    return f"{field}: {value}"
+
+
+def _encode_block(lines: list[str]) -> bytes:
+    # A lone surrogate becomes `\ud83d`, which inside a JSON string still means the same.
+    return ("\n".join(lines) + "\n\n").encode("utf-8", "backslashreplace")
