@@ -1,6 +1,23 @@
 """Servers and a proxy that break on purpose, for testing code that reads streams."""
 
 from resumable.testing.exchange import Exchange
+from resumable.testing.faults import Cut, End, Fault, Reset, Stall, random_faults
+from resumable.testing.feed_server import FeedServer
+from resumable.testing.file_server import FileServer
+from resumable.testing.proxy import FlakyProxy, Injection
 from resumable.testing.server import LoopbackServer
 
-__all__ = ["Exchange", "LoopbackServer"]
+__all__ = [
+    "Cut",
+    "End",
+    "Exchange",
+    "Fault",
+    "FeedServer",
+    "FileServer",
+    "FlakyProxy",
+    "Injection",
+    "LoopbackServer",
+    "Reset",
+    "Stall",
+    "random_faults",
+]

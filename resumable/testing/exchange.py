@@ -16,6 +16,13 @@ from resumable.wire.messages import Headers, Request
 
 Framing = Literal["chunked", "close"] | int
 
+LAST_CHUNK = b"0\r\n\r\n"
+
+
+def chunk(data: bytes) -> bytes:
+    """Frame data for a chunked body. No data is no chunk, since an empty one ends the body."""
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+
 
 class ClientGoneError(ConnectionError):
     """A write found that the client has left. It ends a handler quietly."""
@@ -52,6 +59,10 @@ class Exchange:
         """The request's query parameters."""
         return dict(parse_qsl(urlsplit(self.request.url).query, keep_blank_values=True))
 
+    def fileno(self) -> int:
+        """For `selectors`: the connection becomes readable when the client leaves."""
+        return self._connection.fileno()
+
     def start(
         self,
         status: int = 200,
@@ -77,7 +88,7 @@ class Exchange:
         body = data.encode() if isinstance(data, str) else data
         if body and not self._bodiless:
             self._sent += len(body)
-            self.raw(b"%x\r\n%b\r\n" % (len(body), body) if self._framing == "chunked" else body)
+            self.raw(chunk(body) if self._framing == "chunked" else body)
 
     def raw(self, data: bytes) -> None:
         """Send bytes as they are. A response made without `start` ends by closing."""
@@ -105,11 +116,18 @@ class Exchange:
         """End the body tidily. Returning from the handler does this too."""
         if self._ended:
             return
-        if self._framing == "chunked":
-            self.raw(b"" if self._bodiless else b"0\r\n\r\n")
-        elif self._framing == "close" or not (self._bodiless or self._sent == self._framing):
+        if self._framing == "close":
             self.cut()
-            return
+        elif self._bodiless or self._sent == self._framing:
+            self.keep_alive()
+        elif self._framing == "chunked":
+            self.raw(LAST_CHUNK)
+            self.keep_alive()
+        else:
+            self.cut()
+
+    def keep_alive(self) -> None:
+        """Declare that what `raw` sent is a whole response, so the connection stays open."""
         self._ended = True
         self.reusable = self.request.headers.get("Connection", "").lower() != "close"
 
@@ -170,7 +188,7 @@ def _line(reader: IO[bytes]) -> str:
     line = reader.readline()
     if not line.endswith(b"\n"):
         raise ClientGoneError("The request is unfinished.")
-    return line.rstrip(b"\r\n").decode(errors="replace")
+    return line.rstrip(b"\r\n").decode(errors="surrogateescape")
 
 
 def _exactly(reader: IO[bytes], size: int) -> bytes:

@@ -31,7 +31,7 @@ class Listener(ABC):
         self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
         self._socket.setblocking(False)
         self.port = self._socket.getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.url = self._origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.connections = 0
         self._tls = tls
         self._lock = threading.Lock()
@@ -40,7 +40,7 @@ class Listener(ABC):
         self._threads: list[threading.Thread] = []
         self._failure: BaseException | None = None
         self._bell, self._ringer = socket.socketpair()
-        self._acceptor = threading.Thread(target=self._accept, name=self.url, daemon=True)
+        self._acceptor = threading.Thread(target=self._accept, name=repr(self), daemon=True)
         self._acceptor.start()
 
     def __enter__(self: _Self) -> _Self:
@@ -50,7 +50,7 @@ class Listener(ABC):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.url}>"
+        return f"<{type(self).__name__} {self._origin}>"
 
     def close(self) -> None:
         """Drop every connection, and raise the first exception that a handler raised."""
@@ -94,7 +94,9 @@ class Listener(ABC):
             )
         with self._lock:
             self._open.add(connection)
-        thread = threading.Thread(target=self._run, args=(connection,), name=self.url, daemon=True)
+        thread = threading.Thread(
+            target=self._run, args=(connection,), name=repr(self), daemon=True
+        )
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
 

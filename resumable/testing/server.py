@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import socket
 import ssl
 from collections.abc import Callable
@@ -37,13 +38,14 @@ class LoopbackServer(Listener):
         self, handler: Handler, tls: ssl.SSLContext | None = None, *, port: int = 0
     ) -> None:
         self.requests = []
+        self._numbers = itertools.count()
         self._handler = handler
         super().__init__(port=port, tls=tls)
 
     def _serve(self, connection: socket.socket) -> None:
-        for request in read_requests(connection, self.url):
+        for request in read_requests(connection, self._origin):
             with self._lock:
-                exchange = Exchange(connection, request, len(self.requests), self._closing)
+                exchange = Exchange(connection, request, next(self._numbers), self._closing)
                 self.requests.append(request)
             self._handler(exchange)
             exchange.end()

@@ -74,7 +74,7 @@ def test_closing_leaves_no_thread_or_port(wait):
         client = connect(server)
         client.recv(65536)
     client.close()
-    assert not [thread for thread in threading.enumerate() if thread.name == server.url]
+    assert not [thread for thread in threading.enumerate() if thread.name == repr(server)]
     with pytest.raises(ConnectionRefusedError):
         connect(server)
 
