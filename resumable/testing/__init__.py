@@ -4,6 +4,8 @@ from resumable.testing.exchange import Exchange
 from resumable.testing.faults import Cut, End, Fault, Reset, Stall, random_faults
 from resumable.testing.feed_server import FeedServer
 from resumable.testing.file_server import FileServer
+from resumable.testing.model.generation import Failure, Generation
+from resumable.testing.model.server import FakeModel
 from resumable.testing.proxy import FlakyProxy, Injection
 from resumable.testing.server import LoopbackServer
 
@@ -11,10 +13,13 @@ __all__ = [
     "Cut",
     "End",
     "Exchange",
+    "Failure",
+    "FakeModel",
     "Fault",
     "FeedServer",
     "FileServer",
     "FlakyProxy",
+    "Generation",
     "Injection",
     "LoopbackServer",
     "Reset",
