@@ -1,0 +1,122 @@
+"""A response's body: one reader's way through a stream.
+
+It sends consecutive positions or nothing. When it cannot go on it just stops, with no end event,
+and the client's next request gets the rest or a status that says why not.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from resumable.server.ending import DONE, Ending
+from resumable.server.follower import Follower
+from resumable.server.records import EventId, Record
+from resumable.server.stores import Entry, State, Store, StoreError
+from resumable.wire.event import Event
+from resumable.wire.sse import encode_event
+
+log = logging.getLogger("resumable.server")
+
+HEARTBEAT = b":\n"
+"""A comment with no blank line. Once it has seen an id, the openai SDK takes any blank line for an
+event, and fails to parse it."""
+RETRY_MS = 250
+RETRY_AFTER_FAILURE_MS = 5000
+"""An EventSource that nobody closes asks for the failure again and again."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What one response is to send."""
+
+    stream_id: str
+    state: State
+    position: int
+    """The last position that the reader has."""
+    first_page: list[Entry]
+    ending: Ending
+    deadline: float
+    heartbeat: float
+
+
+class Body:
+    """Chunks of SSE. `close` works from any thread, and ends a wait for the next chunk."""
+
+    def __init__(self, visit: Visit, store: Store, follower: Follower) -> None:
+        self._bell = threading.Event()
+        self._closed = threading.Event()
+        self._running = threading.Lock()
+        self._chunks = _chunks(visit, store, follower, self._bell, self._closed)
+
+    def __iter__(self) -> Body:
+        return self
+
+    def __next__(self) -> bytes:
+        with self._running:
+            try:
+                return next(self._chunks)
+            except StoreError as error:
+                log.warning("A response was ended early: %s", error)
+                raise StopIteration from None
+
+    def close(self) -> None:
+        """Stop reading. The producer goes on."""
+        self._closed.set()
+        self._bell.set()
+        with self._running:
+            self._chunks.close()
+
+
+def _chunks(
+    visit: Visit, store: Store, follower: Follower, bell: threading.Event, closed: threading.Event
+) -> Generator[bytes, None, None]:
+    ref, position = visit.state.ref, visit.position
+    with follower.follow(visit.state, bell) as feed:
+        page: list[Entry] | None = visit.first_page
+        if not page:
+            # Servers hold the response's head until the first chunk.
+            yield HEARTBEAT
+        while True:
+            if page:
+                if page[-1].position != position + len(page):
+                    return
+                chunk, over = _render(visit, page)
+                if chunk:
+                    yield chunk
+                if over:
+                    return
+                position += len(page)
+            bell.clear()
+            time_left = visit.deadline - time.monotonic()
+            if closed.is_set() or time_left <= 0:
+                return
+            page = feed.after(position)
+            if page is None:
+                page = store.read({ref: position}).get(ref)
+                if not page:
+                    return
+            elif not page:
+                if feed.broken:
+                    return
+                # Writing is the only way to learn that the reader has left.
+                if not bell.wait(min(visit.heartbeat, time_left)):
+                    yield HEARTBEAT
+
+
+def _render(visit: Visit, page: list[Entry]) -> tuple[bytes, bool]:
+    """The page as SSE, and whether it ends the stream."""
+    blocks, outcome = [], None
+    for position, text in page:
+        event, outcome = Record.load(text)
+        retry_ms = RETRY_MS if position == visit.position + 1 else None
+        if outcome:
+            event = event or visit.ending.event(outcome)
+            retry_ms = retry_ms if outcome == DONE else RETRY_AFTER_FAILURE_MS
+        if event:
+            event_id = str(EventId(visit.stream_id, visit.state.ref.run, position))
+            blocks.append(encode_event(Event(event.data, event.event, event_id), retry_ms=retry_ms))
+    return b"".join(blocks), outcome is not None

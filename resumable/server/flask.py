@@ -1,0 +1,37 @@
+"""A relay's streams as Flask responses."""
+
+from __future__ import annotations
+
+from resumable.server.http import Incoming, form_digest
+from resumable.server.production import Produce
+from resumable.server.records import Owner
+from resumable.server.relay import Relay
+
+try:
+    from flask import Response, copy_current_request_context, request
+except ImportError as error:
+    raise ImportError("resumable.server.flask needs Flask: pip install flask") from error
+
+
+def respond(
+    relay: Relay, produce: Produce | None, *, owner: Owner, stream_id: str | None = None
+) -> Response:
+    """Answer the current request, as `Relay.respond` does.
+
+    The producer runs in a copy of the request's context, which is torn down when it ends.
+    """
+    answer = relay.respond(
+        Incoming.from_environ(request.environ, _body()),
+        produce,
+        owner=owner,
+        stream_id=stream_id,
+        wrap=copy_current_request_context,
+    )
+    return Response(answer.body, answer.status, answer.headers)
+
+
+def _body() -> bytes:
+    # Uploads are not read into memory. Any other body is, unless the view has parsed it as a form.
+    raw = b"" if request.mimetype == "multipart/form-data" else request.get_data()
+    files = [(name, file.stream) for name, file in request.files.items(multi=True)]
+    return raw + form_digest(request.form.items(multi=True), files)

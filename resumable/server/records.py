@@ -1,0 +1,103 @@
+"""What the relay writes into a store and into event ids. Later releases must read all of it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from resumable.errors import UsageError
+from resumable.server.stores import StoreError
+from resumable.wire.event import Event
+
+VERSION = 1
+
+Owner = str | int | UUID | None
+
+_STREAM_ID = r"[A-Za-z0-9._~:=+/-]{1,128}"
+_EVENT_ID = re.compile(rf"({_STREAM_ID}):([0-9a-f]{{12}}):([1-9][0-9]{{0,14}})")
+STREAM_ID_RULE = "A stream id is 1 to 128 ASCII letters, digits and characters of ._~:=+/-"
+
+
+def is_stream_id(text: str) -> bool:
+    """Whether the text can name a stream, and so stand in a header and an `id:` line."""
+    return bool(re.fullmatch(_STREAM_ID, text))
+
+
+def stream_key(owner: Owner, stream_id: str) -> str:
+    """A stream's key in the store. Each owner has names of its own, so owners never meet."""
+    # Other objects can print alike for different people, or differently for the same one.
+    if not isinstance(owner, Owner) or isinstance(owner, bool) or owner == "":
+        raise UsageError("`owner` is a user's id, as a str, int or UUID, or None for anyone.")
+    name = json.dumps([None if owner is None else str(owner), stream_id])
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+class EventId(NamedTuple):
+    """All that a reader needs to come back."""
+
+    stream_id: str
+    run: str
+    """Keeps a position from being applied to a later stream of the same name."""
+    position: int
+
+    def __str__(self) -> str:
+        return f"{self.stream_id}:{self.run}:{self.position}"
+
+    @classmethod
+    def parse(cls, text: str) -> EventId | None:
+        """The id, or `None` if no relay could have sent it."""
+        match = _EVENT_ID.fullmatch(text)
+        return cls(match[1], match[2], int(match[3])) if match else None
+
+
+class Meta(NamedTuple):
+    """What every worker must know about a stream."""
+
+    stage: Literal["reserved", "opening", "open"]
+    """An opening stream may yet be withdrawn, so it is not shown to anyone."""
+    lease: float
+    """After this many seconds of silence, the producer counts as lost."""
+    fingerprint: str | None
+    """A hash of the request that started the stream."""
+    headers: dict[str, str]
+    holder: str = ""
+    """Tells apart the tasks that race for one reserved stream."""
+
+    def dump(self) -> str:
+        """The stored form."""
+        return json.dumps({"version": VERSION, **self._asdict()})
+
+    @classmethod
+    def load(cls, text: str) -> Meta:
+        """Read the stored form."""
+        fields = json.loads(text)
+        if fields["version"] != VERSION:
+            raise StoreError(
+                f"A stream has format {fields['version']}, and this release reads format "
+                f"{VERSION}. Upgrade resumable."
+            )
+        return cls(*(fields[name] for name in cls._fields))
+
+
+class Record(NamedTuple):
+    """One entry of a log: an event, or the outcome, which may bring its own last event."""
+
+    event: Event | None = None
+    outcome: str | None = None
+
+    def dump(self) -> str:
+        """The stored form, which is ASCII."""
+        fields = {"event": self.event.event, "data": self.event.data} if self.event else {}
+        if self.outcome:
+            fields["outcome"] = self.outcome
+        return json.dumps(fields)
+
+    @classmethod
+    def load(cls, text: str) -> Record:
+        """Read the stored form."""
+        fields = json.loads(text)
+        event = Event(fields["data"], fields["event"]) if "data" in fields else None
+        return cls(event, fields.get("outcome"))

@@ -1,0 +1,37 @@
+"""Stores, and the URLs that name them."""
+
+from __future__ import annotations
+
+from resumable.errors import UsageError
+from resumable.server.stores.base import PAGE, Entry, Ref, State, Store, StoreError, Write
+from resumable.server.stores.memory import MemoryStore
+from resumable.server.stores.redis import RedisStore
+from resumable.server.stores.sqlite import SQLiteStore
+
+__all__ = [
+    "PAGE",
+    "Entry",
+    "MemoryStore",
+    "RedisStore",
+    "Ref",
+    "SQLiteStore",
+    "State",
+    "Store",
+    "StoreError",
+    "Write",
+    "open_store",
+]
+
+
+def open_store(url: str) -> Store:
+    """The store that a URL names."""
+    if url == "memory://":
+        return MemoryStore()
+    if url.startswith("sqlite:///"):
+        return SQLiteStore(url.removeprefix("sqlite:///"))
+    if url.startswith(("redis://", "rediss://", "unix://")):
+        return RedisStore(url)
+    # The URL is not quoted, because it may hold a password.
+    raise UsageError(
+        "A store's URL is memory://, sqlite:///relative.db, sqlite:////absolute.db or redis://host."
+    )
