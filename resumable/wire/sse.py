@@ -53,7 +53,7 @@ class SSEDecoder(Decoder):
 
     @property
     def unfinished(self) -> bool:
-        return self._in_block or self._line[:1] not in (b"", b":")
+        return self._in_block or (bool(self._line) and not self._line.startswith(b":"))
 
     def stray(self) -> str:
         # A line that was cut inside a field's name is not stray.

@@ -1,0 +1,31 @@
+"""The environment variables that choose a proxy and the certificates to trust."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def ca_location() -> str | None:
+    """The file or directory of trusted certificates. Each library alone knows only half of them."""
+    return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+
+
+def proxy_for(url: str) -> str | None:
+    """The URL of the proxy that requests would choose."""
+    parts = urlsplit(url)
+    proxies = getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    # The standard library does not know ranges such as 10.0.0.0/8.
+    for exempt in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if ip_address(parts.hostname or "") in ip_network(exempt.strip(), strict=False):
+                return None
+    return proxy if "://" in proxy else f"http://{proxy}"

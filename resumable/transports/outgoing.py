@@ -1,0 +1,40 @@
+"""A request's headers as the libraries must be given them, and as they then went out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from resumable.errors import UsageError
+from resumable.wire.messages import Headers, Request
+
+ACCEPT_ENCODING = "gzip"
+"""Not brotli, of which an unfinished stream cannot be told from a whole one."""
+
+_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
+_UNSENDABLE = re.compile("[\r\n\0\ud800-\udfff]")
+_ROUTINE = frozenset({"accept", "accept-encoding", "connection", "content-length", "user-agent"})
+
+
+def encode_headers(headers: Mapping[str, str]) -> dict[str, str | bytes]:
+    """Both libraries send text as Latin-1, and bytes as they are."""
+    for name, value in headers.items():
+        if not _NAME.fullmatch(name):
+            raise UsageError("A header's name is empty, or has a character that HTTP forbids.")
+        if _UNSENDABLE.search(value):
+            raise UsageError(f"The {name} header has a line break, a NUL or a lone surrogate.")
+    return {name: value if value.isascii() else value.encode() for name, value in headers.items()}
+
+
+def as_sent(request: Request, url: str, headers: Mapping[str, str | bytes]) -> Request | None:
+    """The request with this URL and these headers, if they add what may be a credential."""
+    sent = Headers(
+        (name, value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value))
+        for name, value in headers.items()
+    )
+    added = {name.lower() for name in sent if sent[name] != request.headers.get(name)} - _ROUTINE
+    if added or urlsplit(url).query != urlsplit(request.url).query:
+        return replace(request, url=url, headers=sent)
+    return None

@@ -1,0 +1,183 @@
+"""The transport on a requests session."""
+
+from __future__ import annotations
+
+import io
+import os
+from http.cookiejar import DefaultCookiePolicy
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+from weakref import WeakKeyDictionary
+
+import requests
+from requests.adapters import BaseAdapter, HTTPAdapter
+from requests.utils import default_headers, get_netrc_auth
+from urllib3 import BaseHTTPResponse, HTTPResponse, PoolManager, Retry
+
+from resumable.transports.attempt import Attempt
+from resumable.transports.base import Abort, Response, Transport
+from resumable.transports.environment import ca_location
+from resumable.transports.failures import NETWORK_ERRORS, send_failure
+from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers
+from resumable.transports.overlay import overlay
+from resumable.transports.pools import (
+    HOSTS,
+    IDLE_CONNECTIONS,
+    close_pools,
+    private_pools,
+    watch_pools,
+)
+from resumable.transports.response import Urllib3Response
+from resumable.wire.messages import Headers, Request
+
+_STOCK_ENCODINGS = default_headers()["Accept-Encoding"]
+
+
+class RequestsTransport(Transport):
+    """Sends as `session` would, but for its retries and redirects, and does not reconfigure it."""
+
+    def __init__(self, session: requests.Session | None = None) -> None:
+        self._bare = _bare_session()
+        self._session = self._bare if session is None else session
+        # By process id first, so that a forked child never touches its parent's sockets or locks.
+        self._adapters: dict[int, WeakKeyDictionary[HTTPAdapter, HTTPAdapter]] = {}
+
+    def send(self, request: Request, abort: Abort) -> Response:
+        session = self._bare if request.foreign else self._session
+        auth = _Authorizer(request, session)
+        attempt = Attempt(abort)
+        try:
+            with attempt.sending():
+                response = self._request(request, session, auth)
+                sent = as_sent(request, response.request.url or "", response.request.headers)
+                headers = Headers(response.headers)
+                return Urllib3Response(
+                    _body(response), attempt, response.status_code, headers, sent
+                )
+        except (*NETWORK_ERRORS, ValueError) as exc:
+            if auth.failed:
+                raise
+            error = send_failure(exc, request.url, refused=attempt.refused)
+            # A complaint about a setting quotes it, and the caller cannot know what to scrub.
+            raise error from (None if isinstance(error, ValueError) else exc)
+
+    def close(self) -> None:
+        for adapter in list(self._adapters.pop(os.getpid(), WeakKeyDictionary()).values()):
+            for manager in (adapter.poolmanager, *adapter.proxy_manager.values()):
+                close_pools(manager)
+
+    def _request(
+        self, request: Request, session: requests.Session, auth: _Authorizer
+    ) -> requests.Response:
+        network = self._session
+        view = overlay(
+            session,
+            trust_env=network.trust_env,
+            get_adapter=self._adapter,
+            # Even with redirects off, this would read the whole body of a 3xx.
+            resolve_redirects=lambda *args, **kwargs: iter(()),
+        )
+        # requests refuses a leading space, which `auth` puts back.
+        headers = {name: value.lstrip() for name, value in auth.headers.items()}
+        if "Accept-Encoding" not in request.headers and (
+            session.headers.get("Accept-Encoding") == _STOCK_ENCODINGS
+        ):
+            headers["Accept-Encoding"] = ACCEPT_ENCODING
+        trusted = ca_location() if network.verify is True and network.trust_env else None
+        query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
+        try:
+            # Through `request`, where subclasses add their credentials.
+            return type(session).request(
+                view,
+                request.method,
+                request.url,
+                params={name: None for name, _ in query},  # The URL's own win over the session's.
+                headers=headers,
+                data=request.body,
+                auth=auth,
+                timeout=request.timeout,
+                allow_redirects=False,
+                stream=True,
+                # Left on the session, these would lose to the environment.
+                proxies=dict(network.proxies),
+                verify=trusted or network.verify,
+                cert=network.cert,
+            )
+        except requests.HTTPError as exc:
+            if auth.failed or exc.response is None:
+                raise
+            # A hook called `raise_for_status`, but the status is for our caller to judge.
+            return exc.response
+
+    def _adapter(self, url: str) -> BaseAdapter:
+        adapter = self._session.get_adapter(url)
+        if not isinstance(adapter, HTTPAdapter):
+            return adapter
+        adapters = self._adapters.setdefault(os.getpid(), WeakKeyDictionary())
+        return adapters.get(adapter) or adapters.setdefault(adapter, _private_adapter(adapter))
+
+
+class _Authorizer:
+    """Applies the auth that requests would, but never in place of an explicit `Authorization`."""
+
+    def __init__(self, request: Request, session: requests.Session) -> None:
+        self.headers = encode_headers(request.headers)
+        self.failed = False
+        """The caller's own callable raised, which is no failure of the network."""
+        self._request = request
+        self._session = session
+
+    def __call__(self, prepared: requests.PreparedRequest) -> requests.PreparedRequest:
+        request, session = self._request, self._session
+        headers: Any = prepared.headers
+        headers.update({name: v for name, v in self.headers.items() if v != v.lstrip()})
+        if request.foreign:
+            return prepared
+        auth = request.auth or session.auth
+        if auth is None:
+            if "Authorization" in headers:
+                return prepared
+            auth = get_netrc_auth(request.url) if session.trust_env else None
+        explicit = headers.get("Authorization") if "Authorization" in request.headers else None
+        self.failed = True
+        prepared.prepare_auth(auth)
+        self.failed = False
+        if explicit is not None and request.auth is None:
+            prepared.headers["Authorization"] = explicit
+        return prepared
+
+
+def _bare_session() -> requests.Session:
+    """A session with nothing to give away. It may serve many users, so it keeps no cookies."""
+    session = requests.Session()
+    session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+    adapter = HTTPAdapter(pool_connections=HOSTS, pool_maxsize=IDLE_CONNECTIONS)
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session
+
+
+def _private_adapter(adapter: HTTPAdapter) -> HTTPAdapter:
+    """The adapter, with watched pools of its own and no retries."""
+    make_proxy_manager = type(adapter).proxy_manager_for
+
+    def proxy_manager_for(proxy: str, **settings: Any) -> PoolManager:
+        return watch_pools(make_proxy_manager(private, proxy, **settings))
+
+    private = overlay(
+        adapter,
+        max_retries=Retry(False),
+        poolmanager=private_pools(adapter.poolmanager),
+        proxy_manager={},
+        proxy_manager_for=proxy_manager_for,
+    )
+    return private
+
+
+def _body(response: requests.Response) -> BaseHTTPResponse:
+    if response.raw is None or response._content is not False:  # type: ignore[comparison-overlap]
+        # A hook or a cache has read the body. What is left of `raw` would pass for an empty one.
+        return HTTPResponse(io.BytesIO(response.content), preload_content=False)
+    if isinstance(response.raw, BaseHTTPResponse):
+        return response.raw
+    return HTTPResponse(response.raw, preload_content=False)

@@ -1,0 +1,111 @@
+"""The transport on urllib3 alone."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+from urllib.parse import unquote
+
+from urllib3 import PoolManager, ProxyManager, Timeout
+from urllib3.util import Url, make_headers, parse_url
+
+from resumable.errors import UsageError
+from resumable.transports.attempt import Attempt
+from resumable.transports.base import Abort, Response, Transport
+from resumable.transports.environment import ca_location, proxy_for
+from resumable.transports.failures import NETWORK_ERRORS, send_failure
+from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers
+from resumable.transports.pools import (
+    HOSTS,
+    IDLE_CONNECTIONS,
+    close_pools,
+    private_pools,
+    watch_pools,
+)
+from resumable.transports.response import Urllib3Response
+from resumable.wire.messages import Headers, Request
+
+_TRUST_SETTINGS = ("ca_certs", "ca_cert_dir", "ca_cert_data", "ssl_context")
+
+
+class Urllib3Transport(Transport):
+    """Sends with the headers, certificates, proxy and limits of `pool`, and does not change it."""
+
+    def __init__(self, pool: PoolManager | None = None) -> None:
+        if pool is not None and not isinstance(pool, PoolManager):
+            raise UsageError("`pool` must be a urllib3.PoolManager or ProxyManager.")
+        self._pool = PoolManager(HOSTS) if pool is None else pool
+        # By process id first, so that a forked child never touches its parent's sockets or locks.
+        self._managers: dict[int, dict[tuple[str | None, str | None], PoolManager]] = {}
+
+    def send(self, request: Request, abort: Abort) -> Response:
+        if request.auth is not None and not request.foreign:
+            raise UsageError(
+                "An `auth` callable needs requests. Use RequestsTransport, or pass the "
+                "credentials in `headers`, which may be a callable too."
+            )
+        own = encode_headers(request.headers)
+        attempt = Attempt(abort)
+        try:
+            url = parse_url(request.url)
+            if url.scheme not in ("http", "https"):
+                raise ValueError("The URL must start with http:// or https://")
+            headers = self._headers(request, url, own)
+            with attempt.sending():
+                raw = self._manager(request.url).urlopen(
+                    request.method.upper(),
+                    url._replace(auth=None, fragment=None).url,
+                    headers=headers,
+                    body=request.body,
+                    timeout=Timeout(connect=request.timeout[0], read=request.timeout[1]),
+                    retries=False,
+                    redirect=False,
+                    preload_content=False,
+                    decode_content=False,
+                )
+                sent = as_sent(request, request.url, headers)
+                return Urllib3Response(raw, attempt, raw.status, Headers(raw.headers), sent)
+        except (*NETWORK_ERRORS, ValueError) as exc:
+            error = send_failure(exc, request.url, refused=attempt.refused)
+            # A complaint about a setting quotes it, and the caller cannot know what to scrub.
+            raise error from (None if isinstance(error, UsageError) else exc)
+
+    def close(self) -> None:
+        for manager in list(self._managers.pop(os.getpid(), {}).values()):
+            close_pools(manager)
+
+    def _headers(self, request: Request, url: Url, own: dict[str, Any]) -> dict[str, Any]:
+        layers: list[Any] = [{"Accept-Encoding": ACCEPT_ENCODING}]
+        if not request.foreign:
+            layers += [self._pool.headers, make_headers(basic_auth=_credentials(url))]
+        fields = (field for layer in (*layers, own) for field in layer.items())
+        return dict({name.lower(): (name, value) for name, value in fields}.values())
+
+    def _manager(self, url: str) -> PoolManager:
+        settings = self._pool.connection_pool_kw
+        has_proxy = self._pool.proxy is not None or "_socks_options" in settings
+        has_trust = any(settings.get(name) for name in _TRUST_SETTINGS)
+        key = (None if has_proxy else proxy_for(url), None if has_trust else ca_location())
+        managers = self._managers.setdefault(os.getpid(), {})
+        return managers.get(key) or managers.setdefault(key, self._new_manager(*key))
+
+    def _new_manager(self, proxy: str | None, trusted: str | None) -> PoolManager:
+        manager = private_pools(self._pool)
+        settings = manager.connection_pool_kw
+        if not settings.get("block"):
+            settings.setdefault("maxsize", IDLE_CONNECTIONS)
+        if trusted:
+            settings["ca_cert_dir" if os.path.isdir(trusted) else "ca_certs"] = trusted
+        if proxy is None:
+            return manager
+        url = parse_url(proxy)
+        headers = make_headers(proxy_basic_auth=_credentials(url))
+        address = url._replace(auth=None).url
+        return watch_pools(ProxyManager(address, HOSTS, proxy_headers=headers, **settings))
+
+
+def _credentials(url: Url) -> str | None:
+    if not url.auth:
+        return None
+    user, _, password = url.auth.partition(":")
+    return unquote(f"{user}:{password}")
