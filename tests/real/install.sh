@@ -1,0 +1,45 @@
+#!/bin/sh
+# Install the real servers that tests/real runs against. What is already there is left alone.
+# Needs Debian or Ubuntu, micromamba, and about 2 GB. PYTHON names the interpreter to use.
+set -eu
+
+here=$(cd "$(dirname "$0")" && pwd)
+home=${XDG_CACHE_HOME:-$HOME/.cache}/resumable-real
+mkdir -p "$home"
+
+missing=
+for package in nginx libnginx-mod-nchan redis-server chromium; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+        missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+    sudo=sudo
+    [ "$(id -u)" != 0 ] || sudo=
+    $sudo apt-get update
+    # shellcheck disable=SC2086
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $missing
+fi
+
+# Run a step unless it has finished before, so that an interrupted one is done again.
+once() {
+    stamp=$home/$1.done
+    shift
+    [ -e "$stamp" ] || { "$@"; touch "$stamp"; }
+}
+
+from_conda_forge() {
+    rm -rf "${home:?}/$1"
+    micromamba create -y -q -p "$home/$1" --override-channels -c conda-forge "$2"
+}
+
+# An environment of their own keeps these packages from changing what `make test` runs with.
+python_packages() {
+    "${PYTHON:-python3}" -m venv --clear "$home/venv"
+    "$home/venv/bin/python" -m pip install -q 'mcp>=2.4,<3' huggingface_hub gguf numpy
+}
+
+once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
+once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
+once venv python_packages
+once smol "$home/venv/bin/python" "$here/support/fetch_model.py" "$home/smol.gguf"
+echo "The real servers are installed in $home"

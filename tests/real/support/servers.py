@@ -1,0 +1,135 @@
+"""Start each real server, as a context manager. Nothing here needs pytest."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+from tests.real.support.process import SUPPORT, Server, installed, place
+
+MODEL = "smol"
+
+NGINX_CONF = """
+load_module /usr/lib/nginx/modules/ngx_nchan_module.so;
+daemon off;
+pid nginx.pid;
+error_log stderr;
+events {{ worker_connections 1024; }}
+http {{
+    access_log off;
+    default_type application/octet-stream;
+    client_body_temp_path spool;
+    fastcgi_temp_path spool;
+    proxy_temp_path spool;
+    scgi_temp_path spool;
+    uwsgi_temp_path spool;
+    server {{
+        listen 127.0.0.1:{port};
+        {locations}
+    }}
+}}
+"""
+
+NGINX_SITE = r"""
+location ~ ^/pub/(\w+)$ { nchan_publisher; nchan_channel_id $1; nchan_message_buffer_length 5000; }
+location ~ ^/pub-short/(\w+)$ {
+    nchan_publisher; nchan_channel_id $1; nchan_message_buffer_length 5;
+}
+location ~ ^/sub/(\w+)$ { nchan_subscriber eventsource; nchan_channel_id $1; }
+location /files/ { alias www/; }
+location /gzip/ { alias www/; gzip on; gzip_types *; }
+"""
+
+# The template that Ollama picks by itself closes a final assistant turn, which defeats a prefill.
+MODELFILE = '''FROM {weights}
+PARAMETER num_ctx 2048
+PARAMETER num_thread 1
+PARAMETER stop <|im_end|>
+TEMPLATE """{template}"""
+'''
+OPEN_TURN_TEMPLATE = (
+    "{{ range $i, $turn := .Messages }}"
+    "{{ if $i }}<|im_end|>\n{{ end }}"
+    "<|im_start|>{{ .Role }}\n{{ .Content }}"
+    '{{ if and (eq (len (slice $.Messages $i)) 1) (ne .Role "assistant") }}'
+    "<|im_end|>\n<|im_start|>assistant\n"
+    "{{ end }}{{ end }}"
+)
+
+
+class Nginx(Server):
+    """`/sub/CHANNEL` is an nchan feed. `/files/NAME` and `/gzip/NAME` serve `www / NAME`."""
+
+    @property
+    def www(self):
+        return self.folder / "www"
+
+    def publish(self, channel, data, short=False):
+        """A channel keeps its last 5,000 messages, or only 5 if it is `short`."""
+        status = self.call("POST", f"/{'pub-short' if short else 'pub'}/{channel}", data.encode())
+        if status not in (201, 202):
+            raise RuntimeError(f"nchan answered {status}.")
+
+
+def nginx():
+    return _nginx(NGINX_SITE)
+
+
+def reverse_proxy(port, directives=""):
+    """nginx in front of a loopback port, with its defaults but for `directives`."""
+    return _nginx(f"location / {{ proxy_pass http://127.0.0.1:{port}; {directives} }}")
+
+
+@contextmanager
+def _nginx(locations):
+    with place(Nginx) as server:
+        server.www.mkdir()
+        for folder in (server.folder, server.www):
+            folder.chmod(0o755)  # Started by root, the worker runs as nobody.
+        conf = NGINX_CONF.format(port=server.port, locations=locations)
+        (server.folder / "nginx.conf").write_text(conf)
+        command = ["/usr/sbin/nginx", "-p", server.folder, "-c", "nginx.conf", "-e", "stderr"]
+        with server.running(command):
+            yield server
+
+
+@contextmanager
+def ollama():
+    """Ollama with SmolLM2-135M-Instruct as the model `smol`."""
+    program = installed("ollama/bin/ollama")
+    with place() as server:
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(server.folder),
+            "OLLAMA_HOST": f"127.0.0.1:{server.port}",
+            "OLLAMA_KEEP_ALIVE": "-1",
+            "OLLAMA_NO_CLOUD": "1",
+        }
+        modelfile = MODELFILE.format(weights=installed("smol.gguf"), template=OPEN_TURN_TEMPLATE)
+        (server.folder / "Modelfile").write_text(modelfile)
+        with server.running([program, "serve"], env, health="/api/version"):
+            subprocess.run([program, "create", MODEL], cwd=server.folder, env=env, check=True)
+            yield server
+
+
+@contextmanager
+def llamacpp(*arguments):
+    """llama.cpp's server with the same model, one thread and one slot."""
+    with place() as server:
+        command = [
+            installed("llama.cpp/bin/llama-server"),
+            *("--model", installed("smol.gguf"), "--alias", MODEL, "--offline"),
+            *("--host", "127.0.0.1", "--port", server.port),
+            *("--threads", 1, "--threads-batch", 1, "--ctx-size", 2048, "--parallel", 1),
+            *arguments,
+        ]
+        with server.running(command, health="/health"):
+            yield server
+
+
+@contextmanager
+def mcp_server():
+    """The `mcp` package's server at `/mcp`, with the tool `count(n, delay)`."""
+    with place() as server:
+        command = [installed("venv/bin/python"), SUPPORT / "counting_mcp.py", server.port]
+        with server.running(command):
+            yield server
