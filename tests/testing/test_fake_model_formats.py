@@ -59,6 +59,7 @@ def test_chat_streamed_or_not(gpt):
     assert len(ids) == 4
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_completions_streamed_or_not(gpt):
     chunks = list(gpt.completions.create(model="m", prompt="Go:", stream=True))
     assert "".join(chunk.choices[0].text for chunk in chunks) == TEXT

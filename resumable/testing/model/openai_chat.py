@@ -27,7 +27,7 @@ def read(body: Json, path: str) -> Prompt:
         model=body.get("model", "fake"),
         turns=turns_of(body["messages"]),
         stream=bool(body.get("stream")),
-        limit=body.get("max_completion_tokens") or body.get("max_tokens"),
+        limit=body.get("max_completion_tokens", body.get("max_tokens")),
         temperature=body.get("temperature"),
         seed=body.get("seed"),
         choices=body.get("n") or 1,
