@@ -11,7 +11,7 @@ from resumable.transports.attempt import Attempt
 from resumable.transports.base import Response
 from resumable.transports.compression import ENCODINGS, Inflater
 from resumable.transports.failures import NETWORK_ERRORS, read_failure
-from resumable.transports.framing import READ_SIZE
+from resumable.transports.framing import READ_SIZE, StrictResponse
 from resumable.wire.messages import Headers, Request
 
 _LARGE_READ_SIZE = 1024 * 1024
@@ -44,6 +44,8 @@ class Urllib3Response(Response):
             self._inflater = Inflater(self._read, READ_SIZE)
         self._other_encoding = encoding not in ("", "identity", *ENCODINGS)
         self._urllib3_decodes = False
+        parser = getattr(raw, "_fp", None)
+        self._chunks = parser if isinstance(parser, StrictResponse) and parser.chunked else None
         if not attempt.watched:
             attempt.abort.on_fire(self._shut_down)
 
@@ -55,9 +57,20 @@ class Urllib3Response(Response):
 
     def _read(self) -> bytes:
         try:
+            # On chunks urllib3 only passes the call on, at a third of a live event's cost. It
+            # still gets the last read, at which it gives the connection back.
+            if (
+                self._chunks
+                and not self._urllib3_decodes
+                and (data := self._chunks.read1(READ_SIZE))
+            ):
+                return data
             return self._raw.read1(self._size, self._urllib3_decodes)
-        except NETWORK_ERRORS as exc:
-            raise read_failure(exc) from exc
+        except BaseException as exc:
+            self.close()
+            if isinstance(exc, NETWORK_ERRORS):
+                raise read_failure(exc) from exc
+            raise
 
     def finish(self) -> None:
         sock = getattr(self._raw.connection, "sock", None)

@@ -20,6 +20,7 @@ from resumable.wire.decoder import (
 from resumable.wire.event import Event
 
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_FIELD = re.compile(rb"(data|event|id|retry)(?:: ?|$)")
 _CR = ord("\r")  # `bytes` finds an int several times faster than a one-byte string.
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BLOCK = re.compile(
@@ -102,33 +103,37 @@ class SSEDecoder(Decoder):
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _read_lines(self, chunk: bytes, events: list[Event]) -> None:
-        *lines, rest = chunk.split(b"\n")
-        if lines and self._line:
-            lines[0] = b"".join((self._line, lines[0]))
-            self._line.clear()
-        for line in lines:
-            if len(self._data) + len(line) > MAX_EVENT_BYTES:
-                self._exceed("an event", MAX_EVENT_BYTES)
-            else:
+        for index, piece in enumerate(chunk.split(b"\n")):
+            if index:
+                line, self._line = self._line, bytearray()
                 self._read_line(line, events)
+            self._line += piece
+            if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
+                self._exceed("an event", MAX_EVENT_BYTES)
             if self.error:
+                self._line.clear()
                 return
-        self._line += rest
-        if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
-            self._exceed("an event", MAX_EVENT_BYTES)
 
-    def _read_line(self, line: bytes, events: list[Event]) -> None:
+    def _read_line(self, line: bytearray, events: list[Event]) -> None:
         if not line:
             self._end_block(events)
-            return
-        field, _, value = line.partition(b":")
-        if not field:
-            return
-        self._in_block = True
-        value = value.removeprefix(b" ")
+        elif not line.startswith(b":"):
+            self._in_block = True
+            if match := _FIELD.match(line):
+                field = match[1]
+                # In place, because a line may be many megabytes long.
+                del line[: match.end()]
+                self._read_field(field, line)
+            else:
+                self._stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self._stray)]
+
+    def _read_field(self, field: bytes, value: bytearray) -> None:
         if field == b"data":
-            self._data += value
-            self._data += b"\n"
+            value += b"\n"
+            if self._data:
+                self._data += value
+            else:
+                self._data = value
         elif field == b"event":
             self._name = value.decode("utf-8", "replace")
         elif field == b"id":
@@ -136,12 +141,9 @@ class SSEDecoder(Decoder):
                 self._exceed("an event id", MAX_ID_BYTES)
             elif b"\0" not in value:
                 self._id = value.decode("utf-8", "replace")
-        elif field == b"retry":
-            # Unlike their `str` and `int` cousins, these take only ASCII digits, and any number.
-            if value.isdigit():
-                self.retry = min(float(value) / 1000, MAX_RETRY_SECONDS)
-        else:
-            self._stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self._stray)]
+        # Unlike their `str` and `int` cousins, these take only ASCII digits, and any number.
+        elif field == b"retry" and value.isdigit():
+            self.retry = min(float(value) / 1000, MAX_RETRY_SECONDS)
 
     def _end_block(self, events: list[Event]) -> None:
         if self._id is not None:
