@@ -1,5 +1,7 @@
 """Servers in processes of their own, and a reader that shows exactly what a relay sent."""
 
+import json
+import os
 import queue
 import socket
 import subprocess
@@ -57,6 +59,16 @@ def gunicorn(app, *options, env=None):
         command += ["--no-control-socket", "--graceful-timeout=0", *options]
         with running(command, pass_fds=[listener.fileno()], cwd=ROOT, env=env):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def serve_views(directory, store_url, *options, app="wsgi", **relay_options):
+    env = {
+        **os.environ,
+        "STORE_URL": store_url,
+        "RELAY_OPTIONS": json.dumps(relay_options),
+        "APP_DB": str(directory / "app.db"),
+    }
+    return gunicorn(f"tests.server.views:{app}", "--preload", *options, env=env)
 
 
 class Tap:
