@@ -15,10 +15,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumable.errors import UsageError
+from resumable.reply import Reply
 from resumable.server.ending import DONE, Ending, Failed
 from resumable.server.limits import Limits
 from resumable.server.records import Record
 from resumable.server.stores import PAGE, Ref, Write
+from resumable.stream import Stream
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
 
@@ -49,6 +51,8 @@ def as_source(made: Iterable[Item] | Source) -> Source:
         raise UsageError(
             f"A producer is an iterable of str, dict or Event, not {type(made).__name__}."
         )
+    if isinstance(made, Stream):
+        return Source(made, close=made.cancel if isinstance(made, Reply) else made.close)
     # Only the thread that runs a generator can close it.
     close = None if isinstance(made, Generator) else getattr(made, "close", None)
     return Source(made, close=close)
@@ -105,6 +109,9 @@ class Production:
             if not self.outcome:
                 items = iter(source.items)
                 self._drain(items, ending)
+                # A stream that someone closes ends quietly, just as a whole one does.
+                cut_short = isinstance(source.items, Stream) and not source.items.finished
+                self.finish("cancelled" if cut_short else DONE)
         except Failed as failed:
             self.finish("failed", _checked(failed.event))
             raise
@@ -127,7 +134,6 @@ class Production:
                     return
                 self.pending += texts
             self._notify()
-        self.finish(DONE)
 
     def finish(self, outcome: str, event: Event | None = None) -> None:
         """End the stream after what is pending, unless it has ended."""

@@ -1,0 +1,75 @@
+"""Our client, against three gunicorn workers that share a store."""
+
+import os
+import signal
+
+import pytest
+
+import resumable
+from resumable.testing import Cut, End, FlakyProxy, Reset
+from tests.server.support import serve_views
+
+both_frameworks = pytest.mark.parametrize("framework", ["flask", "django"])
+
+
+@pytest.fixture(scope="module", params=["sqlite", "redis"])
+def site(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("site")
+    store_url = f"sqlite:///{directory}/streams.db"
+    if request.param == "redis":
+        store_url = request.getfixturevalue("private_redis")
+    options = ["--workers=3", "--threads=8"]
+    with serve_views(directory, store_url, *options, lease=1, heartbeat=0.1) as url:
+        yield url
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return tmp_path / "runs"
+
+
+def numbers(count):
+    return [f"{n} é\n" for n in range(count)]
+
+
+@both_frameworks
+def test_client_cut_twenty_times_gets_the_exact_stream_from_one_run(site, runs, framework):
+    faults = [Cut(events=1), End(events=2), Cut(body_bytes=130), Cut(events=3), Reset(events=4)]
+    order = {"runs": str(runs), "count": 80, "delay": 0.008}
+    with FlakyProxy(f"{site}/{framework}/count", faults * 4) as proxy:
+        assert [event.data for event in resumable.events(proxy.url, json=order)] == numbers(80)
+    assert len(proxy.faults) == 20
+    assert len(runs.read_text().split()) == 1
+
+
+@both_frameworks
+def test_killing_the_producers_worker_gives_the_prefix_and_then_an_error(site, runs, framework):
+    order = {"runs": str(runs), "count": 5, "hang": True}
+    with resumable.events(f"{site}/{framework}/count", json=order) as stream:
+        events = iter(stream)
+        assert [next(events).data for _ in range(5)] == numbers(5)
+        os.kill(int(runs.read_text()), signal.SIGKILL)
+        with pytest.raises(resumable.ProviderError) as caught:
+            next(events)
+    assert caught.value.error["code"] == "lost"
+    assert len(runs.read_text().split()) == 1
+
+
+def test_client_comes_back_to_sync_workers_that_end_each_response(tmp_path, sqlite_url, runs):
+    order = {"runs": str(runs), "count": 20, "delay": 0.015}
+    with serve_views(tmp_path, sqlite_url, "--workers=2", max_response_time=0.08) as url:
+        stream = resumable.events(f"{url}/flask/count", json=order)
+        assert [event.data for event in stream] == numbers(20)
+    assert stream.recoveries
+    assert len(runs.read_text().split()) == 1
+
+
+def test_client_that_resumes_a_failed_stream_raises_again(tmp_path, site):
+    order = {"runs": str(tmp_path / "missing" / "runs"), "count": 1}
+    with pytest.raises(resumable.ProviderError) as first:
+        list(resumable.events(f"{site}/flask/count", json=order))
+    with pytest.raises(resumable.ProviderError) as again:
+        list(
+            resumable.events(f"{site}/flask/count", json=order, resume_from=first.value.checkpoint)
+        )
+    assert first.value.error["code"] == again.value.error["code"] == "failed"
