@@ -73,6 +73,10 @@ class Request:
         """A copy with these headers set. `None` removes one."""
         return replace(self, headers=self.headers.merge(changes))
 
+    def under_headers(self, headers: Headers) -> Request:
+        """A copy with these headers beneath its own, which win."""
+        return replace(self, headers=headers.merge(self.headers))
+
     def with_json(self, body: Any) -> Request:
         """A copy with this body."""
         return replace(self, body=json.dumps(body, allow_nan=False).encode())

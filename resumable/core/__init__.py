@@ -1,0 +1,1 @@
+"""The reconnect loop, and the parts that it is made of."""

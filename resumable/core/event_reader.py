@@ -1,0 +1,155 @@
+"""Reads plain events, and knows where they end."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from resumable.core.channel import Channel
+from resumable.core.reader import Plan, Reader
+from resumable.errors import ExpiredError, NotResumableError, StreamError, TransportError
+from resumable.strategies.history import SILENT
+from resumable.wire.event import Event
+from resumable.wire.messages import STREAM_FAILED, Head, Request
+from resumable.wire.ndjson import NDJSONDecoder
+from resumable.wire.status import error_in, provider_error
+
+
+class Until(enum.Enum):
+    """Ends other than a marker."""
+
+    EOF = "eof"
+    """The stream ends when the server ends the body tidily."""
+    FOREVER = "forever"
+    """A live feed: only a 204 ends it, and outages of any length are waited out."""
+
+
+End = Until | str | Callable[[Event], object] | None
+
+
+class EventReader(Reader[Event]):
+    """The items include id-only blocks, which move the position but are not for the caller."""
+
+    def __init__(self, channel: Channel, until: End, stream_id: str | None) -> None:
+        self.channel = channel
+        self._stream_id = stream_id
+        self.end_event: Event | None = None
+        self.forever = until is Until.FOREVER
+        self._until = until
+        self._predicate = until if callable(until) else None
+
+    @property
+    def position(self) -> int:
+        return self.channel.delivered
+
+    def restore(self, saved: dict[str, Any] | None) -> None:
+        """Go on from a checkpoint, or with `None` from the id that the state was given."""
+        channel = self.channel
+        if saved is None:
+            channel.sent = channel.opened = True
+        else:
+            channel.delivered, channel.floor = saved["position"], saved["retry"]
+            channel.sent, channel.opened = saved["sent"], saved["opened"]
+            self.done = saved["finished"]
+            self.end_event = saved["end_event"] and Event(*saved["end_event"])
+        if not self.done:
+            channel.resume(TransportError("The stream was stopped in an earlier run."))
+
+    def save(self, *, drained: bool) -> dict[str, Any]:
+        """The position. `drained` says that the caller has taken all that was read."""
+        channel, finished = self.channel, self.done and drained
+        retry = channel.decoder.retry
+        return {
+            "position": channel.delivered,
+            "finished": finished,
+            "end_event": list(self.end_event) if finished and self.end_event else None,
+            "stream_id": self._stream_id,
+            "sent": channel.sent,
+            "opened": channel.opened,
+            "retry": channel.floor if retry is None else retry,
+            "state": channel.state.checkpoint(),
+        }
+
+    def request(self) -> Request:
+        return self.channel.request()
+
+    def wants(self, head: Head) -> bool:
+        return self.channel.wants(head)
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        return self.channel.reject(head, body, reconnect=self.channel.opened)
+
+    def accept(self, head: Head, out: list[Event]) -> None:
+        self.channel.accept(head)
+        if head.status == 204:
+            self._finish()
+
+    def feed(self, chunk: bytes, out: list[Event]) -> None:
+        decoder = self.channel.decoder
+        if events := decoder.feed(chunk):
+            self._take(events, out)
+        if decoder.error and not self.done:
+            raise decoder.error
+
+    def end(self, out: list[Event]) -> None:
+        decoder, framed = self.channel.decoder, self.channel.framed
+        self._take(decoder.finish(framed), out)
+        if self.done:
+            return
+        if decoder.unfinished:
+            raise TransportError("The body ended in the middle of an event.")
+        proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
+        if not (proven or self._until is Until.EOF):
+            raise TransportError("The body ended before the stream's end marker.")
+        self._finish()
+
+    def recover(self, error: StreamError, transient: bool) -> Plan:
+        channel = self.channel
+        channel.fail(error)
+        self.floor = channel.floor
+        if not (
+            transient or (isinstance(error, ExpiredError) and channel.state.give_up_position())
+        ):
+            raise error
+        try:
+            return channel.resume(error)
+        except NotResumableError as refusal:
+            if channel.opened:
+                raise refusal from error
+            raise NotResumableError(f"{error} {refusal}") from error
+
+    def _take(self, events: list[Event], out: list[Event]) -> None:
+        state, predicate, fresh = self.channel.state, self._predicate, 0
+        new = state.feed(events)
+        try:
+            for event in new:
+                if event.event == "message" and event.data != "[DONE]" and not predicate:
+                    fresh += 1
+                elif self._is_end(event):
+                    self.end_event = event
+                    self._finish()
+                    return
+                else:
+                    fresh += event.event not in SILENT
+                out.append(event)
+        finally:
+            self.fresh += fresh
+            if new is not events:
+                self.replayed = state.replayed
+            self.alive = self.fresh + self.replayed
+
+    def _is_end(self, event: Event) -> bool:
+        if event.event == "error":
+            failure = error_in(event.data)
+            if isinstance(failure, dict) and failure.get("type") == STREAM_FAILED:
+                raise provider_error(failure)
+        if self._predicate:
+            return bool(event.event and self._predicate(event))
+        if self._until is None:
+            return event.event == "end" or event.data == "[DONE]"
+        return event.event == self._until
+
+    def _finish(self) -> None:
+        self.channel.state.finish()
+        self.done = True

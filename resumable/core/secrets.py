@@ -1,0 +1,93 @@
+"""Keeps credentials out of errors, their causes and the log."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote_plus, urlsplit
+
+from resumable.errors import StreamError
+from resumable.transports.redirects import HARMLESS_HEADERS
+from resumable.wire.messages import STREAM_ID, Request
+
+CREDENTIAL_NAME = re.compile(
+    r"(^|[-_])(sig|sas|jwt|pwd?|code)$|key$|token$|secret|passw|auth(?!or(?!iz))|signature"
+    r"|credential|cookie|session|^x-(amz|goog)-|^expires$",
+    re.IGNORECASE,
+)
+"""Matches the names of headers and query parameters that usually hold a credential."""
+
+_PLAIN_HEADERS = HARMLESS_HEADERS | {
+    *("content-type", "content-length", "host", "connection", STREAM_ID.lower()),
+    *("anthropic-version", "anthropic-beta", "mcp-protocol-version"),
+}
+_QUERY = re.compile(r"(?<=[^\s?])\?(?=[^\s'\"=?]+=)[^\s'\"<>]+")
+_USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
+_HIDDEN = "[hidden]"
+
+
+class Secrets:
+    """The credentials that one stream has used."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, None] = {}
+
+    def learn(self, request: Request) -> None:
+        """Remember what this request carries. Tokens rotate, so only recent ones are kept."""
+        for value in _credentials(request):
+            self._values.pop(value, None)
+            self._values[value] = None
+        self._values = dict.fromkeys(list(self._values)[-256:])
+
+    def hide(self, text: str) -> str:
+        """The text without known credentials, URL queries and URL passwords."""
+        for value in sorted(self._values, key=len, reverse=True):
+            text = text.replace(value, _HIDDEN)
+        return _USERINFO.sub("", _QUERY.sub(f"?{_HIDDEN}", text))
+
+    def scrub(self, error: BaseException) -> None:
+        """Hide credentials in an error and in all that led to it, in place."""
+        self._clean(error, set())
+
+    def _clean(self, value: Any, seen: set[int], depth: int = 0) -> Any:
+        if depth > 50:
+            return _HIDDEN
+        if isinstance(value, str):
+            return self.hide(value)
+        if isinstance(value, bytes):
+            return self.hide(value.decode("latin-1")).encode("latin-1")
+        if type(value) in (list, tuple):
+            return type(value)(self._clean(item, seen, depth + 1) for item in value)
+        if type(value) is dict:
+            return {key: self._clean(item, seen, depth + 1) for key, item in value.items()}
+        if isinstance(value, BaseException) and id(value) not in seen:
+            seen.add(id(value))
+            value.args = self._clean(value.args, seen)
+            self._clean((value.__cause__, value.__context__), seen)
+            for name, field in list(vars(value).items()):
+                if isinstance(value, StreamError) and name in ("partial", "checkpoint"):
+                    continue  # The caller's own data.
+                # requests hangs the whole request, headers included, on its exceptions.
+                whole = name in ("request", "response", "_request")
+                vars(value)[name] = None if whole else self._clean(field, seen)
+        return value
+
+
+def _credentials(request: Request) -> Iterator[str]:
+    fields = [(k, v) for k, v in request.headers.items() if k.lower() not in _PLAIN_HEADERS]
+    for pair in urlsplit(request.url).query.split("&"):
+        name, _, value = pair.rpartition("=")
+        fields += [(name, value), (name, unquote_plus(value))]
+    for name, value in fields:
+        parts = [value]
+        if named := CREDENTIAL_NAME.search(name):
+            # A server may echo only the token of `Bearer token`, or one cookie of several.
+            parts += [part.split("=", 1)[-1] for part in value.split("; ")] + value.split()[1:]
+        if value.startswith("Basic "):
+            with contextlib.suppress(ValueError):
+                parts.append(base64.b64decode(value[6:]).decode().partition(":")[2])
+        # Hiding a short value would also eat ordinary words.
+        yield from (part for part in parts if len(part) >= (4 if named else 8))

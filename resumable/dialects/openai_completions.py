@@ -1,0 +1,50 @@
+"""OpenAI's legacy completions: the chat stream's shape, with a prompt in place of messages."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from resumable.dialects.base import Dialect, Json, Prefill, Server, Traits
+from resumable.dialects.openai_chat import OpenAIChat
+from resumable.wire.messages import Request
+
+
+class OpenAICompletions(OpenAIChat):
+    """`POST /completions`."""
+
+    name = "openai_completions"
+    paths = ("/completions",)
+
+    def traits(self, body: Json) -> Traits:
+        traits, prompt = super().traits(body), body.get("prompt")
+        batch = isinstance(prompt, list) and not all(isinstance(item, int) for item in prompt)
+        return replace(
+            traits,
+            choices=traits.choices * (len(body["prompt"]) if batch else 1),
+            structured=traits.structured or _prompt(body) is None,
+            promptable=False,
+        )
+
+    def prefill_support(self, body: Json, server: Server) -> Prefill:
+        # Ollama wraps the prompt in a chat template, so the model would answer it afresh.
+        return Prefill.UNKNOWN if server.software == "ollama" else Prefill.HONOURED
+
+    def prefill(self, request: Request, text: str, server: Server) -> Request:
+        body = request.json()
+        prompt = _prompt(body)
+        if prompt is None:
+            return Dialect.prefill(self, request, text, server)
+        echoed = body.pop("echo", False)  # Then the text already starts with the prompt.
+        if echoed and not text.startswith(prompt.rstrip()):
+            return Dialect.prefill(self, request, text, server)
+        return request.with_json(body | {"prompt": text if echoed else prompt + text})
+
+    def prompt(self, body: Json, text: str, message: str) -> None:
+        Dialect.prompt(self, body, text, message)
+
+
+def _prompt(body: Json) -> str | None:
+    """The prompt, if it is one text and not tokens or a batch."""
+    prompt = body.get("prompt")
+    prompt = prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
+    return prompt if isinstance(prompt, str) else None

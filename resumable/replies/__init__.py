@@ -1,0 +1,1 @@
+"""Makes one reply out of as many generations as it takes."""

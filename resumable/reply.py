@@ -1,0 +1,184 @@
+"""A model's reply, as callers see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from resumable.checkpoint import Checkpoint, Keeper
+from resumable.core.loop import Loop, Settings
+from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, Frame, Splicer, ToolCall
+from resumable.errors import StreamError, UsageError
+from resumable.replies.cancel import CancelReader
+from resumable.replies.generation import MALFORMED
+from resumable.replies.reader import ReplyReader
+from resumable.stream import Stream
+from resumable.wire.event import Event
+
+
+class Reply(Stream[Frame]):
+    """Iterate it for the pieces of the answer, or call `read`, `snapshots` or `events`."""
+
+    def __init__(self, reader: ReplyReader, settings: Settings, keeper: Keeper, url: str) -> None:
+        super().__init__(reader, settings, keeper, url)
+        self._reader = reader
+        self._ledger = reader.ledger
+        self._holdback = reader.ledger.holdback
+        self._taken = reader.taken_before
+        self._drafting = False
+        if rest := self._holdback.text(ANSWER)[self._taken :]:
+            # An earlier run had received this, but its caller had not asked for it yet.
+            self._batch = [Frame(Event(""), {ANSWER: rest})]
+            self._pending = iter(self._batch)
+
+    def __iter__(self) -> Iterator[str]:
+        self._begin()
+        return self._pieces()
+
+    def __next__(self) -> str:
+        return next(self._pieces())
+
+    @property
+    def text(self) -> str:
+        """The answer so far, with that of the checkpoint that it resumed from."""
+        return self._holdback.draft()[: None if self._drafting else self._taken]
+
+    @property
+    def reasoning(self) -> str:
+        """The model's reasoning, in whole blocks unless `live_reasoning=True`."""
+        return self._holdback.text(REASONING)
+
+    @property
+    def refusal(self) -> str:
+        """What the model said in place of an answer."""
+        return self._holdback.text(REFUSAL)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Empty until the reply has finished."""
+        return list(self._ledger.tool_calls)
+
+    @property
+    def finish_reason(self) -> str | None:
+        """The provider's own word."""
+        return self._ledger.finish_reason
+
+    @property
+    def usage(self) -> dict[str, Any] | None:
+        """The provider's own counts, added up over the generations that reported them."""
+        return self._ledger.usage
+
+    @property
+    def spliced(self) -> bool:
+        """The text joins two generations."""
+        return self._ledger.spliced
+
+    @property
+    def dialect(self) -> Dialect:
+        """The format that the reply is read in."""
+        return self._ledger.setup.dialect
+
+    def read(self) -> str:
+        """The whole answer. Nothing is shown before the end, so any generation can be replaced."""
+        if not self.finished:
+            self._hold()
+            for _ in self:
+                pass
+        if not self.finished:
+            closed = StreamError(f"The reply was closed after {len(self.text)} characters.")
+            self._describe(closed)
+            raise closed
+        return self.text
+
+    def snapshots(self) -> Iterator[str]:
+        """The whole answer so far, whenever it changes. After a cut it may start afresh."""
+        self._begin()
+        self._hold()
+        return self._snapshots()
+
+    def events(self) -> Iterator[Event]:
+        """The provider's own events, as one valid stream: one opening, one id, one ending."""
+        self._begin()
+        if self._reader.saved or self._settled or self._taken:
+            raise UsageError("events() needs the reply from its start.")
+        return self._events()
+
+    def cancel(self) -> None:
+        """Close the reply, and stop its background job if it has one. Closing alone does not."""
+        self.close()
+        if not self._reader.done and (job := self._ledger.job()):
+            settings = replace(self._loop.settings, on_recovery=None)
+            for _ in Loop(CancelReader(job.cancel()), settings).batches():
+                pass
+
+    def _pieces(self) -> Iterator[str]:
+        loop, stored = self._loop, self._keeper.path
+        going = self._may_go_on()
+        while going:
+            for frame in self._pending:
+                if text := frame.texts.get(ANSWER):
+                    self._taken += len(text)
+                    yield text
+                    if (stored or loop.closed) and not self._may_go_on():
+                        return
+            going = self._refill()
+
+    def _snapshots(self) -> Iterator[str]:
+        shown, going = "", self._may_go_on()
+        while going:
+            self._taken += sum(len(frame.texts.get(ANSWER, "")) for frame in self._pending)
+            text = self.text
+            # Between two generations the old text stays up.
+            if text != shown and (text or self._reader.done):
+                yield (shown := text)
+            going = self._refill()
+
+    def _events(self) -> Iterator[Event]:
+        written: list[Event] = []
+        splicer: Splicer | None = None
+        going = self._may_go_on()
+        while going:
+            for frame in self._pending:
+                self._taken += len(frame.texts.get(ANSWER, ""))
+                events = [frame.event]
+                if frame.joins or splicer:
+                    splicer, events = self._splice(splicer, written, frame)
+                written += events
+                yield from events
+                if not self._may_go_on():
+                    return
+            going = self._refill()
+        ending = self.dialect.ending
+        if self.finished and ending and not self._ledger.current.parser.ended:
+            yield ending
+
+    def _splice(
+        self, splicer: Splicer | None, written: list[Event], frame: Frame
+    ) -> tuple[Splicer, list[Event]]:
+        try:
+            try:
+                if frame.joins or not splicer:
+                    splicer = self.dialect.splicer(written)
+                return splicer, splicer.rewrite(frame)
+            except MALFORMED as error:
+                raise self._ledger.current.malformed(frame.event.data) from error
+        except StreamError as error:
+            self.close()
+            self._describe(error)
+            raise
+
+    def _hold(self) -> None:
+        self._drafting = True
+        if self._ledger.setup.strategy.may_hold and self._ledger.replaceable:
+            self._holdback.everything = True
+
+    def _advance(self, taken: list[Frame]) -> None:
+        """Each view counts as it yields."""
+
+    def _position(self) -> Checkpoint:
+        return self._ledger.save(self._taken, finished=self._reader.whole)
+
+    def _describe(self, error: StreamError) -> None:
+        super()._describe(error)
+        error.partial = self._holdback.draft() if self._holdback.everything else self.text

@@ -1,0 +1,160 @@
+"""Resuming by `Last-Event-ID`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from resumable.errors import CheckpointError, DivergedError, GapError, NotResumableError, UsageError
+from resumable.strategies.base import Cut, Source, State, Strategy
+from resumable.strategies.guard import Guard
+from resumable.strategies.history import History
+from resumable.wire.event import Event
+from resumable.wire.messages import RESUME_ONLY, Head, Request, origin
+
+
+@dataclass(frozen=True)
+class LastEventId(Strategy):
+    """Ask for what follows the last id. Unlike `Auto`, this also sends a POST again."""
+
+    allow_gaps: bool = False
+    """Accept a jump in ids that had always risen by one."""
+
+    def start(self, source: Source) -> State:
+        return IdState(source, resend=True, allow_gaps=self.allow_gaps)
+
+
+@dataclass(frozen=True)
+class Rejoin(Strategy):
+    """Reconnect to a live feed, with or without ids, and accept that events may be missed."""
+
+    def start(self, source: Source) -> State:
+        if source.traits:
+            raise UsageError("Rejoin() would leave holes in a reply. It is for events().")
+        return _RejoinState(source)
+
+
+class GuardedState(State):
+    """Remembers what was delivered, and drops it if a reconnect brings it again."""
+
+    positions = "ids"
+    """What the saved positions are. One kind cannot be read as another."""
+
+    def __init__(self, source: Source, *, allow_gaps: bool = False) -> None:
+        self._source = source
+        self._allow_gaps = allow_gaps
+        self._guard: Guard | None = None
+        self._dropped_before = 0
+        saved = source.saved
+        if saved and saved.get("positions") != self.positions:
+            raise CheckpointError("This checkpoint was made under another kind of strategy.")
+        self._history = History.load(saved["history"]) if saved else History(source.last_id)
+
+    @property
+    def last_id(self) -> str | None:
+        return self._history.last_id
+
+    @property
+    def replayed(self) -> int:
+        return self._dropped_before + (self._guard.dropped if self._guard else 0)
+
+    def feed(self, events: list[Event]) -> Iterable[Event]:
+        return self._guard.feed(events) if self._guard else events
+
+    def advance(self, taken: list[Event]) -> None:
+        self._history.add(taken)
+
+    def finish(self) -> None:
+        if self._guard:
+            self._guard.finish()
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"positions": self.positions, "history": self._history.save()}
+
+    def _expect_replay(self, *, lenient: bool = False) -> None:
+        self._dropped_before, self._guard = self.replayed, None
+        if self.last_id is not None:
+            self._guard = Guard(self._history, allow_gaps=self._allow_gaps, lenient=lenient)
+
+
+class IdState(GuardedState):
+    """Sends the last id to wherever the stream can be had again without running it twice."""
+
+    def __init__(self, source: Source, *, resend: bool, allow_gaps: bool = False) -> None:
+        """`resend` says that the request itself is safe to send again with an id."""
+        super().__init__(source, allow_gaps=allow_gaps)
+        saved = source.saved or {}
+        self._resend = resend
+        self._location: str | None = saved.get("location")
+        self._redirected = False
+        self.confirmed = saved.get("confirmed", RESUME_ONLY in source.request.headers)
+
+    def accept(self, head: Head) -> None:
+        request, header = self._source.request, self._source.stream_id_header
+        echoed = header in request.headers and head.headers.get(header) == request.headers[header]
+        if self.confirmed and not echoed:
+            raise DivergedError("The server that held this stream answered with another one.")
+        self.confirmed = echoed
+        if request.method != "GET" and not echoed and not self._location:
+            self._note_location(head)
+        before = head.headers.get("Mercure-Last-Event-ID")
+        if self.last_id and before not in (None, self.last_id) and not self._allow_gaps:
+            raise GapError("The hub no longer has the last id, so events may be missing.")
+
+    def next_request(self, cut: Cut) -> Request:
+        request = self._source.request
+        self.name = "LastEventId"
+        if self.last_id is None and cut.delivered:
+            raise NotResumableError(
+                f"Cut after {cut.delivered} events with no id, so asking again would repeat or "
+                "miss some. If the server replays the same events, pass strategy=Restart(); if it "
+                "is a live feed, strategy=Rejoin(); if closing is how it ends, until=Until.EOF."
+            )
+        if self.confirmed:
+            request = request.with_headers({RESUME_ONLY: "1"})
+        elif self._location and (self.last_id is not None or self._redirected):
+            request = request.as_get(self._location)
+        elif self.last_id is None and (request.method == "GET" or self._resends_unstarted):
+            self.name = "Resend"
+        elif self.last_id is None or not (request.method == "GET" or self._resend):
+            raise NotResumableError(
+                f"Cut after {cut.delivered} events of a {request.method}, which may have started "
+                "a job that a second one would start again. If the server resumes from an id, "
+                "pass strategy=LastEventId(); if the request is safe to repeat, "
+                "strategy=Restart(); if it resumes at another URL, strategy=Cursor(...)."
+            )
+        self._expect_replay()
+        return request.with_headers({"Last-Event-ID": self.last_id})
+
+    def checkpoint(self) -> dict[str, Any]:
+        # A query may be a credential.
+        plain = self._location and not urlsplit(self._location).query
+        location = self._location if plain else None
+        return {**super().checkpoint(), "confirmed": self.confirmed, "location": location}
+
+    @property
+    def _resends_unstarted(self) -> bool:
+        # For a reply that is a new generation, which has to be counted as one.
+        return self._resend and self._source.traits is None
+
+    def _note_location(self, head: Head) -> None:
+        redirected = head.request.method == "GET"
+        if not redirected and "Location" not in head.headers:
+            return
+        with contextlib.suppress(ValueError):
+            url = urljoin(head.request.url, "" if redirected else head.headers["Location"])
+            if origin(url) == origin(self._source.request.url) and "@" not in urlsplit(url).netloc:
+                self._location, self._redirected = url, redirected
+
+
+class _RejoinState(GuardedState):
+    def next_request(self, cut: Cut) -> Request:
+        self._expect_replay(lenient=True)
+        return self._source.request.with_headers({"Last-Event-ID": self.last_id})
+
+    def give_up_position(self) -> bool:
+        had, self._history = self.last_id is not None, History()
+        return had

@@ -1,0 +1,65 @@
+"""Redirects, followed here so that every transport keeps credentials at their origin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from urllib.parse import urljoin
+
+from resumable.errors import HTTPStatusError, LimitError
+from resumable.transports.base import Response
+from resumable.wire.messages import Head, Headers, Request, origin, public_url
+
+MAX_REDIRECTS = 20
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+HARMLESS_HEADERS = frozenset(
+    {
+        *("accept", "accept-encoding", "accept-language", "cache-control", "user-agent"),
+        *("range", "if-range", "last-event-id"),
+    }
+)
+"""The only headers that follow a redirect to another origin."""
+
+
+def follow(send: Callable[[Request], Response], request: Request) -> tuple[Response, Head]:
+    """Send a request, and return the first response that is not a redirect."""
+    first = request
+    for _ in range(MAX_REDIRECTS + 1):
+        response = send(request)
+        head = Head(response.status, response.headers, request)
+        if head.status not in REDIRECTS or "Location" not in head.headers:
+            return response, head
+        response.finish()
+        request = _next_request(head)
+    raise LimitError(f"{public_url(first.url)} redirected more than {MAX_REDIRECTS} times.")
+
+
+def _next_request(head: Head) -> Request:
+    request = head.request
+    try:
+        url = urljoin(request.url, head.headers["Location"])
+        scheme, host, port = origin(url)
+    except ValueError:
+        raise _refuse(head, "a malformed URL") from None
+    if scheme not in ("http", "https") or not host:
+        raise _refuse(head, "a URL that is not HTTP")
+
+    if head.status == 303 or (head.status in (301, 302) and request.method == "POST"):
+        request = request.as_get()
+    before = origin(request.url)
+    upgrade = before == ("http", host, 80) and (scheme, port) == ("https", 443)
+    if before == (scheme, host, port) or upgrade:
+        return replace(request, url=url)
+    if request.body:
+        raise _refuse(
+            head,
+            f"another origin, {public_url(url)}, and a body is never sent on to one. "
+            "If you trust it, use that URL",
+        )
+    kept = {k: v for k, v in request.headers.items() if k.lower() in HARMLESS_HEADERS}
+    return replace(request, url=url, headers=Headers(kept), auth=None, foreign=True)
+
+
+def _refuse(head: Head, where: str) -> HTTPStatusError:
+    message = f"{public_url(head.request.url)} redirected ({head.status}) to {where}."
+    return HTTPStatusError(message, status_code=head.status)
