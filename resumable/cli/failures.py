@@ -1,0 +1,64 @@
+"""How the command ends: an exit status, and one message in the command's own terms."""
+
+from __future__ import annotations
+
+import re
+
+from resumable import errors
+
+FAILED = 1
+USAGE = 2
+REFUSED = 3
+UNREACHABLE = 4
+NOT_RESUMABLE = 5
+BAD_FILE = 6
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.UsageError: USAGE,
+    errors.HTTPStatusError: REFUSED,
+    errors.ContentTypeError: REFUSED,
+    errors.ProviderError: REFUSED,
+    errors.LimitError: REFUSED,
+    errors.TransportError: UNREACHABLE,
+    errors.RetriesExhaustedError: UNREACHABLE,
+    errors.TotalTimeoutError: UNREACHABLE,
+    errors.NotResumableError: NOT_RESUMABLE,
+    errors.CheckpointError: BAD_FILE,
+    errors.DownloadError: BAD_FILE,
+    OSError: BAD_FILE,
+}
+
+_FLAGS = {
+    "strategy=LastEventId(allow_gaps=True)": "--strategy allow-gaps",
+    "strategy=LastEventId()": "--strategy last-event-id",
+    "strategy=Restart()": "--strategy restart",
+    "strategy=Rejoin()": "--strategy rejoin",
+    "strategy=Continuation()": "--strategy continuation",
+    "strategy=Continuation(prefill=True)": "--strategy prefill",
+    "strategy=Auto(hold=True)": "--strategy hold",
+    "strategy=Cursor(...)": "use Cursor from Python",
+    "until=Until.EOF": "--until eof",
+    "until=Until.FOREVER": "--until forever",
+    "framing='sse' or 'ndjson'": "--framing sse or --framing ndjson",
+    "total_timeout=": "--max-time",
+    "total_timeout": "--max-time",
+    "checkpoint_file=": "--checkpoint",
+    "sha256=": "--sha256",
+    "method=": "-X",
+}
+"""The library's advice names its Python options. These are the same options here."""
+_OPTION = re.compile(rf"(?<= )({'|'.join(map(re.escape, _FLAGS))})(?!\w)")
+
+
+def status_of(error: Exception) -> int:
+    """The exit status for an error."""
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), FAILED)
+
+
+def describe(error: Exception) -> str:
+    """What went wrong, with any advice spelled as flags."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return _OPTION.sub(lambda match: _FLAGS[match[0]], f" {error}")[1:]

@@ -1,0 +1,79 @@
+import io
+import os
+import pty
+import subprocess
+import sys
+import tty
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+import pytest
+
+from resumable.cli import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def in_empty_directory(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsysbinary, monkeypatch):
+    """Runs the command in this process, with its output piped."""
+
+    def run(*words, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        status = main([str(word) for word in words])
+        out, err = capsysbinary.readouterr()
+        return Result(status, out.decode(errors="surrogateescape"), err.decode())
+
+    return run
+
+
+@pytest.fixture
+def on_terminal(monkeypatch):
+    """Runs the command in this process on a pty, and returns its status and all that was shown."""
+
+    def run(*words):
+        screen, device = pty.openpty()
+        tty.setraw(device)
+        with open(device, "w", encoding="utf-8") as terminal, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", terminal)
+            patch.setattr(sys, "stderr", terminal)
+            os.set_blocking(screen, False)
+            status = main([str(word) for word in words])
+            terminal.flush()
+            shown = b""
+            with suppress(BlockingIOError):
+                while True:
+                    shown += os.read(screen, 65536)
+        os.close(screen)
+        return status, shown.decode()
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Starts the command as a process, with pipes."""
+    with ExitStack() as stack:
+
+        def start(*words, env=None, stdout=subprocess.PIPE):
+            process = subprocess.Popen(
+                [sys.executable, "-m", "resumable", *map(str, words)],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                env=os.environ | (env or {}),
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
