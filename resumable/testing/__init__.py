@@ -7,6 +7,7 @@ from resumable.testing.file_server import FileServer
 from resumable.testing.model.generation import Failure, Generation
 from resumable.testing.model.server import FakeModel
 from resumable.testing.proxy import FlakyProxy, Injection
+from resumable.testing.retry import no_wait
 from resumable.testing.server import LoopbackServer
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "LoopbackServer",
     "Reset",
     "Stall",
+    "no_wait",
     "random_faults",
 ]

@@ -41,7 +41,7 @@ class FlakyProxy(LoopbackServer):
     proxy's address, in plain HTTP. `upstream_tls` verifies an https upstream.
 
     Each request gets an upstream connection of its own, which a fault closes. An upstream that
-    cannot be reached is a 502.
+    cannot be reached is a 502. With `record` off, `requests` and `faults` stay empty.
     """
 
     faults: list[Injection]
@@ -58,8 +58,13 @@ class FlakyProxy(LoopbackServer):
         on_fault: Callable[[Injection], object] | None = None,
         port: int = 0,
         upstream_tls: ssl.SSLContext | None = None,
+        record: bool = True,
     ) -> None:
-        scheme, host, upstream_port = origin(upstream_url)
+        try:
+            scheme, host, upstream_port = origin(upstream_url)
+            (host or "").encode("idna")
+        except ValueError:
+            raise UsageError("The upstream's URL is malformed: check its host and port.") from None
         if scheme not in ("http", "https") or not host or not upstream_port:
             raise UsageError("The upstream must be a URL that starts with http:// or https://.")
         if seed is not None:
@@ -76,7 +81,7 @@ class FlakyProxy(LoopbackServer):
         self._upstream_tls = (
             upstream_tls or ssl.create_default_context() if scheme == "https" else None
         )
-        super().__init__(self._relay, port=port)
+        super().__init__(self._relay, port=port, record=record)
         self.url = parts._replace(scheme="http", netloc=f"127.0.0.1:{self.port}").geturl()
 
     def _relay(self, exchange: Exchange) -> None:
@@ -91,7 +96,8 @@ class FlakyProxy(LoopbackServer):
         # The record comes before the last bytes, so that a client that has them can rely on it.
         if fault and tripwire.tripped:
             injection = Injection(exchange.number, fault)
-            self.faults.append(injection)
+            if self._record:
+                self.faults.append(injection)
             if self._on_fault:
                 self._on_fault(injection)
         if last is not None:

@@ -28,16 +28,23 @@ class LoopbackServer(Listener):
             requests.get(server.url)
 
     An exception in the handler drops its connection, and is raised again when the server closes.
-    `tls` is a server-side context with a certificate for 127.0.0.1.
+    `tls` is a server-side context with a certificate for 127.0.0.1. With `record` off, nothing is
+    kept of past requests, so the server can run for any length of time.
     """
 
     requests: list[Request]
     """Every request received, in order."""
 
     def __init__(
-        self, handler: Handler, tls: ssl.SSLContext | None = None, *, port: int = 0
+        self,
+        handler: Handler,
+        tls: ssl.SSLContext | None = None,
+        *,
+        port: int = 0,
+        record: bool = True,
     ) -> None:
         self.requests = []
+        self._record = record
         self._numbers = itertools.count()
         self._handler = handler
         super().__init__(port=port, tls=tls)
@@ -46,7 +53,8 @@ class LoopbackServer(Listener):
         for request in read_requests(connection, self._origin):
             with self._lock:
                 exchange = Exchange(connection, request, next(self._numbers), self._closing)
-                self.requests.append(request)
+                if self._record:
+                    self.requests.append(request)
             self._handler(exchange)
             exchange.end()
             if not exchange.reusable:
