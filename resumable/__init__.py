@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resumable.client import Client, events, generate
+from resumable.client import Client, download, events, generate, open_url
 from resumable.core.event_reader import Until
 from resumable.core.reader import Recovery
 from resumable.dialects.base import Dialect, ToolCall
@@ -29,9 +29,11 @@ from resumable.errors import (
     TransportError,
     UsageError,
 )
+from resumable.files.remote import RemoteFile
 from resumable.reply import Reply
 from resumable.strategies.auto import Auto
 from resumable.strategies.base import Strategy
+from resumable.strategies.byte_range import ByteRange
 from resumable.strategies.continuation import Continuation
 from resumable.strategies.cursor import Cursor
 from resumable.strategies.last_event_id import LastEventId, Rejoin
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Auto",
+    "ByteRange",
     "CheckpointError",
     "Client",
     "ContentTypeError",
@@ -66,6 +69,7 @@ __all__ = [
     "ProviderError",
     "Recovery",
     "Rejoin",
+    "RemoteFile",
     "Reply",
     "RequestsTransport",
     "Restart",
@@ -80,8 +84,10 @@ __all__ = [
     "Urllib3Transport",
     "UsageError",
     "__version__",
+    "download",
     "events",
     "generate",
+    "open_url",
 ]
 
 _TRANSPORTS = {"RequestsTransport": "requests", "Urllib3Transport": "urllib3"}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 import json
 import re
+import string
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import unquote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from resumable.core.loop import Settings
 from resumable.errors import LimitError, UsageError
@@ -33,17 +34,19 @@ class Call:
         read_timeout: float,
     ) -> None:
         """`shared` are the client's options. `headers` are sent unless the caller gives others."""
-        given = {k: v for k, v in options.items() if v is not None or k == "timeout"}
+        given = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         self.options = options = {**shared, **given}
         url, login = _split_url(url, options.get("params"))
         body, content_type = _body(options.get("json"), options.get("data"))
         auth = options.get("auth")
+        if "auth" not in given and (login or _names_authorization(given.get("headers"))):
+            auth = None  # The call's own credentials win over the client's.
 
         defaults = {"User-Agent": f"resumable/{__version__}", "Content-Type": content_type}
-        defaults |= {"Authorization": login and _basic(*login), **headers}
-        layers = [defaults, shared.get("headers"), given.get("headers")]
+        layers = [defaults | dict(headers), shared.get("headers")]
+        layers += [login and {"Authorization": _basic(*login)}, given.get("headers")]
         if auth and not callable(auth):
-            layers.append({"Authorization": _basic(*auth)})
+            layers.insert(len(layers) if "auth" in given else 2, {"Authorization": _basic(*auth)})
         self._headers = (lambda: _merge(layers)) if any(map(callable, layers)) else None
 
         timeout = options.get("timeout", (CONNECT_TIMEOUT, read_timeout))
@@ -70,6 +73,12 @@ class Call:
         )
 
 
+def snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that later changes to the caller's headers do not reach."""
+    headers = options.get("headers")
+    return {**options, "headers": dict(headers)} if isinstance(headers, Mapping) else dict(options)
+
+
 def default_transport() -> Transport:
     """A new `RequestsTransport`. requests is imported only now."""
     from resumable.transports.requests import RequestsTransport
@@ -90,6 +99,10 @@ def checked_header(name: Any, value: Any) -> str:
     return text
 
 
+def _names_authorization(headers: Any) -> bool:
+    return isinstance(headers, Mapping) and any(str(k).lower() == "authorization" for k in headers)
+
+
 def _merge(layers: list[Any]) -> Headers:
     headers = Headers()
     for layer in layers:
@@ -105,7 +118,8 @@ def _merge(layers: list[Any]) -> Headers:
 
 def _split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
     """The URL with its parameters, and the user and password that were in it."""
-    text = str(given).strip()
+    text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
+    text = text.lstrip("\ufeff").strip()  # As it was read from a file.
     try:
         parts, (scheme, host, _) = urlsplit(text), origin(text)
     except ValueError:
@@ -160,17 +174,24 @@ def _read_once(pieces: Iterable[Any]) -> bytes:
 def _bytes(piece: Any) -> bytes:
     if not isinstance(piece, str | bytes | bytearray | memoryview):
         raise UsageError(f"data= gave {type(piece).__name__}, not bytes or text.")
-    return piece.encode() if isinstance(piece, str) else bytes(piece)
+    try:
+        return piece.encode() if isinstance(piece, str) else bytes(piece)
+    except UnicodeEncodeError:
+        raise UsageError("data= has text that is not valid Unicode. Pass it as bytes.") from None
 
 
 def _form(fields: Any, option: str) -> str:
-    if isinstance(fields, str | bytes):
-        return _bytes(fields).decode().lstrip("?")
     try:
+        if isinstance(fields, str | bytes):
+            return quote(fields, safe=string.punctuation.replace("#", "")).lstrip("?")
         pairs = fields.items() if isinstance(fields, Mapping) else fields
-        return urlencode([(k, v) for k, v in pairs if v is not None], doseq=True)
+        return urlencode([(k, v) for k, many in pairs for v in _each(many) if v is not None])
     except (TypeError, ValueError):
         raise UsageError(f"{option}= takes a dict or a list of pairs.") from None
+
+
+def _each(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
 def _basic(user: Any, password: Any) -> str:

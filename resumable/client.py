@@ -3,33 +3,50 @@
 from __future__ import annotations
 
 import json
+import os
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
-from resumable.call import Call, checked_header, default_transport
+from resumable.call import Call, checked_header, default_transport, snapshot
 from resumable.checkpoint import Keeper, damage_reported
 from resumable.core.channel import Channel
-from resumable.core.event_reader import EventReader
+from resumable.core.event_reader import EventReader, Until
 from resumable.errors import UsageError
-from resumable.options import ClientOptions, EventOptions, ReplyOptions, check
+from resumable.files.coding import name_in
+from resumable.files.download import parse_digest, save
+from resumable.files.partial import Partial
+from resumable.files.reader import Transfer
+from resumable.files.remote import RemoteFile
+from resumable.options import (
+    ClientOptions,
+    DownloadOptions,
+    EventOptions,
+    FileOptions,
+    ReplyOptions,
+    check,
+)
 from resumable.replies.reader import ReplyReader
 from resumable.replies.setup import Setup
 from resumable.reply import Reply
 from resumable.strategies.auto import Auto
 from resumable.strategies.base import Source
+from resumable.strategies.byte_range import ByteRange, RangeState
 from resumable.stream import EventStream
 from resumable.wire.messages import STREAM_ID, public_url
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
+FILE_READ_TIMEOUT = 60.0
 EVENTS_READ_TIMEOUT = 300.0
 REPLY_READ_TIMEOUT = 600.0
 MAX_GENERATIONS = 4
 
 _STREAM_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+_FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
 
 class Client:
@@ -38,8 +55,12 @@ class Client:
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         check("Client", options, ClientOptions)
         self._own_transport = None if options.get("transport") else default_transport()
-        self._shared: dict[str, Any] = dict(options)
-        self._shared["transport"] = options.get("transport") or self._own_transport
+        shared = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
+        shared["transport"] = options.get("transport") or self._own_transport
+        # A client's strategy applies to the calls that it is made for.
+        others = {name: value for name, value in shared.items() if name != "strategy"}
+        for_files = isinstance(options.get("strategy"), ByteRange)
+        self._shared, self._for_files = (others, shared) if for_files else (shared, others)
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +76,16 @@ class Client:
         """Read a model's reply. The body, in `json=`, is the provider's own."""
         return _generate(url, options, self._shared)
 
+    def download(
+        self, url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
+    ) -> Path:
+        """Save a file, and return its path. The file appears there only once it is whole."""
+        return _download(url, path, options, self._for_files)
+
+    def open_url(self, url: str, **options: Unpack[FileOptions]) -> RemoteFile:
+        """Open a file for reading and seeking, in binary."""
+        return _open_url(url, options, self._for_files)
+
     def close(self) -> None:
         """Close idle connections, unless the transport is the caller's."""
         if self._own_transport:
@@ -69,6 +100,16 @@ def events(url: str, **options: Unpack[EventOptions]) -> EventStream:
 def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
     """Read a model's reply. The body, in `json=`, is the provider's own."""
     return _generate(url, options, {})
+
+
+def download(url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]) -> Path:
+    """Save a file, and return its path. The file appears there only once it is whole."""
+    return _download(url, path, options, {})
+
+
+def open_url(url: str, **options: Unpack[FileOptions]) -> RemoteFile:
+    """Open a file for reading and seeking, in binary."""
+    return _open_url(url, options, {})
 
 
 def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
@@ -141,3 +182,40 @@ def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         max_generations=options.get("max_generations", MAX_GENERATIONS),
     )
     return Reply(ReplyReader(setup, saved), call.settings(), keeper, public_url(request.url))
+
+
+def _download(
+    url: str, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
+) -> Path:
+    check("download", given, DownloadOptions)
+    call = _file_call(url, given, shared)
+    digest = parse_digest(given.get("sha256"))
+    partial = Partial(path, call.request)
+    transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
+    return save(transfer, partial, call.settings(), digest, given.get("progress"))
+
+
+def _open_url(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
+    check("open_url", given, FileOptions)
+    call = _file_call(url, given, shared)
+    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url))
+
+
+def _file_call(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
+    call = Call(url, given, shared, headers=_FILE_HEADERS, read_timeout=FILE_READ_TIMEOUT)
+    if not isinstance(call.options.get("strategy"), ByteRange | Auto | None):
+        raise UsageError("For a file, strategy= takes only ByteRange().")
+    if call.options.get("until") not in (None, Until.EOF):
+        raise UsageError("For a file, until= takes only Until.EOF.")
+    if call.request.method == "HEAD":
+        raise UsageError("The answer to a HEAD has no file in it. Leave method= out.")
+    if "Range" in call.request.headers:
+        raise UsageError("Leave Range out of headers=. For part of a file, seek in open_url().")
+    return call
+
+
+def _transfer(call: Call, *names: str, has_digest: bool = False) -> Transfer:
+    repeatable = isinstance(call.options.get("strategy"), ByteRange)
+    state = RangeState(call.request, repeatable=repeatable, has_digest=has_digest)
+    ends_at_close = call.options.get("until") is Until.EOF
+    return Transfer(state, (*names, name_in(call.request.url)), ends_at_close)

@@ -14,6 +14,7 @@ from resumable.core.event_reader import End, Until
 from resumable.core.reader import Recovery
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
+from resumable.files.progress import Progress
 from resumable.strategies.base import Strategy
 from resumable.transports.base import Transport
 
@@ -70,6 +71,19 @@ class ReplyOptions(StreamOptions, total=False):
     max_generations: int | None
 
 
+class FileOptions(RequestOptions, total=False):
+    """The options of `open_url`."""
+
+    until: Literal[Until.EOF] | None
+
+
+class DownloadOptions(FileOptions, total=False):
+    """The options of `download`."""
+
+    sha256: str | bytes | None
+    progress: bool | Progress | None
+
+
 def _is_seconds(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
 
@@ -110,6 +124,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
         lambda v: v and (isinstance(v, str | Until) or callable(v)) and v is not Until,
         "an event's name, a function of an event, Until.EOF or Until.FOREVER",
     ),
+    "progress": (lambda v: isinstance(v, bool) or callable(v), "True, or a function"),
     "max_generations": (lambda v: isinstance(v, int) and v >= 0, "a whole number, 0 or more"),
 }
 _ON_THE_SESSION = "Set it on a Session, and pass transport=RequestsTransport(session)."
@@ -118,6 +133,9 @@ _ELSEWHERE = {
     **dict.fromkeys(("verify", "cert", "proxies", "cookies", "session"), _ON_THE_SESSION),
     **dict.fromkeys(("model", "messages", "temperature", "max_tokens"), _IN_THE_BODY),
     "stream": "Every response is streamed.",
+    "allow_redirects": "Redirects are always followed.",
+    "files": "Build the body yourself, and pass it in data=.",
+    "body": "Did you mean json= or data=?",
     "api_key": "Pass the key in headers=.",
     "last_event_id": "Did you mean resume_from=?",
 }

@@ -1,0 +1,1 @@
+"""Files: `download` saves one, and `open_url` reads one."""
