@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from resumable.dialects.base import (
     ANSWER,
@@ -24,12 +24,13 @@ from resumable.dialects.base import (
     with_data,
 )
 from resumable.wire.event import HEARTBEATS, Event
-from resumable.wire.messages import STREAM_FAILED, Request
+from resumable.wire.messages import Request
 from resumable.wire.status import provider_error
 
 _TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?\d{1,2}(?!\d)))")
 """Claude 4.5 and earlier. Later models answer 400."""
 _CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_NATURAL_ENDS = ("end_turn", "stop_sequence", "tool_use", "pause_turn")
 _TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
 
 
@@ -81,9 +82,8 @@ class Anthropic(Dialect):
         budget = dig(body, "thinking", "budget_tokens")  # The limit must stay above it.
         super().lower_limit(body, spent, least + (budget if isinstance(budget, int) else 0))
 
-    def failure(self, message: str) -> Event:
-        data = {"type": "error", "error": {"type": STREAM_FAILED, "message": message}}
-        return Event(json.dumps(data), "error")
+    def error_event(self, error: Any) -> Event:
+        return Event(json.dumps({"type": "error", "error": error}), "error")
 
 
 class _MessagesParser(Parser):
@@ -118,7 +118,7 @@ class _MessagesParser(Parser):
             self._count(data.get("usage"))
             if reason := dig(data, "delta", "stop_reason"):
                 self.finished, self.finish_reason = True, str(reason)
-                self.truncated = reason in ("max_tokens", "model_context_window_exceeded")
+                self.truncated = reason not in _NATURAL_ENDS
         elif kind == "message_stop":
             self.finished = self.ended = True
         elif kind == "error" or data.get("error"):
@@ -164,9 +164,10 @@ class _MessagesSplicer(Splicer):
         if "index" in data:
             data["index"] += self._shift
         if frame.trimmed:
-            for field in _TEXT_FIELDS.keys() & data["delta"].keys():
-                data["delta"][field] = frame.texts.get(_TEXT_FIELDS[field], "")
-            if not frame.texts:
+            holder = data.get("delta") or data["content_block"]
+            for field in _TEXT_FIELDS.keys() & holder.keys():
+                holder[field] = frame.texts.get(_TEXT_FIELDS[field], "")
+            if "delta" in data and not frame.texts:
                 return events
         return [*events, with_data(frame.event._replace(event=data["type"]), data)]
 

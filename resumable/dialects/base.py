@@ -100,7 +100,7 @@ class Parser(ABC):
     ended = False
     """Nothing can follow."""
     truncated = False
-    """It finished because of a token limit."""
+    """It was stopped short, by a token limit or a filter."""
     thinking = False
     finish_reason: str | None = None
     usage: Json | None = None
@@ -128,11 +128,15 @@ class Parser(ABC):
         """The body ended tidily."""
 
     def tool_calls(self) -> list[ToolCall]:
-        """The calls, without one that the token limit left unfinished."""
+        """The calls, without one that a token limit or a filter left unfinished."""
         calls = [ToolCall(id_, name, "".join(rest)) for id_, name, *rest in self.calls.values()]
-        if self.truncated and calls and not _is_json(calls[-1].arguments):
+        if self.truncated and not self.calls_are_whole():
             calls.pop()
         return [call._replace(arguments=call.arguments or "{}") for call in calls]
+
+    def calls_are_whole(self) -> bool:
+        """Whether the last call's arguments, if there is one, are JSON."""
+        return not self.calls or _is_json("".join(next(reversed(self.calls.values()))[2:]))
 
 
 class Splicer(ABC):
@@ -235,7 +239,11 @@ class Dialect(ABC):
 
     def failure(self, message: str) -> Event:
         """The provider's own way to end a stream with a permanent error."""
-        return Event(json.dumps({"error": {"type": STREAM_FAILED, "message": message}}))
+        return self.error_event({"type": STREAM_FAILED, "message": message})
+
+    def error_event(self, error: Any) -> Event:
+        """The event that carries this `ProviderError.error`, such that an SDK raises it."""
+        return Event(json.dumps({"error": error}))
 
 
 def dig(value: Any, *keys: str) -> Any:

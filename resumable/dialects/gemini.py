@@ -44,7 +44,8 @@ class Gemini(Dialect):
     def traits(self, body: Json) -> Traits:
         tools = [kind for tool in _listed(body.get("tools")) for kind in tool]
         hosted = [kind for kind in tools if kind not in _CLIENT_TOOLS]
-        config = {k.replace("_", "").lower(): v for k, v in body.get(_config(body), {}).items()}
+        given = body.get(_config(body)) or {}
+        config = {key.replace("_", "").lower(): value for key, value in given.items()}
         modalities = {str(kind).upper() for kind in config.get("responsemodalities") or ()}
         return Traits(
             side_effects=f"a hosted tool ({hosted[0]})" if hosted else "",
@@ -56,7 +57,10 @@ class Gemini(Dialect):
         )
 
     def add_seed(self, body: Json, seed: int) -> bool:
-        return bool(body.setdefault(_config(body), {}).setdefault("seed", seed) == seed)
+        if dig(body, key := _config(body), "seed") is not None:
+            return False
+        body[key] = (body.get(key) or {}) | {"seed": seed}
+        return True
 
     def prompt(self, body: Json, text: str, message: str) -> None:
         turns = body["contents"] = [{"role": "user"} | turn for turn in _listed(body["contents"])]
@@ -124,7 +128,7 @@ class _GeminiParser(Parser):
         frame.blocks = frame.blocks or self._choices > 1
         if not index:
             self.finish_reason = str(reason)
-            self.truncated = reason in ("MAX_TOKENS", "CONTINUATION")
+            self.truncated = reason != "STOP"
 
 
 class _GeminiSplicer(Splicer):

@@ -23,6 +23,7 @@ from resumable.dialects.base import (
     is_deterministic,
     with_data,
 )
+from resumable.errors import TransportError
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Request
 from resumable.wire.status import provider_error
@@ -41,6 +42,7 @@ _SWITCHES = {"continue_final_message": True, "add_generation_prompt": False}
 """vLLM needs both and SGLang the first. llama.cpp takes them, and Ollama ignores them."""
 
 _FAILED = frozenset({"error", "abort", "insufficient_system_resource"})
+_STOPPED_SHORT = ("length", "model_length", "content_filter")
 _HOSTED = ("web_search_options", "plugins", "search_parameters", "data_sources")
 _GRAMMARS = (
     *("grammar", "json_schema", "regex", "ebnf", "structured_outputs", "audio"),
@@ -126,8 +128,7 @@ class ChatParser(Parser):
         if event.event != "message" and (event.event in HEARTBEATS or not event.event):
             return None
         if event.data.startswith(DONE):
-            if not self._started:
-                raise ValueError("the stream ended without any choice")
+            self._check_done()
             self.finished = self.ended = True
             return Frame(event, {})
         if not event.data:
@@ -150,6 +151,13 @@ class ChatParser(Parser):
             self._read_choice(choice, frame)
         return frame
 
+    def _check_done(self) -> None:
+        """Some servers never send a finish reason, but proxies also add `[DONE]` to a cut."""
+        if not self._started:
+            raise ValueError("the stream ended without any choice")
+        if not self.finished and (self._stopped or not self.calls_are_whole()):
+            raise TransportError("The end marker came before the reply had finished.")
+
     def _read_choice(self, choice: Json, frame: Frame) -> None:
         index = choice.get("index") or 0
         self._started.add(index)
@@ -166,7 +174,7 @@ class ChatParser(Parser):
                 raise provider_error(failure, transient=None if choice.get("error") else True)
             self._stopped.add(index)
             if not index:
-                self.finish_reason, self.truncated = str(reason), reason == "length"
+                self.finish_reason, self.truncated = str(reason), reason in _STOPPED_SHORT
             self.finished = len(self._stopped) >= max(self._choices, len(self._started))
             frame.blocks = frame.blocks or not self.finished
             frame.opens = False
@@ -233,6 +241,14 @@ def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
     for field, name in fields.items():
         if holder.get(field):
             holder[field] = texts.get(_track(name, index), "")
+    thought = texts.get(_track(REASONING, index), "")
+    if thought and not any(map(holder.get, ("reasoning", "reasoning_content"))):  # Mistral.
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+        holder["content"] = [thinking, {"type": "text", "text": holder["content"]}]
+    for detail in holder.get("reasoning_details") or ():  # OpenRouter repeats the text here.
+        for field in ("text", "summary"):
+            if detail.get(field):
+                detail[field], thought = thought, ""
     if choice.get("logprobs"):
         choice["logprobs"] = None
 

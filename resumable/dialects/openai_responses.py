@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from resumable.dialects.base import (
@@ -22,6 +23,7 @@ from resumable.dialects.openai_responses_events import (
     TERMINAL,
     TRACKS,
     ResponsesSplicer,
+    answer_in,
     events_of,
 )
 from resumable.errors import DivergedError
@@ -84,9 +86,13 @@ class OpenAIResponses(Dialect):
         return _Background(request, generation) if request.json().get("background") else None
 
     def failure(self, message: str) -> Event:
+        return self.error_event({"code": STREAM_FAILED, "message": message})
+
+    def error_event(self, error: Any) -> Event:
         # Declared flat, but the SDK raises only on a nested error.
-        error = {"code": STREAM_FAILED, "message": message, "param": None}
-        return Event(json.dumps({"type": "error", **error, "error": error}), "error")
+        error = error if isinstance(error, dict) else {"message": error}
+        flat = {key: error.get(key) for key in ("code", "message", "param")}
+        return Event(json.dumps({"type": "error", **flat, "error": error}), "error")
 
 
 class _ResponsesParser(Parser):
@@ -132,8 +138,7 @@ class _ResponsesParser(Parser):
         if kind in ("response.failed", "response.cancelled"):
             raise provider_error(response.get("error") or f"The response was {kind[9:]}.")
         output = response.get("output") or ()
-        parts = [p for i in output if i["type"] == "message" for p in i.get("content") or ()]
-        whole, seen = "".join(part.get("text") or "" for part in parts), "".join(self._answer)
+        whole, seen = answer_in(output), "".join(self._answer)
         if whole and whole != seen:
             if self.resumed:
                 raise DivergedError(

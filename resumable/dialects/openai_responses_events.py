@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, Splicer, dig, with_data
@@ -45,20 +45,37 @@ class ResponsesSplicer(Splicer):
             self._note(event.json())
 
     def rewrite(self, frame: Frame) -> list[Event]:
-        data = frame.event.json()
-        kind = data["type"]
-        if frame.joins and frame.trimmed:
-            self._join(data)
+        data, closing = frame.event.json(), []
+        if frame.joins and self._last_text:
+            if frame.trimmed or data["type"] in TRACKS:
+                self._join(data)
+            else:
+                closing = self._close_item(data)
         self._move(data)
         if frame.trimmed:
             data["delta"] = "".join(frame.texts.values())
-        if (kind in TRACKS and not data["delta"]) or self._was_written(data):
+        return closing + self._write(frame.event, data)
+
+    def _write(self, event: Event, data: Json) -> list[Event]:
+        if (data["type"] in TRACKS and not data["delta"]) or self._was_written(data):
             return []
         self._restate(data)
         if "sequence_number" in data or self._sequence >= 0:
             data["sequence_number"] = self._sequence + 1
         self._note(data)
-        return [with_data(frame.event, data)]
+        return [with_data(event, data)]
+
+    def _close_item(self, data: Json) -> list[Event]:
+        """The new generation adds no text, so nothing of its own ends the open item."""
+        self._onto, index = self._last_text.get("item_id"), self._last_text.get("output_index", 0)
+        self._shifts["output_index"] = index + 1 - data.get("output_index", 0)
+        item = self._whole(self._items[self._onto]) | {"status": "completed"}
+        steps = [
+            {"type": f"response.{kind}", "output_index": index, **rest}
+            for kind, rest in _steps_of(item)
+            if kind.endswith(".done")
+        ]
+        return [event for step in steps for event in self._write(Event("", step["type"]), step)]
 
     def _join(self, data: Json) -> None:
         if data["type"] not in TRACKS or data["type"] != self._last_text.get("type"):
@@ -89,13 +106,17 @@ class ResponsesSplicer(Splicer):
     def _restate(self, data: Json) -> None:
         kind, place = data["type"], _place(data)
         if response := data.get("response"):
-            response["id"] = self._response_id or response.get("id")
+            if self._response_id not in (None, own := response.get("id")):
+                # The server stores the finished response under its own id, not the first one's.
+                response |= {"id": self._response_id, "last_generation_id": own}
             if kind in TERMINAL:
                 final = {item.get("id"): item for item in response.get("output") or ()}
                 response["output"] = [
                     self._whole(item) if id_ == self._onto else final.get(id_, item)
                     for id_, item in self._items.items()
                 ]
+                if "output_text" in response:
+                    response["output_text"] = answer_in(response["output"])
         elif place[0] == self._onto and kind.endswith(".done"):
             if "item" in data:
                 data["item"] = self._whole(data["item"])
@@ -130,6 +151,12 @@ class ResponsesSplicer(Splicer):
             self._items[place[0]] = data["item"]
         elif "part" in data:
             self._parts[place[0]][place] = data["part"]
+
+
+def answer_in(output: Iterable[Json]) -> str:
+    """The text of a response's messages."""
+    messages = (item for item in output if item["type"] == "message")
+    return "".join(part.get("text") or "" for m in messages for part in m.get("content") or ())
 
 
 def _place(data: Json) -> _Place:

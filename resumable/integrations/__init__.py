@@ -1,0 +1,1 @@
+"""Other libraries, made resumable. Each needs an extra."""

@@ -1,0 +1,87 @@
+"""A fake model behind a proxy whose faults a test sets as it goes, and a request for each API."""
+
+from collections import deque
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import tenacity
+
+import resumable
+from resumable.testing import FakeModel, FlakyProxy
+
+TEXT = "Zoë pours strong coffee aboard the night ferry 🌲 today."
+THOUGHT = "A story."
+CALLS = [("weather", {"at": "Å"}), ("time", {})]
+ASK = [{"role": "user", "content": "Tell me a story."}]
+NO_WAIT = tenacity.Retrying(sleep=lambda seconds: None)
+
+PATHS = {
+    "openai_chat": "/v1/chat/completions",
+    "openai_completions": "/v1/completions",
+    "openai_responses": "/v1/responses",
+    "anthropic": "/v1/messages",
+    "gemini": "/v1beta/models/m:streamGenerateContent",
+    "ollama": "/api/chat",
+}
+SHAPES = {
+    "text": {},
+    "reasoning": {"reasoning": THOUGHT},
+    "tools": {"tool_calls": CALLS},
+    "blocks": {"text_blocks": 2},
+}
+_TOOLS = {
+    "openai_chat": [{"type": "function", "function": {"name": "weather"}}],
+    "openai_responses": [{"type": "function", "name": "weather", "parameters": {}}],
+    "anthropic": [{"name": "weather", "input_schema": {"type": "object"}}],
+    "gemini": [{"functionDeclarations": [{"name": "weather"}]}],
+    "ollama": [{"type": "function", "function": {"name": "weather"}}],
+}
+
+
+def body_for(dialect, shape="text", **extra):
+    body = {
+        "openai_chat": {"model": "m", "messages": ASK},
+        "openai_completions": {"model": "m", "prompt": "Once:"},
+        "openai_responses": {"model": "m", "input": "Tell me a story."},
+        "anthropic": {"model": "m", "messages": ASK, "max_tokens": 500},
+        "gemini": {"contents": [{"parts": [{"text": "Tell me a story."}]}]},
+        "ollama": {"model": "m", "messages": ASK},
+    }[dialect]
+    return body | ({"tools": _TOOLS[dialect]} if shape == "tools" else {}) | extra
+
+
+@dataclass
+class Rig:
+    model: FakeModel
+    proxy: FlakyProxy
+    script: deque
+    client: resumable.Client
+
+    def plan(self, *faults):
+        """Break the next responses in these ways, and forget the earlier ones."""
+        self.script.clear()
+        self.script.extend(faults)
+        for record in (self.model.generations, self.model.requests, self.proxy.faults):
+            record.clear()
+
+    def generate(self, dialect, body=None, **options):
+        url = self.proxy.url + PATHS[dialect]
+        return self.client.generate(url, json=body or body_for(dialect), **options)
+
+
+@contextmanager
+def rig_up(text=TEXT, **behaviour):
+    script = deque()
+    faults = iter(lambda: script.popleft() if script else None, object())
+    transport = resumable.Urllib3Transport()
+    with FakeModel(text, **behaviour) as model, FlakyProxy(model.url, faults) as proxy:
+        yield Rig(model, proxy, script, resumable.Client(transport=transport, retry=NO_WAIT))
+    transport.close()
+
+
+def every_place(rig):
+    """Count the events at which to cut, until a cut no longer falls inside the reply."""
+    yield (place := 0)
+    while rig.proxy.faults:
+        yield (place := place + 1)
+    assert place > 5

@@ -1,0 +1,123 @@
+"""Every dialect, cut after every event: one valid reply, or a typed error with what arrived."""
+
+import json
+
+import pytest
+
+from resumable import Auto, Continuation, DivergedError, NotResumableError, Restart
+from resumable.testing import Cut, End
+from tests.dialects.assemblers import Message, assemble
+from tests.dialects.support import CALLS, PATHS, SHAPES, TEXT, THOUGHT, body_for, every_place
+
+HAS_BLOCKS = ("anthropic", "openai_responses")
+HAS_PREFILL = ("openai_chat", "openai_completions", "anthropic", "ollama")
+RECOVERIES = {
+    "replace": ({"strategy": Auto(hold=True)}, {}),
+    "restart": ({"strategy": Restart()}, {"rechunk": True}),
+    "live": ({"strategy": Restart(), "live_reasoning": True}, {"rechunk": True}),
+    "prefill": ({"strategy": Continuation(prefill=True)}, {}),
+    "prompt": ({"strategy": Continuation()}, {}),
+}
+
+
+def applies(dialect, shape, recovery):
+    if dialect == "openai_completions":
+        return shape == "text" and recovery in ("replace", "restart", "prefill")
+    return (
+        (shape != "blocks" or (dialect in HAS_BLOCKS and recovery != "replace"))
+        and (recovery != "prefill" or dialect in HAS_PREFILL)
+        and (recovery != "live" or shape == "reasoning")
+    )
+
+
+CASES = [(d, s, r) for d in PATHS for s in SHAPES for r in RECOVERIES if applies(d, s, r)]
+
+
+def expected(shape):
+    return Message(TEXT, THOUGHT * (shape == "reasoning"), CALLS * (shape == "tools"))
+
+
+def check_whole(reply, dialect, shape):
+    want = expected(shape)
+    assert assemble(dialect, reply.events()) == want
+    calls = [(call.name, json.loads(call.arguments)) for call in reply.tool_calls]
+    assert Message(reply.text, reply.reasoning, calls) == want
+
+
+@pytest.mark.parametrize(("dialect", "shape", "recovery"), CASES)
+def test_reply_is_whole_wherever_it_is_cut(rig, dialect, shape, recovery):
+    options, behaviour = RECOVERIES[recovery]
+    rig = rig(diverge=False, **SHAPES[shape], **behaviour)
+    forms = set()
+    for place in every_place(rig):
+        # Each place gets both endings: the second strikes the new generation, just past its seam.
+        first, second = (Cut, End) if place % 2 else (End, Cut)
+        twice = [first(events=place), second(events=place // 2 + 3)]
+        for faults in [twice, [second(events=place)]]:
+            rig.plan(*faults)
+            reply = rig.generate(dialect, body_for(dialect, shape), **options)
+            check_whole(reply, dialect, shape)
+            assert len(rig.model.generations) == 1 + len(reply.recoveries)
+            forms |= {generation.mode for generation in rig.model.generations}
+    assert forms == {"fresh"} | ({recovery} & {"prefill", "prompt"})
+
+
+@pytest.mark.parametrize("dialect", PATHS)
+def test_sampled_reply_with_tools_is_whole_or_raises_with_its_text(rig, dialect):
+    if dialect == "openai_completions":
+        rig, body, shape = rig(diverge=True), body_for(dialect, grammar="root"), "text"
+    else:
+        rig, body, shape = rig(diverge=True, **SHAPES["tools"]), body_for(dialect, "tools"), "tools"
+    outcomes = set()
+    for place in every_place(rig):
+        rig.plan(Cut(events=place))
+        reply, events = rig.generate(dialect, body), []
+        try:
+            events.extend(reply.events())
+        except DivergedError as error:
+            outcomes.add("raised")
+            assert error.partial == reply.text
+            assert TEXT.startswith(error.partial) and len(error.partial) > 16
+            assert not reply.tool_calls
+            assert not any("weather" in e.data for e in events if '"tool_choice"' not in e.data)
+        else:
+            outcomes.add("whole")
+            text = rig.model.generations[-1].text
+            assert assemble(dialect, events) == Message(text, "", expected(shape).calls)
+    assert outcomes == {"raised", "whole"}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "extra"),
+    [
+        ("openai_chat", {"web_search_options": {}}),
+        ("openai_responses", {"tools": [{"type": "mcp", "server_label": "shop"}]}),
+        ("openai_responses", {"conversation": "conv_1"}),
+        ("anthropic", {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
+        ("anthropic", {"mcp_servers": [{"type": "url", "name": "shop"}]}),
+        ("gemini", {"tools": [{"codeExecution": {}}]}),
+    ],
+)
+def test_request_with_side_effects_is_never_sent_twice(rig, dialect, extra):
+    rig, refusals = rig(), 0
+    for place in every_place(rig):
+        rig.plan((Cut, End)[place % 2](events=place))
+        reply = rig.generate(dialect, body_for(dialect, **extra))
+        try:
+            assert "".join(reply) == TEXT
+        except NotResumableError as error:
+            refusals += 1
+            assert TEXT.startswith(error.partial) and error.partial == reply.text
+        assert len(rig.model.requests) == 1
+    assert refusals > 10
+
+
+@pytest.mark.parametrize("expired", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_background_response_is_followed_and_never_started_again(rig, shape, expired):
+    rig = rig(expired=expired, **SHAPES[shape])
+    body = body_for("openai_responses", shape, background=True)
+    for place in every_place(rig):
+        rig.plan((Cut, End)[place % 2](events=place + 1), Cut(events=2))
+        check_whole(rig.generate("openai_responses", body), "openai_responses", shape)
+        assert [request.method for request in rig.model.requests].count("POST") == 1

@@ -1,0 +1,3 @@
+from tests.dialects.conftest import rig, scripted
+
+__all__ = ["rig", "scripted"]
