@@ -1,0 +1,5 @@
+"""A proxy that makes any supported model stream resumable."""
+
+from resumable.server.gateway.app import Gateway
+
+__all__ = ["Gateway"]
