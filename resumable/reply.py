@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,9 @@ from resumable.checkpoint import Checkpoint, Keeper
 from resumable.core.loop import Loop, Settings
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, Frame, Splicer, ToolCall
 from resumable.errors import StreamError, UsageError
-from resumable.replies.cancel import CancelReader
-from resumable.replies.generation import MALFORMED
+from resumable.replies import notebook
+from resumable.replies.jobs import CancelReader
+from resumable.replies.malformed import MALFORMED, malformed
 from resumable.replies.reader import ReplyReader
 from resumable.stream import Stream
 from resumable.wire.event import Event
@@ -26,7 +28,6 @@ class Reply(Stream[Frame]):
         self._ledger = reader.ledger
         self._holdback = reader.ledger.holdback
         self._taken = reader.taken_before
-        self._drafting = False
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
             self._batch = [Frame(Event(""), {ANSWER: rest})]
@@ -42,7 +43,10 @@ class Reply(Stream[Frame]):
     @property
     def text(self) -> str:
         """The answer so far, with that of the checkpoint that it resumed from."""
-        return self._holdback.draft()[: None if self._drafting else self._taken]
+        holdback = self._holdback
+        if holdback.drafts_shown:
+            return holdback.draft() or holdback.fullest()
+        return holdback.text(ANSWER)[: self._taken]
 
     @property
     def reasoning(self) -> str:
@@ -82,9 +86,11 @@ class Reply(Stream[Frame]):
     def read(self) -> str:
         """The whole answer. Nothing is shown before the end, so any generation can be replaced."""
         if not self.finished:
+            self._begin()
             self._hold()
-            for _ in self:
-                pass
+            with self._closed_if_interrupted():
+                for _ in self._pieces():
+                    pass
         if not self.finished:
             closed = StreamError(f"The reply was closed after {len(self.text)} characters.")
             self._describe(closed)
@@ -100,9 +106,19 @@ class Reply(Stream[Frame]):
     def events(self) -> Iterator[Event]:
         """The provider's own events, as one valid stream: one opening, one id, one ending."""
         self._begin()
-        if self._reader.saved or self._settled or self._taken:
+        if self._reader.restored or self._settled or self._taken:
             raise UsageError("events() needs the reply from its start.")
         return self._events()
+
+    def display(self) -> None:
+        """Stream the reply into a notebook's cell. An interrupt closes it, and keeps `text`."""
+        cell = notebook.Cell(self)
+        try:
+            with self._closed_if_interrupted():
+                for _ in () if self._over else self.snapshots():
+                    cell.refresh()
+        finally:
+            cell.draw()
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job if it has one. Closing alone does not."""
@@ -111,6 +127,20 @@ class Reply(Stream[Frame]):
             settings = replace(self._loop.settings, on_recovery=None)
             for _ in Loop(CancelReader(job.cancel()), settings).batches():
                 pass
+
+    def _repr_html_(self) -> str:
+        """What has been read. Showing a reply never reads it, since that may be billed."""
+        if self.finished:
+            state = f"Finished ({self.finish_reason})" if self.finish_reason else "Finished"
+        elif self._failure and self._failure != KeyboardInterrupt.__name__:
+            state = f"Unfinished: failed with {self._failure}"
+        elif self._over or self._loop.closed:
+            state = "Unfinished: stopped"
+        elif self.response or self.text:
+            state = "Unfinished"
+        else:
+            state = "Not read yet: call .display() or .read()"
+        return notebook.render(self, state)
 
     def _pieces(self) -> Iterator[str]:
         loop, stored = self._loop, self._keeper.path
@@ -128,7 +158,7 @@ class Reply(Stream[Frame]):
         shown, going = "", self._may_go_on()
         while going:
             self._taken += sum(len(frame.texts.get(ANSWER, "")) for frame in self._pending)
-            text = self.text
+            text = self._holdback.draft()
             # Between two generations the old text stays up.
             if text != shown and (text or self._reader.done):
                 yield (shown := text)
@@ -162,14 +192,23 @@ class Reply(Stream[Frame]):
                     splicer = self.dialect.splicer(written)
                 return splicer, splicer.rewrite(frame)
             except MALFORMED as error:
-                raise self._ledger.current.malformed(frame.event.data) from error
+                raise malformed(self.dialect, frame.event.data) from error
         except StreamError as error:
             self.close()
             self._describe(error)
             raise
 
+    @contextmanager
+    def _closed_if_interrupted(self) -> Iterator[None]:
+        """A notebook keeps the reply after an interrupt, and the server would go on generating."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.__exit__()
+            raise
+
     def _hold(self) -> None:
-        self._drafting = True
+        self._holdback.drafts_shown = True
         if self._ledger.setup.strategy.may_hold and self._ledger.replaceable:
             self._holdback.everything = True
 
@@ -177,8 +216,8 @@ class Reply(Stream[Frame]):
         """Each view counts as it yields."""
 
     def _position(self) -> Checkpoint:
-        return self._ledger.save(self._taken, finished=self._reader.whole)
+        return self._ledger.save(self._taken)
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)
-        error.partial = self._holdback.draft() if self._holdback.everything else self.text
+        error.partial = self._holdback.fullest()

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from resumable.core.channel import Channel
-from resumable.dialects.base import Frame
-from resumable.errors import ProviderError, StreamError
+from resumable.dialects.base import Frame, Job
+from resumable.errors import StreamError
+from resumable.replies.jobs import Poll
 from resumable.replies.joint import Joint
+from resumable.replies.malformed import MALFORMED, malformed
 from resumable.replies.setup import Setup
 from resumable.strategies.base import Ending, Source
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
-from resumable.wire.status import quote
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
-"""What a parser may raise at an event of the wrong shape."""
+Form = Literal["first", "restart", "prefill", "prompt", "replay"]
+"""How a generation was asked for. A `replay` reads an earlier one again, from its start."""
 
 
 class Generation:
     """May span several connections, if its server can resume."""
 
     def __init__(
-        self, setup: Setup, request: Request, stream_id: str, joint: Joint | None, form: str
+        self, setup: Setup, request: Request, stream_id: str, joint: Joint | None, form: Form
     ) -> None:
-        """`form` is `first`, `restart`, `prefill`, `prompt`, or `replay` of an earlier one."""
         self.stream_id = stream_id
         self.joint = joint
+        """Until the seam is verified."""
         self.form = form
+        self.continues = form in ("prefill", "prompt")
+        self.software = ""
+        """The `Server` header."""
+        self.job: Job | None = None
+        """Once the events come from a job's own URL."""
+        self.poll: Poll | None = None
+        """Once those have expired."""
         self.request = request
         self._setup = setup
         self._body = setup.request.json()
@@ -35,7 +45,7 @@ class Generation:
             request.with_headers({header: stream_id}), setup.traits, stream_id_header=header
         )
         self.channel = Channel(setup.strategy, source, setup.framing)
-        self.first_id: str | None = None
+        self._first_id: str | None = None
         self._begun = False
 
     def read(self, event: Event) -> Frame | None:
@@ -45,11 +55,11 @@ class Generation:
         except StreamError:
             raise
         except MALFORMED as error:
-            raise self.malformed(event.data) from error
+            raise malformed(self._setup.dialect, event.data) from error
         if frame:
             frame.thinking = self.parser.thinking
             if not self._begun:
-                self.first_id = self.first_id or event.id
+                self._first_id = self._first_id or event.id
                 self._begun = frame.opens or bool(frame.texts)
         return frame
 
@@ -63,27 +73,14 @@ class Generation:
             self.joint = None
         return frames or []
 
-    def malformed(self, data: str) -> ProviderError:
-        """The error for something that this dialect cannot read."""
-        return ProviderError(
-            f"The server sent something that is not in the {self._setup.dialect.name} format. "
-            f"Check the URL, or pass dialect=. It sent: {quote(data)}"
-        )
-
-    def is_start(self, event: Event) -> bool:
-        """Whether this event, after a resume, can only be the start of a generation."""
-        frame, _ = self._peek(event)
-        renumbered = not event.inherited and event.id == self.first_id
-        return renumbered or bool(frame and frame.opens and self._begun)
-
-    def is_foreign(self, event: Event) -> bool:
-        """Whether this event names another generation."""
-        _, named = self._peek(event)
-        return bool(named and self.parser.generation and named != self.parser.generation)
-
-    def _peek(self, event: Event) -> tuple[Frame | None, str]:
+    def signs_of_another(self, event: Event) -> int:
+        """In how many ways this event, after a resume, looks like another generation's."""
         parser = self._setup.dialect.parser(self._body)
         try:
-            return parser.parse(event), parser.generation
+            frame = parser.parse(event)
         except (StreamError, *MALFORMED):
-            return None, ""  # Out of context it means nothing. The real parser will judge it.
+            frame = None  # Out of context it may mean nothing. The real parser will judge it.
+        opens = bool(frame and frame.opens and self._begun)
+        renumbered = event.id is not None and not event.inherited and event.id == self._first_id
+        names = {parser.generation, self.parser.generation} - {""}
+        return opens + renumbered + (len(names) > 1)

@@ -8,6 +8,7 @@ one place where another generation can be joined, and until then a reply can be 
 from __future__ import annotations
 
 from collections import defaultdict
+from io import StringIO
 
 from resumable.dialects.base import ANSWER, REASONING, Frame
 from resumable.errors import LimitError
@@ -24,26 +25,49 @@ class HoldBack:
         """`eager` says that no other generation can come, so structure need not wait."""
         self.everything = False
         """Hold all until the generation has finished."""
-        self.released: dict[str, list[str]] = defaultdict(list)
-        """The pieces of each track."""
+        self.drafts_shown = False
+        """The caller looks at the held text too, knowing that it may be replaced."""
+        self.pieces = 0
+        """How many pieces of the answer were released."""
         self.started = False
         """A frame was released."""
         self.mid_reasoning = False
         """The last that was released is inside a block of reasoning."""
         self._live_reasoning = live_reasoning
         self._eager = eager
+        self._released: dict[str, StringIO] = defaultdict(StringIO)
         self._held: list[Frame] = []
-        self._held_answer: list[str] = []
+        self._held_answer: StringIO | None = None
+        self._abandoned = ""
         self._size = 0
         self._blocked = False
 
+    def tracks(self) -> dict[str, str]:
+        """What was released, by track."""
+        return {track: text.getvalue() for track, text in list(self._released.items())}
+
     def text(self, track: str) -> str:
         """What was released of a track."""
-        return "".join(self.released.get(track, ()))
+        return self._released[track].getvalue() if track in self._released else ""
 
     def draft(self) -> str:
         """The answer so far, released or not."""
-        return self.text(ANSWER) + "".join(self._held_answer)
+        held = self._held_answer
+        return self.text(ANSWER) + (held.getvalue() if held else "")
+
+    def fullest(self) -> str:
+        """The draft, or that of a replaced generation if it got further."""
+        return max(self.draft(), self._abandoned, key=len)
+
+    def extent(self) -> int:
+        """How much of the answer the caller can see."""
+        return len(self.draft() if self.drafts_shown else self.text(ANSWER))
+
+    def restore(self, tracks: dict[str, str]) -> None:
+        """An earlier run released these."""
+        for track, text in tracks.items():
+            self._released[track].write(text)
+        self.started = bool(tracks)
 
     def push(self, frame: Frame, out: list[Frame]) -> None:
         """Take the next frame, and append to `out` what may now go."""
@@ -53,7 +77,8 @@ class HoldBack:
             self.release(out)
             return
         if ANSWER in frame.texts:
-            self._held_answer.append(frame.texts[ANSWER])
+            self._held_answer = self._held_answer or StringIO()
+            self._held_answer.write(frame.texts[ANSWER])
         self._size = within_limit(self._size, frame)
 
     def release(self, out: list[Frame]) -> None:
@@ -61,16 +86,21 @@ class HoldBack:
         held = self._held
         if not held:
             return
+        self._clear()
         for frame in held:
+            self.pieces += ANSWER in frame.texts
             for track, text in frame.texts.items():
-                self.released[track].append(text)
-        self.started, self.mid_reasoning = True, held[-1].thinking
+                self._released[track].write(text)
+        self.started, self.mid_reasoning, self._abandoned = True, held[-1].thinking, ""
         out += held
-        self.discard()
 
     def discard(self) -> None:
         """Forget what is held: its generation is over."""
-        self._held, self._held_answer, self._size, self._blocked = [], [], 0, False
+        self._abandoned = self.fullest()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._held, self._held_answer, self._size, self._blocked = [], None, 0, False
 
     def _frees(self, frame: Frame) -> bool:
         if self._live_reasoning and frame.texts:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import random
 import uuid
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from resumable.core.reader import Plan
-from resumable.dialects.base import ANSWER, REASONING, Job, Json, Server, ToolCall
+from resumable.dialects.base import ANSWER, REASONING, Frame, Job, Json, Server, ToolCall
 from resumable.errors import NotResumableError, RetriesExhaustedError, StreamError
-from resumable.replies.generation import Generation
+from resumable.replies.generation import Form, Generation
 from resumable.replies.holdback import HoldBack
 from resumable.replies.joint import Joint
 from resumable.replies.setup import Setup
 from resumable.strategies import seams
 from resumable.strategies.base import Draft, Seam
-from resumable.wire.messages import RESUME_ONLY, Request
+from resumable.wire.messages import Request
 
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
@@ -39,19 +40,20 @@ class Ledger:
             live_reasoning=setup.live_reasoning or self.parallel,
             eager=bool(setup.traits.side_effects) and not self.replaceable,
         )
-        self.holdback.everything = setup.strategy.holds and self.replaceable
+        self.holdback.everything = setup.strategy.holds
         self.current = Generation(setup, request, setup.stream_id or _new_id(), None, "first")
-        self.server = Server(urlsplit(request.url).hostname or "")
         self.extra = 0
         """The generations beyond the first."""
         self.by_prompt_only = False
         self.may_pin = True
         self.spliced = False
-        self.job_id = ""
+        self.whole = False
+        """All of the content was released. Only metadata may still come."""
         self.finish_reason: str | None = None
         self.tool_calls: list[ToolCall] = []
         self._earlier_usage: Json | None = None
-        self._earlier_pieces = 0
+        self._earlier_server = Server(urlsplit(request.url).hostname or "")
+        self._earlier_job = ""
 
     @property
     def usage(self) -> Json | None:
@@ -59,26 +61,37 @@ class Ledger:
         total: Json | None = _add(self._earlier_usage, self.current.parser.usage)
         return total
 
+    @property
+    def server(self) -> Server:
+        """Who answered, as far as any generation has told."""
+        current, (host, software, model) = self.current, self._earlier_server
+        # The stream comes first, since a proxy puts its own name in the header.
+        software = current.parser.software or current.software or software
+        return Server(host, software, current.parser.model or model)
+
     def job(self) -> Job | None:
         """The server's job, once its id is known."""
-        self.job_id = self.current.parser.generation or self.job_id
-        return self.setup.dialect.job(self.setup.request, self.job_id) if self.job_id else None
+        return self.setup.dialect.job(self.setup.request, self._job_id) if self._job_id else None
+
+    def finish(self, out: list[Frame]) -> None:
+        """The current generation has finished, past its seam."""
+        parser = self.current.parser
+        self.holdback.release(out)
+        self.finish_reason, self.tool_calls = parser.finish_reason, parser.tool_calls()
+        self.whole = True
 
     def draft(self) -> Draft:
         """What a strategy needs to know."""
-        setup, holdback, parser = self.setup, self.holdback, self.current.parser
-        host, software, model = self.server
-        self.server = Server(host, software or parser.software, parser.model or model)
-        text, released = holdback.text(ANSWER), frozenset(holdback.released)
-        pieces = self._earlier_pieces + len(holdback.released.get(ANSWER, ()))
+        setup, holdback = self.setup, self.holdback
+        text = holdback.text(ANSWER)
         return Draft(
             request=setup.request,
             dialect=setup.dialect,
             traits=setup.traits,
             server=self.server if self.may_pin else self.server._replace(model=""),
             text=text,
-            tokens=max(pieces, len(text) // _CHARS_PER_TOKEN),
-            released=released,
+            tokens=max(holdback.pieces, len(text) // _CHARS_PER_TOKEN),
+            released=frozenset(holdback.tracks()),
             continuable=self._to_verify().keys() == {ANSWER} and not self.parallel,
             by_prompt_only=self.by_prompt_only,
         )
@@ -114,60 +127,58 @@ class Ledger:
         channel.sent = channel.opened = True
         return Plan("Restart" if joint else "Replace")
 
-    def replay(self, request: Request, stream_id: str | None = None) -> None:
+    def replay(self, request: Request) -> None:
         """Read the current generation again from its start, and skip what was released."""
-        self.job()
-        self.current.parser.usage = None
-        delivered = {track: self.holdback.text(track) for track in self.holdback.released}
-        joint = self._joint(delivered, seams.exact) if self.holdback.started else None
-        self._begin(request, stream_id or self.current.stream_id, joint, "replay")
+        holdback, job_id = self.holdback, self._job_id
+        self.current.parser.usage = None  # It will be reported again.
+        joint = self._joint(holdback.tracks(), seams.exact) if holdback.started else None
+        self._begin(request, self.current.stream_id, joint, "replay")
+        self._earlier_job = job_id
         channel = self.current.channel
         channel.sent = channel.opened = channel.resuming = True
 
-    def save(self, taken: int, *, finished: bool) -> dict[str, Any]:
+    def save(self, taken: int) -> dict[str, Any]:
         """The reply as JSON values. `taken` is how much of the answer the caller has."""
         current, holdback = self.current, self.holdback
-        original = current.form in ("first", "restart", "replay")
-        self.draft()
         return {
             "position": taken,
-            "finished": finished,
-            "tracks": {track: holdback.text(track) for track in holdback.released},
-            "pieces": self._earlier_pieces + len(holdback.released.get(ANSWER, ())),
+            "finished": self.whole,
+            "tracks": holdback.tracks(),
+            "pieces": holdback.pieces,
             "mid_reasoning": holdback.mid_reasoning,
             "sent": current.channel.sent or self.extra > 0,
-            "stream_id": current.stream_id if original else None,
+            # A continuation's stream holds only the end of the text, so it cannot be replayed.
+            "stream_id": None if current.continues else current.stream_id,
             "opened": current.channel.opened,
-            "confirmed": original and current.channel.state.confirmed,
-            "job": self.job_id if self.job() else None,
+            "confirmed": current.channel.state.confirmed and not current.continues,
+            "job": self._job_id if self.job() else None,
             "seed": self.seed,
             "server": list(self.server),
             "by_prompt_only": self.by_prompt_only,
             "spliced": self.spliced,
-            "usage": self.usage,
+            "earlier_usage": deepcopy(self._earlier_usage),
+            "usage": deepcopy(current.parser.usage),
             "finish_reason": self.finish_reason,
             "tool_calls": [list(call) for call in self.tool_calls],
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         """The inverse of `save`, up to the choice of the next request."""
-        holdback = self.holdback
-        holdback.released.update({track: ["" + text] for track, text in saved["tracks"].items()})
-        holdback.started, holdback.mid_reasoning = bool(saved["tracks"]), saved["mid_reasoning"]
-        self._earlier_pieces = max(0, saved["pieces"] - 1)
-        self.server, self.job_id = Server(*saved["server"]), saved["job"] or ""
-        self.by_prompt_only, self.spliced = saved["by_prompt_only"], saved["spliced"]
-        self.finish_reason = saved["finish_reason"]
-        self.tool_calls = [ToolCall(*call) for call in saved["tool_calls"]]
         self._begin(self.setup.request, saved["stream_id"] or _new_id(), None, "first")
-        self.current.parser.usage = saved["usage"] and dict(saved["usage"])
-        channel = self.current.channel
+        holdback, channel = self.holdback, self.current.channel
+        holdback.restore(saved["tracks"])
+        holdback.pieces, holdback.mid_reasoning = saved["pieces"], saved["mid_reasoning"]
         channel.sent, channel.opened = saved["sent"], saved["opened"]
         channel.state.confirmed = saved["confirmed"]
+        self._earlier_server, self._earlier_job = Server(*saved["server"]), saved["job"] or ""
+        self._earlier_usage, self.current.parser.usage = saved["earlier_usage"], saved["usage"]
+        self.by_prompt_only, self.spliced = saved["by_prompt_only"], saved["spliced"]
+        self.whole, self.finish_reason = saved["finished"], saved["finish_reason"]
+        self.tool_calls = [ToolCall(*call) for call in saved["tool_calls"]]
 
-    def rejoin_relay(self) -> None:
-        """Replay the current generation from the server that confirmed it."""
-        self.replay(self.setup.request.with_headers({RESUME_ONLY: "1"}))
+    @property
+    def _job_id(self) -> str:
+        return self.current.parser.generation or self._earlier_job
 
     def _count_one(self, error: StreamError) -> None:
         if self.extra >= self.setup.max_generations:
@@ -177,17 +188,17 @@ class Ledger:
             ) from error
         self.extra += 1
 
-    def _begin(self, request: Request, stream_id: str, joint: Joint | None, form: str) -> None:
-        self._earlier_usage = self.usage
+    def _begin(self, request: Request, stream_id: str, joint: Joint | None, form: Form) -> None:
+        self._earlier_usage, self._earlier_server, self._earlier_job = self.usage, self.server, ""
         self.holdback.discard()
         self.current = Generation(self.setup, request, stream_id, joint, form)
 
     def _to_verify(self) -> dict[str, str]:
         """A whole block of reasoning stands as it is. All else must be matched to be extended."""
-        holdback = self.holdback
-        whole = not (holdback.mid_reasoning or self.parallel)
-        tracks = [track for track in holdback.released if not (whole and track == REASONING)]
-        return {track: holdback.text(track) for track in tracks or holdback.released}
+        tracks = self.holdback.tracks()
+        if len(tracks) > 1 and not (self.holdback.mid_reasoning or self.parallel):
+            tracks.pop(REASONING, None)
+        return tracks
 
     def _joint(self, delivered: dict[str, str], seam: Seam) -> Joint:
         return Joint(delivered, seam, parallel=self.parallel)

@@ -57,7 +57,10 @@ class Continuation(Strategy):
         dialect.pin(body, draft.server)
         dialect.lower_limit(body, draft.tokens, least=1)
         if self.build:
-            request = draft.request.with_json(self.build(body, text))
+            built = self.build(body, text)
+            if not isinstance(built, dict):
+                raise UsageError("The function in build= must return the request's body, a dict.")
+            request = draft.request.with_json(built)
         else:
             request = dialect.prefill(draft.request.with_json(body), text, draft.server)
         echoes = dialect.prefill_support(draft.request.json(), draft.server) is Prefill.ECHOED
@@ -68,7 +71,7 @@ class Continuation(Strategy):
         dialect, body, tail = draft.dialect, draft.request.json(), seams.anchor(text)
         dialect.pin(body, draft.server)
         # The model needs room to repeat the tail, or no seam could be verified.
-        dialect.lower_limit(body, draft.tokens, least=len(tail.encode()) // 3 + 1)
+        dialect.lower_limit(body, draft.tokens, least=len(tail.encode(errors="replace")) // 3 + 1)
         dialect.prompt(body, text, self.prompt.replace("{tail}", tail))
         request = draft.request.with_json(body)
         return Regeneration("Continuation", request, seams.after_prompt, "prompt")

@@ -23,6 +23,7 @@ MAX_OVERLAP = 256
 # Scripts without spaces count a character as a word: Thai, Lao, Myanmar, Khmer, Chinese, Japanese.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U00020000-\U0003ffff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
 
 
@@ -49,7 +50,12 @@ def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -
     # A shorter opening proves nothing: `#` continued by `# Title` is `## Title`.
     if opening and (len(old) >= RESTART_CHARS or echoes):
         if start.startswith(opening):
-            return _after_restart(old, new, ending)
+            at = _after_restart(old, new, ending)
+            if at is None or echoes:
+                return at
+            if _indent(new) not in ("", _indent(old)):  # As if it went on, with the same words.
+                raise _ambiguous()
+            return _unless_repetitive(old.strip(), new, at, ending)
         if opening.startswith(start):
             if ending == "open":
                 return None
@@ -63,24 +69,29 @@ def after_prompt(old: str, new: str, ending: Ending) -> int | None:
     kept, start = old.strip(), new.lstrip()
     opening = kept[:RESTART_CHARS]
     if start.startswith(opening):
-        return _after_restart(old, new, ending)
-
-    lead = _lead_in(new)
-    start_of_text = new[lead:]
-    tails = [kept[-size:] for size in range(min(len(kept), MAX_OVERLAP), MIN_OVERLAP - 1, -1)]
-    possible = [tail for tail in tails if tail.startswith(start_of_text) and _is_distinct(tail)]
-    longer = any(len(tail) > len(start_of_text) for tail in possible)
-    if ending == "open" and (longer or opening.startswith(start)):
+        overlap, at = kept, _after_restart(old, new, ending)
+    else:
+        lead = _lead_in(new)
+        text = new[lead:]
+        tails = [kept[-size:] for size in range(min(len(kept), MAX_OVERLAP), MIN_OVERLAP - 1, -1)]
+        longer = (tail for tail in tails if len(tail) > len(text) and tail.startswith(text))
+        if ending == "open" and (opening.startswith(start) or any(map(_is_distinct, longer))):
+            return None
+        overlap = next((tail for tail in tails if text.startswith(tail)), "")
+        if not _is_distinct(overlap):
+            raise DivergedError(
+                f"The continuation does not repeat the end of the delivered text, "
+                f"{quote(anchor(old), 80)}, so they cannot be joined. It begins {quote(new, 80)}."
+            )
+        at = _skip_space(old, new, lead + len(overlap), ending, required=True)
+    if at is None:
         return None
-    matches = [tail for tail in tails if start_of_text.startswith(tail) and _is_distinct(tail)]
-    if not matches:
-        raise DivergedError(
-            f"The continuation does not repeat the end of the delivered text, "
-            f"{quote(anchor(old), 80)}, so they cannot be joined. It begins {quote(new, 80)}."
-        )
-    if anchor(old) in matches[1:]:
-        raise DivergedError("The text repeats itself at the cut, so the seam is ambiguous.")
-    return _skip_space(old, new, lead + len(matches[0]), ending, required=True)
+    if not new[at:].strip() and _MID_SENTENCE.match(kept[-1:]) and ending != "truncated":
+        if ending == "open":
+            return None
+        # Small models do just the first half of what the prompt asks, and then stop.
+        raise DivergedError("The continuation only repeats a text that ends in mid-sentence.")
+    return at if overlap == anchor(old) else _unless_repetitive(overlap, new, at, ending)
 
 
 def anchor(text: str) -> str:
@@ -102,6 +113,20 @@ def _after_restart(old: str, new: str, ending: Ending) -> int | None:
     return _skip_space(old, new, len(new) - len(start) + matched, ending, required=True)
 
 
+def _unless_repetitive(overlap: str, new: str, at: int, ending: Ending) -> int | None:
+    """An overlap that nobody asked for may be a refrain's next round, which must not be dropped."""
+    opening, rest = overlap[:RESTART_CHARS], new[at:].lstrip()
+    again = re.finditer(f"(?={re.escape(overlap[:MIN_OVERLAP])})", overlap[1:])
+    periodic = any(overlap.startswith(overlap[match.start() + 1 :]) for match in again)
+    if periodic or rest.startswith(opening):
+        raise _ambiguous()
+    return None if ending == "open" and opening.startswith(rest) else at
+
+
+def _ambiguous() -> DivergedError:
+    return DivergedError("The text repeats itself at the cut, so the seam is ambiguous.")
+
+
 def _skip_space(
     old: str, new: str, at: int, ending: Ending, *, required: bool = False
 ) -> int | None:
@@ -119,6 +144,10 @@ def _shared(one: str, other: str) -> int:
     """The length of the start that two texts share."""
     differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))
+
+
+def _indent(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
 
 
 def _lead_in(text: str) -> int:

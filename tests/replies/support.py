@@ -1,0 +1,105 @@
+"""A chat server that plays a script, one entry a request, and short ways to call it."""
+
+import json
+import re
+
+import tenacity
+
+import resumable
+
+CHAT = "/v1/chat/completions"
+MESSAGES = [{"role": "user", "content": "Tell me about the ferry."}]
+START = "The night ferry leaves the harbour at nine,"
+TAIL = "leaves the harbour at nine,"
+REST = " and its lamps shiver."
+WHOLE = START + REST
+OTHER = "A ferry sails each evening, and it is never late."
+TOOLS = [{"type": "function", "function": {"name": "book"}}]
+HOSTED = {"web_search_options": {}}
+LLAMA = {"Server": "llama.cpp"}
+OPENING = {"role": "assistant", "content": ""}
+DONE = "[DONE]"
+OVERLOADED = {"error": {"type": "server_error", "message": "Overloaded."}}
+
+
+def chunks(text="", *, finish=None, before=(), after=(), name="one", model="m", usage=None):
+    """A generation's events: a delta a word, between other deltas. Without `finish` it is cut."""
+    words = [{"content": word} for word in re.findall(r"\s*\S+|\s+", text)]
+    choices = [{"delta": delta} for delta in (OPENING, *before, *words, *after)]
+    choices += [{"delta": {}, "finish_reason": finish}] if finish else []
+    events = [{"id": name, "model": model, "choices": [choice]} for choice in choices]
+    events += [{"id": name, "choices": [], "usage": usage}] if usage else []
+    return events + [DONE] * bool(finish)
+
+
+def numbered(events, first=1):
+    return list(enumerate(events, first))
+
+
+def call(arguments):
+    function = {"name": "book", "arguments": arguments}
+    return {"tool_calls": [{"index": 0, "id": "call_1", "function": function}]}
+
+
+def stream(events, headers=None, *, confirm=False, ending="cut"):
+    """Send these events, each of which may be an `(id, event)` pair."""
+
+    def answer(exchange):
+        echo = {"Resumable-Stream-Id": stream_id(exchange.request)} if confirm else {}
+        exchange.start(headers={**(headers or {}), **echo})
+        exchange.send("".join(map(encode, events)))
+        getattr(exchange, ending)()
+
+    return answer
+
+
+def encode(event, newline="\n"):
+    id_, data = event if isinstance(event, tuple) else (None, event)
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return f"id: {id_}{newline}" * (id_ is not None) + f"data: {text}{newline * 2}"
+
+
+def says(text="", headers=None, **options):
+    """A generation that is cut after this text."""
+    return stream(chunks(text, **options), headers)
+
+
+def finishes(text="", finish="stop", **options):
+    return stream(chunks(text, finish=finish, **{"name": "two", **options}), ending="end")
+
+
+def refuses(status, message="No."):
+    return lambda exchange: exchange.respond(status, {"error": {"message": message}})
+
+
+def hangs_up(exchange):
+    exchange.cut()
+
+
+def ask(server, body=None, *, path=CHAT, **options):
+    body = {"model": "m", "messages": MESSAGES, **(body or {})}
+    options = {"retry": tenacity.Retrying(sleep=lambda seconds: None), **options}
+    return resumable.generate(server.url + path, json=body, **options)
+
+
+def until_error(pieces, kind):
+    """What arrived, and the error that followed it."""
+    arrived = []
+    try:
+        for piece in pieces:
+            arrived.append(piece)
+    except kind as error:
+        return "".join(arrived), error
+    raise AssertionError(f"No {kind.__name__} after {arrived}")
+
+
+def ways(reply):
+    return [f"{r.strategy} {r.detail}".strip() for r in reply.recoveries]
+
+
+def bodies(server):
+    return [request.json() for request in server.requests]
+
+
+def stream_id(request):
+    return request.headers["Resumable-Stream-Id"]
