@@ -19,6 +19,12 @@ from resumable.errors import StreamError, UsageError
 from resumable.version import __version__
 
 COMMANDS = [
+    "events",
+    "chat",
+    "download",
+    "check",
+    "proxy",
+    "gateway",
     "demo",
 ]
 

@@ -34,7 +34,7 @@ def say(message: str) -> None:
     if sys.stderr:
         with suppress(OSError):  # Nobody is listening, which is no reason to lose the data.
             sys.stderr.flush()
-            _send(sys.stderr.buffer, _encode(f"resumable: {one_line(message)}\n"))
+            _send(sys.stderr.buffer, encode(f"resumable: {one_line(message)}\n"))
 
 
 def abandon_stdout() -> None:
@@ -76,7 +76,7 @@ class Output:
         """Write text, which may be a server's."""
         if self.is_terminal and text:
             text, self._mid_line = printable(text), not text.endswith("\n")
-        self.write_bytes(_encode(text))
+        self.write_bytes(encode(text))
 
     def write_bytes(self, data: bytes) -> None:
         """Write bytes as they are. The caller sees to it that they are fit for a terminal."""
@@ -110,8 +110,8 @@ class Output:
             return False
 
 
-def _encode(text: str) -> bytes:
-    # JSON can carry half of a surrogate pair, which UTF-8 cannot.
+def encode(text: str) -> bytes:
+    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
     return text.encode("utf-8", "backslashreplace")
 
 

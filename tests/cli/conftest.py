@@ -1,8 +1,11 @@
+import fcntl
 import io
 import os
 import pty
+import struct
 import subprocess
 import sys
+import termios
 import tty
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -43,6 +46,7 @@ def on_terminal(monkeypatch):
     def run(*words):
         screen, device = pty.openpty()
         tty.setraw(device)
+        fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
         with open(device, "w", encoding="utf-8") as terminal, monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", terminal)
             patch.setattr(sys, "stderr", terminal)

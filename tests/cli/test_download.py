@@ -1,0 +1,76 @@
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from resumable.testing import Cut, FileServer, FlakyProxy
+
+CONTENT = random.Random(1).randbytes(20_000)
+
+
+@pytest.fixture
+def files():
+    with FileServer(CONTENT) as server:
+        yield server
+
+
+def test_cut_file_is_saved_under_the_urls_name(cli, files):
+    with FlakyProxy(f"{files.url}/a/my%20data.bin?x=/y", [Cut(body_bytes=5000)]) as proxy:
+        status, out, err = cli("download", proxy.url, "--sha256", files.sha256.upper())
+    assert (status, out, err.count("\n"), "ByteRange" in err) == (0, "", 1, True)
+    assert os.listdir() == ["my data.bin"]
+    assert Path("my data.bin").read_bytes() == CONTENT
+
+
+def test_second_run_goes_on(cli, files):
+    with FlakyProxy(files.url, [Cut(body_bytes=5000)]) as proxy:
+        assert cli("download", proxy.url, "-o", "file", "--retry", "0").status == 4
+        assert cli("download", proxy.url, "-o", "file", "-C", "-").status == 0
+    assert (Path("file").read_bytes(), files.statuses) == (CONTENT, [200, 206])
+
+
+def test_wrong_digest_fails(cli, files):
+    assert cli("download", files.url, "-o", "file", "--sha256", "0" * 64).status == 6
+    assert cli("download", files.url, "-o", "-", "--sha256", "0" * 64).status == 6
+    status, _, err = cli("download", files.url, "-o", "file", "--sha256", "abc")
+    assert (status, "--sha256 takes" in err, os.listdir()) == (2, True, [])
+
+
+def test_pipe_gets_the_bytes_and_a_terminal_does_not(cli, on_terminal, files):
+    with FlakyProxy(files.url, [Cut(body_bytes=5000)]) as proxy:
+        status, out, _ = cli("download", proxy.url, "-o", "-", "--sha256", files.sha256)
+    assert (status, out.encode(errors="surrogateescape")) == (0, CONTENT)
+    assert cli("download", files.url, "-o", os.devnull) == (0, "", "")
+    status, shown = on_terminal("download", files.url, "-o", "-")
+    assert (status, shown.count("\n")) == (2, 1)
+
+
+def test_bar_is_drawn_on_a_terminal(on_terminal, files):
+    with FlakyProxy(files.url, [Cut(body_bytes=5000)]) as proxy:
+        status, shown = on_terminal("download", proxy.url, "-o", "file")
+    assert (status, "100%" in shown, "ByteRange" in shown) == (0, True, True)
+    assert on_terminal("download", files.url, "-o", "file", "-s") == (0, "")
+
+
+def test_url_cannot_choose_a_directory_or_replace_a_file(cli, files):
+    Path("into").mkdir()
+    assert cli("download", f"{files.url}/..%2F..%5Cname", "-o", "into").status == 0
+    assert Path("into/name").read_bytes() == CONTENT
+    Path("mine").write_text("mine")
+    for path in ("", "/", "/.profile", "/%2E%2E", "/a%1B", "/a%00", "/mine"):
+        status, _, err = cli("download", files.url + path)
+        assert (status, "-o" in err) == (2, True)
+    assert (sorted(os.listdir()), Path("mine").read_text()) == (["into", "mine"], "mine")
+
+
+def test_file_that_ends_by_closing_needs_saying_so(cli, serve):
+    def handler(exchange):
+        exchange.start(content_type="text/csv", framing="close")
+        exchange.send("a,b\n")
+
+    url = f"{serve(handler).url}/file"
+    status, _, err = cli("download", url)
+    assert (status, "--until eof" in err) == (5, True)
+    assert cli("download", url, "--until", "eof").status == 0
+    assert Path("file").read_text() == "a,b\n"

@@ -1,0 +1,63 @@
+import argparse
+import signal
+
+import pytest
+
+from resumable.cli import proxy
+from resumable.testing import FeedServer
+
+
+@pytest.fixture
+def feed():
+    with FeedServer() as server:
+        yield server
+
+
+def start(*words):
+    parser = argparse.ArgumentParser()
+    proxy.configure(parser)
+    return proxy.start(parser.parse_args(words))
+
+
+def test_it_prints_its_url_cuts_and_stops_quietly(cli, spawn, feed):
+    process = spawn("proxy", f"{feed.url}/feed")
+    url = process.stdout.readline().decode().strip()
+    assert cli("events", url).out.splitlines() == feed.events
+    process.send_signal(signal.SIGINT)
+    _, err = process.communicate()
+    assert (process.returncode, err.count(b"Cut(events=3)"), b"Traceback" in err) == (130, 3, False)
+    assert feed.last_event_ids == [None, "3", "6", "9"]
+
+
+def test_faults_come_in_order_and_nothing_is_kept(cli, feed):
+    with start(feed.url, "--end", "2", "--cut", "30B", "--max-faults", "3") as running:
+        status, out, err = cli("events", running.url, "-s")
+    assert (status, out.splitlines()) == (0, feed.events)
+    assert err.splitlines() == [
+        "resumable: Response 1: End(events=2)",
+        "resumable: Response 2: Cut(body_bytes=30)",
+        "resumable: Response 3: End(events=2)",
+    ]
+    assert (running.requests, running.faults) == ([], [])
+
+
+def test_seed_gives_the_same_faults(cli, feed):
+    def faults():
+        with start(feed.url, "--seed", "1") as running:
+            return [cli("events", running.url, "--retry", "0").err.split("\n")[0] for _ in range(4)]
+
+    first = [line for line in faults() if "Response" in line]
+    assert first
+    assert first == [line for line in faults() if "Response" in line]
+
+
+def test_mistakes_are_named(cli, feed):
+    for words, cause in [
+        ([feed.url, "--port", feed.port], "already in use"),
+        ([feed.url, "--port", "70000"], "65535"),
+        ([feed.url, "--cut", "soon"], "number of events"),
+        ([feed.url, "--cut", "1", "--seed", "1"], "not both"),
+        (["http://127.0.0.1:port"], "malformed"),
+    ]:
+        status, _, err = cli("proxy", *words)
+        assert (status, cause in err) == (2, True), err
