@@ -81,7 +81,7 @@ def _check_ids(
     later, earlier = points[-1], points[max(min(1, len(points) - 1), len(points) - 4)]
     asked: list[str] = []
     for point in dict.fromkeys((later, earlier)):
-        asked.append(quote(first.events[point].id or "", 40))
+        asked.append(quote(first.events[point].id or "", 80))
         try:
             with probe.visit(_resume(LastEventId(), request, first, point)) as visit:
                 again = visit.sample(MANY if point == earlier else FEW)
