@@ -38,13 +38,16 @@ class Call:
         self.options = options = {**shared, **given}
         url, login = _split_url(url, options.get("params"))
         body, content_type = _body(options.get("json"), options.get("data"))
-        auth = options.get("auth")
-        if "auth" not in given and (login or _names_authorization(given.get("headers"))):
-            auth = None  # The call's own credentials win over the client's.
+        auth, own_headers = options.get("auth"), given.get("headers")
+        if "auth" not in given:  # The call's own credentials win over the client's.
+            if login or _names_authorization(own_headers):
+                auth = None
+            elif callable(auth) and callable(own_headers):
+                own_headers, auth = _headers_before_auth(own_headers, auth)
 
         defaults = {"User-Agent": f"resumable/{__version__}", "Content-Type": content_type}
         layers = [defaults | dict(headers), shared.get("headers")]
-        layers += [login and {"Authorization": _basic(*login)}, given.get("headers")]
+        layers += [login and {"Authorization": _basic(*login)}, own_headers]
         if auth and not callable(auth):
             layers.insert(len(layers) if "auth" in given else 2, {"Authorization": _basic(*auth)})
         self._headers = (lambda: _merge(layers)) if any(map(callable, layers)) else None
@@ -101,6 +104,18 @@ def checked_header(name: Any, value: Any) -> str:
 
 def _names_authorization(headers: Any) -> bool:
     return isinstance(headers, Mapping) and any(str(k).lower() == "authorization" for k in headers)
+
+
+def _headers_before_auth(headers: Any, auth: Any) -> tuple[Any, Any]:
+    """Both functions, with `auth` doing nothing when `headers` has just given credentials."""
+    latest = None
+
+    def fields() -> Any:
+        nonlocal latest
+        latest = headers()
+        return latest
+
+    return fields, lambda request: request if _names_authorization(latest) else auth(request)
 
 
 def _merge(layers: list[Any]) -> Headers:

@@ -61,7 +61,7 @@ def save(
                         reported = counts
             partial.publish()
         except StreamError as error:
-            if partial.size:
+            if reader.offset:
                 then = "goes on from there" if transfer.state.resumable else "starts over"
                 kept = f"{reader.how_far()} are kept in {partial.data}, and another call {then}."
                 extend_message(error, kept)

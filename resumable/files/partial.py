@@ -12,6 +12,7 @@ import json
 import logging
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +29,7 @@ VERSION = 1
 
 _MAX_RECORD = 64 * 1024
 _MAX_STEM = 200
+_WRITE_BEHIND = 8 * 1024 * 1024
 _SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
 _SIGNED_WITH = frozenset(
     {
@@ -57,7 +59,7 @@ class Partial:
         )
         self._request = _identity(request)
         self._recorded: Edition | None = None
-        self.size = 0
+        self.size = self._unwritten = 0
 
     @contextmanager
     def claim(self, deadline: float) -> Iterator[None]:
@@ -125,6 +127,12 @@ class Partial:
                 rest = rest[written:]
         except OSError as error:
             raise _cannot_write(self.data, error) from error
+        self._unwritten += len(chunk)
+        if self._unwritten >= _WRITE_BEHIND and sys.platform == "linux":
+            # Starts the disk on these pages without waiting, so the last fsync has little to do.
+            start, self._unwritten = max(0, self.size - self._unwritten), 0
+            with suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
     def empty(self) -> None:
         with _reported(self.data):

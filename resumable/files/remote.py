@@ -197,7 +197,8 @@ class _Source(io.RawIOBase):
                 ended = next(self._batches, None) is None
                 self._check()
                 # Seeing a response to its end lets its connection serve the next.
-                if ended or not (fetch.confirming or fetch.offset == fetch.goal):
+                last_block = fetch.stop is not None and fetch.stop - fetch.offset <= BLOCK
+                if ended or not (fetch.confirming or last_block or fetch.offset == fetch.goal):
                     return
         except StreamError as error:
             if not self._aborted and not self._failure:

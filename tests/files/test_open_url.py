@@ -1,0 +1,261 @@
+import csv
+import gc
+import gzip
+import io
+import random
+import tarfile
+import threading
+import zipfile
+
+import pytest
+
+import resumable
+from resumable import DivergedError, NotResumableError, RetriesExhaustedError
+from resumable.files import cache, remote
+from resumable.testing import Cut, FileServer, FlakyProxy
+from tests.files.support import (
+    NEW,
+    OLD,
+    SIZE,
+    TAG,
+    THIRD,
+    in_turn,
+    no_wait,
+    ranged,
+    ranges_asked,
+    whole,
+)
+
+BIG = random.Random(3).randbytes(2_000_000)
+MEMBERS = {f"{n}.bin": BIG[n * 10_000 :][:10_000] for n in range(200)}
+SERVERS = {"ranges": {}, "no ranges": {"ranges": False}, "no validator": {"etag": False}}
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """So that a file of 2 MB does not fit in memory."""
+    monkeypatch.setattr(cache, "IN_MEMORY", 100_000)
+
+
+def counting_client():
+    """A client, and a list of the sizes of its reads."""
+    received = []
+
+    class Counting(resumable.Urllib3Transport):
+        def send(self, request, abort):
+            response = super().send(request, abort)
+            read = response.read
+
+            def counted(decode=True):
+                chunk = read(decode)
+                received.append(len(chunk))
+                return chunk
+
+            response.read = counted
+            return response
+
+    return resumable.Client(transport=Counting(), retry=no_wait()), received
+
+
+def test_csv_in_gzip_resumes_underneath(client):
+    rows = [[str(n), "é" * (n % 7)] for n in range(5000)]
+    content = gzip.compress("".join(f"{a},{b}\r\n" for a, b in rows).encode())
+    with (
+        FileServer(content) as server,
+        FlakyProxy(server.url, [Cut(body_bytes=3000)], repeat=True) as proxy,
+        client.open_url(proxy.url) as file,
+        gzip.open(file, "rt", encoding="utf-8", newline="") as text,
+    ):
+        assert list(csv.reader(text)) == rows
+        assert {recovery.strategy for recovery in file.recoveries} == {"ByteRange"}
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_tarfile_resumes_underneath(kind, small_cache):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        for name, data in list(MEMBERS.items())[:40]:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    with (
+        FileServer(packed.getvalue(), **SERVERS[kind]) as server,
+        FlakyProxy(server.url, [Cut(body_bytes=150_000), None, Cut(body_bytes=5000)]) as proxy,
+        resumable.open_url(proxy.url, retry=no_wait()) as file,
+        tarfile.open(fileobj=file) as archive,
+    ):
+        found = {member.name: archive.extractfile(member).read() for member in archive.getmembers()}
+    assert found == dict(list(MEMBERS.items())[:40])
+
+
+@pytest.fixture(scope="module")
+def zipped():
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, data in MEMBERS.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+@pytest.mark.parametrize("order", ["forward", "backward", "random"])
+def test_zipfile_downloads_the_file_once_in_any_order(order, kind, zipped, small_cache):
+    names = list(MEMBERS)[:: -1 if order == "backward" else 1]
+    if order == "random":
+        random.Random(1).shuffle(names)
+    client, received = counting_client()
+    with (
+        FileServer(zipped, **SERVERS[kind]) as server,
+        client.open_url(server.url) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        assert {name: archive.read(name) for name in names} == MEMBERS
+    assert sum(received) == len(zipped)
+    assert len(server.requests) <= (8 if order == "forward" else 35)
+
+
+def test_one_member_of_a_zip_costs_little(zipped):
+    client, received = counting_client()
+    with FileServer(zipped) as server, client.open_url(server.url) as file:
+        assert zipfile.ZipFile(file).read("100.bin") == MEMBERS["100.bin"]
+    assert sum(received) <= 4 * remote.BLOCK
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_behaves_as_a_local_file_through_cuts(kind, small_cache, monkeypatch):
+    monkeypatch.setattr(remote, "CACHE_WITH_RANGES", 300_000)
+    for seed in range(4):
+        dice, local = random.Random(seed), io.BytesIO(BIG)
+        script = [dice.choice([None, Cut(body_bytes=dice.randrange(90_000))]) for _ in range(12)]
+        with (
+            FileServer(BIG, **SERVERS[kind]) as server,
+            FlakyProxy(server.url, script) as proxy,
+            resumable.open_url(proxy.url, retry=no_wait()) as file,
+        ):
+            for _ in range(30):
+                name, *arguments = dice.choice(
+                    [
+                        ("read", dice.randrange(200_000)),
+                        ("read", dice.randrange(20)),
+                        ("readline",),
+                        ("seek", dice.randrange(len(BIG) + 50_000)),
+                        ("seek", -dice.randrange(70_000), 2),
+                        ("seek", dice.randrange(500), 1),
+                        ("tell",),
+                    ]
+                )
+                assert getattr(file, name)(*arguments) == getattr(local, name)(*arguments)
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_change_is_noticed_after_a_seek(kind, small_cache):
+    with FileServer(BIG, **SERVERS[kind]) as server, resumable.open_url(server.url) as file:
+        assert file.read() == BIG
+        server.replace(BIG[:-1] + b"!")
+        file.seek(0)
+        for _ in range(2):
+            with pytest.raises(DivergedError, match="changed"):
+                file.read(10)
+
+
+def test_going_back_survives_a_cut_while_reading_again(serve, small_cache):
+    chunked = {"framing": "chunked"}
+    cut = whole(BIG, cut=1000, **chunked)
+    server = serve(in_turn(whole(BIG, **chunked), cut, cut, whole(BIG, **chunked)))
+    with resumable.open_url(server.url, retry=no_wait()) as file:
+        assert file.read(1_000_000) == BIG[:1_000_000]
+        file.seek(5000)
+        assert file.read() == BIG[5000:]
+    assert ranges_asked(server) == [None] * 4
+
+
+def test_validator_of_a_second_reading_counts_only_once_the_prefix_is_confirmed(serve, client):
+    first = whole(OLD, {}, cut=THIRD)
+    with client.open_url(serve(in_turn(first, whole(NEW, cut=9), ranged(NEW))).url) as file:
+        assert file.read(THIRD) == OLD[:THIRD]
+        with pytest.raises(DivergedError):
+            file.read(1)
+    server = serve(in_turn(first, whole(cut=2 * THIRD), ranged()))
+    with client.open_url(server.url) as file:
+        assert file.read() == OLD
+    assert ranges_asked(server) == [None, None, "bytes=20000-"]
+
+
+def test_shorter_file_is_a_change(serve, client):
+    script = in_turn(whole(OLD, {}, cut=THIRD, framing="chunked"), whole(OLD[:9], {}))
+    with client.open_url(serve(script).url) as file, pytest.raises(DivergedError):
+        file.read()
+
+
+def test_outage_after_a_seek_gets_the_whole_budget(serve):
+    busy = [lambda exchange: exchange.respond(503)] * 5
+    with resumable.open_url(
+        serve(in_turn(whole(BIG), *busy, ranged(BIG))).url, retry=no_wait()
+    ) as file:
+        file.seek(-3, 2)
+        assert file.read() == BIG[-3:]
+        assert len(file.recoveries) == 5
+
+
+def test_seek_does_not_send_a_post_again(serve, small_cache):
+    server = serve(ranged(BIG))
+    with resumable.open_url(server.url, json={}) as file:
+        assert file.read() == BIG
+        file.seek(0)
+        with pytest.raises(NotResumableError, match="POST is not sent twice"):
+            file.read(1)
+    assert len(server.requests) == 1
+
+
+def test_failure_is_final_and_never_looks_like_the_end(serve):
+    server = serve(in_turn(whole(cut=THIRD), lambda exchange: exchange.respond(503)))
+    with resumable.open_url(server.url, retry=no_wait()) as file:
+        for _ in range(2):
+            with pytest.raises(RetriesExhaustedError, match="stopped at 10,000 of 30,000 bytes"):
+                file.read(SIZE)
+
+
+def test_looks_like_a_binary_file(serve):
+    with resumable.open_url(serve(whole()).url + "/data.bin?token=secret") as file:
+        assert (file.mode, file.size, file.seekable(), file.writable()) == ("rb", SIZE, True, False)
+        assert file.name.endswith("/data.bin")
+        assert "secret" not in repr(file)
+        assert file.peek(1)[:1] == OLD[:1]
+        with pytest.raises(OSError, match="before the start"):
+            file.seek(-SIZE - 1, 2)
+    with pytest.raises(ValueError, match="closed"):
+        file.read(1)
+
+
+@pytest.fixture
+def stalling(serve):
+    """The URL of a file that stops coming, and an event that is set when the client leaves."""
+    left = threading.Event()
+
+    def handler(exchange):
+        exchange.start(200, TAG, None, SIZE)
+        exchange.send(OLD[:THIRD])
+        exchange.stall()
+        left.set()
+
+    return serve(handler).url, left
+
+
+def test_close_from_another_thread_wakes_a_read(stalling, client):
+    url, left = stalling
+    file = client.open_url(url)
+    assert file.read(THIRD) == OLD[:THIRD]
+    threading.Timer(0.03, file.close).start()
+    with pytest.raises(ValueError, match="closed"):
+        file.read()
+    assert left.wait(10)
+
+
+def test_dropping_it_releases_the_connection(stalling, client):
+    url, left = stalling
+    gc.disable()
+    try:
+        assert client.open_url(url).read(5) == OLD[:5]
+        assert left.wait(10)
+    finally:
+        gc.enable()

@@ -1,0 +1,254 @@
+"""What one process leaves for the next, and two at once."""
+
+import hashlib
+import itertools
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import resumable
+from resumable import CheckpointError, TotalTimeoutError
+from resumable.testing import FileServer
+from resumable.transports.base import Response, Transport
+from resumable.wire.messages import Headers
+from tests.files.support import (
+    NEW,
+    NEW_TAG,
+    OLD,
+    THIRD,
+    in_turn,
+    names,
+    no_wait,
+    ranged,
+    ranges_asked,
+    whole,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+DIGEST = hashlib.sha256(OLD).hexdigest()
+GOES_ON = f"bytes={THIRD - 1024}-"
+PACKAGE = str(Path(resumable.__file__).parent / "files")
+
+
+def interrupt(url, target, at=THIRD, **options):
+    """Leave a partial file, as Ctrl-C would."""
+
+    def stop(done, total):
+        if done >= at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        resumable.download(url, target, progress=stop, retry=no_wait(), **options)
+
+
+def fork(work):
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def wait(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def traced(work, on_line):
+    """Run `work`, and call `on_line` before each line of the package that it executes."""
+
+    def trace(frame, event, argument):
+        if not frame.f_code.co_filename.startswith(PACKAGE):
+            return None
+        if event == "line":
+            on_line()
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(earlier)
+
+
+def test_sigkill_at_fifty_points_ends_with_the_right_file(serve, tmp_path):
+    def handler(exchange):
+        """Slices of two versions of a file. The first is replaced once it has been cut."""
+        tag = exchange.request.headers.get("If-Range")
+        if tag is None and exchange.request.headers.get("Run") == "first":
+            return whole(cut=THIRD)(exchange)
+        if tag == '"old"':
+            return whole(NEW, NEW_TAG, cut=THIRD)(exchange)
+        return ranged(NEW, NEW_TAG, most=THIRD)(exchange)
+
+    server = serve(handler)
+    client = resumable.Client(transport=resumable.Urllib3Transport(), retry=no_wait())
+
+    def first_run(target):
+        return lambda: client.download(server.url, target, headers={"Run": "first"})
+
+    lines = itertools.count()
+    traced(first_run(tmp_path / "whole"), lambda: next(lines))
+    points = random.Random(4).sample(range(next(lines)), 50)
+    killed = resumed = 0
+    for point in points:
+        target = tmp_path / str(point) / "file"
+        target.parent.mkdir()
+        target.write_bytes(b"yesterday's")
+
+        def die(count=itertools.count(), point=point):  # noqa: B008
+            if next(count) == point:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        status = wait(fork(lambda target=target, die=die: traced(first_run(target), die)))
+        assert status in (0, -signal.SIGKILL)
+        killed += status != 0
+        assert target.read_bytes() in (b"yesterday's", NEW)
+        client.download(server.url, target, headers={"Run": str(point)})
+        assert (target.read_bytes(), names(target.parent)) == (NEW, ["file"])
+        rerun = next(r for r in server.requests if r.headers["Run"] == str(point))
+        resumed += rerun.headers.get("If-Range") == '"new"'
+    assert killed >= 45
+    assert resumed >= 10
+
+
+def test_processes_with_one_target_take_turns(serve, target):
+    server = serve(lambda e: whole((OLD, NEW)[e.number % 2], {}, framing="chunked")(e))
+    resumable.download(server.url, target)
+
+    def work():
+        for _ in range(3):
+            assert resumable.download(server.url, target).read_bytes() in (OLD, NEW)
+
+    assert [wait(pid) for pid in [fork(work) for _ in range(4)]] == [0] * 4
+    assert names(target.parent) == ["file.bin"]
+
+
+def test_wait_for_another_download_counts_towards_total_timeout(serve, target):
+    started, release = threading.Event(), threading.Event()
+    url = serve(whole()).url
+
+    def hold(done, total):
+        started.set()
+        release.wait()
+
+    holder = threading.Thread(target=lambda: resumable.download(url, target, progress=hold))
+    holder.start()
+    started.wait()
+    try:
+        with pytest.raises(TotalTimeoutError, match="Another download held"):
+            resumable.download(url, target, total_timeout=0.01)
+    finally:
+        release.set()
+        holder.join()
+    assert target.read_bytes() == OLD
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "X-Amz-Credential=AKIA{0}&X-Amz-Date={0}&X-Amz-Signature={0}",
+        "Expires={0}&Policy={0}&Signature={0}&Key-Pair-Id={0}",
+        "sv=2024&se={0}&st={0}&sp=r&sig={0}",
+        "token={0}",
+    ],
+)
+def test_new_signature_still_resumes_and_none_is_stored(query, serve, target):
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    url = f"{server.url}/file?v=1&{query}"
+    interrupt(url.format("secret-1"), target, headers={"Authorization": "Bearer secret-2"})
+    record = Path(f"{target}.resumable.json")
+    assert "secret" not in record.read_text()
+    assert record.stat().st_mode & 0o77 == 0
+    assert resumable.download(url.format("secret-3"), target).read_bytes() == OLD
+    assert ranges_asked(server) == [None, GOES_ON]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("/a", "/b"), ("?id=1", "?id=2"), ("?key=a", "?key=b")]
+)
+def test_partial_file_of_another_url_is_not_joined(first, second, serve, target):
+    server = serve(in_turn(whole(cut=THIRD), ranged(NEW)))  # ETags differ only within one URL.
+    interrupt(server.url + first, target)
+    assert resumable.download(server.url + second, target).read_bytes() == NEW
+
+
+def test_file_that_changed_between_runs_starts_over(target):
+    with FileServer(OLD) as server:
+        interrupt(server.url, target, at=1)
+        server.replace(NEW)
+        assert resumable.download(server.url, target).read_bytes() == NEW
+
+
+def test_whole_partial_file_is_confirmed_not_fetched_again(serve, target):
+    server = serve(ranged())
+    interrupt(server.url, target, at=len(OLD))
+    assert resumable.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert ranges_asked(server) == [None, f"bytes={len(OLD) - 1024}-"]
+
+
+def test_join_that_only_a_digest_would_judge_is_not_trusted_without_it(serve, target):
+    server = serve(in_turn(whole(NEW, cut=THIRD), ranged(OLD, {}, cut=THIRD), ranged()))
+    interrupt(server.url, target, at=2 * THIRD, sha256=DIGEST)
+    assert resumable.download(server.url, target).read_bytes() == OLD
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [
+        ("json", lambda data: b""),
+        ("json", lambda data: data[:-9]),
+        ("json", lambda data: b"[]"),
+        ("json", lambda data: data.replace(b"old", b"a\\r\\nb")),
+        ("json", lambda data: data.replace(b"30000", b'"many"')),
+        ("part", lambda data: data[:-9] + bytes(9)),
+        ("part", lambda data: data * 4),
+    ],
+)
+def test_damaged_leftovers_start_over(suffix, damage, serve, target):
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    interrupt(server.url, target)
+    path = Path(f"{target}.resumable.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert resumable.download(server.url, target, retry=no_wait()).read_bytes() == OLD
+
+
+class Canned(Transport, Response):
+    """Stands in for the server of the sample, whose address is part of its record."""
+
+    status = 206
+    headers = Headers({"ETag": '"v1"', "Content-Range": "bytes 0-11/12"})
+
+    def send(self, request, abort):
+        self.asked, self.body = request.headers, [b"", b"hello, world"]
+        return self
+
+    def read(self, decode=True):
+        return self.body.pop()
+
+
+def test_stored_format_1_still_resumes(target):
+    shutil.copy(Path(__file__).parent / "samples/partial-1.json", f"{target}.resumable.json")
+    Path(f"{target}.resumable.part").write_bytes(b"hello")
+    transport = Canned()
+    resumable.download("http://127.0.0.1/greeting?lang=en", target, transport=transport)
+    assert (transport.asked["If-Range"], target.read_bytes()) == ('"v1"', b"hello, world")
+
+
+def test_newer_format_is_an_error_and_is_kept(serve, target):
+    record, data = Path(f"{target}.resumable.json"), Path(f"{target}.resumable.part")
+    record.write_text(json.dumps({"version": 2}))
+    data.write_bytes(b"hello")
+    with pytest.raises(CheckpointError, match=r"format 2.*Upgrade"):
+        resumable.download(serve(whole()).url, target)
+    assert (data.read_bytes(), record.exists()) == (b"hello", True)
