@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        import waitress
+        from waitress.server import create_server
     except ImportError:
         raise UsageError(
             "The gateway needs waitress. In the clone, run: pip install '.[gateway]'"
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with closing(Gateway(arguments.upstream, arguments.store)) as gateway, Output() as out:
         listener = _listen(arguments.host, arguments.port)
-        server = waitress.create_server(
+        server = create_server(
             gateway,
             sockets=[listener],
             threads=THREADS,
