@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The peers have a venv of their own, so that they cannot hide a missing dependency from the tests.
+BENCH := .venv-bench
 
-.PHONY: demo test lint test-real
+.PHONY: demo test lint test-real test-all bench compare soak outage limits fuzz bench-models
 
 demo: $(VENV)/.base
 	$(BIN)/resumable demo
@@ -19,6 +21,25 @@ test-real: $(VENV)/.dev
 	bash tests/real/install.sh
 	$(BIN)/pytest tests/real --timeout 900
 
+test-all:
+	$(PYTHON) -m tests.matrix $(ONLY)
+
+bench: $(BENCH)/.bench
+	$(BENCH)/bin/python -m tests.benchmarks.targets $(ONLY)
+
+compare: $(BENCH)/.bench
+	$(BENCH)/bin/python -m tests.benchmarks.compare $(ONLY)
+
+fuzz: $(BENCH)/.bench
+	$(BENCH)/bin/python -m tests.benchmarks.fuzz
+
+soak outage limits: $(VENV)/.dev
+	$(BIN)/python -m tests.benchmarks.$@
+
+bench-models: $(VENV)/.dev
+	bash tests/real/install.sh
+	$(BIN)/python -m tests.benchmarks.models
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -28,4 +49,9 @@ $(VENV)/.base: setup.cfg | $(BIN)/python
 
 $(VENV)/.dev: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[dev]'
+	touch $@
+
+$(BENCH)/.bench: setup.cfg
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet -e '.[bench]'
 	touch $@
