@@ -36,7 +36,11 @@ _jitter = random.SystemRandom()  # Differs between forked workers, and leaves `r
 class Budget:
     """The retry state of one stream."""
 
-    def __init__(self, policy: tenacity.Retrying | None, *, forever: bool = False) -> None:
+    def __init__(
+        self, policy: tenacity.Retrying | None, *, forever: bool = False, advice: str = ""
+    ) -> None:
+        """`advice` says what to do about a server that only replays."""
+        self._advice = advice
         self._policy = policy or _UNSET
         self._limit = float("inf") if forever else GIVE_UP_AFTER
         self._state: tenacity.RetryCallState | None = None
@@ -62,8 +66,9 @@ class Budget:
             self._state = tenacity.RetryCallState(self._policy, None, (), {})
         self._state.set_exception((type(error), error, None))
         self._replays = self._replays + 1 if only_replayed else 0
+        # The others say that going on would be wrong, which no policy can overrule.
         judged = isinstance(error, TransportError | HTTPStatusError | ProviderError)
-        if judged and self._policy.retry is not _UNSET.retry:
+        if (judged or error.transient) and self._policy.retry is not _UNSET.retry:
             return bool(self._policy.retry(self._state))
         return error.transient
 
@@ -118,11 +123,8 @@ class Budget:
             stop = self._policy.stop(state)
             return f"as the retry policy says, at failure {tries} in a row" if stop else None
         if self._replays >= MAX_REPLAYS:
-            return (
-                f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived. "
-                "The server does not resume, or it has no end marker: if closing is how it ends, "
-                "pass until=Until.EOF"
-            )
+            reason = f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived"
+            return f"{reason}. {self._advice}" if self._advice else reason
         if not self.accepted and tries >= MAX_FIRST_TRIES:
             return f"after {tries} tries"
         if (state.seconds_since_start or 0) >= self._limit:

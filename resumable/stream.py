@@ -11,7 +11,7 @@ from resumable.checkpoint import Checkpoint, Keeper
 from resumable.core.event_reader import EventReader
 from resumable.core.loop import Loop, Settings
 from resumable.core.reader import Item, Reader, Recovery
-from resumable.errors import StreamError, UsageError
+from resumable.errors import CheckpointError, StreamError, UsageError
 from resumable.wire.event import Event
 from resumable.wire.messages import Head
 
@@ -59,11 +59,13 @@ class Stream(ABC, Generic[Item]):
     @property
     def finished(self) -> bool:
         """The stream reached its end, and all of it was taken."""
-        return self._loop.reader.done and not length_hint(self._pending)
+        # A Ctrl-C can come between the reader's last batch and our taking it.
+        return self._loop.reader.done and not length_hint(self._pending) and not self._failure
 
     def open(self) -> Self:
         """Connect now, so that a refusal raises here. Otherwise the first read connects."""
-        while self._loop.head is None and not length_hint(self._pending) and self._refill():
+        loop = self._loop
+        while not (loop.head or loop.reader.done or length_hint(self._pending)) and self._refill():
             pass
         return self
 
@@ -98,7 +100,11 @@ class Stream(ABC, Generic[Item]):
         """The caller has asked for more, so the item in hand counts."""
         if self._keeper.path:
             self._settle()
-            self._keeper.store(self._position())
+            try:
+                self._keeper.store(self._position())
+            except CheckpointError as error:
+                self._describe(error)
+                raise
         return not self._loop.closed
 
     def _refill(self) -> bool:
@@ -170,4 +176,4 @@ class EventStream(Stream[Event]):
         self._reader.channel.advance(taken)
 
     def _position(self) -> Checkpoint:
-        return self._reader.save(drained=not length_hint(self._pending))
+        return self._reader.save(drained=self.finished)

@@ -64,10 +64,10 @@ class Connection:
             self._check()
         return chunk
 
-    def excerpt(self, *, whole: bool) -> str:
+    def excerpt(self, *, whole: bool, deadline: float = math.inf) -> str:
         """The start of an unwanted body: one read of it, or all that comes soon."""
         body = b""
-        self.limit(min(time.monotonic() + ERROR_BODY_SECONDS, self._deadline))
+        self.limit(min(time.monotonic() + ERROR_BODY_SECONDS, deadline))
         try:
             while len(body) < MAX_ERROR_BODY and (whole or not body):
                 if not (chunk := self.read(True)):
@@ -97,10 +97,6 @@ class Connection:
         """From the reading thread. If the stream is `whole`, the connection may be used again."""
         with self._busy:
             self._release(whole=whole and not self._abort.fired)
-
-    @property
-    def _deadline(self) -> float:
-        return self._watchdog.deadline if self._watchdog else math.inf
 
     def _release(self, *, whole: bool) -> None:
         if self._watchdog:

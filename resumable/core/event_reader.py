@@ -10,6 +10,7 @@ from resumable.core.channel import Channel
 from resumable.core.reader import Plan, Reader
 from resumable.errors import ExpiredError, NotResumableError, StreamError, TransportError
 from resumable.strategies.history import SILENT
+from resumable.strategies.last_event_id import GuardedState
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Head, Request
 from resumable.wire.ndjson import NDJSONDecoder
@@ -31,6 +32,11 @@ End = Until | str | Callable[[Event], object] | None
 class EventReader(Reader[Event]):
     """The items include id-only blocks, which move the position but are not for the caller."""
 
+    replay_advice = (
+        "The server does not resume, or it has no end marker: if closing is how it ends, "
+        "pass until=Until.EOF"
+    )
+
     def __init__(self, channel: Channel, until: End, stream_id: str | None) -> None:
         self.channel = channel
         self._stream_id = stream_id
@@ -38,6 +44,8 @@ class EventReader(Reader[Event]):
         self.forever = until is Until.FOREVER
         self._until = until
         self._predicate = until if callable(until) else None
+        self._notable = SILENT | {"error", until if isinstance(until, str) else "end"}
+        """The types that may be anything but one more event."""
 
     @property
     def position(self) -> int:
@@ -94,7 +102,8 @@ class EventReader(Reader[Event]):
 
     def end(self, out: list[Event]) -> None:
         decoder, framed = self.channel.decoder, self.channel.framed
-        self._take(decoder.finish(framed), out)
+        if events := decoder.finish(framed):
+            self._take(events, out)
         if self.done:
             return
         if decoder.unfinished:
@@ -102,6 +111,8 @@ class EventReader(Reader[Event]):
         proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
         if not (proven or self._until is Until.EOF):
             raise TransportError("The body ended before the stream's end marker.")
+        if isinstance(state := self.channel.state, GuardedState):
+            out += state.release()
         self._finish()
 
     def recover(self, error: StreamError, transient: bool) -> Plan:
@@ -120,24 +131,28 @@ class EventReader(Reader[Event]):
             raise NotResumableError(f"{error} {refusal}") from error
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
-        state, predicate, fresh = self.channel.state, self._predicate, 0
-        new = state.feed(events)
+        new = self.channel.state.feed(events)
+        if new is events and not self._predicate:
+            notable = self._notable
+            for event in events:
+                if event.event in notable or event.data == "[DONE]":
+                    break
+            else:
+                out += events
+                self.fresh += len(events)
+                self.alive += len(events)
+                return
+        self.alive += sum(event.event not in SILENT for event in events)
         try:
             for event in new:
-                if event.event == "message" and event.data != "[DONE]" and not predicate:
-                    fresh += 1
-                elif self._is_end(event):
-                    self.end_event = event
+                if self._is_end(event):
                     self._finish()
+                    self.end_event = event
                     return
-                else:
-                    fresh += event.event not in SILENT
+                self.fresh += event.event not in SILENT
                 out.append(event)
         finally:
-            self.fresh += fresh
-            if new is not events:
-                self.replayed = state.replayed
-            self.alive = self.fresh + self.replayed
+            self.replayed = self.channel.state.replayed
 
     def _is_end(self, event: Event) -> bool:
         if event.event == "error":

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 import tenacity
 
@@ -23,8 +24,9 @@ from resumable.transports.base import Transport
 from resumable.wire.messages import Head, Headers, Request, public_url
 
 MAX_RECOVERIES = 100
-QUIET_RENEWAL = 30.0
-"""A connection that the server kept this long was healthy, even if it brought nothing."""
+QUIET_RENEWAL = 20.0
+"""A connection that the server kept this long was healthy, even if it brought nothing. Below the
+25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
 
 log = logging.getLogger("resumable")
 log.addHandler(logging.NullHandler())
@@ -56,12 +58,12 @@ class Loop(Generic[Item]):
         """The latest accepted response."""
         self.closed = False
         self._closing = threading.Event()
-        self._budget = Budget(settings.retry, forever=reader.forever)
+        self._budget = Budget(settings.retry, forever=reader.forever, advice=reader.replay_advice)
         self._secrets = Secrets()
         self._connection: Connection | None = None
         self._deadline = math.inf
         self._url = ""
-        self._accepted_at: float | None = None
+        self._quiet_since = math.inf
         self._may_refresh = True
 
     def batches(self) -> Generator[list[Item], None, None]:
@@ -81,11 +83,13 @@ class Loop(Generic[Item]):
                     continue
                 if not self.closed:
                     self._recover(failure, reader.fresh > fresh, reader.replayed > replayed)
+            return
         except StreamError as error:
-            self._secrets.scrub(error)
-            raise
+            failure = error
         finally:
             self._close_transport()
+        self._scrub(failure)
+        raise failure
 
     def close(self) -> None:
         """End the iteration, from any thread."""
@@ -98,9 +102,9 @@ class Loop(Generic[Item]):
     def _connect(self) -> Generator[list[Item], None, None]:
         """Read one response to its end. Raises if that is not the end of the stream."""
         reader = self.reader
+        self._quiet_since = math.inf
         request = self._authorize(reader.request())
         yield []
-        self._accepted_at = None
         connection = self._connection = Connection(self.settings.transport, self._secrets)
         clock = StallClock(connection, self._deadline, self.settings.progress_timeout)
         read = clock.read if clock.needed else connection.read
@@ -110,13 +114,16 @@ class Loop(Generic[Item]):
                 return
             head = clock.open(request)
             if not reader.wants(head):
-                raise reader.reject(head, connection.excerpt(whole=head.status >= 300))
+                body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
+                raise reader.reject(head, body)
             reader.accept(head, out)
-            self.head, self._accepted_at = head, time.monotonic()
+            self.head, self._quiet_since, replayed = head, time.monotonic(), reader.replayed
             self._budget.accepted = self._may_refresh = True
             while not reader.done and reader.pause is None:
                 if reader.notices:
                     self._report_notices()
+                if reader.replayed != replayed:  # Or a slow replay would be cut and tried for ever.
+                    self._quiet_since, replayed = time.monotonic(), reader.replayed
                 batch, out = out, []
                 yield batch
                 clock.alive = reader.alive
@@ -124,8 +131,9 @@ class Loop(Generic[Item]):
                     reader.feed(chunk, out)
                 else:
                     reader.end(out)
-        except StreamError as error:
-            connection.judge(error)
+        except Exception as error:
+            if isinstance(error, StreamError):
+                connection.judge(error)
             connection.close()
             yield out
             raise
@@ -138,7 +146,7 @@ class Loop(Generic[Item]):
         """Decide how to go on after a failure, tell the user, and wait."""
         if isinstance(error, TotalTimeoutError):
             raise error
-        self._secrets.scrub(error)
+        self._scrub(error)
         if progressed or self._was_quietly_kept(error):
             self._budget.renew()
             replayed = False
@@ -165,14 +173,17 @@ class Loop(Generic[Item]):
 
     def _authorize(self, request: Request) -> Request:
         self._url = public_url(request.url)
-        if self.settings.headers:
-            request = request.under_headers(self.settings.headers())
-        return request
+        if not self.settings.headers:
+            return request
+        try:
+            return request.under_headers(self.settings.headers())
+        except StreamError as error:
+            error.transient = False  # The caller's own, from a call of theirs.
+            raise
 
     def _was_quietly_kept(self, error: StreamError) -> bool:
-        if self._accepted_at is None or not isinstance(error, TransportError) or error.timed_out:
-            return False
-        return time.monotonic() - self._accepted_at >= QUIET_RENEWAL
+        by_the_server = isinstance(error, TransportError) and not error.timed_out
+        return by_the_server and time.monotonic() - self._quiet_since >= QUIET_RENEWAL
 
     def _take_refresh(self, error: StreamError) -> bool:
         """A 401 gets one more try, if the headers may have changed by then."""
@@ -185,13 +196,15 @@ class Loop(Generic[Item]):
     def _report_notices(self) -> None:
         notices, self.reader.notices = self.reader.notices, ()
         for error, plan in notices:
-            self._secrets.scrub(error)
+            self._scrub(error)
             self._report(error, plan, 0.0)
 
+    def _scrub(self, error: StreamError) -> None:
+        # A stream read inside an `except` block has the caller's exception among its causes.
+        self._secrets.scrub(error, spare=sys.exc_info()[1])
+
     def _report(self, error: StreamError, plan: Plan, delay: float) -> None:
-        cause: BaseException | None = error
-        while cause:  # Tracebacks would keep buffers alive as long as the list of recoveries.
-            cause.__traceback__, cause = None, cause.__cause__
+        _drop_tracebacks(error)
         position, attempt = self.reader.position, self._budget.attempt
         detail = self._secrets.hide(plan.detail)
         recovery = Recovery(error, plan.strategy, position, attempt, delay, detail)
@@ -205,3 +218,14 @@ class Loop(Generic[Item]):
     def _close_transport(self) -> None:
         if self.settings.private:
             self.settings.transport.close()
+
+
+def _drop_tracebacks(error: BaseException) -> None:
+    """Their frames would keep buffers, and the stream itself, alive in the list of recoveries."""
+    seen = {id(None), id(sys.exc_info()[1])}
+    errors: list[Any] = [error]
+    while errors:
+        if id(cause := errors.pop()) not in seen:
+            seen.add(id(cause))
+            cause.__traceback__ = None
+            errors += cause.__cause__, cause.__context__

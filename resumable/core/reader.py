@@ -59,6 +59,8 @@ class Reader(ABC, Generic[Item]):
     """The stream has no end, so outages of any length are waited out."""
     pause: float | None = None
     """Set by `end` when all is well but another request is needed: the seconds until then."""
+    replay_advice = ""
+    """For the error after reconnects that only replay."""
     floor = 0.0
     """The least wait after a failure, as the server asked inside the stream."""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import quote, unquote_plus, urlsplit
 
 from resumable.errors import StreamError
 from resumable.transports.redirects import HARMLESS_HEADERS
@@ -28,29 +29,52 @@ _QUERY = re.compile(r"(?<=[^\s?])\?(?=[^\s'\"=?]+=)[^\s'\"<>]+")
 _USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
 _HIDDEN = "[hidden]"
 
+Fields = list[tuple[str, str]]
+
 
 class Secrets:
     """The credentials that one stream has used."""
 
     def __init__(self) -> None:
         self._values: dict[str, None] = {}
+        self._unread: Request | None = None
+        """A body may be large, so it is searched only when there is something to hide."""
 
     def learn(self, request: Request) -> None:
-        """Remember what this request carries. Tokens rotate, so only recent ones are kept."""
-        for value in _credentials(request):
-            self._values.pop(value, None)
-            self._values[value] = None
-        self._values = dict.fromkeys(list(self._values)[-256:])
+        """Remember what this request carries."""
+        headers = [(k, v) for k, v in request.headers.items() if k.lower() not in _PLAIN_HEADERS]
+        self._remember(headers + _form_fields(urlsplit(request.url).query))
+        if request.body:
+            self._unread = request
 
     def hide(self, text: str) -> str:
         """The text without known credentials, URL queries and URL passwords."""
+        if self._unread:
+            self._remember(_body_credentials(self._unread))
+            self._unread = None
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, _HIDDEN)
         return _USERINFO.sub("", _QUERY.sub(f"?{_HIDDEN}", text))
 
-    def scrub(self, error: BaseException) -> None:
-        """Hide credentials in an error and in all that led to it, in place."""
-        self._clean(error, set())
+    def scrub(self, error: BaseException, spare: BaseException | None = None) -> None:
+        """Hide credentials in an error and in all that led to it, in place, as far as `spare`."""
+        self._clean(error, {id(spare)} - {id(error)})
+
+    def _remember(self, fields: Fields) -> None:
+        """Tokens rotate, so only recent ones are kept."""
+        for value in _credentials(fields):
+            # A server may echo it inside a URL or JSON, where some escape even a slash.
+            escaped = json.dumps(value)[1:-1]
+            forms = [
+                value,
+                quote(value, "", errors="replace"),
+                escaped,
+                escaped.replace("/", "\\/"),
+            ]
+            for form in forms + [repr(form)[1:-1] for form in forms]:  # Messages quote by `repr`.
+                self._values.pop(form, None)
+                self._values[form] = None
+        self._values = dict.fromkeys(list(self._values)[-1024:])
 
     def _clean(self, value: Any, seen: set[int], depth: int = 0) -> Any:
         if depth > 50:
@@ -76,11 +100,26 @@ class Secrets:
         return value
 
 
-def _credentials(request: Request) -> Iterator[str]:
-    fields = [(k, v) for k, v in request.headers.items() if k.lower() not in _PLAIN_HEADERS]
-    for pair in urlsplit(request.url).query.split("&"):
-        name, _, value = pair.rpartition("=")
+def _form_fields(form: str) -> Fields:
+    fields = []
+    for pair in form.split("&"):
+        name, _, value = pair.partition("=") if "=" in pair else ("", "", pair)
         fields += [(name, value), (name, unquote_plus(value))]
+    return fields
+
+
+def _body_credentials(request: Request) -> Fields:
+    """Validation errors often quote the body. Most of it is no secret, so names decide."""
+    body, fields = request.body or b"", []
+    if "urlencoded" in request.headers.get("Content-Type", ""):
+        fields = _form_fields(body.decode(errors="replace"))
+    with contextlib.suppress(ValueError, RecursionError):
+        json.loads(body, object_pairs_hook=fields.extend)
+    short = ((k, v) for k, v in fields if isinstance(v, str) and 8 <= len(v) <= 4096)
+    return [(k, v) for k, v in short if CREDENTIAL_NAME.search(k) and " " not in v][:64]
+
+
+def _credentials(fields: Fields) -> Iterator[str]:
     for name, value in fields:
         parts = [value]
         if named := CREDENTIAL_NAME.search(name):

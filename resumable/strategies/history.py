@@ -1,131 +1,247 @@
-"""What was delivered, in bounded memory: enough to recognize it if a server sends it again."""
+"""What was delivered, in bounded memory: enough to recognize it if a server sends it again.
+
+Every event passes through here and few are ever asked about. So events wait until there are
+enough to hash in one call, and get a mark of their own only at a cut or a checkpoint.
+"""
 
 from __future__ import annotations
 
-import struct
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from resumable.wire.event import HEARTBEATS, Event
 
 WINDOW = 1024
 SAVED_WINDOW = 64
+FOLD_EVENTS = 128
+FOLD_CHARACTERS = 256 * 1024
+"""Events wait until there are this many, or this much text."""
 
 SILENT = HEARTBEATS | {""}
 """Heartbeats and id-only blocks. They depend on timing, so a replay need not repeat them."""
 
-Mark = tuple["str | None", str, int]
-"""An event's own id, its type, and the CRC-32 of its data."""
+
+class Mark(NamedTuple):
+    """All that is kept of an event."""
+
+    id: str | None
+    """Its own id, not one that it inherited."""
+    name: str
+    crc: int
+    """Of its type and data."""
 
 
-def marks_of(events: list[Event]) -> list[Mark]:
-    """The mark of each event."""
-    return [
-        (None if inherited else id_, name, crc32(data.encode()))
-        for data, name, id_, inherited in events
-    ]
+def mark_of(event: Event) -> Mark:
+    """Equal for two events with the same own id, type and data."""
+    data, name, id_, inherited = event
+    return Mark(None if inherited else id_, name[:64], crc32(f"{name}\n{data}".encode()))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
-    """A running hash of any number of events."""
+    """A running hash of the types and data of any number of events, silent ones aside."""
 
     count: int = 0
-    digest: int = 0
+    names: int = 0
+    data: int = 0
 
-    def extend(self, sums: Sequence[int]) -> None:
-        """Add events, by the CRC-32 of their data."""
-        self.count += len(sums)
-        self.digest = crc32(struct.pack(f"<{len(sums)}I", *sums), self.digest)
+    def plus(self, events: list[Event]) -> Run:
+        """The same, however the events are split between calls."""
+        names = [event.event for event in events]
+        if not SILENT.isdisjoint(names):
+            return self.plus([event for event in events if event.event not in SILENT])
+        data = [event.data for event in events]
+        return Run(self.count + len(events), _crc(names, self.names), _crc(data, self.data))
+
+
+class Latest:
+    """The events under the latest id. A server may send any of them again, or none."""
+
+    def __init__(self) -> None:
+        self.opener: Mark | None = None
+        """The first that named the id itself."""
+        self.sharing = 0
+        """How many did."""
+        self.tail: Counter[Mark] = Counter()
+        """Those that only inherited it. Counted, since pings repeat without end."""
+        self.tail_complete = True
+        self.tail_first: Mark | None = None
+        self.tail_run = Run()
+
+    def add(self, own: list[Event], inheriting: list[Event]) -> None:
+        """Both kinds of event, each in order."""
+        self.opener = self.opener or _first_mark(own)
+        self.sharing += len(own)
+        if not inheriting:
+            return
+        self.tail_first = self.tail_first or _first_mark(inheriting)
+        self.tail_run = self.tail_run.plus(inheriting)
+        for mark in map(mark_of, inheriting):
+            if mark in self.tail or len(self.tail) < WINDOW:
+                self.tail[mark] += 1
+            else:
+                self.tail_complete = False
+
+    def save(self) -> dict[str, Any]:
+        """As JSON values, with a shorter tail."""
+        return {
+            "opener": self.opener and list(self.opener),
+            "sharing": self.sharing,
+            "tail": [[*mark, count] for mark, count in islice(self.tail.items(), SAVED_WINDOW)],
+            "tail_complete": self.tail_complete and len(self.tail) <= SAVED_WINDOW,
+            "tail_first": self.tail_first and list(self.tail_first),
+            "tail_run": list(vars(self.tail_run).values()),
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> Latest:
+        """The inverse of `save`."""
+        latest = cls()
+        latest.opener = saved["opener"] and Mark(*saved["opener"])
+        latest.sharing = int(saved["sharing"])
+        latest.tail.update({Mark(*mark): int(count) for *mark, count in saved["tail"]})
+        latest.tail_complete = saved["tail_complete"]
+        latest.tail_first = saved["tail_first"] and Mark(*saved["tail_first"])
+        latest.tail_run = Run(*map(int, saved["tail_run"]))
+        return latest
 
 
 class History:
-    """A window on the latest events, the first events, and running hashes for those between."""
+    """The first events, a running hash of all, and a window on the last. `settle` before use."""
 
     def __init__(self, last_id: str | None = None) -> None:
         self.last_id = last_id
-        self.window: deque[Mark] = deque(maxlen=WINDOW)
-        self.complete = last_id is None
-        """The window reaches back to the start of the stream."""
         self.head: list[int] = []
         """The sums of the first events."""
-        self.whole = Run()
         self.first: Mark | None = None
         """The first event with an id of its own."""
         self.lead = Run()
         """The events before that one."""
-        self.anchor: Mark | None = None
-        """The last event with an id of its own."""
-        self.tail = Run()
-        """The events after that one."""
-        self.tail_first: Mark | None = None
+        self.whole = Run()
+        self.window: deque[Mark] = deque(maxlen=WINDOW)
+        """Without the tail of the latest id, so that no number of pings pushes the ids out."""
+        self.complete = last_id is None
+        """The window reaches back to the start of the stream."""
+        self.ids = [last_id] if last_id else []
+        """The last three."""
+        self.latest = Latest()
+        self._waiting: list[Event] = []
+        self._characters = 0
+        self._unmarked: deque[Event] = deque(maxlen=WINDOW)
+        """The newest part of the window."""
 
     def add(self, events: list[Event]) -> None:
         """These were delivered."""
-        if not events:
-            return
-        marks = marks_of(events)
-        self.last_id = events[-1].id
-        self.complete = self.complete and len(self.window) + len(marks) <= WINDOW
-        self.window.extend(marks)
-        if self.first is None:
-            self._find_first(marks)
-        sums = _sums(marks)
-        self.whole.extend(sums)
-        if len(self.head) < WINDOW:
-            self.head += sums[: WINDOW - len(self.head)]
-        self._follow_tail(marks)
+        characters = self._characters
+        for event in events:
+            characters += len(event.data) + len(event.event)
+        if events:
+            self.last_id, self._characters = event.id, characters
+            self._waiting += events
+        if len(self._waiting) >= FOLD_EVENTS or characters >= FOLD_CHARACTERS:
+            self._fold()
+            if characters >= FOLD_CHARACTERS:
+                self._mark()
+
+    def settle(self) -> None:
+        """Bring the attributes up to date."""
+        if self._waiting:
+            self._fold()
+        self._mark()
+
+    def only_heartbeats(self) -> bool:
+        """Something was delivered, but nothing that could be missed or repeated."""
+        self.settle()
+        return bool(self.window) and not self.whole.count
 
     def save(self) -> dict[str, Any]:
         """As JSON values, with a shorter window."""
+        self.settle()
         return {
             "last_id": self.last_id,
+            "head": self.head[:SAVED_WINDOW],
+            "first": self.first and list(self.first),
+            "lead": list(vars(self.lead).values()),
+            "whole": list(vars(self.whole).values()),
             "window": [list(mark) for mark in list(self.window)[-SAVED_WINDOW:]],
             "complete": self.complete and len(self.window) <= SAVED_WINDOW,
-            "head": self.head[:SAVED_WINDOW],
-            **{name: list(astuple(getattr(self, name))) for name in _RUNS},
-            **{name: (mark := getattr(self, name)) and list(mark) for name in _MARKS},
+            "ids": list(self.ids),
+            "latest": self.latest.save(),
         }
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> History:
         """The inverse of `save`."""
         history = cls(saved["last_id"])
-        history.window.extend(map(tuple, saved["window"]))
-        history.complete = saved["complete"]
         history.head = list(saved["head"])
-        for name in _RUNS:
-            setattr(history, name, Run(*saved[name]))
-        for name in _MARKS:
-            setattr(history, name, saved[name] and tuple(saved[name]))
+        history.first = saved["first"] and Mark(*saved["first"])
+        history.lead = Run(*map(int, saved["lead"]))
+        history.whole = Run(*map(int, saved["whole"]))
+        history.window.extend(Mark(*mark) for mark in saved["window"])
+        history.complete = saved["complete"]
+        history.ids = list(saved["ids"])
+        history.latest = Latest.load(saved["latest"])
         return history
 
-    def _find_first(self, marks: list[Mark]) -> None:
-        for index, mark in enumerate(marks):
-            if mark[0] is not None and mark[1] not in SILENT:
-                self.first, self.lead = mark, replace(self.whole)
-                self.lead.extend(_sums(marks[:index]))
+    def _fold(self) -> None:
+        events, self._waiting, self._characters = self._waiting, [], 0
+        if len(self.head) == self.whole.count < WINDOW:
+            sums = (mark_of(event).crc for event in events if event.event not in SILENT)
+            self.head += islice(sums, WINDOW - len(self.head))
+        before, self.whole = self.whole, self.whole.plus(events)
+        if self.first is None:
+            self._find_first(events, before)
+        self._follow_ids(events)
+
+    def _find_first(self, events: list[Event], before: Run) -> None:
+        self.lead = self.whole
+        for index, event in enumerate(events):
+            if event.id is not None and not event.inherited and event.event not in SILENT:
+                self.first, self.lead = mark_of(event), before.plus(events[:index])
                 return
 
-    def _follow_tail(self, marks: list[Mark]) -> None:
-        end = len(marks)
-        while end and marks[end - 1][0] is None:
-            end -= 1
-        if end:
-            self.anchor = marks[end - 1]
-            if self.tail_first:
-                self.tail, self.tail_first = Run(), None
-        if tail := [mark for mark in marks[end:] if mark[1] not in SILENT]:
-            self.tail_first = self.tail_first or tail[0]
-            self.tail.extend(_sums(tail))
+    def _follow_ids(self, events: list[Event]) -> None:
+        groups = groupby(reversed(events), lambda event: event.id)
+        last_id, group = next(groups)
+        current = list(group)[::-1] if last_id else []
+        if len(current) < len(events) or [last_id] != self.ids[-1:]:
+            self._close_latest()
+            self._remember(events[: len(events) - len(current)])
+            newest = [last_id, *(id_ for id_, _ in islice(groups, 3))]
+            self.ids = [id_ for id_, _ in groupby([*self.ids, *newest[::-1]]) if id_][-3:]
+        own = [event for event in current if not event.inherited]
+        self._remember(own)
+        self.latest.add(own, [event for event in current if event.inherited])
+
+    def _close_latest(self) -> None:
+        latest, self.latest = self.latest, Latest()
+        if latest.tail:
+            self._mark()
+            self._expect(latest.tail.total())
+            self.window.extend(islice(latest.tail.elements(), WINDOW))
+        if not latest.tail_complete:  # A window with a hole would take a replay for new events.
+            self.complete = False
+            self.window.clear()
+
+    def _remember(self, events: list[Event]) -> None:
+        self._expect(len(events))
+        self._unmarked += events
+
+    def _expect(self, count: int) -> None:
+        self.complete = self.complete and len(self.window) + len(self._unmarked) + count <= WINDOW
+
+    def _mark(self) -> None:
+        self.window += map(mark_of, self._unmarked)
+        self._unmarked.clear()
 
 
-_RUNS = ("whole", "lead", "tail")
-_MARKS = ("first", "anchor", "tail_first")
+def _crc(texts: list[str], crc: int) -> int:
+    return crc32("\0".join([*texts, ""]).encode(), crc)
 
 
-def _sums(marks: list[Mark]) -> list[int]:
-    return [crc for _, name, crc in marks if name not in SILENT]
+def _first_mark(events: Iterable[Event]) -> Mark | None:
+    return next((mark_of(event) for event in events if event.event not in SILENT), None)

@@ -10,7 +10,7 @@ from urllib.parse import urljoin, urlsplit
 
 from resumable.errors import CheckpointError, DivergedError, GapError, NotResumableError, UsageError
 from resumable.strategies.base import Cut, Source, State, Strategy
-from resumable.strategies.guard import Guard
+from resumable.strategies.guard import Guard, Rerun
 from resumable.strategies.history import History
 from resumable.wire.event import Event
 from resumable.wire.messages import RESUME_ONLY, Head, Request, origin
@@ -46,7 +46,7 @@ class GuardedState(State):
     def __init__(self, source: Source, *, allow_gaps: bool = False) -> None:
         self._source = source
         self._allow_gaps = allow_gaps
-        self._guard: Guard | None = None
+        self._guard: Guard | Rerun | None = None
         self._dropped_before = 0
         saved = source.saved
         if saved and saved.get("positions") != self.positions:
@@ -67,6 +67,10 @@ class GuardedState(State):
     def advance(self, taken: list[Event]) -> None:
         self._history.add(taken)
 
+    def release(self) -> list[Event]:
+        """The stream has ended without a marker: the events that were held back as suspects."""
+        return self._guard.release() if isinstance(self._guard, Guard) else []
+
     def finish(self) -> None:
         if self._guard:
             self._guard.finish()
@@ -75,9 +79,15 @@ class GuardedState(State):
         return {"positions": self.positions, "history": self._history.save()}
 
     def _expect_replay(self, *, lenient: bool = False) -> None:
+        self._history.settle()
         self._dropped_before, self._guard = self.replayed, None
-        if self.last_id is not None:
+        if self._history.ids:
             self._guard = Guard(self._history, allow_gaps=self._allow_gaps, lenient=lenient)
+
+    def _expect_rerun(self) -> None:
+        history = self._history
+        history.settle()
+        self._dropped_before, self._guard = self.replayed, Rerun(history.whole, list(history.head))
 
 
 class IdState(GuardedState):
@@ -107,7 +117,7 @@ class IdState(GuardedState):
     def next_request(self, cut: Cut) -> Request:
         request = self._source.request
         self.name = "LastEventId"
-        if self.last_id is None and cut.delivered:
+        if self.last_id is None and cut.delivered and not self._history.only_heartbeats():
             raise NotResumableError(
                 f"Cut after {cut.delivered} events with no id, so asking again would repeat or "
                 "miss some. If the server replays the same events, pass strategy=Restart(); if it "
@@ -156,5 +166,5 @@ class _RejoinState(GuardedState):
         return self._source.request.with_headers({"Last-Event-ID": self.last_id})
 
     def give_up_position(self) -> bool:
-        had, self._history = self.last_id is not None, History()
+        had, self._history.last_id = self.last_id is not None, None
         return had

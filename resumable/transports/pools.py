@@ -11,6 +11,7 @@ from urllib3 import BaseHTTPResponse, HTTPConnectionPool, PoolManager
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import EmptyPoolError
 
+from resumable.transports import keepalive
 from resumable.transports.attempt import Attempt, current_attempt
 from resumable.transports.base import Abort
 from resumable.transports.framing import StrictResponse
@@ -19,14 +20,6 @@ from resumable.transports.overlay import overlay
 IDLE_CONNECTIONS = 256
 """How many a default pool keeps for one host. It does not limit how many are in use."""
 HOSTS = 32
-
-_KEEPALIVE = {
-    "TCP_KEEPIDLE": 15,
-    "TCP_KEEPALIVE": 15,  # The same, on macOS.
-    "TCP_KEEPINTVL": 5,
-    "TCP_KEEPCNT": 3,
-    "TCP_USER_TIMEOUT": 30_000,  # No probe is sent while a request waits to be acknowledged.
-}
 
 
 def private_pools(manager: PoolManager) -> PoolManager:
@@ -89,13 +82,9 @@ class _WatchedConnection(HTTPConnection):
 
     def _keep_alive(self, sock: socket.socket) -> None:
         """Find a dead path in about 30 s, unless the caller's socket options say otherwise."""
-        options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
-        for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                options.append((socket.IPPROTO_TCP, getattr(socket, name), value))
         chosen = {tuple(option[:2]) for option in self.socket_options or ()}
-        if not any(option[:2] in chosen for option in options):
-            for option in options:
+        if not any(option[:2] in chosen for option in keepalive.OPTIONS):
+            for option in keepalive.OPTIONS:
                 with suppress(OSError):
                     sock.setsockopt(*option)
 

@@ -11,7 +11,8 @@ from resumable.wire.event import Event
 MAX_EVENT_BYTES = 64 * 1024 * 1024
 MAX_ID_BYTES = 8 * 1024
 MAX_STRAY_BYTES = 64 * 1024
-MAX_RETRY_SECONDS = 24 * 60 * 60.0
+MAX_RETRY_SECONDS = 365 * 24 * 3600.0
+"""Keeps the number finite. It is far beyond what any retry policy waits for."""
 
 
 class Decoder(ABC):

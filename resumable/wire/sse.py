@@ -176,20 +176,11 @@ def encode_event(event: Event, *, retry_ms: int | None = None) -> bytes:
         lines.append(_single_line("event", event.event))
     if event.data or event.event:
         lines += [f"data: {line}" for line in _LINE_END.split(event.data)]
-    return _encode_block(lines)
-
-
-def encode_comment(text: str) -> bytes:
-    """A block that clients ignore, such as a heartbeat."""
-    return _encode_block([f": {line}" for line in _LINE_END.split(text)])
+    # A lone surrogate becomes `\ud83d`, which inside a JSON string still means the same.
+    return ("\n".join(lines) + "\n\n").encode("utf-8", "backslashreplace")
 
 
 def _single_line(field: str, value: str) -> str:
     if "\n" in value or "\r" in value or "\0" in value:
         raise UsageError(f"The `{field}` field of an event cannot hold a line break or NUL.")
     return f"{field}: {value}"
-
-
-def _encode_block(lines: list[str]) -> bytes:
-    # A lone surrogate becomes `\ud83d`, which inside a JSON string still means the same.
-    return ("\n".join(lines) + "\n\n").encode("utf-8", "backslashreplace")

@@ -8,7 +8,7 @@ import pytest
 from resumable.errors import LimitError, UsageError
 from resumable.wire.decoder import MAX_EVENT_BYTES, MAX_ID_BYTES, MAX_RETRY_SECONDS, MAX_STRAY_BYTES
 from resumable.wire.event import Event
-from resumable.wire.sse import SSEDecoder, encode_comment, encode_event
+from resumable.wire.sse import SSEDecoder, encode_event
 
 BOM = b"\xef\xbb\xbf"
 
@@ -190,10 +190,9 @@ def test_encoder_omits_what_is_implied():
 
 
 @pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
-def test_data_and_comments_cannot_forge_a_field(end):
+def test_data_cannot_forge_a_field(end):
     text = f"a{end}{end}id: 9{end}data: b"
     assert decode(encode_event(Event(text))) == [Event("a\n\nid: 9\ndata: b")]
-    assert decode(encode_comment(text)) == []
 
 
 @pytest.mark.parametrize("field", ["event", "id"])
