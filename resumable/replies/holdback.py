@@ -71,11 +71,13 @@ class HoldBack:
 
     def push(self, frame: Frame, out: list[Frame]) -> None:
         """Take the next frame, and append to `out` what may now go."""
-        self._held.append(frame)
         self._blocked = self._blocked or frame.blocks
         if not (self._blocked or self.everything) and (ANSWER in frame.texts or self._frees(frame)):
-            self.release(out)
+            if self._held:
+                self.release(out)
+            self._let_go(frame, out)
             return
+        self._held.append(frame)
         if ANSWER in frame.texts:
             self._held_answer = self._held_answer or StringIO()
             self._held_answer.write(frame.texts[ANSWER])
@@ -84,20 +86,21 @@ class HoldBack:
     def release(self, out: list[Frame]) -> None:
         """Let go of all that is held."""
         held = self._held
-        if not held:
-            return
         self._clear()
         for frame in held:
-            self.pieces += ANSWER in frame.texts
-            for track, text in frame.texts.items():
-                self._released[track].write(text)
-        self.started, self.mid_reasoning, self._abandoned = True, held[-1].thinking, ""
-        out += held
+            self._let_go(frame, out)
 
     def discard(self) -> None:
         """Forget what is held: its generation is over."""
         self._abandoned = self.fullest()
         self._clear()
+
+    def _let_go(self, frame: Frame, out: list[Frame]) -> None:
+        self.pieces += ANSWER in frame.texts
+        for track, text in frame.texts.items():
+            self._released[track].write(text)
+        self.started, self.mid_reasoning, self._abandoned = True, frame.thinking, ""
+        out.append(frame)
 
     def _clear(self) -> None:
         self._held, self._held_answer, self._size, self._blocked = [], None, 0, False

@@ -131,7 +131,9 @@ class Ledger:
         """Read the current generation again from its start, and skip what was released."""
         holdback, job_id = self.holdback, self._job_id
         self.current.parser.usage = None  # It will be reported again.
-        joint = self._joint(holdback.tracks(), seams.exact) if holdback.started else None
+        # Where generations can be replaced, the reasoning may be that of an earlier one.
+        delivered = self._to_verify() if self.replaceable else holdback.tracks()
+        joint = self._joint(delivered, seams.exact) if holdback.started else None
         self._begin(request, self.current.stream_id, joint, "replay")
         self._earlier_job = job_id
         channel = self.current.channel

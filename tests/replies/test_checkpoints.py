@@ -152,6 +152,21 @@ def test_replay_is_verified(script):
     assert until_error(ask(server, resume_from=stopped(ask(server))), DivergedError)[0] == ""
 
 
+def test_replay_of_a_restart_need_not_repeat_the_first_generations_reasoning(script):
+    one, two = [{"reasoning": "A boat"}], [{"reasoning": "A ship"}]
+    later = relayed(START + " and", before=two), relayed(WHOLE, before=two, finish="stop")
+    server = script(says(START, before=one), *later)
+    reply = ask(server, {"seed": 1}, resume_from=stopped(ask(server, {"seed": 1}), 9))
+    assert ("".join(reply), reply.reasoning) == (" its lamps shiver.", "A boat")
+
+
+def test_confirmed_continuation_is_continued_and_not_replayed(script):
+    server = script(says(START, LLAMA), relayed(" and its"), finishes(" lamps shiver."))
+    reply = ask(server, resume_from=stopped(ask(server), 10))
+    assert (reply.spliced, reply.read(), ways(reply)) == (True, WHOLE, ["Continuation prefill"])
+    assert "Resumable-Resume" not in server.requests[2].headers
+
+
 def test_replay_counts_its_own_usage_once_and_keeps_that_of_earlier_generations(script):
     failed = stream([*chunks(usage={"total_tokens": 10}), OVERLOADED])
     cut = relayed(START, usage={"total_tokens": 3})

@@ -68,6 +68,11 @@ def test_generation_that_was_hung_up_on_is_counted(script):
     assert until_error(reply, RetriesExhaustedError)[0] == START
 
 
+def test_refusal_after_an_ignored_id_is_not_counted(script):
+    server = script(CUT, stream(second(OTHER)[9:]), refuses(503), finishes(TAIL + REST))
+    assert "".join(ask(server, max_generations=2)) == WHOLE
+
+
 def test_chunk_that_only_looks_like_an_opening_does_not_lose_the_start(script):
     rest = numbered(chunks(REST, finish="stop"), 10)
     assert rest[0][1]["choices"] == [{"delta": OPENING}]

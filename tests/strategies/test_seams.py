@@ -147,7 +147,7 @@ def test_dots_and_whitespace_before_the_tail_are_skipped(lead):
         (PROSE[:42], "Sure! " + PROSE[16:]),
         (PROSE[:42], PROSE[31:]),
         (PROSE[:42], ""),
-        ("| Planet | Order | Moons |\n| --- | --- | --- |", "| --- | --- | --- |\n| Mars |"),
+        ("| Planet | Order |\n| :----- | ----: |", "| :----- | ----: |\n| Mars |"),
         (PROSE[:43] + " ", PROSE[16:43] + "000"),
     ],
     ids=["no tail", "preamble", "11 characters", "empty", "no letters", "word goes on"],
