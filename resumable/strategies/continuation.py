@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -70,8 +71,10 @@ class Continuation(Strategy):
     def _by_prompt(self, draft: Draft, text: str) -> Regeneration:
         dialect, body, tail = draft.dialect, draft.request.json(), seams.anchor(text)
         dialect.pin(body, draft.server)
-        # The model needs room to repeat the tail, or no seam could be verified.
-        dialect.lower_limit(body, draft.tokens, least=len(tail.encode(errors="replace")) // 3 + 1)
+        # The repeated tail is dropped, so it must not use up what the caller has left.
+        repeated = math.ceil(draft.tokens * len(tail) / len(text))
+        least = len(tail.encode(errors="replace")) // 3 + 1
+        dialect.lower_limit(body, draft.tokens - repeated, least)
         dialect.prompt(body, text, self.prompt.replace("{tail}", tail))
         request = draft.request.with_json(body)
         return Regeneration("Continuation", request, seams.after_prompt, "prompt")

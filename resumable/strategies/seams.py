@@ -55,6 +55,8 @@ def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -
                 return at
             if _indent(new) not in ("", _indent(old)):  # As if it went on, with the same words.
                 raise _ambiguous()
+            if ending == "truncated" and not new[at:].strip():
+                raise _nothing_added()
             return _unless_repetitive(old.strip(), new, at, ending)
         if opening.startswith(start):
             if ending == "open":
@@ -86,11 +88,12 @@ def after_prompt(old: str, new: str, ending: Ending) -> int | None:
         at = _skip_space(old, new, lead + len(overlap), ending, required=True)
     if at is None:
         return None
-    if not new[at:].strip() and _MID_SENTENCE.match(kept[-1:]) and ending != "truncated":
+    if not new[at:].strip():
         if ending == "open":
             return None
         # Small models do just the first half of what the prompt asks, and then stop.
-        raise DivergedError("The continuation only repeats a text that ends in mid-sentence.")
+        if ending == "truncated" or _MID_SENTENCE.match(kept[-1:]):
+            raise _nothing_added()
     return at if overlap == anchor(old) else _unless_repetitive(overlap, new, at, ending)
 
 
@@ -121,6 +124,13 @@ def _unless_repetitive(overlap: str, new: str, at: int, ending: Ending) -> int |
     if periodic or rest.startswith(opening):
         raise _ambiguous()
     return None if ending == "open" and opening.startswith(rest) else at
+
+
+def _nothing_added() -> DivergedError:
+    return DivergedError(
+        "The continuation added nothing to an unfinished text: it only repeated it, and then "
+        "stopped or ran into the token limit."
+    )
 
 
 def _ambiguous() -> DivergedError:

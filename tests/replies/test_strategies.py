@@ -124,12 +124,14 @@ def test_token_limit_is_lowered_by_all_that_was_delivered(script, key):
     assert [body[key] for body in bodies(server)] == [100, 92, 90]
 
 
-def test_lowered_limit_leaves_room_to_repeat_the_tail():
-    with FakeModel() as model, FlakyProxy(model.url, [Cut(events=20)]) as proxy:
-        reply = ask(proxy, {"max_tokens": 20})
-        assert model.text.startswith("".join(reply))
-        assert (reply.finish_reason, reply.spliced) == ("length", True)
-        assert 5 < bodies(model)[1]["max_tokens"] < 20
+@pytest.mark.parametrize("delivered", [3, 16, 31, 32])
+def test_repeated_tail_does_not_use_up_the_callers_limit(delivered):
+    with FakeModel() as model, FlakyProxy(model.url, [Cut(events=1 + delivered)]) as proxy:
+        reply = ask(proxy, {"max_tokens": 32})
+        pieces = list(reply)
+    assert model.text.startswith("".join(pieces))
+    assert (reply.finish_reason, reply.spliced) == ("length", True)
+    assert 32 <= len(pieces) <= 38
 
 
 def test_no_limit_is_added_and_a_restart_keeps_its_own(script):

@@ -159,14 +159,21 @@ def test_prompt_without_a_clear_overlap_is_refused(old, new):
 
 def test_continuation_that_adds_nothing_ends_only_a_whole_sentence():
     assert join(after_prompt, PROSE, anchor(PROSE)) == PROSE
-    assert join(after_prompt, PROSE[:42], PROSE[16:42], "truncated") == PROSE[:42]
-    with pytest.raises(DivergedError, match="mid-sentence"):
+    with pytest.raises(DivergedError, match="added nothing"):
         join(after_prompt, PROSE[:42], PROSE[16:42] + "\n")
+
+
+@pytest.mark.parametrize(
+    ("seam", "new"), [(after_prompt, anchor(PROSE)), (after_prompt, PROSE), (after_prefill, PROSE)]
+)
+def test_repeat_that_uses_up_the_token_limit_is_not_the_end(seam, new):
+    with pytest.raises(DivergedError, match="added nothing"):
+        join(seam, PROSE, new, "truncated")
 
 
 def test_text_is_held_only_while_it_could_be_the_tail():
     assert after_prompt(PROSE, "shiver on the wat", "open") is None
-    assert after_prompt(PROSE, "lamps shiver on the water.", "open") == 26
+    assert after_prompt(PROSE, "lamps shiver on the water. Z", "open") == 26
     with pytest.raises(DivergedError):
         after_prompt(PROSE, "Q", "open")
 
