@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 from resumable import dialects
 from resumable.client import generate
@@ -96,7 +95,7 @@ class Gateway:
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
         named = "Last-Event-ID" in headers or self._id_header in headers
         reads = request.method == "GET" and named
-        if not dialect or not (reads or _asks_for_stream(request, dialect)):
+        if not dialect or not (reads or dialect.asks_for_stream(request)):
             return Forwarded(_send(self._transport, request, transports.Abort()))
         if dialect.name == "ollama" and "text/event-stream" not in headers.get("Accept", ""):
             return _Lines(self._open(request, dialect))
@@ -197,18 +196,6 @@ def _events(reply: Reply) -> Iterator[Event]:
         message = f"The upstream reply could not be completed ({type(error).__name__}).{reason}"
         log.warning("An upstream reply failed: %s", error)
         raise Failed(reply.dialect.failure(message)) from None
-
-
-def _asks_for_stream(request: Request, dialect: Dialect) -> bool:
-    try:
-        body = request.json()
-    except (ValueError, RecursionError):
-        return False  # The upstream can say better what is wrong with it.
-    if request.method != "POST" or not isinstance(body, dict):
-        return False
-    if dialect.name == "gemini":
-        return parse_qs(urlsplit(request.url).query).get("alt") == ["sse"]
-    return body.get("stream", dialect.name == "ollama") is True
 
 
 def _kept_headers(reply: Reply) -> dict[str, str]:
