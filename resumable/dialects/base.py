@@ -54,7 +54,7 @@ class Server(NamedTuple):
 
     host: str = ""
     software: str = ""
-    """The `Server` header, or failing that what the stream gives away."""
+    """What the stream gives away, or failing that the `Server` header."""
     model: str = ""
     """The model as the stream named it."""
 
@@ -193,6 +193,10 @@ class Dialect(ABC):
         """Only `reply.events()` needs this."""
         raise NotResumableError(f"The {self.name} dialect cannot join two generations' events.")
 
+    def asks_for_stream(self, request: Request) -> bool:
+        """Whether this request, which may be any at all, is one for a streamed reply."""
+        return dig(posted_object(request), "stream") is True
+
     def prepare(self, request: Request) -> Request:
         """Ask for a stream."""
         body = request.json()
@@ -251,6 +255,15 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def posted_object(request: Request) -> Json | None:
+    """The body of a POST, if it is a JSON object."""
+    try:
+        body = request.json() if request.method == "POST" else None
+    except (ValueError, RecursionError):
+        return None
+    return body if isinstance(body, dict) else None
 
 
 def is_deterministic(settings: Any) -> bool:

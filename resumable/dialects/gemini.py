@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from urllib.parse import parse_qsl, urlsplit
 
 from resumable.dialects.base import (
     ANSWER,
@@ -15,6 +16,7 @@ from resumable.dialects.base import (
     Traits,
     dig,
     is_deterministic,
+    posted_object,
     with_data,
 )
 from resumable.wire.event import HEARTBEATS, Event
@@ -31,6 +33,10 @@ class Gemini(Dialect):
     name = "gemini"
     paths = (":streamGenerateContent",)
     limit_paths = tuple((c, k) for c in _CONFIGS for k in ("maxOutputTokens", "max_output_tokens"))
+
+    def asks_for_stream(self, request: Request) -> bool:
+        as_sse = ("alt", "sse") in parse_qsl(urlsplit(request.url).query)
+        return as_sse and posted_object(request) is not None
 
     def prepare(self, request: Request) -> Request:
         return request.with_query({"alt": "sse"})

@@ -19,6 +19,7 @@ from resumable.dialects.base import (
     Traits,
     extend_turn,
     is_deterministic,
+    posted_object,
     with_data,
 )
 from resumable.wire.event import Event
@@ -37,6 +38,10 @@ class Ollama(Dialect):
     headers: ClassVar[Mapping[str, str]] = {"Accept": "application/x-ndjson, text/event-stream"}
     limit_paths = (("options", "num_predict"),)
     seed_path = ("options", "seed")
+
+    def asks_for_stream(self, request: Request) -> bool:
+        body = posted_object(request)
+        return body is not None and body.get("stream") is not False
 
     def parser(self, body: Json) -> Parser:
         return _OllamaParser()

@@ -27,7 +27,7 @@ def openai_chat(events):
         calls[fragment["index"]][0] += fragment["function"].get("name", "")
         calls[fragment["index"]][1] += fragment["function"]["arguments"]
     return Message(
-        "".join(delta.get("content", "") for delta in deltas),
+        "".join(delta.get("content") or "" for delta in deltas),
         "".join(delta.get("reasoning_content", "") for delta in deltas),
         [(name, json.loads(arguments)) for name, arguments in calls.values()],
     )

@@ -1,13 +1,13 @@
 """A fake model behind a proxy whose faults a test sets as it goes, and a request for each API."""
 
 from collections import deque
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import tenacity
 
 import resumable
-from resumable.testing import FakeModel, FlakyProxy
+from resumable.testing import Cut, FakeModel, FlakyProxy
 
 TEXT = "Zoë pours strong coffee aboard the night ferry 🌲 today."
 THOUGHT = "A story."
@@ -50,10 +50,30 @@ def body_for(dialect, shape="text", **extra):
     return body | ({"tools": _TOOLS[dialect]} if shape == "tools" else {}) | extra
 
 
+class CuttingModel(FakeModel):
+    """Applies `Cut` and `End` itself, in one write. Several times faster than a proxy."""
+
+    def __post_init__(self):
+        self.script, self.faults = deque(), []
+        super().__post_init__()
+
+    def _answer(self, exchange):
+        fault, frames, send = self.script.popleft() if self.script else None, [], exchange.send
+        if exchange.request.method == "GET" and self.expired:  # Polled, so not a stream.
+            return super()._answer(exchange)
+        exchange.send = frames.append
+        super()._answer(exchange)
+        if not fault or fault.events >= len(frames):
+            return send("".join(frames))
+        self.faults.append(fault)
+        send("".join(frames[: fault.events]))
+        return exchange.cut() if isinstance(fault, Cut) else exchange.end()
+
+
 @dataclass
 class Rig:
     model: FakeModel
-    proxy: FlakyProxy
+    proxy: FlakyProxy | CuttingModel
     script: deque
     client: resumable.Client
 
@@ -70,13 +90,17 @@ class Rig:
 
 
 @contextmanager
-def rig_up(text=TEXT, **behaviour):
-    script = deque()
-    faults = iter(lambda: script.popleft() if script else None, object())
-    transport = resumable.Urllib3Transport()
-    with FakeModel(text, **behaviour) as model, FlakyProxy(model.url, faults) as proxy:
+def rig_up(text=TEXT, *, proxied=True, **behaviour):
+    with ExitStack() as stack:
+        if proxied:
+            script, model = deque(), stack.enter_context(FakeModel(text, **behaviour))
+            faults = iter(lambda: script.popleft() if script else None, object())
+            proxy = stack.enter_context(FlakyProxy(model.url, faults))
+        else:
+            proxy = model = stack.enter_context(CuttingModel(text, **behaviour))
+            script = model.script
+        transport = stack.enter_context(closing(resumable.Urllib3Transport()))
         yield Rig(model, proxy, script, resumable.Client(transport=transport, retry=NO_WAIT))
-    transport.close()
 
 
 def every_place(rig):

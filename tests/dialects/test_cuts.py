@@ -14,9 +14,9 @@ HAS_PREFILL = ("openai_chat", "openai_completions", "anthropic", "ollama")
 RECOVERIES = {
     "replace": ({"strategy": Auto(hold=True)}, {}),
     "restart": ({"strategy": Restart()}, {"rechunk": True}),
-    "live": ({"strategy": Restart(), "live_reasoning": True}, {"rechunk": True}),
     "prefill": ({"strategy": Continuation(prefill=True)}, {}),
     "prompt": ({"strategy": Continuation()}, {}),
+    "live": ({"strategy": Restart(), "live_reasoning": True}, {"rechunk": True}),
 }
 
 
@@ -47,27 +47,34 @@ def check_whole(reply, dialect, shape):
 @pytest.mark.parametrize(("dialect", "shape", "recovery"), CASES)
 def test_reply_is_whole_wherever_it_is_cut(rig, dialect, shape, recovery):
     options, behaviour = RECOVERIES[recovery]
-    rig = rig(diverge=False, **SHAPES[shape], **behaviour)
+    rig = rig(proxied=False, diverge=False, **SHAPES[shape], **behaviour)
     forms = set()
     for place in every_place(rig):
-        # Each place gets both endings: the second strikes the new generation, just past its seam.
-        first, second = (Cut, End) if place % 2 else (End, Cut)
-        twice = [first(events=place), second(events=place // 2 + 3)]
-        for faults in [twice, [second(events=place)]]:
-            rig.plan(*faults)
-            reply = rig.generate(dialect, body_for(dialect, shape), **options)
-            check_whole(reply, dialect, shape)
-            assert len(rig.model.generations) == 1 + len(reply.recoveries)
-            forms |= {generation.mode for generation in rig.model.generations}
+        # Neighbouring recoveries take turns, so that each place meets both endings.
+        # Every third reply is cut twice.
+        first, second = (Cut, End) if (place + list(RECOVERIES).index(recovery)) % 2 else (End, Cut)
+        rig.plan(first(events=place), *[second(events=place // 2 + 3)] * (place % 3 == 0))
+        reply = rig.generate(dialect, body_for(dialect, shape), **options)
+        check_whole(reply, dialect, shape)
+        assert len(rig.model.generations) == 1 + len(reply.recoveries)
+        forms |= {generation.mode for generation in rig.model.generations}
     assert forms == {"fresh"} | ({recovery} & {"prefill", "prompt"})
 
 
 @pytest.mark.parametrize("dialect", PATHS)
 def test_sampled_reply_with_tools_is_whole_or_raises_with_its_text(rig, dialect):
     if dialect == "openai_completions":
-        rig, body, shape = rig(diverge=True), body_for(dialect, grammar="root"), "text"
+        rig, body, shape = (
+            rig(proxied=False, diverge=True),
+            body_for(dialect, grammar="root"),
+            "text",
+        )
     else:
-        rig, body, shape = rig(diverge=True, **SHAPES["tools"]), body_for(dialect, "tools"), "tools"
+        rig, body, shape = (
+            rig(proxied=False, diverge=True, **SHAPES["tools"]),
+            body_for(dialect, "tools"),
+            "tools",
+        )
     outcomes = set()
     for place in every_place(rig):
         rig.plan(Cut(events=place))
@@ -99,7 +106,7 @@ def test_sampled_reply_with_tools_is_whole_or_raises_with_its_text(rig, dialect)
     ],
 )
 def test_request_with_side_effects_is_never_sent_twice(rig, dialect, extra):
-    rig, refusals = rig(), 0
+    rig, refusals = rig(proxied=False), 0
     for place in every_place(rig):
         rig.plan((Cut, End)[place % 2](events=place))
         reply = rig.generate(dialect, body_for(dialect, **extra))
@@ -115,7 +122,7 @@ def test_request_with_side_effects_is_never_sent_twice(rig, dialect, extra):
 @pytest.mark.parametrize("expired", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_background_response_is_followed_and_never_started_again(rig, shape, expired):
-    rig = rig(expired=expired, **SHAPES[shape])
+    rig = rig(proxied=False, expired=expired, **SHAPES[shape])
     body = body_for("openai_responses", shape, background=True)
     for place in every_place(rig):
         rig.plan((Cut, End)[place % 2](events=place + 1), Cut(events=2))

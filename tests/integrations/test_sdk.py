@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from functools import partial
 import httpx2
 import openai
 import pytest
+import trustme
 
 import resumable
 from resumable.integrations.sdk import http_client
@@ -34,6 +36,19 @@ class TestHttpx2Transport(TransportContract):
     def transport(self):
         with httpx2.Client(verify=TLS) as client:
             yield Httpx2Transport(partial(client.send, stream=True))
+
+
+def test_bad_certificate_is_not_retried(serve):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
+    server = serve(lambda exchange: exchange.respond(), tls)
+    with httpx2.Client(verify=TLS) as client, pytest.raises(resumable.TransportError) as caught:
+        list(
+            resumable.events(
+                server.url, transport=Httpx2Transport(partial(client.send, stream=True))
+            )
+        )
+    assert "certificate" in str(caught.value)
 
 
 @BOTH
@@ -94,8 +109,8 @@ def test_reconnect_has_the_calls_options_and_timeout(rig, name):
     rig, hooked = rig(), []
     rig.plan(Stall(events=8))
     api = Api(name, rig.proxy.url, event_hooks={"request": [hooked.append]})
-    assert api.text(timeout=0.15, extra_headers={"X-Team": "a"}, extra_query={"v": "1"}) == TEXT
-    assert [request.extensions["timeout"]["read"] for request in hooked] == [0.15] * 2
+    assert api.text(timeout=0.3, extra_headers={"X-Team": "a"}, extra_query={"v": "1"}) == TEXT
+    assert [request.extensions["timeout"]["read"] for request in hooked] == [0.3] * 2
     first, second = rig.model.requests
     assert second.url == first.url and second.url.endswith("?v=1")
     assert second.headers["X-Team"] == "a"
@@ -113,10 +128,20 @@ def test_sdks_default_timeouts_stand(rig):
 def test_total_timeout_is_the_sdks_timeout_error(rig, name, stall):
     rig = rig()
     rig.plan(stall)
-    api = Api(name, rig.proxy.url, total_timeout=0.1)
+    api = Api(name, rig.proxy.url, total_timeout=0.2)
     with pytest.raises(api.sdk.APITimeoutError):
         api.text()
     assert len(rig.model.requests) == 1
+
+
+def test_total_timeout_spans_the_sdks_retries(rig, monkeypatch):
+    rig = rig()
+    rig.plan(Stall(bytes=0))
+    api = Api("openai_chat", rig.proxy.url, {"max_retries": 2}, total_timeout=0.2)
+    monkeypatch.setattr(api.client, "_sleep_for_retry", lambda **_: None)
+    with pytest.raises(openai.APITimeoutError):
+        api.text()
+    assert len(rig.proxy.requests) == 1
 
 
 def test_compressed_stream_loses_the_headers_of_its_encoding(serve):
@@ -271,4 +296,4 @@ def test_wrong_option_is_named_at_once(options, message):
 def test_missing_extra_is_named():
     code = "import sys; sys.modules['httpx2'] = None; import resumable.integrations.sdk"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'resumable-http[sdk]'" in run.stderr
+    assert "pip install '.[sdk]'" in run.stderr

@@ -18,7 +18,7 @@ CASES = [
 
 @pytest.mark.parametrize(("api", "shape", "strategy"), CASES)
 def test_sdk_gets_the_whole_reply(rig, api, shape, strategy):
-    rig = rig(diverge=False, rechunk=strategy == Restart(), **SHAPES[shape])
+    rig = rig(proxied=False, diverge=False, rechunk=strategy == Restart(), **SHAPES[shape])
     api = Api(api, rig.proxy.url, strategy=strategy)
     for place in every_place(rig):
         one, other = (Cut, End) if place % 2 else (End, Cut)
@@ -30,7 +30,7 @@ def test_sdk_gets_the_whole_reply(rig, api, shape, strategy):
 
 @pytest.mark.parametrize("expired", [False, True])
 def test_sdk_gets_the_whole_background_response(rig, expired):
-    rig = rig(expired=expired, **SHAPES["reasoning"])
+    rig = rig(proxied=False, expired=expired, **SHAPES["reasoning"])
     api = Api("openai_responses", rig.proxy.url)
     for place in every_place(rig):
         rig.plan(Cut(events=place + 1))
@@ -39,7 +39,7 @@ def test_sdk_gets_the_whole_background_response(rig, expired):
 
 
 def test_sdk_gets_each_of_two_choices(rig):
-    rig = rig(diverge=False)
+    rig = rig(proxied=False, diverge=False)
     api = Api("openai_chat", rig.proxy.url)
     for place in every_place(rig):
         rig.plan(Cut(events=place))

@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 if find_spec("httpx2") is None:
     raise ModuleNotFoundError(
-        "resumable.integrations.sdk needs httpx2: pip install 'resumable-http[sdk]'", name="httpx2"
+        "resumable.integrations.sdk needs httpx2. In the clone, run: pip install '.[sdk]'",
+        name="httpx2",
     )
 
 from resumable.integrations.sdk.client import http_client

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import threading
 from typing import Any, TypedDict
 
@@ -16,6 +15,7 @@ from resumable.integrations.sdk import redirects
 from resumable.integrations.sdk.attempt import REPLY, Call, attempt
 from resumable.options import ReplyOptions, check
 from resumable.transports.base import Transport
+from resumable.wire.messages import Request
 
 _OURS = (
     *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
@@ -82,13 +82,10 @@ class ResumableClient(httpx2.Client):
         given: Dialect | None = self._ours.get("dialect")
         named = given and request.url.path.rstrip("/").endswith(given.paths)
         dialect = given if named else dialects.detect(str(request.url)) or given
-        if request.method != "POST" or dialect is None:
+        if dialect is None or not isinstance(request.stream, httpx2.ByteStream):  # An upload.
             return None
-        try:
-            streams = b'"stream"' in request.content and json.loads(request.content)["stream"]
-        except (httpx2.RequestNotRead, ValueError, LookupError, TypeError):
-            return None
-        return dialect if streams is True else None
+        plain = Request(request.method, str(request.url), body=request.read())
+        return dialect if dialect.asks_for_stream(plain) else None
 
     def _call_of(self, request: httpx2.Request) -> Call:
         fingerprint = hash((request.url, request.content))

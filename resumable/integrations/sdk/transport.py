@@ -15,13 +15,13 @@ from typing import Any
 import httpx2
 
 from resumable.errors import TransportError
+from resumable.transports import keepalive
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request, public_url
 
 Send = Callable[[httpx2.Request], httpx2.Response]
 
 _DRAIN_SECONDS = 0.05
-_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _PERMANENT = (httpx2.UnsupportedProtocol, httpx2.TooManyRedirects)
 _NETWORK_ERRORS = (httpx2.RequestError, OSError)
@@ -158,11 +158,9 @@ def _own_socket(response: httpx2.Response) -> socket.socket | None:
 
 
 def _keep_alive(sock: socket.socket) -> None:
-    with suppress(OSError):
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    for option in keepalive.OPTIONS:
+        with suppress(OSError):
+            sock.setsockopt(*option)
 
 
 def _shut_down(sock: socket.socket) -> None:
