@@ -116,7 +116,9 @@ class Stream(ABC, Generic[Item]):
         if self._batches.gi_running:  # type: ignore[attr-defined]
             raise UsageError("One thread at a time may read a stream.")
         try:
-            self._settle()
+            settled, self._settled = self._settled, len(self._batch)
+            if taken := self._batch[settled:] if settled else self._batch:
+                self._advance(taken)
             batch = next(self._batches, None)
             self._batch, self._settled = batch or [], 0
             self._pending = iter(self._batch)
@@ -126,7 +128,8 @@ class Stream(ABC, Generic[Item]):
                 self._describe(error)
                 self._may_go_on()
             raise
-        self._over = self._over or batch is None
+        if batch is None:
+            self._over = True
         return self._may_go_on() and batch is not None
 
     def _settle(self) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import countOf, itemgetter
+
 from resumable.core.reader import Plan
 from resumable.errors import ContentTypeError, ExpiredError, StreamError
 from resumable.strategies.base import Cut, Source, Strategy
@@ -20,6 +22,7 @@ FRAMINGS = {
     **dict.fromkeys(("application/jsonlines", "application/x-jsonlines"), "ndjson"),
     "application/stream+json": "ndjson",
 }
+_TYPE = itemgetter(Event._fields.index("event"))
 
 
 class Channel:
@@ -96,7 +99,7 @@ class Channel:
 
     def advance(self, taken: list[Event]) -> None:
         """These events went to the caller."""
-        self.delivered += len(taken) - [event.event for event in taken].count("")
+        self.delivered += len(taken) - countOf(map(_TYPE, taken), "")
         self.state.advance(taken)
 
     def fail(self, error: StreamError) -> None:

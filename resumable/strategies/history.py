@@ -46,6 +46,7 @@ class Run:
     """A running hash of the types and data of any number of events, silent ones aside."""
 
     count: int = 0
+    characters: int = 0
     names: int = 0
     data: int = 0
 
@@ -54,8 +55,13 @@ class Run:
         names = [event.event for event in events]
         if not SILENT.isdisjoint(names):
             return self.plus([event for event in events if event.event not in SILENT])
-        data = [event.data for event in events]
-        return Run(self.count + len(events), _crc(names, self.names), _crc(data, self.data))
+        types, data = _join(names), _join([event.data for event in events])
+        return Run(
+            self.count + len(events),
+            self.characters + len(types) + len(data),
+            crc32(types.encode(), self.names),
+            crc32(data.encode(), self.data),
+        )
 
 
 class Latest:
@@ -136,16 +142,16 @@ class History:
 
     def add(self, events: list[Event]) -> None:
         """These were delivered."""
-        characters = self._characters
-        for event in events:
-            characters += len(event.data) + len(event.event)
-        if events:
-            self.last_id, self._characters = event.id, characters
-            self._waiting += events
-        if len(self._waiting) >= FOLD_EVENTS or characters >= FOLD_CHARACTERS:
-            self._fold()
-            if characters >= FOLD_CHARACTERS:
-                self._mark()
+        if not events:
+            return
+        self.last_id = events[-1].id
+        self._waiting += events
+        if len(self._waiting) < FOLD_EVENTS:
+            for event in events:
+                self._characters += len(event.data) + len(event.event)
+            if self._characters < FOLD_CHARACTERS:
+                return
+        self._fold()
 
     def settle(self) -> None:
         """Bring the attributes up to date."""
@@ -196,6 +202,10 @@ class History:
         if self.first is None:
             self._find_first(events, before)
         self._follow_ids(events)
+        # Only events that are known to be small may stay whole, and a run skips silent ones.
+        measured = self.whole.count - before.count == len(events)
+        if not measured or self.whole.characters - before.characters >= FOLD_CHARACTERS:
+            self._mark()
 
     def _find_first(self, events: list[Event], before: Run) -> None:
         self.lead = self.whole
@@ -239,8 +249,9 @@ class History:
         self._unmarked.clear()
 
 
-def _crc(texts: list[str], crc: int) -> int:
-    return crc32("\0".join([*texts, ""]).encode(), crc)
+def _join(texts: list[str]) -> str:
+    texts.append("")
+    return "\0".join(texts)
 
 
 def _first_mark(events: Iterable[Event]) -> Mark | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from resumable.errors import UsageError
-from resumable.wire.messages import Headers, Request
+from resumable.wire.messages import STREAM_ID, Headers, Request
 
 ACCEPT_ENCODING = "gzip"
 """Not brotli, of which an unfinished stream cannot be told from a whole one."""
@@ -16,6 +16,7 @@ ACCEPT_ENCODING = "gzip"
 _NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 _UNSENDABLE = re.compile("[\r\n\0\ud800-\udfff]")
 _ROUTINE = frozenset({"accept", "accept-encoding", "connection", "content-length", "user-agent"})
+_UNSET_BY_US = {"content-type", "content-length", "last-event-id", STREAM_ID.lower()}
 
 
 def encode_headers(headers: Mapping[str, str]) -> dict[str, str | bytes]:
@@ -26,6 +27,11 @@ def encode_headers(headers: Mapping[str, str]) -> dict[str, str | bytes]:
         if _UNSENDABLE.search(value):
             raise UsageError(f"The {name} header has a line break, a NUL or a lone surrogate.")
     return {name: value if value.isascii() else value.encode() for name, value in headers.items()}
+
+
+def unwanted(request: Request) -> frozenset[str]:
+    """The headers that the caller set to `None`, which a session or pool must not add."""
+    return request.headers.removed - _UNSET_BY_US
 
 
 def as_sent(request: Request, url: str, headers: Mapping[str, str | bytes]) -> Request | None:

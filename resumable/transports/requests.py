@@ -18,7 +18,7 @@ from resumable.transports.attempt import Attempt
 from resumable.transports.base import Abort, Response, Transport
 from resumable.transports.environment import ca_location
 from resumable.transports.failures import NETWORK_ERRORS, send_failure
-from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers
+from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports.overlay import overlay
 from resumable.transports.pools import (
     HOSTS,
@@ -78,11 +78,12 @@ class RequestsTransport(Transport):
             resolve_redirects=lambda *args, **kwargs: iter(()),
         )
         # requests refuses a leading space, which `auth` puts back.
-        headers = {name: value.lstrip() for name, value in auth.headers.items()}
+        headers: dict[str, Any] = {name: value.lstrip() for name, value in auth.headers.items()}
         if "Accept-Encoding" not in request.headers and (
             session.headers.get("Accept-Encoding") == _STOCK_ENCODINGS
         ):
             headers["Accept-Encoding"] = ACCEPT_ENCODING
+        headers |= dict.fromkeys(unwanted(request))
         trusted = ca_location() if network.verify is True and network.trust_env else None
         query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
         try:

@@ -14,7 +14,7 @@ from resumable.transports.attempt import Attempt
 from resumable.transports.base import Abort, Response, Transport
 from resumable.transports.environment import ca_location, proxy_for
 from resumable.transports.failures import NETWORK_ERRORS, send_failure
-from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers
+from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports.pools import (
     HOSTS,
     IDLE_CONNECTIONS,
@@ -79,7 +79,8 @@ class Urllib3Transport(Transport):
         if not request.foreign:
             layers += [self._pool.headers, make_headers(basic_auth=_credentials(url))]
         fields = (field for layer in (*layers, own) for field in layer.items())
-        return dict({name.lower(): (name, value) for name, value in fields}.values())
+        merged = {name.lower(): (name, value) for name, value in fields}
+        return dict(field for name, field in merged.items() if name not in unwanted(request))
 
     def _manager(self, url: str) -> PoolManager:
         settings = self._pool.connection_pool_kw

@@ -19,10 +19,12 @@ STREAM_FAILED = "stream_failed"
 class Headers(Mapping[str, str]):
     """Header fields, looked up in any case. A repeated field is joined with commas."""
 
-    __slots__ = ("_fields",)
+    __slots__ = ("_fields", "removed")
 
     def __init__(self, fields: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
         self._fields: dict[str, tuple[str, str]] = {}
+        self.removed: frozenset[str] = frozenset()
+        """The names, in lower case, that were set to `None`: a session must not add them."""
         for name, value in fields.items() if isinstance(fields, Mapping) else fields:
             earlier = self._fields.get(name.lower())
             self._fields[name.lower()] = (name, f"{earlier[1]}, {value}" if earlier else value)
@@ -43,7 +45,9 @@ class Headers(Mapping[str, str]):
         """A copy with these fields set. `None` removes one."""
         changed = {name.lower() for name in changes}
         kept = [pair for key, pair in self._fields.items() if key not in changed]
-        return Headers(kept + [(k, v) for k, v in changes.items() if v is not None])
+        merged = Headers(kept + [(k, v) for k, v in changes.items() if v is not None])
+        merged.removed = self.removed.union(changed).difference(merged._fields)
+        return merged
 
 
 @dataclass(frozen=True, repr=False)

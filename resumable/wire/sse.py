@@ -25,10 +25,10 @@ _CR = ord("\r")  # `bytes` finds an int several times faster than a one-byte str
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BLOCK = re.compile(
     r"""
-      (?: id:[ ]?    ([^\n\0 ][^\n\0]{0,255}) \n )?  # not empty, no NUL, far below the limit
-      (?: event:[ ]? (.*) \n )?
+      (?: id:[ ]?    ([^\n\0 ][^\n\0]{0,255}) \n | )  # not empty, no NUL, far below the limit
+      (?: event:[ ]? (.*) \n | )                       # `|` is faster than `?`
           data:[ ]?  (.*) \n\n
-    | ( (?s:.*?) \n\n )                              # any other block
+    | ( (?s:.*?) \n\n )                               # any other block
     """,
     re.VERBOSE,
 )

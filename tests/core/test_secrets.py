@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 import requests
+import urllib3
 
 import resumable
 from tests.core.support import END, cut, hang_up, read, script, sse, status
@@ -101,6 +102,17 @@ def test_nothing_of_a_session_follows_to_another_origin(play, serve):
     (arrived,) = other.requests
     assert "?" not in arrived.url
     assert not any(name in arrived.headers for name in ("X-Key", "Cookie", "Authorization"))
+
+
+@pytest.mark.parametrize("headers", [{"x-key": None}, lambda: {"X-Key": None}])
+def test_header_set_to_none_is_not_taken_from_the_session_or_pool(play, headers):
+    own, session = {"X-Key": "a", "Content-Type": "b"}, requests.Session()
+    session.headers.update(own)
+    pool = urllib3.PoolManager(headers=own)
+    for transport in (resumable.RequestsTransport(session), resumable.Urllib3Transport(pool)):
+        (arrived,) = play(END, headers=headers, data=b"x", transport=transport).server.requests
+        transport.close()
+        assert [arrived.headers.get(name) for name in own] == [None, "b"]
 
 
 def test_redirect_within_the_origin_keeps_headers_and_body(play, transport):
