@@ -85,7 +85,7 @@ def after_prompt(old: str, new: str, ending: Ending) -> int | None:
                 f"The continuation does not repeat the end of the delivered text, "
                 f"{quote(anchor(old), 80)}, so they cannot be joined. It begins {quote(new, 80)}."
             )
-        at = _skip_space(old, new, lead + len(overlap), ending, required=True)
+        at = _skip_space(old, new, lead + len(overlap), ending)
     if at is None:
         return None
     if not new[at:].strip():
@@ -113,7 +113,7 @@ def _after_restart(old: str, new: str, ending: Ending) -> int | None:
     matched = exact(old.strip(), start, ending)
     if matched is None:
         return None
-    return _skip_space(old, new, len(new) - len(start) + matched, ending, required=True)
+    return _skip_space(old, new, len(new) - len(start) + matched, ending)
 
 
 def _unless_repetitive(overlap: str, new: str, at: int, ending: Ending) -> int | None:
@@ -137,17 +137,27 @@ def _ambiguous() -> DivergedError:
     return DivergedError("The text repeats itself at the cut, so the seam is ambiguous.")
 
 
-def _skip_space(
-    old: str, new: str, at: int, ending: Ending, *, required: bool = False
-) -> int | None:
+def _skip_space(old: str, new: str, at: int, ending: Ending) -> int | None:
     """The old text's trailing whitespace was not sent to the model. Drop it as it comes back."""
     space, rest = old[len(old.rstrip()) :], new[at:]
-    shared = _shared(space, rest)
-    if shared == len(rest) < len(space) and ending == "open":
-        return None
-    if required and space and rest and not rest[0].isspace():
-        raise DivergedError("The new generation goes on with a word that had already ended.")
+    if rest.startswith(space):
+        return at + len(space)
+    returned, shared = _indent(rest), _shared(space, rest)
+    if returned == rest:
+        return None if ending == "open" else at + shared
+    # `in ` must not be joined to the `to` of `into`, nor a line of code moved to another block.
+    if old.strip() and _layout(space + returned[shared:]) != _layout(returned):
+        raise DivergedError(
+            f"The delivered text ends with {space[-20:]!r}, but the new generation goes on with "
+            f"{rest[:20]!r}, so joining them would split a word or change an indent."
+        )
     return at + shared
+
+
+def _layout(space: str) -> tuple[bool, str | None]:
+    """Whether this whitespace parts two words, and its indent if it starts a line."""
+    _, newline, indent = space.rpartition("\n")
+    return bool(space), indent if newline else None
 
 
 def _shared(one: str, other: str) -> int:

@@ -125,14 +125,29 @@ def test_start_over_that_then_differs_has_diverged(seam):
 def test_short_prefill_is_not_taken_for_a_restart_unless_the_server_echoes():
     assert join(after_prefill, "#", "# Title") == "## Title"
     assert join(after_echo, "#", "# Title") == "# Title"
-    assert join(after_prefill, PROSE[:23], PROSE) == PROSE[:23] + PROSE
-    assert join(after_prefill, PROSE[:24], PROSE) == PROSE
+    text = TEXTS["japanese"]
+    assert join(after_prefill, text[:23], text) == text[:23] + text
+    assert join(after_prefill, text[:24], text) == text
 
 
 def test_prefill_trims_nothing_but_its_trailing_whitespace():
     assert join(after_prefill, "It was very", " very cold") == "It was very very cold"
     assert join(after_prefill, "if x:\n  ", "\n    y") == "if x:\n    y"
-    assert join(after_prefill, "It was ", "cold") == "It was cold"
+    assert join(after_prefill, "Steps: ", "\n- mix") == "Steps: \n- mix"
+    assert join(after_prefill, "Steps:\n\n", "\n- mix") == "Steps:\n\n- mix"
+    assert join(after_prefill, "\n", "Steps") == "\nSteps"
+
+
+@pytest.mark.parametrize(
+    ("space", "rest"),
+    [(" ", "to"), ("\n", " mix"), ("\n        ", "\n    x"), ("\n\n    ", "\n    x")],
+    ids=["same word", "same line", "shallower", "doubled indent"],
+)
+def test_whitespace_that_comes_back_with_another_meaning_has_diverged(space, rest):
+    said = "It was delivered by hand in"
+    for seam, new in [(after_prefill, rest), (after_prompt, anchor(said) + rest)]:
+        with pytest.raises(DivergedError, match="split a word or change an indent"):
+            join(seam, said + space, new)
 
 
 @pytest.mark.parametrize("lead", ["...", " … ", "\n\n"])
