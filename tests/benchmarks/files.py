@@ -6,6 +6,7 @@ files go to the temporary directory, so `TMPDIR` chooses the disk.
 
 import multiprocessing
 import os
+import random
 import resource
 import shutil
 import statistics
@@ -21,16 +22,15 @@ from resumable.testing import LoopbackServer
 MB = 1_000_000
 SIZES = (100 * MB, 1000 * MB)
 RUNS = 5
+BLOCK = random.Random(0).randbytes(MB)
 
 
 def serve(pipe):
-    block = os.urandom(MB)
-
     def handler(exchange):
         size = int(exchange.query["size"])
         exchange.start(200, {"ETag": '"1"'}, "application/octet-stream", size)
         for _ in range(size // MB):
-            exchange.send(block)
+            exchange.send(BLOCK)
 
     with LoopbackServer(handler) as server:
         pipe.send(server.url)
@@ -70,9 +70,12 @@ def measure(client, url, size):
     """In a fresh process: the MB/s, and the peak resident MB."""
     with tempfile.TemporaryDirectory() as directory:
         client(f"{url}?size={MB}", Path(directory, "warm-up"))
-        started = time.perf_counter()
-        received = client(f"{url}?size={size}", Path(directory, "file"))
+        path, started = Path(directory, "file"), time.perf_counter()
+        received = client(f"{url}?size={size}", path)
         seconds = time.perf_counter() - started
+        if client is not open_url:
+            with path.open("rb") as file:
+                assert all(block == BLOCK for block in iter(lambda: file.read(MB), b""))
     assert received == size
     return size / MB / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / MB
 

@@ -1,0 +1,106 @@
+"""The server, in a process of its own. Backlogs are rendered beforehand, so no client waits."""
+
+import json
+import multiprocessing
+import time
+from contextlib import contextmanager
+from functools import cache
+
+from resumable.testing import LoopbackServer
+from resumable.testing.exchange import LAST_CHUNK, chunk
+
+END = b"event: end\ndata: bye\n\n"
+WORDS = (" The", " night", " ferry", " leaves", " the", " harbour", " at", " nine", ".")
+
+
+def data(n):
+    """With its `id:` line, the event is about 250 bytes."""
+    return json.dumps({"n": n, "user": f"user-{n % 997}", "text": "lorem ipsum " * 16})
+
+
+def token(n):
+    return WORDS[n % len(WORDS)]
+
+
+def big(size):
+    return "0123456789" * (size // 10)
+
+
+def _event(n, text):
+    return f"id: {n}\ndata: {text}\n\n".encode()
+
+
+def _in_64_kib(body):
+    return [body[start : start + 65536] for start in range(0, len(body), 65536)]
+
+
+def _chat(delta, finish=None):
+    head = {"id": "chatcmpl-" + "x" * 29, "object": "chat.completion.chunk", "created": 1700000000}
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    body = head | {"model": "model-1", "system_fingerprint": "fp_0123456789", "choices": [choice]}
+    return f"data: {json.dumps(body, separators=(',', ':'))}\n\n".encode()
+
+
+@cache
+def _backlog(kind, count):
+    if kind == "reply":
+        tokens = (_chat({"content": token(n)}) for n in range(count))
+        parts = [_chat({"role": "assistant"}), *tokens, _chat({}, "stop"), b"data: [DONE]\n\n"]
+    elif kind == "big":
+        parts = _in_64_kib(_event(0, big(count)) + END)
+    else:
+        parts = [*(_event(n, data(n)) for n in range(count)), END]
+        parts = _in_64_kib(b"".join(parts)) if kind == "packed" else parts
+    return b"".join(map(chunk, parts)) + LAST_CHUNK
+
+
+def _live(exchange, count):
+    started = time.monotonic() + 0.01
+    for n in range(count):
+        text = data(n)
+        exchange.pause(started + n / 1000 - time.monotonic())
+        exchange.send(_event(n, f"{time.monotonic():.6f} {text}"))
+    exchange.send(END)
+
+
+def _cuts(exchange, count):
+    """One event a connection, stamped just before the cut."""
+    n = int(exchange.request.headers.get("Last-Event-ID", -1)) + 1
+    if n == count:
+        exchange.send(END)
+    else:
+        exchange.send(_event(n, f"{time.monotonic():.6f} {data(n)}"))
+        exchange.cut()
+
+
+def _answer(exchange):
+    kind, count = exchange.path.split("/")[1:3]
+    if paced := {"live": _live, "cuts": _cuts}.get(kind):
+        exchange.start()
+        paced(exchange, int(count))
+    else:
+        body = _backlog(kind, int(count))
+        exchange.start()
+        exchange.raw(body)
+        exchange.keep_alive()
+
+
+def serve(pipe):
+    with LoopbackServer(_answer, record=False) as server:
+        pipe.send(server.url)
+        pipe.recv()
+
+
+@contextmanager
+def spawned(target=serve):
+    """Yield the URL that `target` sends. It serves until something is sent back."""
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    process = context.Process(target=target, args=(far,), daemon=True)
+    process.start()
+    far.close()
+    try:
+        yield near.recv()
+    finally:
+        near.send(None)
+        process.join()
