@@ -116,9 +116,7 @@ class Stream(ABC, Generic[Item]):
         if self._batches.gi_running:  # type: ignore[attr-defined]
             raise UsageError("One thread at a time may read a stream.")
         try:
-            settled, self._settled = self._settled, len(self._batch)
-            if taken := self._batch[settled:] if settled else self._batch:
-                self._advance(taken)
+            self._settle()
             batch = next(self._batches, None)
             self._batch, self._settled = batch or [], 0
             self._pending = iter(self._batch)
@@ -135,8 +133,9 @@ class Stream(ABC, Generic[Item]):
     def _settle(self) -> None:
         taken = len(self._batch) - length_hint(self._pending)
         if taken > self._settled:
-            start, self._settled = self._settled, taken
-            self._advance(self._batch[start:taken])
+            # In this order, so that a Ctrl-C between the two cannot leave the position behind.
+            self._advance(self._batch[self._settled : taken])
+            self._settled = taken
 
 
 class EventStream(Stream[Event]):

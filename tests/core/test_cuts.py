@@ -2,7 +2,7 @@
 
 import pytest
 
-from resumable import NotResumableError, Restart, RetriesExhaustedError, Until
+from resumable import NotResumableError, Restart, RetriesExhaustedError, Urllib3Transport
 from resumable.testing import Cut, End, FeedServer, FlakyProxy
 from resumable.testing.exchange import LAST_CHUNK, chunk
 from tests.core.support import END, read, sent, sse, status, strings
@@ -87,11 +87,12 @@ def ndjson(_):
 
 
 def test_cut_ndjson_is_whole_or_an_error_after_a_correct_prefix(serve):
-    for offset, run in cut_everywhere(serve, ndjson):
+    for offset, run in cut_everywhere(serve, ndjson, transport=Urllib3Transport()):
         assert run.data == (LINES[: len(run.data)] if run.error else LINES), offset
         assert run.error is None or (run.data and type(run.error) is NotResumableError), offset
 
 
 def test_restart_recovers_ndjson_from_a_cut_at_any_byte(serve):
-    for offset, run in cut_everywhere(serve, ndjson, strategy=Restart(), until=Until.EOF):
+    options = {"strategy": Restart(), "transport": Urllib3Transport()}
+    for offset, run in cut_everywhere(serve, ndjson, **options):
         assert (run.data, run.error) == (LINES, None), offset

@@ -203,6 +203,14 @@ def test_recovery_is_logged_passed_on_and_listed(play, caplog):
     assert len(logged) == 2
 
 
+def test_recoveries_keep_no_frames_alive(play):
+    errors = [play(hang_up, END).stream.recoveries[0].cause]
+    for error in errors:
+        errors += {error.__cause__, error.__context__} - {None}
+    assert len(errors) > 2
+    assert not any(error.__traceback__ for error in errors)
+
+
 def test_list_of_recoveries_is_bounded(play, monkeypatch):
     monkeypatch.setattr("resumable.core.loop.MAX_RECOVERIES", 3)
     run = play(*map(sse, range(1, 7)), END)

@@ -140,6 +140,16 @@ def test_server_that_ignores_a_bare_id_is_noticed():
     assert last_gives(["p:a q:b r:c"], last_id="q") == f"a {DIVERGED}"
 
 
+def test_tail_that_a_checkpoint_shortened_leaves_no_hole_in_the_window():
+    client, words = Client(), ["1:a", *IDLESS.split()[:100], "2:b", "3:c"]
+    client.receive(words[:-2])
+    client.reconnect(through_checkpoint=True)
+    client.receive(["2:b"])
+    client.reconnect(through_checkpoint=False)
+    client.receive(words)
+    assert client.got == [word.rpartition(":")[2] for word in words]
+
+
 def test_position_does_not_go_back_during_a_replay():
     client = Client()
     client.receive(["1:a", "2:b"])
