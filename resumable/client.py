@@ -14,6 +14,7 @@ from resumable.call import Call, checked_header, default_transport, snapshot
 from resumable.checkpoint import Keeper, damage_reported
 from resumable.core.channel import Channel
 from resumable.core.event_reader import EventReader, Until
+from resumable.dialects.malformed import body_checked
 from resumable.errors import UsageError
 from resumable.files.coding import name_in
 from resumable.files.download import parse_digest, save
@@ -154,16 +155,14 @@ def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> 
     headers = {**_STREAM_HEADERS, "Content-Type": "application/json", **dialect.headers}
     call = Call(url, given, shared, headers=headers, read_timeout=REPLY_READ_TIMEOUT)
     request, options = call.request, call.options
-    try:
-        body = request.json()
+    with body_checked(dialect, UsageError):
+        try:
+            body = request.json()
+        except json.JSONDecodeError as error:
+            raise UsageError(f"The body is not JSON: {error}.") from None
         if not isinstance(body, dict):
             raise UsageError("generate() needs the provider's request body as a dict, in json=.")
-        traits = dialect.traits(body)
-    except UsageError:
-        raise
-    except (ValueError, TypeError, AttributeError, LookupError) as error:
-        problem = "JSON" if isinstance(error, json.JSONDecodeError) else f"a {dialect.name} request"
-        raise UsageError(f"The body is not {problem}: {error}.") from None
+        traits, prepared = dialect.traits(body), dialect.prepare(request)
 
     keeper = Keeper("reply", request, options)
     saved = keeper.load()
@@ -171,7 +170,7 @@ def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> 
         raise UsageError("A reply resumes from what checkpoint() gave, since that holds its text.")
     header = options.get("stream_id_header", STREAM_ID)
     setup = Setup(
-        request=dialect.prepare(request),
+        request=prepared,
         dialect=dialect,
         traits=traits,
         strategy=options.get("strategy") or Auto(),

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from resumable.checkpoint import Checkpoint, Keeper
 from resumable.core.loop import Loop, Settings
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, Frame, Splicer, ToolCall
-from resumable.errors import StreamError, UsageError
+from resumable.dialects.malformed import MALFORMED, malformed
+from resumable.errors import LimitError, StreamError, UsageError
 from resumable.replies import notebook
 from resumable.replies.jobs import CancelReader
-from resumable.replies.malformed import MALFORMED, malformed
 from resumable.replies.reader import ReplyReader
 from resumable.stream import Stream
 from resumable.wire.event import Event
+
+MAX_KEPT_BYTES = 256 * 1024 * 1024
+"""`events` keeps what it has yielded, since a splice has to go on from it."""
+_EVENT_COST = 200
 
 
 class Reply(Stream[Frame]):
@@ -167,9 +171,13 @@ class Reply(Stream[Frame]):
     def _events(self) -> Iterator[Event]:
         written: list[Event] = []
         splicer: Splicer | None = None
+        kept = 0
         going = self._may_go_on()
         while going:
             for frame in self._pending:
+                kept += len(frame.event.data) + _EVENT_COST
+                if kept > MAX_KEPT_BYTES:
+                    self._fail(LimitError(f"The reply's events pass {MAX_KEPT_BYTES:,} bytes."))
                 self._taken += len(frame.texts.get(ANSWER, ""))
                 events = [frame.event]
                 if frame.joins or splicer:
@@ -194,9 +202,12 @@ class Reply(Stream[Frame]):
             except MALFORMED as error:
                 raise malformed(self.dialect, frame.event.data) from error
         except StreamError as error:
-            self.close()
-            self._describe(error)
-            raise
+            self._fail(error)
+
+    def _fail(self, error: StreamError) -> NoReturn:
+        self.close()
+        self._describe(error)
+        raise error
 
     @contextmanager
     def _closed_if_interrupted(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Any
 from resumable.core.channel import Channel
 from resumable.core.reader import Plan, Reader
 from resumable.errors import ExpiredError, NotResumableError, StreamError, TransportError
+from resumable.shape import require
 from resumable.strategies.history import SILENT
 from resumable.strategies.last_event_id import GuardedState
 from resumable.wire.event import Event
@@ -27,6 +28,15 @@ class Until(enum.Enum):
 
 
 End = Until | str | Callable[[Event], object] | None
+
+_SAVED = {
+    **dict.fromkeys(("finished", "sent", "opened"), bool),
+    "position": int,
+    "retry": int | float,
+    "stream_id?": str,
+    "end_event?": (str, str, str | None, bool),
+    "state": dict,
+}
 
 
 class EventReader(Reader[Event]):
@@ -57,6 +67,7 @@ class EventReader(Reader[Event]):
         if saved is None:
             channel.sent = channel.opened = True
         else:
+            require(saved, _SAVED)
             channel.delivered, channel.floor = saved["position"], saved["retry"]
             channel.sent, channel.opened = saved["sent"], saved["opened"]
             self.done = saved["finished"]

@@ -23,7 +23,7 @@ from resumable.dialects.base import (
     is_deterministic,
     with_data,
 )
-from resumable.errors import TransportError
+from resumable.errors import LimitError, TransportError
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Request
 from resumable.wire.status import provider_error
@@ -41,6 +41,8 @@ _NO_SWITCH = ("api.groq.com", "api.openai.com", "openrouter.ai", "api.together.x
 _SWITCHES = {"continue_final_message": True, "add_generation_prompt": False}
 """vLLM needs both and SGLang the first. llama.cpp takes them, and Ollama ignores them."""
 
+MAX_CALLS = 1000
+"""Each fragment is compared with every call before it."""
 _FAILED = frozenset({"error", "abort", "insufficient_system_resource"})
 _STOPPED_SHORT = ("length", "model_length", "content_filter")
 _HOSTED = ("web_search_options", "plugins", "search_parameters", "data_sources")
@@ -200,6 +202,8 @@ class ChatParser(Parser):
         function = fragment.get("function") or fragment.get("custom") or {}
         if key is None and same and not function.get("name"):
             key = same[-1]
+        if key is None and len(self.calls) >= MAX_CALLS:
+            raise LimitError(f"The reply makes more than {MAX_CALLS:,} tool calls.")
         call = self.calls.setdefault(key or (index, len(self.calls)), ["", ""])
         call[0] = call[0] or str(id_)
         if (name := function.get("name") or "") != call[1]:

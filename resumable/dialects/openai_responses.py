@@ -165,7 +165,7 @@ class _ResponsesParser(Parser):
 class _Background(Job):
     def __init__(self, request: Request, generation: str) -> None:
         self._request = request
-        self._generation = quote(generation, safe="")
+        self._generation = quote(generation, safe="", errors="replace")
 
     def resume(self, cursor: int | None) -> Request:
         after = {} if cursor is None else {"starting_after": str(cursor)}

@@ -6,13 +6,13 @@ from typing import Literal
 
 from resumable.core.channel import Channel
 from resumable.dialects.base import Frame, Job
-from resumable.errors import StreamError
+from resumable.dialects.malformed import MALFORMED, malformed
+from resumable.errors import LimitError, StreamError
 from resumable.replies.jobs import Poll
 from resumable.replies.joint import Joint
-from resumable.replies.malformed import MALFORMED, malformed
 from resumable.replies.setup import Setup
 from resumable.strategies.base import Ending, Source
-from resumable.wire.event import Event
+from resumable.wire.event import TOO_COMPLEX, Event
 from resumable.wire.messages import Request
 
 Form = Literal["first", "restart", "prefill", "prompt", "replay"]
@@ -54,6 +54,8 @@ class Generation:
             frame = self.parser.parse(event)
         except StreamError:
             raise
+        except (RecursionError, MemoryError):
+            raise LimitError(TOO_COMPLEX) from None
         except MALFORMED as error:
             raise malformed(self._setup.dialect, event.data) from error
         if frame:

@@ -12,8 +12,11 @@ from io import StringIO
 
 from resumable.dialects.base import ANSWER, REASONING, Frame
 from resumable.errors import LimitError
+from resumable.wire.event import Event
 
 MAX_HELD_CHARS = 128 * 1024 * 1024
+MAX_TEXT_CHARS = 16 * 1024 * 1024
+"""What is released is kept, for seams and checkpoints. This is some four million tokens."""
 _FRAME_COST = 400
 """About the bytes that a frame takes beside its data."""
 
@@ -36,6 +39,7 @@ class HoldBack:
         self._live_reasoning = live_reasoning
         self._eager = eager
         self._released: dict[str, StringIO] = defaultdict(StringIO)
+        self._length = 0
         self._held: list[Frame] = []
         self._held_answer: StringIO | None = None
         self._abandoned = ""
@@ -81,7 +85,7 @@ class HoldBack:
         if ANSWER in frame.texts:
             self._held_answer = self._held_answer or StringIO()
             self._held_answer.write(frame.texts[ANSWER])
-        self._size = within_limit(self._size, frame)
+        self._size = within_limit(self._size, frame.event)
 
     def release(self, out: list[Frame]) -> None:
         """Let go of all that is held."""
@@ -98,6 +102,9 @@ class HoldBack:
     def _let_go(self, frame: Frame, out: list[Frame]) -> None:
         self.pieces += ANSWER in frame.texts
         for track, text in frame.texts.items():
+            self._length += len(text)
+            if self._length > MAX_TEXT_CHARS:
+                raise LimitError(f"The reply is longer than {MAX_TEXT_CHARS:,} characters.")
             self._released[track].write(text)
         self.started, self.mid_reasoning, self._abandoned = True, frame.thinking, ""
         out.append(frame)
@@ -113,9 +120,9 @@ class HoldBack:
         return self._eager or any(track != REASONING for track in frame.texts)
 
 
-def within_limit(size: int, frame: Frame) -> int:
-    """The size of a buffer once this frame is in it."""
-    size += len(frame.event.data) + _FRAME_COST
+def within_limit(size: int, event: Event) -> int:
+    """The size of a buffer once this event is in it."""
+    size += len(event.data) + _FRAME_COST
     if size > MAX_HELD_CHARS:
         raise LimitError(f"More than {MAX_HELD_CHARS:,} bytes of the reply had to be held back.")
     return size

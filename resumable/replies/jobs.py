@@ -6,8 +6,8 @@ import json
 
 from resumable.core.reader import Plan, Reader
 from resumable.dialects.base import Dialect, Job
+from resumable.dialects.malformed import MALFORMED, malformed
 from resumable.errors import LimitError, StreamError, TransportError
-from resumable.replies.malformed import MALFORMED, malformed
 from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request

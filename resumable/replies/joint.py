@@ -26,7 +26,7 @@ class Joint:
         texts = frame.texts if frame else {}
         if frame:
             self._frames.append(frame)
-            self._size = within_limit(self._size, frame)
+            self._size = within_limit(self._size, frame.event)
             if frame.blocks and ending == "open" and not self._parallel:
                 ending = "stopped"  # No text that was released came after a tool call.
         for track in self._new.keys() - self._skips.keys():

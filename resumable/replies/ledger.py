@@ -16,12 +16,22 @@ from resumable.replies.generation import Form, Generation
 from resumable.replies.holdback import HoldBack
 from resumable.replies.joint import Joint
 from resumable.replies.setup import Setup
+from resumable.shape import require
 from resumable.strategies import seams
 from resumable.strategies.base import Draft, Seam
 from resumable.wire.messages import Request
 
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
+_SAVED = {
+    **dict.fromkeys(("position", "pieces", "seed"), int),
+    **dict.fromkeys(("finished", "mid_reasoning", "sent", "opened", "confirmed"), bool),
+    **dict.fromkeys(("by_prompt_only", "spliced"), bool),
+    **dict.fromkeys(("stream_id?", "job?", "finish_reason?"), str),
+    **dict.fromkeys(("tracks", "earlier_usage?", "usage?"), dict),
+    "server": (str, str, str),
+    "tool_calls": [(str, str, str)],
+}
 
 
 class Ledger:
@@ -166,6 +176,7 @@ class Ledger:
 
     def restore(self, saved: dict[str, Any]) -> None:
         """The inverse of `save`, up to the choice of the next request."""
+        require(saved, _SAVED)
         self._begin(self.setup.request, saved["stream_id"] or _new_id(), None, "first")
         holdback, channel = self.holdback, self.current.channel
         holdback.restore(saved["tracks"])

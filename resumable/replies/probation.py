@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from resumable.errors import DivergedError, GapError
 from resumable.replies.generation import Generation
+from resumable.replies.holdback import within_limit
 from resumable.strategies.history import SILENT
 from resumable.wire.event import Event
 
@@ -21,6 +22,7 @@ class Probation:
         """What the connection has brought, replayed events included."""
         self.passed = False
         self._generation = generation
+        self._size = 0
 
     @property
     def from_start(self) -> bool:
@@ -30,7 +32,9 @@ class Probation:
     def vet(self, events: list[Event]) -> list[Event] | None:
         """The new events, or `None` if the connection does not go on from the last."""
         generation = self._generation
-        self.seen += filter(_has_content, events)
+        for event in filter(_has_content, events):
+            self._size = within_limit(self._size, event)
+            self.seen.append(event)
         try:
             new = list(generation.channel.state.feed(events))
         except DivergedError:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from resumable.dialects.base import ANSWER, Dialect, Prefill, Traits
+from resumable.dialects.malformed import body_checked
+from resumable.errors import UsageError
 from resumable.strategies.base import Draft, Regeneration, Source, State, Strategy
 from resumable.strategies.continuation import Continuation
 from resumable.strategies.last_event_id import IdState
@@ -35,7 +37,8 @@ class Auto(Strategy):
 
     def prepare(self, request: Request, dialect: Dialect, seed: int) -> Request:
         body = request.json() if self.seed else None
-        return request.with_json(body) if body and dialect.add_seed(body, seed) else request
+        with body_checked(dialect, UsageError):
+            return request.with_json(body) if body and dialect.add_seed(body, seed) else request
 
     def can_regenerate(self, traits: Traits) -> bool:
         return not traits.side_effects

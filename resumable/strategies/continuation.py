@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from resumable.dialects.base import Prefill, Traits
+from resumable.dialects.malformed import body_checked
 from resumable.errors import NotResumableError, UsageError
 from resumable.strategies import seams
 from resumable.strategies.base import Draft, NoResume, Regeneration, Source, State, Strategy
@@ -63,7 +65,8 @@ class Continuation(Strategy):
                 raise UsageError("The function in build= must return the request's body, a dict.")
             request = draft.request.with_json(built)
         else:
-            request = dialect.prefill(draft.request.with_json(body), text, draft.server)
+            with _body_checked(draft):
+                request = dialect.prefill(draft.request.with_json(body), text, draft.server)
         echoes = dialect.prefill_support(draft.request.json(), draft.server) is Prefill.ECHOED
         seam = partial(seams.after_prefill, echoes=echoes)
         return Regeneration("Continuation", request, seam, "prefill")
@@ -75,6 +78,13 @@ class Continuation(Strategy):
         repeated = math.ceil(draft.tokens * len(tail) / len(text))
         least = len(tail.encode(errors="replace")) // 3 + 1
         dialect.lower_limit(body, draft.tokens - repeated, least)
-        dialect.prompt(body, text, self.prompt.replace("{tail}", tail))
-        request = draft.request.with_json(body)
+        with _body_checked(draft):
+            dialect.prompt(body, text, self.prompt.replace("{tail}", tail))
+            request = draft.request.with_json(body)
         return Regeneration("Continuation", request, seams.after_prompt, "prompt")
+
+
+def _body_checked(draft: Draft) -> AbstractContextManager[None]:
+    """A lenient server may have answered a request that has no place for the text."""
+    so = f", so the reply cannot be continued after {len(draft.text)} characters"
+    return body_checked(draft.dialect, NotResumableError, so)

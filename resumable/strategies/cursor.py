@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from resumable.errors import LimitError, NotResumableError, UsageError
+from resumable.shape import require
 from resumable.strategies.base import Cut, Source, State, Strategy
 from resumable.strategies.last_event_id import GuardedState
 from resumable.wire.decoder import MAX_ID_BYTES
@@ -70,6 +71,7 @@ class _CursorState(GuardedState):
         super().__init__(source, allow_gaps=cursor.allow_gaps)
         self._cursor = cursor
         self._captured: dict[str, str] = dict((source.saved or {}).get("captured", {}))
+        require(list(self._captured.values()), [str])
         self._echoed: dict[str, str] = {}
         self._seen = self.last_id
 
@@ -155,7 +157,7 @@ def _find(finder: Finder, event: Event) -> str | None:
             value = event.json()
             for key in finder.split("."):
                 value = value[int(key)] if isinstance(value, list) else value[key]
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except (ValueError, LookupError, TypeError, LimitError):
             return None
     text = "" if value is None else str(value).encode(errors="replace").decode()
     if len(text) > MAX_ID_BYTES:

@@ -13,6 +13,7 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from resumable.shape import require
 from resumable.wire.event import HEARTBEATS, Event
 
 WINDOW = 1024
@@ -23,6 +24,26 @@ FOLD_CHARACTERS = 256 * 1024
 
 SILENT = HEARTBEATS | {""}
 """Heartbeats and id-only blocks. They depend on timing, so a replay need not repeat them."""
+
+_MARK, _RUN = (str | None, str, int), (int, int, int, int)
+_SAVED = {
+    "last_id?": str,
+    "head": [int],
+    "first?": _MARK,
+    "lead": _RUN,
+    "whole": _RUN,
+    "window": [_MARK],
+    "complete": bool,
+    "ids": [str],
+    "latest": {
+        "opener?": _MARK,
+        "sharing": int,
+        "tail": [(*_MARK, int)],
+        "tail_complete": bool,
+        "tail_first?": _MARK,
+        "tail_run": _RUN,
+    },
+}
 
 
 class Mark(NamedTuple):
@@ -108,11 +129,11 @@ class Latest:
         """The inverse of `save`."""
         latest = cls()
         latest.opener = saved["opener"] and Mark(*saved["opener"])
-        latest.sharing = int(saved["sharing"])
-        latest.tail.update({Mark(*mark): int(count) for *mark, count in saved["tail"]})
+        latest.sharing = saved["sharing"]
+        latest.tail.update({Mark(*mark): count for *mark, count in saved["tail"]})
         latest.tail_complete = saved["tail_complete"]
         latest.tail_first = saved["tail_first"] and Mark(*saved["tail_first"])
-        latest.tail_run = Run(*map(int, saved["tail_run"]))
+        latest.tail_run = Run(*saved["tail_run"])
         return latest
 
 
@@ -182,11 +203,12 @@ class History:
     @classmethod
     def load(cls, saved: dict[str, Any]) -> History:
         """The inverse of `save`."""
+        require(saved, _SAVED)
         history = cls(saved["last_id"])
         history.head = list(saved["head"])
         history.first = saved["first"] and Mark(*saved["first"])
-        history.lead = Run(*map(int, saved["lead"]))
-        history.whole = Run(*map(int, saved["whole"]))
+        history.lead = Run(*saved["lead"])
+        history.whole = Run(*saved["whole"])
         history.window.extend(Mark(*mark) for mark in saved["window"])
         history.complete = saved["complete"]
         history.ids = list(saved["ids"])

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from resumable.errors import CheckpointError, DivergedError, GapError, NotResumableError, UsageError
+from resumable.shape import require
 from resumable.strategies.base import Cut, Source, State, Strategy
 from resumable.strategies.guard import Guard, Rerun
 from resumable.strategies.history import History
@@ -101,6 +102,10 @@ class IdState(GuardedState):
         self._location: str | None = saved.get("location")
         self._redirected = False
         self.confirmed = saved.get("confirmed", RESUME_ONLY in source.request.headers)
+        require((self._location, self.confirmed), (str | None, bool))
+        # The request's credentials go there.
+        if self._location and origin(self._location) != origin(source.request.url):
+            raise CheckpointError("The checkpoint names another server to resume at.")
 
     def accept(self, head: Head) -> None:
         request, header = self._source.request, self._source.stream_id_header

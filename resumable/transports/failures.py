@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from urllib3 import exceptions
 from urllib3.util.ssl_match_hostname import CertificateError
 
-from resumable.errors import StreamError, TransportError, UsageError
+from resumable.errors import LimitError, StreamError, TransportError, UsageError
+from resumable.transports.framing import Endless
 from resumable.wire.messages import public_url
 
 NETWORK_ERRORS = (OSError, http.client.HTTPException, exceptions.HTTPError)
@@ -35,12 +36,14 @@ def send_failure(exc: Exception, url: str, *, refused: bool) -> StreamError:
     return _failure(f"No response from {public_url(url)}{route}", causes, refused)
 
 
-def read_failure(exc: Exception) -> TransportError:
+def read_failure(exc: Exception) -> StreamError:
     """The error for a body that broke."""
     return _failure("The body broke off", list(_causes(exc)), refused=False)
 
 
-def _failure(what: str, causes: list[BaseException], refused: bool) -> TransportError:
+def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamError:
+    if excess := next(filter(None, map(_excess, causes)), None):
+        return LimitError(f"{what}: the server sent {excess}.")
     root = causes[-1]
     transient, timed_out = True, False
     if certificate := _find(causes, *_BAD_CERTIFICATE):
@@ -65,6 +68,14 @@ def _failure(what: str, causes: list[BaseException], refused: bool) -> Transport
         why = getattr(root, "strerror", None) or type(root).__name__
     message = f"{what}: {why}."
     return TransportError(message, transient=transient, refused=refused, timed_out=timed_out)
+
+
+def _excess(cause: BaseException) -> str | None:
+    if isinstance(cause, http.client.LineTooLong):
+        return "a header or a chunk's size longer than 64 KiB"
+    if type(cause) is http.client.HTTPException and str(cause).startswith("got more than"):
+        return str(cause).removeprefix("got ")
+    return str(cause) if isinstance(cause, Endless) else None
 
 
 def _find(causes: list[BaseException], *kinds: type[BaseException]) -> BaseException | None:

@@ -8,9 +8,15 @@ import re
 from typing import Any
 
 READ_SIZE = 64 * 1024
+MAX_INTERIM_RESPONSES = 1000
+MAX_TRAILERS = 100
 
 # The end of one chunk, the size of a next that is not the last, and at least a byte of its data.
 _NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n(?=.)", re.DOTALL)
+
+
+class Endless(http.client.HTTPException):
+    """Too many of something that `http.client` would skip for ever. The message says what."""
 
 
 class _WholeLines(io.BufferedReader):
@@ -33,11 +39,21 @@ class StrictResponse(http.client.HTTPResponse):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fp = _WholeLines(self.fp.detach(), READ_SIZE)
+        self._statuses = 0
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
+        self._statuses += 1
+        if self._statuses > MAX_INTERIM_RESPONSES + 1:
+            raise Endless(f"more than {MAX_INTERIM_RESPONSES} interim responses")
         # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
         return version, 100 if 102 <= status < 200 else status, reason
+
+    def _read_and_discard_trailer(self) -> None:
+        for _ in range(MAX_TRAILERS + 1):
+            if self.fp.readline(READ_SIZE) in (b"\r\n", b"\n"):
+                return
+        raise Endless(f"more than {MAX_TRAILERS} trailers")
 
     def read1(self, n: int = -1) -> bytes:
         """Return every chunk that has arrived, so that the layers above run once for them all."""

@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from resumable.errors import LimitError
+
+TOO_COMPLEX = "An event's JSON is too deeply nested, or too large, to be parsed."
 HEARTBEATS = frozenset({"ping", "heartbeat", "keepalive", "keep-alive"})
 """Event names that servers use only to keep a connection open."""
 
@@ -23,4 +26,7 @@ class Event(NamedTuple):
 
     def json(self) -> Any:
         """Parse `data`."""
-        return json.loads(self.data)
+        try:
+            return json.loads(self.data)
+        except (RecursionError, MemoryError):
+            raise LimitError(TOO_COMPLEX) from None

@@ -41,7 +41,7 @@ class NDJSONDecoder(Decoder):
         text = _text(self._line)
         try:
             value = json.loads(text)
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, MemoryError):
             return []
         # `12` may be what a cut left of `123`.
         if type(value) in (int, float) and not framed:

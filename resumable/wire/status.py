@@ -82,7 +82,7 @@ def error_in(text: str) -> Any:
     """The `error` member of a JSON object, or `None`."""
     try:
         return json.loads(text)["error"]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError, MemoryError):
         return None
 
 
