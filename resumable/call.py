@@ -12,10 +12,9 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from resumable.core.loop import Settings
 from resumable.errors import LimitError, UsageError
-from resumable.options import TOKEN
 from resumable.transports.base import Transport
 from resumable.version import __version__
-from resumable.wire.messages import Headers, Request, origin, public_url
+from resumable.wire.messages import TOKEN, Headers, Request, origin, public_url
 
 CONNECT_TIMEOUT = 10.0
 MAX_STREAMED_BODY = 256 * 1024 * 1024

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict
 
@@ -17,10 +16,9 @@ from resumable.errors import UsageError
 from resumable.files.progress import Progress
 from resumable.strategies.base import Strategy
 from resumable.transports.base import Transport
+from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE, TOKEN
 
 HeaderValues = Mapping[str, "str | bytes | None"]
-TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-"""A header's name, or a method."""
 
 
 class ClientOptions(TypedDict, total=False):
@@ -118,7 +116,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
     "method": (_is_token, "an HTTP method"),
     "framing": (lambda v: v in ("sse", "ndjson"), "'sse' or 'ndjson'"),
     "checkpoint_file": (lambda v: v and isinstance(v, str | os.PathLike), "a path"),
-    "stream_id": (_is_token, "a string of letters, digits, '-', '_' and '.'"),
+    "stream_id": (lambda v: isinstance(v, str) and STREAM_ID_VALUE.fullmatch(v), STREAM_ID_RULE),
     "stream_id_header": (_is_token, "a header's name"),
     "until": (
         lambda v: v and (isinstance(v, str | Until) or callable(v)) and v is not Until,

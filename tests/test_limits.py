@@ -86,7 +86,7 @@ def test_body_with_no_place_for_the_text_is_not_continued(serve, messages, prefi
 
 def test_body_that_cannot_be_prepared_is_a_usage_error(serve):
     url, seeded = serve(says(START)).url, resumable.Auto(seed=True)
-    with pytest.raises(UsageError, match="not a gemini request"):
+    with pytest.raises(UsageError, match="not a valid gemini request"):
         resumable.generate(url + GEMINI, json={"generationConfig": True}, strategy=seeded)
     with pytest.raises(UsageError, match="not JSON compliant"):
         resumable.generate(f"{url}/v1/chat/completions", data='{"temperature": NaN}')

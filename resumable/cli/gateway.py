@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import signal
 import socket
 from contextlib import closing
 
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     add("--port", type=values.port, default=8787, help="0 for any free one (default: 8787)")
     add("--store", default="memory://", metavar="URL", help="or sqlite:///FILE, or redis://HOST")
+    add("--live-reasoning", action="store_true", help="pass reasoning on as it arrives")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -34,9 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
             "The gateway needs waitress. In the clone, run: pip install '.[gateway]'"
         ) from None
     from resumable.server.gateway import Gateway
-    from resumable.server.gateway.upstream import MAX_BODY_BYTES
+    from resumable.server.gateway.caller import MAX_BODY_BYTES
 
-    with closing(Gateway(arguments.upstream, arguments.store)) as gateway, Output() as out:
+    gateway = Gateway(arguments.upstream, arguments.store, live_reasoning=arguments.live_reasoning)
+    with closing(gateway), Output() as out:
         listener = _listen(arguments.host, arguments.port)
         server = create_server(
             gateway,
@@ -49,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("resumable").setLevel(logging.INFO)
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Readers are told, as at Ctrl-C.
         out.write(f"http://{host}:{listener.getsockname()[1]}\n")
         out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
         server.run()

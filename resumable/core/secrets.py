@@ -15,7 +15,7 @@ from resumable.transports.redirects import HARMLESS_HEADERS
 from resumable.wire.messages import STREAM_ID, Request
 
 CREDENTIAL_NAME = re.compile(
-    r"(^|[-_])(sig|sas|jwt|pwd?|code)$|key$|token$|secret|passw|auth(?!or(?!iz))|signature"
+    r"(^|[-_])(sig|sas|pwd?|code)$|key$|token$|jwt|secret|passw|auth(?!or(?!iz))|signature"
     r"|credential|cookie|session|^x-(amz|goog)-|^expires$",
     re.IGNORECASE,
 )

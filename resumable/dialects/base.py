@@ -173,6 +173,8 @@ class Dialect(ABC):
     name: ClassVar[str]
     paths: ClassVar[tuple[str, ...]] = ()
     """How its URLs' paths end."""
+    framing: ClassVar[str] = "sse"
+    """How the provider itself streams."""
     headers: ClassVar[Mapping[str, str]] = {}
     """Sent unless the caller gives others."""
     limit_paths: ClassVar[tuple[Path, ...]] = ()

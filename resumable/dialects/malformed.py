@@ -30,4 +30,4 @@ def body_checked(dialect: Dialect, kind: type[StreamError], so: str = "") -> Ite
         raise
     except MALFORMED as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise kind(f"The body is not a {dialect.name} request{so}: {problem}.") from None
+        raise kind(f"The body is not a valid {dialect.name} request{so}: {problem}.") from None

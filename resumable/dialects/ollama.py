@@ -34,6 +34,7 @@ class Ollama(Dialect):
 
     name = "ollama"
     paths = ("/api/chat", "/api/generate")
+    framing = "ndjson"
     # A gateway can put ids only on SSE.
     headers: ClassVar[Mapping[str, str]] = {"Accept": "application/x-ndjson, text/event-stream"}
     limit_paths = (("options", "num_predict"),)

@@ -6,8 +6,8 @@ import secrets
 from typing import NamedTuple
 
 from resumable.server.http import Incoming, Refusal
-from resumable.server.records import STREAM_ID_RULE, EventId, is_stream_id
-from resumable.wire.messages import RESUME_ONLY, Headers
+from resumable.server.records import BAD_STREAM_ID, EventId
+from resumable.wire.messages import RESUME_ONLY, STREAM_ID_VALUE, Headers
 
 
 class Wanted(NamedTuple):
@@ -20,14 +20,16 @@ class Wanted(NamedTuple):
     may_start: bool
     fingerprint: str | None
     """What the stream must have been started by. `None` for a request that only reads."""
+    resumes: bool
+    """The reader has shown that it knows how to come back."""
 
 
 def admit(request: Incoming, id_header: str, stream_id: str | None, *, produces: bool) -> Wanted:
     """Read a request. `stream_id` is the view's own choice, which no header overrides."""
     headers = Headers(request.headers)
     sent_id = headers.get(id_header)
-    if not all(name is None or is_stream_id(name) for name in (sent_id, stream_id)):
-        raise Refusal(400, "bad_stream_id", STREAM_ID_RULE)
+    if not all(name is None or STREAM_ID_VALUE.fullmatch(name) for name in (sent_id, stream_id)):
+        raise Refusal(400, "bad_stream_id", BAD_STREAM_ID)
     last_id = headers.get("Last-Event-ID")
     last = EventId.parse(last_id) if last_id else None
     if last_id and not last:
@@ -38,7 +40,8 @@ def admit(request: Incoming, id_header: str, stream_id: str | None, *, produces:
     resuming = bool(last) or RESUME_ONLY in headers
     reads_only = not produces or request.method == "HEAD" or (resuming and request.method == "GET")
     fingerprint = None if reads_only else request.fingerprint()
-    return Wanted(name, sent_id or name, last, not (resuming or reads_only), fingerprint)
+    may_start = not (resuming or reads_only)
+    return Wanted(name, sent_id or name, last, may_start, fingerprint, bool(sent_id or last))
 
 
 def gone() -> Refusal:

@@ -1,7 +1,8 @@
 """A response's body: one reader's way through a stream.
 
 It sends consecutive positions or nothing. When it cannot go on it just stops, with no end event,
-and the client's next request gets the rest or a status that says why not.
+and the client's next request gets the rest or a status that says why not. A reader that would
+not notice is sent a farewell.
 """
 
 from __future__ import annotations
@@ -39,6 +40,8 @@ class Visit:
     """The last position that the reader has."""
     first_page: list[Entry]
     ending: Ending
+    farewell: Event | None
+    """Sent if the response stops before the stream's last event."""
     deadline: float
     heartbeat: float
 
@@ -50,18 +53,15 @@ class Body:
         self._bell = threading.Event()
         self._closed = threading.Event()
         self._running = threading.Lock()
-        self._chunks = _chunks(visit, store, follower, self._bell, self._closed)
+        chunks = _chunks(visit, store, follower, self._bell, self._closed)
+        self._chunks = _with_farewell(chunks, visit.farewell, self._closed)
 
     def __iter__(self) -> Body:
         return self
 
     def __next__(self) -> bytes:
         with self._running:
-            try:
-                return next(self._chunks)
-            except StoreError as error:
-                log.warning("A response was ended early: %s", error)
-                raise StopIteration from None
+            return next(self._chunks)
 
     def close(self) -> None:
         """Stop reading. The producer goes on."""
@@ -71,9 +71,22 @@ class Body:
             self._chunks.close()
 
 
+def _with_farewell(
+    chunks: Generator[bytes, None, bool], farewell: Event | None, closed: threading.Event
+) -> Generator[bytes, None, None]:
+    whole = False
+    try:
+        whole = yield from chunks
+    except StoreError as error:
+        log.warning("A response was ended early: %s", error)
+    if farewell and not (whole or closed.is_set()):
+        yield encode_event(farewell)
+
+
 def _chunks(
     visit: Visit, store: Store, follower: Follower, bell: threading.Event, closed: threading.Event
-) -> Generator[bytes, None, None]:
+) -> Generator[bytes, None, bool]:
+    """Returns whether it reached the stream's last event."""
     ref, position = visit.state.ref, visit.position
     with follower.follow(visit.state, bell) as feed:
         page: list[Entry] | None = visit.first_page
@@ -83,25 +96,25 @@ def _chunks(
         while True:
             if page:
                 if page[-1].position != position + len(page):
-                    return
+                    return False
                 chunk, over = _render(visit, page)
                 if chunk:
                     yield chunk
                 if over:
-                    return
+                    return True
                 position += len(page)
             bell.clear()
             time_left = visit.deadline - time.monotonic()
             if closed.is_set() or time_left <= 0:
-                return
+                return False
             page = feed.after(position)
             if page is None:
                 page = store.read({ref: position}).get(ref)
                 if not page:
-                    return
+                    return False
             elif not page:
                 if feed.broken:
-                    return
+                    return False
                 # Writing is the only way to learn that the reader has left.
                 if not bell.wait(min(visit.heartbeat, time_left)):
                     yield HEARTBEAT

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from resumable.server.body import Body
 from resumable.server.http import Incoming, form_digest
 from resumable.server.production import Produce
-from resumable.server.records import Owner
+from resumable.server.records import Owner, StreamId
 from resumable.server.relay import Relay
 
 try:
@@ -26,7 +26,7 @@ def respond(
     produce: Produce | None,
     *,
     owner: Owner,
-    stream_id: str | None = None,
+    stream_id: StreamId | None = None,
 ) -> HttpResponseBase:
     """Answer a request, as `Relay.respond` does. An async view calls it through `sync_to_async`.
 

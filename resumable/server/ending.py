@@ -17,8 +17,9 @@ FAILURES = {
     "cancelled": "The stream was cancelled.",
     "overflow": "The stream grew past its size limit.",
     "abandoned": "The stream was stopped, because nobody was reading it.",
+    "interrupted": "The response had to end before the stream did.",
 }
-"""The code and the message of each outcome but `DONE`."""
+"""The code and the message of each way to end but `DONE`."""
 
 
 def failure_event(code: str, message: str) -> Event:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from resumable.server.http import Incoming, form_digest
 from resumable.server.production import Produce
-from resumable.server.records import Owner
+from resumable.server.records import Owner, StreamId
 from resumable.server.relay import Relay
 
 try:
@@ -14,7 +14,7 @@ except ImportError as error:
 
 
 def respond(
-    relay: Relay, produce: Produce | None, *, owner: Owner, stream_id: str | None = None
+    relay: Relay, produce: Produce | None, *, owner: Owner, stream_id: StreamId | None = None
 ) -> Response:
     """Answer the current request, as `Relay.respond` does.
 

@@ -12,24 +12,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from resumable.server.leases import lapsed, seal
 from resumable.server.limits import Limits
-from resumable.server.records import Meta, Record
-from resumable.server.stores import Entry, Ref, State, Store, StoreError, Write
+from resumable.server.stores import Entry, Ref, State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
 RECENT = 16
 """How many entries a feed keeps from before its latest page."""
-
-
-def seal(store: Store, ref: Ref, outcome: str, ttl: float) -> bool:
-    """End a stream on its producer's behalf. Return false if it had ended already."""
-    return bool(store.append([Write(ref, None, [Record(None, outcome).dump()], True, ttl)]))
-
-
-def lapsed(state: State) -> bool:
-    """Whether a stream's producer has been silent for longer than its lease."""
-    return not state.ended and state.silent > Meta.load(state.meta).lease
 
 
 class Feed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,9 +13,13 @@ from typing import IO, Any
 
 from resumable.errors import UsageError
 from resumable.server.body import Body
-from resumable.wire.messages import Headers
+from resumable.server.stores import StoreError
+from resumable.wire.messages import TOKEN, Headers
+
+log = logging.getLogger("resumable.server")
 
 MAX_HEADER_BYTES = 8192
+HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 
 # A cache may keep a 204 or a 410 unless told not to, and a compressing proxy holds events back.
 _UNCACHED = {"Cache-Control": "no-store, no-transform", "X-Content-Type-Options": "nosniff"}
@@ -94,6 +99,12 @@ class Refusal(Exception):
         self.response = Response(status, headers, json.dumps(error).encode())
 
 
+def store_unavailable(error: StoreError) -> Response:
+    """The refusal that stands for a store's failure, whose text is only for the log."""
+    log.warning("A request was refused: %s", error)
+    return Refusal(503, "store_unavailable", "Streams are unavailable.").response
+
+
 def stream_response(body: Body | None, headers: Mapping[str, str]) -> Response:
     """A stream, or with no body the 204 that says that the reader has all of it."""
     if body is None:
@@ -104,7 +115,7 @@ def stream_response(body: Body | None, headers: Mapping[str, str]) -> Response:
 
 def check_header_name(name: str) -> None:
     """Refuse what HTTP does not allow."""
-    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+    if not (isinstance(name, str) and TOKEN.fullmatch(name)):
         raise UsageError(f"{name!r} is not a header's name.")
 
 
@@ -113,8 +124,8 @@ def storable_headers(headers: Mapping[str, str]) -> dict[str, str]:
     kept = dict(Headers(headers).merge(dict.fromkeys(_FRAMING)))
     for name, value in kept.items():
         check_header_name(name)
-        if not re.fullmatch(r"[\t\x20-\x7e\x80-\xff]*", value):
-            raise UsageError(f"The {name} header holds a character that HTTP cannot carry.")
+        if not (isinstance(value, str) and HEADER_VALUE.fullmatch(value)):
+            raise UsageError(f"The {name} header is not a string that HTTP can carry.")
     if sum(len(name) + len(value) for name, value in kept.items()) > MAX_HEADER_BYTES:
         raise UsageError(f"A stream's headers are limited to {MAX_HEADER_BYTES} bytes.")
     return kept

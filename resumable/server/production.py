@@ -34,10 +34,13 @@ class Source:
     """A producer, with what a bare iterable cannot say."""
 
     items: Iterable[Item]
-    headers: Mapping[str, str] = field(default_factory=dict)
-    """Stored with the stream, and sent to each of its readers."""
+    headers: Mapping[str, str] | Callable[[], Mapping[str, str]] = field(default_factory=dict)
+    """Stored with the stream, and sent to each of its readers. A function may wait for them: it
+    runs in the request's thread, and a cancel calls `close` to wake it."""
     close: Callable[[], object] | None = None
     """Releases the producer. It may be called from another thread, to wake one that is blocked."""
+    cancel: Callable[[], object] | None = None
+    """Called in place of `close` if the stream was cancelled."""
 
 
 Produce = Callable[[], Iterable[Item] | Source]
@@ -99,11 +102,15 @@ class Production:
         self._notify = notify
         self._lock = threading.Lock()
         self._stored = 0
-        self._close: Callable[[], object] | None = None
+        self._source: Source | None = None
+
+    def adopt(self, source: Source) -> Source:
+        """From now on, stopping the stream releases this producer."""
+        self._source = source
+        return source
 
     def run(self, source: Source, ending: Ending) -> None:
         """Run the producer to its end, in this thread. What it raises is raised again."""
-        self._close = source.close
         items = None
         try:
             if not self.outcome:
@@ -147,16 +154,18 @@ class Production:
     def stop(self, outcome: str) -> None:
         """End the stream from another thread, and wake the producer."""
         self.finish(outcome)
-        if self._close:
+        if self._source and (self._source.close or self._source.cancel):
             # A `close` can block, as a pipe's does during a read, and the writer must not.
             threading.Thread(target=self._release, name="resumable-close", daemon=True).start()
 
     def _release(self) -> None:
         with self._lock:
-            close, self._close = self._close, None
+            source, self._source = self._source, None
         try:
-            if close:
-                close()
+            if source and source.cancel and self.outcome == "cancelled":
+                source.cancel()
+            elif source and source.close:
+                source.close()
         except Exception:
             log.exception("Closing a producer failed.")
 

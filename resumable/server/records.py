@@ -11,19 +11,22 @@ from uuid import UUID
 from resumable.errors import UsageError
 from resumable.server.stores import StoreError
 from resumable.wire.event import Event
+from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE
 
 VERSION = 1
 
 Owner = str | int | UUID | None
+StreamId = str | int | UUID
 
-_STREAM_ID = r"[A-Za-z0-9._~:=+/-]{1,128}"
-_EVENT_ID = re.compile(rf"({_STREAM_ID}):([0-9a-f]{{12}}):([1-9][0-9]{{0,14}})")
-STREAM_ID_RULE = "A stream id is 1 to 128 ASCII letters, digits and characters of ._~:=+/-"
+BAD_STREAM_ID = f"A stream id is {STREAM_ID_RULE}"
+_EVENT_ID = re.compile(rf"({STREAM_ID_VALUE.pattern}):([0-9a-f]{{12}}):([1-9][0-9]{{0,14}})")
 
 
-def is_stream_id(text: str) -> bool:
-    """Whether the text can name a stream, and so stand in a header and an `id:` line."""
-    return bool(re.fullmatch(_STREAM_ID, text))
+def stream_name(stream_id: StreamId) -> str:
+    """The id as text. A framework's routes may have made a number or a UUID of it."""
+    if not isinstance(stream_id, StreamId):
+        raise UsageError(f"A stream id is a str, int or UUID, not {type(stream_id).__name__}.")
+    return str(stream_id)
 
 
 def stream_key(owner: Owner, stream_id: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import time
@@ -11,16 +10,21 @@ from collections.abc import Iterable
 from resumable.errors import UsageError
 from resumable.server.admission import admit, gone
 from resumable.server.ending import Ending
-from resumable.server.follower import seal
-from resumable.server.http import Incoming, Refusal, Response, check_header_name, stream_response
+from resumable.server.http import (
+    Incoming,
+    Refusal,
+    Response,
+    check_header_name,
+    store_unavailable,
+    stream_response,
+)
+from resumable.server.leases import seal
 from resumable.server.limits import Limits
 from resumable.server.production import Item, Produce
-from resumable.server.records import STREAM_ID_RULE, Meta, Owner, is_stream_id, stream_key
+from resumable.server.records import BAD_STREAM_ID, Meta, Owner, StreamId, stream_key, stream_name
 from resumable.server.stores import Store, StoreError, open_store
 from resumable.server.worker import Worker, Wrap
-from resumable.wire.messages import STREAM_ID, Headers
-
-log = logging.getLogger("resumable.server")
+from resumable.wire.messages import STREAM_ID, STREAM_ID_VALUE, Headers
 
 _OUR_ENDING = Ending()
 
@@ -61,7 +65,7 @@ class Relay:
         self._limits = Limits(
             ttl, lease, heartbeat, max_bytes, max_producers, max_unread_time, max_response_time
         )
-        self._store = open_store(store) if isinstance(store, str) else store
+        self._store = open_store(store)
         self._workers: dict[int, Worker] = {}
 
     def respond(
@@ -70,7 +74,7 @@ class Relay:
         produce: Produce | None,
         *,
         owner: Owner,
-        stream_id: str | None = None,
+        stream_id: StreamId | None = None,
         ending: Ending = _OUR_ENDING,
         wrap: Wrap | None = None,
     ) -> Response:
@@ -93,7 +97,8 @@ class Relay:
         worker = self._worker()
         deadline = time.monotonic() + self._limits.response_time(threaded=request.threaded)
         try:
-            wanted = admit(request, self._id_header, stream_id, produces=produce is not None)
+            name = None if stream_id is None else stream_name(stream_id)
+            wanted = admit(request, self._id_header, name, produces=produce is not None)
             key = stream_key(owner, wanted.stream_id)
             started = False
             while not (state := worker.find(key, deadline)):
@@ -108,25 +113,26 @@ class Relay:
         except Refusal as refusal:
             return refusal.response
         except StoreError as error:
-            log.warning("A request was refused: %s", error)
-            return Refusal(503, "store_unavailable", "Streams are unavailable.").response
+            return store_unavailable(error)
 
-    def cancel(self, stream_id: str, *, owner: Owner) -> bool:
+    def cancel(self, stream_id: StreamId, *, owner: Owner) -> bool:
         """Stop a stream, whichever process produces it. Return whether one was running."""
-        key = stream_key(owner, stream_id)
+        key = stream_key(owner, stream_name(stream_id))
         state = self._store.lookup([key]).get(key)
         return state is not None and seal(self._store, state.ref, "cancelled", self._limits.ttl)
 
-    def reserve(self, stream_id: str, *, owner: Owner, timeout: float = 300.0) -> bool:
+    def reserve(self, stream_id: StreamId, *, owner: Owner, timeout: float = 300.0) -> bool:
         """Let readers wait for a stream that `publish` will start within `timeout` seconds.
 
         Return false if the stream exists.
         """
-        if not 0 < timeout < math.inf:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise UsageError("`timeout` must be a positive, finite number of seconds.")
         return self._worker().reserve(_new_key(owner, stream_id), timeout)
 
-    def publish(self, stream_id: str, producer: Produce | Iterable[Item], *, owner: Owner) -> bool:
+    def publish(
+        self, stream_id: StreamId, producer: Produce | Iterable[Item], *, owner: Owner
+    ) -> bool:
         """Produce a stream in this thread, such as a task's, and return once all of it is stored.
 
         Return false, without running the producer, if the stream was already started or cancelled.
@@ -148,7 +154,7 @@ class Relay:
         )
 
 
-def _new_key(owner: Owner, stream_id: str) -> str:
-    if not is_stream_id(stream_id):
-        raise UsageError(STREAM_ID_RULE)
-    return stream_key(owner, stream_id)
+def _new_key(owner: Owner, stream_id: StreamId) -> str:
+    if not STREAM_ID_VALUE.fullmatch(name := stream_name(stream_id)):
+        raise UsageError(BAD_STREAM_ID)
+    return stream_key(owner, name)

@@ -6,14 +6,15 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
 from resumable.server.admission import Wanted, gone
 from resumable.server.body import Body, Visit
 from resumable.server.ending import DONE, Ending, Failed
-from resumable.server.follower import Follower, lapsed, seal
+from resumable.server.follower import Follower
 from resumable.server.http import Refusal, storable_headers
+from resumable.server.leases import lapsed, seal
 from resumable.server.limits import Limits
 from resumable.server.production import Produce, Production, Source, as_source
 from resumable.server.records import Meta, Record
@@ -66,9 +67,9 @@ class Worker:
             if not (ref := self._create(key, meta)):
                 return False
             production = self._writer.enlist(ref)
-            source = self._open(production, produce)
+            source, headers = self._open(production, produce)
             try:
-                opened = meta._replace(stage="open", headers=storable_headers(source.headers))
+                opened = meta._replace(stage="open", headers=storable_headers(headers))
                 self._store.update(ref, meta.dump(), opened.dump())
                 self._spawn(lambda: production.run(source, ending), production, wrap)
             except BaseException:
@@ -79,9 +80,12 @@ class Worker:
             undo.pop_all()
         return True
 
-    def _open(self, production: Production, produce: Produce) -> Source:
+    def _open(self, production: Production, produce: Produce) -> tuple[Source, Mapping[str, str]]:
         try:
-            return as_source(produce())
+            source = production.adopt(as_source(produce()))
+            if not callable(source.headers):
+                return source, source.headers
+            return source, {} if production.outcome else source.headers()
         except BaseException:
             self._writer.dismiss(production)
             self._store.delete(production.ref)
@@ -128,7 +132,7 @@ class Worker:
             return False
         production = self._writer.enlist(ref)
         try:
-            production.run(as_source(produce()), ending)
+            production.run(production.adopt(as_source(produce())), ending)
         finally:
             production.finish("failed")
             production.settled.wait()
@@ -158,8 +162,12 @@ class Worker:
                 raise gone()
             if Record.load(page[0].text).outcome == DONE and (seen > position or not ending.end):
                 return None
+        # With no end of ours to miss, such a reader would take an early stop for the stream's end.
+        farewell = None if ending.end or wanted.resumes else ending.event("interrupted")
         heartbeat = self._limits.heartbeat
-        visit = Visit(wanted.stream_id, state, position, page, ending, deadline, heartbeat)
+        visit = Visit(
+            wanted.stream_id, state, position, page, ending, farewell, deadline, heartbeat
+        )
         return Body(visit, self._store, self._follower)
 
     def close(self, wait: float) -> None:

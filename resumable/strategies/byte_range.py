@@ -9,12 +9,12 @@ from __future__ import annotations
 import enum
 import re
 from dataclasses import dataclass, replace
-from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
 from resumable.errors import NotResumableError, StreamError, UsageError
 from resumable.strategies.base import Source, State, Strategy
 from resumable.wire.messages import Head, Request
+from resumable.wire.status import timestamp
 
 VALIDATOR = re.compile(r"[ -~]{1,1024}")
 """What can be sent back in a header."""
@@ -199,7 +199,7 @@ def _may_be_a_slice(held: Edition, offered: Edition, named: bool | None, asked: 
 def _edition(head: Head, size: int | None) -> Edition:
     etag = head.headers.get("ETag", "").strip()
     modified = head.headers.get("Last-Modified", "").strip()
-    now = _timestamp(head.headers.get("Date", ""))
+    now = timestamp(head.headers.get("Date", ""))
     if etag:
         weak = etag[:2].upper() == "W/" or etag == '""' or not VALIDATOR.fullmatch(etag)
         # Until its second is over, nginx gives this tag to any rewrite of the same size.
@@ -207,7 +207,7 @@ def _edition(head: Head, size: int | None) -> Edition:
         young = nginx and now is not None and abs(now - int(nginx[1], 16)) <= 1
         return Edition(etag=None if weak or young else etag, size=size)
     # RFC 9110, 8.8.2.2 and 13.1.5: a date serves only without an ETag, once its second is over.
-    then = _timestamp(modified) if VALIDATOR.fullmatch(modified) else None
+    then = timestamp(modified) if VALIDATOR.fullmatch(modified) else None
     settled = now is not None and then is not None and now > then
     return Edition(modified=modified if settled else None, size=size)
 
@@ -228,11 +228,3 @@ def _length(head: Head) -> int | None:
         return None
     length = head.headers.get("Content-Length", "").strip()
     return int(length) if re.fullmatch(_NUMBER, length) else None
-
-
-def _timestamp(date: str) -> int | None:
-    try:
-        parsed = parsedate_tz(date)
-        return mktime_tz(parsed) if parsed else None
-    except (ValueError, OverflowError, IndexError):
-        return None

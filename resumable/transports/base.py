@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 from resumable.wire.messages import Headers, Request
 
+DRAIN_SECONDS = 0.05
+"""How long `Response.finish` may wait for the end of a body."""
+
 
 class Abort:
     """Lets another thread wake the one that is blocked on a request."""

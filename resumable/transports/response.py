@@ -8,14 +8,13 @@ from contextlib import suppress
 from urllib3 import BaseHTTPResponse
 
 from resumable.transports.attempt import Attempt
-from resumable.transports.base import Response
+from resumable.transports.base import DRAIN_SECONDS, Response
 from resumable.transports.compression import ENCODINGS, Inflater
 from resumable.transports.failures import NETWORK_ERRORS, read_failure
 from resumable.transports.framing import READ_SIZE, StrictResponse
 from resumable.wire.messages import Headers, Request
 
 _LARGE_READ_SIZE = 1024 * 1024
-_DRAIN_SECONDS = 0.05
 
 
 class Urllib3Response(Response):
@@ -74,7 +73,7 @@ class Urllib3Response(Response):
 
     def finish(self) -> None:
         sock = getattr(self._raw.connection, "sock", None)
-        deadline = time.monotonic() + _DRAIN_SECONDS
+        deadline = time.monotonic() + DRAIN_SECONDS
         try:
             # At the end of the body urllib3 gives the connection back, and it is no longer ours.
             while sock and self._raw.connection and (left := deadline - time.monotonic()) > 0:

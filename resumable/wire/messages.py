@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote_plus, urlencode, urlsplit
 
+TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+"""A header's name, or a method."""
 STREAM_ID = "Resumable-Stream-Id"
 """Names a stream in a request. A server that holds the stream confirms it in the response."""
+STREAM_ID_VALUE = re.compile(r"[A-Za-z0-9._~:=+/-]{1,128}")
+"""Such a name can stand in a header and in an `id:` line."""
+STREAM_ID_RULE = "1 to 128 ASCII letters, digits and characters of ._~:=+/-"
 RESUME_ONLY = "Resumable-Resume"
 """Marks a request for a confirmed stream, which must never start a new one."""
 STREAM_FAILED = "stream_failed"

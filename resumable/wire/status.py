@@ -91,10 +91,10 @@ def retry_after(headers: Headers) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("Retry-After", 1.0)):
         if _SECONDS.fullmatch(headers.get(name, "").strip()):
             return float(headers[name]) * unit
-    then = _timestamp(headers.get("Retry-After", ""))
+    then = timestamp(headers.get("Retry-After", ""))
     if then is None:
         return None
-    return max(0.0, then - (_timestamp(headers.get("Date", "")) or time.time()))
+    return max(0.0, then - (timestamp(headers.get("Date", "")) or time.time()))
 
 
 def quote(text: str, limit: int = 300) -> str:
@@ -106,7 +106,8 @@ def quote(text: str, limit: int = 300) -> str:
     return repr(words)
 
 
-def _timestamp(date: str) -> float | None:
+def timestamp(date: str) -> float | None:
+    """An HTTP date in seconds, or `None` if it is not one."""
     try:
         parsed = parsedate_tz(date)
         return float(mktime_tz(parsed)) if parsed else None

@@ -29,7 +29,7 @@ def test_unknown_url_is_refused_without_being_quoted(url):
 
 def test_missing_redis_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    with pytest.raises(UsageError, match=r"resumable-http\[redis\]"):
+    with pytest.raises(UsageError, match=r"\.\[redis\]"):
         Relay("redis://127.0.0.1")
 
 

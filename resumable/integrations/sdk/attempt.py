@@ -29,7 +29,7 @@ _OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
 
 
 @dataclass(repr=False)
-class Call:
+class Tries:
     """What lasts through the SDK's retries, so that a relay takes them for one stream."""
 
     fingerprint: int
@@ -46,7 +46,7 @@ class _NotAStream(Exception):
 
 
 def attempt(
-    request: httpx2.Request, send: Send, call: Call, dialect: Dialect, options: Mapping[str, Any]
+    request: httpx2.Request, send: Send, call: Tries, dialect: Dialect, options: Mapping[str, Any]
 ) -> httpx2.Response:
     """Send the SDK's request. If a stream opens, its body is healed."""
     started, options = time.perf_counter(), dict(options)
@@ -89,7 +89,7 @@ def _describes_wire(name: bytes) -> bool:
 class _CallTransport(Httpx2Transport):
     """Sends every request of one reply with the options of the SDK's own."""
 
-    def __init__(self, send: Send, original: httpx2.Request, call: Call, *, timed: bool) -> None:
+    def __init__(self, send: Send, original: httpx2.Request, call: Tries, *, timed: bool) -> None:
         super().__init__(send)
         self._original = original
         self._call = call

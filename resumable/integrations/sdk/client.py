@@ -12,7 +12,7 @@ from resumable import dialects
 from resumable.dialects.base import Dialect
 from resumable.errors import TransportError, UsageError
 from resumable.integrations.sdk import redirects
-from resumable.integrations.sdk.attempt import REPLY, Call, attempt
+from resumable.integrations.sdk.attempt import REPLY, Tries, attempt
 from resumable.options import ReplyOptions, check
 from resumable.transports.base import Transport
 from resumable.wire.messages import Request
@@ -87,8 +87,8 @@ class ResumableClient(httpx2.Client):
         plain = Request(request.method, str(request.url), body=request.read())
         return dialect if dialect.asks_for_stream(plain) else None
 
-    def _call_of(self, request: httpx2.Request) -> Call:
+    def _call_of(self, request: httpx2.Request) -> Tries:
         fingerprint = hash((request.url, request.content))
-        last: Call | None = getattr(self._failed, "call", None)
+        last: Tries | None = getattr(self._failed, "call", None)
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
-        return last if retried and last and last.fingerprint == fingerprint else Call(fingerprint)
+        return last if retried and last and last.fingerprint == fingerprint else Tries(fingerprint)

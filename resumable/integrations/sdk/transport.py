@@ -16,12 +16,11 @@ import httpx2
 
 from resumable.errors import TransportError
 from resumable.transports import keepalive
-from resumable.transports.base import Abort, Response, Transport
+from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
 from resumable.wire.messages import Headers, Request, public_url
 
 Send = Callable[[httpx2.Request], httpx2.Response]
 
-_DRAIN_SECONDS = 0.05
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _PERMANENT = (httpx2.UnsupportedProtocol, httpx2.TooManyRedirects)
 _NETWORK_ERRORS = (httpx2.RequestError, OSError)
@@ -116,7 +115,7 @@ class Httpx2Response(Response):
     def finish(self) -> None:
         if self._socket and not self._response.is_closed:
             # httpx2 fixes a body's timeout before its first read.
-            timer = threading.Timer(_DRAIN_SECONDS, self._abort.fire)
+            timer = threading.Timer(DRAIN_SECONDS, self._abort.fire)
             timer.daemon = True
             timer.start()
             with suppress(TransportError):

@@ -23,8 +23,11 @@ __all__ = [
 ]
 
 
-def open_store(url: str) -> Store:
-    """The store that a URL names."""
+def open_store(store: str | Store) -> Store:
+    """The store that a URL names, or the one that was given."""
+    if isinstance(store, Store):
+        return store
+    url = str(store).strip()
     if url == "memory://":
         return MemoryStore()
     if url.startswith("sqlite:///"):

@@ -8,7 +8,7 @@ because one thread writes for all of a process's producers and one follows for a
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from resumable.errors import StreamError
 
@@ -68,6 +68,7 @@ class State(NamedTuple):
         return write.entries if write.after is None else write.entries[self.length - write.after :]
 
 
+@runtime_checkable
 class Store(Protocol):
     """Where streams live. Failures are raised as `StoreError`. An expired stream is unknown."""
 

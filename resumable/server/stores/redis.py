@@ -92,18 +92,23 @@ class RedisStore:
             import redis
         except ImportError:
             raise UsageError(
-                "A Redis store needs the redis extra: pip install 'resumable-http[redis]'"
+                "A Redis store needs the redis extra. In the clone, run: pip install '.[redis]'"
             ) from None
         self._failure = redis.RedisError
-        self._pool: Any = redis.BlockingConnectionPool.from_url(
-            url,
-            decode_responses=True,
-            protocol=2,
-            max_connections=32,
-            timeout=5,
-            socket_connect_timeout=5,
-            socket_timeout=5,
-        )
+        try:
+            self._pool: Any = redis.BlockingConnectionPool.from_url(
+                url,
+                decode_responses=True,
+                protocol=2,
+                max_connections=32,
+                timeout=5,
+                socket_connect_timeout=5,
+                socket_timeout=5,
+            )
+            # Made but not connected: only a connection checks the names in the URL's query.
+            self._pool.connection_class(**self._pool.connection_kwargs)
+        except (ValueError, TypeError):
+            raise UsageError("The Redis URL is malformed: check its port and its query.") from None
         self._redis: Any = redis.Redis(connection_pool=self._pool)
         self._scripts = {
             name: self._redis.register_script(_NOW + lua) for name, lua in _SCRIPTS.items()
