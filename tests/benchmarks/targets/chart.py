@@ -6,7 +6,7 @@ from tests.benchmarks.targets.row import OURS
 
 # Mid-tones and no background, because an SVG cannot tell whether its page is light or dark.
 GREY, BLUE = "#7a828c", "#2f81f7"
-PANEL, LABELS, LONGEST, LINE = 410, 165, 180, 20
+PANEL, LABELS, LONGEST, LINE = 410, 180, 170, 20
 TITLE = "Client CPU for each event or token, in microseconds. Shorter is better."
 
 

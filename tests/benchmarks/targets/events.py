@@ -9,7 +9,7 @@ from tests.benchmarks.targets import server
 from tests.benchmarks.targets.readers import READERS, ours
 from tests.benchmarks.targets.row import OURS, Row, interleave
 
-SMALL, LARGE = 1_600_000, 16_000_000
+TINY, SMALL, LARGE = 10, 1_600_000, 16_000_000
 
 
 def backlog(url):
@@ -21,8 +21,8 @@ def chunks(url):
 
 
 def live(url):
-    count = 1000
-    runs = interleave(READERS, 7, lambda reader: _stamped(reader, f"{url}/live", count))
+    count = 500
+    runs = interleave(READERS, 15, lambda reader: _stamped(reader, f"{url}/live", count))
     cpu = {name: median(cpu for cpu, _, _ in each) / count * 1e6 for name, each in runs.items()}
     yield against_the_fastest("Live, one event a millisecond", cpu, 1)
 
@@ -43,7 +43,8 @@ def live(url):
 
 
 def big_event(url):
-    sizes = {SMALL: SMALL, LARGE: LARGE}
+    """The time of a request for a tiny event is taken off both, as it would flatter the ratio."""
+    sizes = {size: size for size in (TINY, SMALL, LARGE)}
     interleave(sizes, 2, lambda size: _big(url, size))
     warm = interleave(sizes, 21, lambda size: _big(url, size))
     first = interleave(sizes, 5, lambda size: _in_a_new_process(_first_big, url, size))
@@ -51,7 +52,7 @@ def big_event(url):
         ("One 16 MB event, in a warm process", warm, True),
         ("The same, as a process's first large event", first, False),
     ):
-        small, large = median(runs[SMALL]) * 1000, median(runs[LARGE]) * 1000
+        small, large = ((median(runs[n]) - median(runs[TINY])) * 1000 for n in (SMALL, LARGE))
         yield Row(
             work,
             f"{large:.1f} ms",
@@ -91,13 +92,21 @@ def against_the_fastest(work, cpu, factor):
 
 
 def cpu_an_item(readers, url, expected):
-    """Each reader's median, in microseconds, after a round that warms up."""
+    """Each reader's median, in microseconds, after a round that warms up.
+
+    Items are checked as they come. Keeping them would add page faults to every client's figure.
+    """
 
     def measure(reader):
-        received, started = [], time.process_time()
-        reader(f"{url}/{len(expected)}", received.append)
+        remaining = iter(expected)
+
+        def take(item):
+            assert item == next(remaining), reader
+
+        started = time.process_time()
+        reader(f"{url}/{len(expected)}", take)
         cpu = time.process_time() - started
-        assert received == expected, reader
+        assert next(remaining, None) is None, reader
         return cpu / len(expected) * 1e6
 
     return {name: median(runs[1:]) for name, runs in interleave(readers, 10, measure).items()}
@@ -131,7 +140,7 @@ def _big(url, size):
 
 
 def _first_big(url, size):
-    _big(url, 10)  # The imports and the connection are no part of the event's cost.
+    _big(url, TINY)  # The imports and the connection are no part of the event's cost.
     return _big(url, size)
 
 

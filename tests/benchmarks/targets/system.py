@@ -1,10 +1,12 @@
 """The rows for a download, the relay and the import."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
 from statistics import median, quantiles
 
+import resumable
 from tests.benchmarks import files, relay_latency
 from tests.benchmarks.targets.row import Row, interleave
 from tests.benchmarks.targets.server import spawned
@@ -36,6 +38,8 @@ def relay(_):
 
 
 def imports(_):
+    # As pip did for requests. An editable install has no bytecode under PYTHONDONTWRITEBYTECODE.
+    compileall.compile_dir(resumable.__path__[0], quiet=1)
     statements = {
         "ours": "import resumable",
         "requests": "import requests",
