@@ -57,6 +57,8 @@ class Keeper:
         given = self._given
         if isinstance(given, bytes | bytearray | memoryview):  # As Redis or a BLOB gives it back.
             given = bytes(given).decode(errors="replace")
+        if isinstance(given, str) and re.search(r"[./\\]", given) and os.path.isfile(given):
+            given = Path(given)
         if given is None or (isinstance(given, str) and not _AS_TEXT.search(given)):
             return (given or "").lstrip("\ufeff").strip() or None
         if not isinstance(given, str | Mapping):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,6 +33,7 @@ class Reply(Stream[Frame]):
         self._ledger = reader.ledger
         self._holdback = reader.ledger.holdback
         self._taken = reader.taken_before
+        self._half = ""
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
             self._batch = [Frame(Event(""), {ANSWER: rest})]
@@ -49,18 +51,18 @@ class Reply(Stream[Frame]):
         """The answer so far, with that of the checkpoint that it resumed from."""
         holdback = self._holdback
         if holdback.drafts_shown:
-            return holdback.draft() or holdback.fullest()
-        return holdback.text(ANSWER)[: self._taken]
+            return _paired(holdback.draft() or holdback.fullest())
+        return _paired(holdback.text(ANSWER)[: self._taken])
 
     @property
     def reasoning(self) -> str:
         """The model's reasoning, in whole blocks unless `live_reasoning=True`."""
-        return self._holdback.text(REASONING)
+        return _paired(self._holdback.text(REASONING))
 
     @property
     def refusal(self) -> str:
         """What the model said in place of an answer."""
-        return self._holdback.text(REFUSAL)
+        return _paired(self._holdback.text(REFUSAL))
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -153,16 +155,26 @@ class Reply(Stream[Frame]):
             for frame in self._pending:
                 if text := frame.texts.get(ANSWER):
                     self._taken += len(text)
+                    plain = text.isascii() and not self._half
+                    if not (plain or (text := self._whole_characters(text))):
+                        continue
                     yield text
                     if (stored or loop.closed) and not self._may_go_on():
                         return
             going = self._refill()
 
+    def _whole_characters(self, text: str) -> str:
+        """The first half of a surrogate pair waits for the next piece, and is not yet taken."""
+        text, self._taken = self._half + text, self._taken + len(self._half)
+        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        self._taken -= len(self._half)
+        return _paired(text)
+
     def _snapshots(self) -> Iterator[str]:
         shown, going = "", self._may_go_on()
         while going:
             self._taken += sum(len(frame.texts.get(ANSWER, "")) for frame in self._pending)
-            text = self._holdback.draft()
+            text = _paired(self._holdback.draft())
             # Between two generations the old text stays up.
             if text != shown and (text or self._reader.done):
                 yield (shown := text)
@@ -231,4 +243,10 @@ class Reply(Stream[Frame]):
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)
-        error.partial = self._holdback.fullest()
+        error.partial = _paired(self._holdback.fullest())
+
+
+def _paired(text: str) -> str:
+    """JavaScript servers split a character between two pieces. A last half is left out."""
+    units = text.encode("utf-16-le", "surrogatepass")
+    return codecs.getincrementaldecoder("utf-16-le")("replace").decode(units)

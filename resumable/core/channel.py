@@ -70,7 +70,7 @@ class Channel:
             if not (self.resuming and head.status in (404, 410)):
                 return refusal
             expired = ExpiredError(
-                f"The server answered {head.status} to a resume after {self.delivered} events, so "
+                f"The server answered {head.status} to a resume after event {self.delivered}, so "
                 "it no longer has that position."
             )
             expired.__cause__ = refusal

@@ -38,6 +38,11 @@ _SAVED = {
     "state": dict,
 }
 
+_HINT = (
+    " That is `event: end` with a data line, or `data: [DONE]`. If closing is how this stream ends,"
+    " pass until=Until.EOF."
+)
+
 
 class EventReader(Reader[Event]):
     """The items include id-only blocks, which move the position but are not for the caller."""
@@ -53,6 +58,7 @@ class EventReader(Reader[Event]):
         self.end_event: Event | None = None
         self.forever = until is Until.FOREVER
         self._until = until
+        self._alive_before = 0
         self._predicate = until if callable(until) else None
         self._notable = SILENT | {"error", until if isinstance(until, str) else "end"}
         """The types that may be anything but one more event."""
@@ -101,6 +107,7 @@ class EventReader(Reader[Event]):
 
     def accept(self, head: Head, out: list[Event]) -> None:
         self.channel.accept(head)
+        self._alive_before = self.alive
         if head.status == 204:
             self._finish()
 
@@ -121,7 +128,8 @@ class EventReader(Reader[Event]):
             raise TransportError("The body ended in the middle of an event.")
         proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
         if not (proven or self._until is Until.EOF):
-            raise TransportError("The body ended before the stream's end marker.")
+            idle = self._until is None and self.alive == self._alive_before
+            raise TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
         if isinstance(state := self.channel.state, GuardedState):
             out += state.release()
         self._finish()
@@ -139,7 +147,7 @@ class EventReader(Reader[Event]):
         except NotResumableError as refusal:
             if channel.opened:
                 raise refusal from error
-            raise NotResumableError(f"{error} {refusal}") from error
+            raise NotResumableError(f"{refusal} The failure: {error}") from error
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
         new = self.channel.state.feed(events)

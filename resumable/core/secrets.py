@@ -42,7 +42,7 @@ class Secrets:
 
     def learn(self, request: Request) -> None:
         """Remember what this request carries."""
-        headers = [(k, v) for k, v in request.headers.items() if k.lower() not in _PLAIN_HEADERS]
+        headers = [(k, v) for k, v in request.headers.items() if not _is_plain(k.lower())]
         self._remember(headers + _form_fields(urlsplit(request.url).query))
         if request.body:
             self._unread = request
@@ -119,6 +119,11 @@ def _body_credentials(request: Request) -> Fields:
     return [(k, v) for k, v in short if CREDENTIAL_NAME.search(k) and " " not in v][:64]
 
 
+def _is_plain(header: str) -> bool:
+    """The SDKs describe themselves in ordinary words, which must stay readable in errors."""
+    return header in _PLAIN_HEADERS or header.startswith("x-stainless-")
+
+
 def _credentials(fields: Fields) -> Iterator[str]:
     for name, value in fields:
         parts = [value]
@@ -128,5 +133,8 @@ def _credentials(fields: Fields) -> Iterator[str]:
         if value.startswith("Basic "):
             with contextlib.suppress(ValueError):
                 parts.append(base64.b64decode(value[6:]).decode().partition(":")[2])
+        if not value.isascii():
+            # A server may read it as Latin-1, or drop the character that was pasted in with it.
+            parts += re.findall(r"[!-~]{8,}", value)
         # Hiding a short value would also eat ordinary words.
         yield from (part for part in parts if len(part) >= (4 if named else 8))

@@ -96,7 +96,9 @@ class _OllamaParser(Parser):
             function = call["function"]
             arguments = json.dumps(function.get("arguments") or {})
             self.calls[len(self.calls)] = [str(call.get("id") or ""), function["name"], arguments]
-        if data["done"]:
+        if not (texts or calls or "done" in data):
+            raise ValueError("another format")
+        if data.get("done"):
             self.finished = self.ended = True
             self.finish_reason = str(data.get("done_reason") or "stop")
             self.truncated = self.finish_reason == "length"

@@ -23,7 +23,7 @@ from resumable.dialects.base import (
     is_deterministic,
     with_data,
 )
-from resumable.errors import LimitError, TransportError
+from resumable.errors import LimitError, ProviderError, TransportError
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Request
 from resumable.wire.status import provider_error
@@ -56,6 +56,7 @@ _TRACK_FIELDS = {
     "reasoning": REASONING,
     "reasoning_content": REASONING,
 }
+_OTHER_OPENINGS = ("message_start", "response.created")
 _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
 
 
@@ -142,6 +143,8 @@ class ChatParser(Parser):
             raise provider_error(data)
         if "x_groq" in data and (error := dig(data, "x_groq", "error")):
             raise provider_error(error, transient=True)
+        if not self._started and ("candidates" in data or data.get("type") in _OTHER_OPENINGS):
+            raise ValueError("another provider's format")
         if not self.generation:  # Azure's first chunks have none.
             self.generation = str(data.get("id") or "")
             self.model = str(data.get("model") or "")
@@ -156,14 +159,17 @@ class ChatParser(Parser):
     def _check_done(self) -> None:
         """Some servers never send a finish reason, but proxies also add `[DONE]` to a cut."""
         if not self._started:
-            raise ValueError("the stream ended without any choice")
+            raise ProviderError(
+                "The stream ended with no reply in it. If it is not in the openai_chat format, "
+                "check the URL, or pass dialect=."
+            )
         if not self.finished and (self._stopped or not self.calls_are_whole()):
             raise TransportError("The end marker came before the reply had finished.")
 
     def _read_choice(self, choice: Json, frame: Frame) -> None:
         index = choice.get("index") or 0
+        delta = choice.get("delta") or self._in_place_of_delta(choice, index)
         self._started.add(index)
-        delta = choice.get("delta") or {"content": choice.get("text")}
         if len(delta) == 1 and type(text := delta.get("content")) is str and text and not index:
             frame.texts[ANSWER] = text  # Nearly every chunk.
             self.thinking = False
@@ -180,6 +186,14 @@ class ChatParser(Parser):
             self.finished = len(self._stopped) >= max(self._choices, len(self._started))
             frame.blocks = frame.blocks or not self.finished
             frame.opens = False
+
+    def _in_place_of_delta(self, choice: Json, index: int) -> Json:
+        """Some servers stream one whole `message`. Beside deltas, it only sums them up."""
+        if "delta" in choice or not choice.get("message") or index in self._started:
+            return {"content": choice.get("text")}
+        if not choice.get("finish_reason"):
+            raise ValueError("a message that may or may not be whole")
+        return dict(choice["message"])
 
     def _read_delta(self, delta: Json, index: int, frame: Frame) -> None:
         texts = _texts(delta)
@@ -239,9 +253,8 @@ class _ChatSplicer(Splicer):
 
 
 def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
-    holder, fields = (
-        (choice["delta"], _TRACK_FIELDS) if choice.get("delta") else (choice, {"text": ANSWER})
-    )
+    delta = choice.get("delta") or choice.get("message")
+    holder, fields = (delta, _TRACK_FIELDS) if delta else (choice, {"text": ANSWER})
     for field, name in fields.items():
         if holder.get(field):
             holder[field] = texts.get(_track(name, index), "")

@@ -125,7 +125,7 @@ class _ResponsesParser(Parser):
             frame.blocks = item["type"] in _CLIENT_CALLS
             if not added:
                 self._note_call(item)
-        elif response := data.get("response"):
+        elif (response := data.get("response") or {}) or kind in TERMINAL:
             frame.opens = kind == "response.created"
             self.generation = self.generation or str(response.get("id") or "")
             self.model = self.model or str(response.get("model") or "")

@@ -89,7 +89,9 @@ class Partial:
                     f"{self._record} has format {record['version']}, and this release reads up to "
                     f"{VERSION}. Upgrade resumable, or remove that file to start over."
                 )
-            edition = Edition(record["etag"], record["modified"], record["size"])
+            edition = Edition(
+                record["etag"], record["modified"], record["size"], False, record["type"]
+            )
             sound = (
                 record["request"] == self._request
                 and (edition.validator is None or VALIDATOR.fullmatch(edition.validator))
@@ -105,7 +107,7 @@ class Partial:
         if edition == self._recorded or edition.encoded:
             return
         record = {"version": VERSION, "request": self._request, "etag": edition.etag}
-        record |= {"modified": edition.modified, "size": edition.size}
+        record |= {"modified": edition.modified, "size": edition.size, "type": edition.media_type}
         with _reported(self._record):
             self._record.unlink(missing_ok=True)
             with io.BufferedWriter(_open(self._record, "x", 0o600)) as file:

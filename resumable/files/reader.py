@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from resumable.core.reader import Plan, Reader
 from resumable.errors import (
+    ContentTypeError,
     DivergedError,
     NotResumableError,
     RetriesExhaustedError,
@@ -16,6 +17,7 @@ from resumable.errors import (
 from resumable.files.coding import GzipWatch, treatment
 from resumable.strategies.byte_range import Answer, RangeState, Verdict
 from resumable.wire.messages import Head, Request
+from resumable.wire.status import quote
 
 OVERLAP = 1024
 """The bytes that are fetched again and compared, where a validator alone is not enough."""
@@ -77,7 +79,14 @@ class FileReader(Reader[None]):
 
     def wants(self, head: Head) -> bool:
         refused_range = head.status == 416 and self._asked is not None
-        return refused_range or head.status in (200, 201, 203, 206)
+        success = head.status in (200, 201, 203, 206)
+        return refused_range or (success and not self._state.is_stand_in(head))
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        if head.status != 200:
+            return super().reject(head, body)
+        message = f"The server answered with {quote(head.content_type)} in place of the file"
+        return worth_another_try(ContentTypeError(f"{message}, as a login does: {quote(body)}"))
 
     def accept(self, head: Head, out: list[None]) -> None:
         how = "plain" if head.status == 416 else treatment(head, self._transfer.names)

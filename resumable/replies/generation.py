@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Literal
 
 from resumable.core.channel import Channel
-from resumable.dialects.base import Frame, Job
+from resumable.dialects.base import ANSWER, Frame, Job
 from resumable.dialects.malformed import MALFORMED, malformed
 from resumable.errors import LimitError, StreamError
 from resumable.replies.jobs import Poll
 from resumable.replies.joint import Joint
 from resumable.replies.setup import Setup
 from resumable.strategies.base import Ending, Source
+from resumable.strategies.seams import RESTART_CHARS
 from resumable.wire.event import TOO_COMPLEX, Event
 from resumable.wire.messages import Request
 
@@ -46,7 +47,9 @@ class Generation:
         )
         self.channel = Channel(setup.strategy, source, setup.framing)
         self._first_id: str | None = None
-        self._begun = False
+        self._begun = self._opened = False
+        self.opening = ""
+        """The first words of its answer."""
 
     def read(self, event: Event) -> Frame | None:
         """Parse the next event."""
@@ -62,7 +65,9 @@ class Generation:
             frame.thinking = self.parser.thinking
             if not self._begun:
                 self._first_id = self._first_id or event.id
-                self._begun = frame.opens or bool(frame.texts)
+                self._begun, self._opened = frame.opens or bool(frame.texts), frame.opens
+            if len(self.opening) < RESTART_CHARS:
+                self.opening = (self.opening + frame.texts.get(ANSWER, ""))[:RESTART_CHARS]
         return frame
 
     def join(self, frame: Frame | None) -> list[Frame]:
@@ -77,12 +82,30 @@ class Generation:
 
     def signs_of_another(self, event: Event) -> int:
         """In how many ways this event, after a resume, looks like another generation's."""
+        frame, name = self._peek(event)
+        opens = bool(frame and frame.opens and self._begun)
+        renumbered = event.id is not None and not event.inherited and event.id == self._first_id
+        return opens + renumbered + (len({name, self.parser.generation} - {""}) > 1)
+
+    def is_named_by(self, event: Event) -> bool:
+        """Whether this event names the generation, or another would have shown by its opening."""
+        return self._opened or self._peek(event)[1] == self.parser.generation != ""
+
+    @property
+    def resume_is_vouched_for(self) -> bool:
+        """A GET starts no generation, and a strategy that only resumes is the caller's word."""
+        setup = self._setup
+        return self.channel.next.method == "GET" or not setup.strategy.can_regenerate(setup.traits)
+
+    def answer_in(self, event: Event) -> str:
+        """The answer's text in an event that has not been read."""
+        frame = self._peek(event)[0]
+        return frame.texts.get(ANSWER, "") if frame else ""
+
+    def _peek(self, event: Event) -> tuple[Frame | None, str]:
         parser = self._setup.dialect.parser(self._body)
         try:
             frame = parser.parse(event)
         except (StreamError, *MALFORMED):
             frame = None  # Out of context it may mean nothing. The real parser will judge it.
-        opens = bool(frame and frame.opens and self._begun)
-        renumbered = event.id is not None and not event.inherited and event.id == self._first_id
-        names = {parser.generation, self.parser.generation} - {""}
-        return opens + renumbered + (len(names) > 1)
+        return frame, parser.generation

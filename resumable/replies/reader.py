@@ -8,7 +8,7 @@ from typing import Any
 from resumable.checkpoint import damage_reported
 from resumable.core.reader import Plan, Reader
 from resumable.dialects.base import Frame
-from resumable.errors import ExpiredError, StreamError, TransportError
+from resumable.errors import ContentTypeError, ExpiredError, StreamError, TransportError
 from resumable.replies.jobs import POLL_SECONDS, Poll
 from resumable.replies.ledger import Ledger
 from resumable.replies.planner import Planner
@@ -17,7 +17,7 @@ from resumable.replies.setup import Setup
 from resumable.strategies.history import SILENT
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request
-from resumable.wire.status import error_in, provider_error, status_error
+from resumable.wire.status import error_in, provider_error, quote, status_error
 
 
 class ReplyReader(Reader[Frame]):
@@ -104,8 +104,13 @@ class ReplyReader(Reader[Frame]):
             return
         if error := error_in(channel.decoder.stray()):
             raise provider_error(error)
-        parser = self.ledger.current.parser
-        if channel.framed and not channel.decoder.unfinished:
+        parser, decoder = self.ledger.current.parser, channel.decoder
+        if not channel.delivered and decoder.stray().lstrip()[:1] in ("{", "[", "<"):
+            raise self._not_a_stream(decoder.stray())
+        if decoder.unfinished:
+            # Some servers leave out the last blank line. Only the end marker is surely whole.
+            self._take([event for event in decoder.feed(b"\n\n") if event.data == "[DONE]"], out)
+        elif channel.framed:
             parser.end()
         if not parser.finished:
             raise TransportError("The body ended before the reply had finished.")
@@ -122,6 +127,14 @@ class ReplyReader(Reader[Frame]):
         plan = self._planner.after_cut(error) if transient else self._planner.fall_back(error)
         self._cut_at = self.ledger.holdback.extent()
         return plan
+
+    def _not_a_stream(self, body: str) -> StreamError:
+        error = ContentTypeError(
+            "The server answered in one piece, not with a stream, so it may ignore `stream`, or "
+            f"this may be the wrong path. The body begins: {quote(body)}"
+        )
+        error.transient = self.ledger.extra > 0  # A login page, where a stream has been.
+        return error
 
     def _take(self, events: list[Event], out: list[Frame]) -> None:
         new = self._sift(events)

@@ -47,6 +47,11 @@ class Cut:
     delivered: int
     """The events that the caller has taken."""
 
+    @property
+    def events(self) -> str:
+        """That count, in words."""
+        return f"{self.delivered} event{'s' * (self.delivered != 1)}"
+
 
 class State(ABC):
     """One stream's position. Only `next_request` is required."""

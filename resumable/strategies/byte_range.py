@@ -44,6 +44,7 @@ class Edition:
     size: int | None = None
     encoded: bool = False
     """It came compressed, so the server's offsets may not be ours."""
+    media_type: str = ""
 
     @property
     def validator(self) -> str | None:
@@ -103,6 +104,7 @@ class RangeState:
         self._request = request
         self._has_digest = has_digest
         self._conditional = True
+        self._last_held: Edition | None = None
 
     @property
     def resumable(self) -> bool:
@@ -134,6 +136,15 @@ class RangeState:
             "strategy=ByteRange()."
         ) from failure
 
+    def is_stand_in(self, head: Head) -> bool:
+        """Whether a login page or the like has answered where the file has been."""
+        held = self._last_held = self.edition or self._last_held
+        if not held or head.status != 200 or held.matches(head):
+            return False
+        lost_validator = held.validator and not _edition(head, None).validator
+        suspect = head.content_type == "text/html" or (head.content_type and lost_validator)
+        return bool(suspect) and head.content_type != held.media_type
+
     def judge(self, head: Head, asked: int | None, *, encoded: bool) -> Answer:
         """Judge the answer to `request(asked)`."""
         held = self.edition or Edition()
@@ -142,6 +153,7 @@ class RangeState:
         sliced = head.status == 206 or "Content-Range" in head.headers
         span, size = _slice(head) if sliced else (None, _length(head))
         edition = Edition(encoded=True) if encoded else _edition(head, size)
+        edition = replace(edition, media_type=head.content_type)
         named = None if encoded else held.matches(head)
         resized = None not in (held.size, edition.size) and held.size != edition.size
         same = False if resized else named

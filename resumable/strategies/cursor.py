@@ -96,7 +96,7 @@ class _CursorState(GuardedState):
             return request
         if position is None:
             raise NotResumableError(
-                f"Cut after {cut.delivered} events, none of which had a position. "
+                f"Cut after {cut.events}, none of which had a position. "
                 "Check what Cursor(position=...) looks for."
             )
         self.name = "Cursor"

@@ -124,7 +124,7 @@ class IdState(GuardedState):
         self.name = "LastEventId"
         if self.last_id is None and cut.delivered and not self._history.only_heartbeats():
             raise NotResumableError(
-                f"Cut after {cut.delivered} events with no id, so asking again would repeat or "
+                f"Cut after {cut.events} with no id, so asking again would repeat or "
                 "miss some. If the server replays the same events, pass strategy=Restart(); if it "
                 "is a live feed, strategy=Rejoin(); if closing is how it ends, until=Until.EOF."
             )
@@ -136,7 +136,7 @@ class IdState(GuardedState):
             self.name = "Resend"
         elif self.last_id is None or not (request.method == "GET" or self._resend):
             raise NotResumableError(
-                f"Cut after {cut.delivered} events of a {request.method}, which may have started "
+                f"Cut after {cut.events} of a {request.method}, which may have started "
                 "a job that a second one would start again. If the server resumes from an id, "
                 "pass strategy=LastEventId(); if the request is safe to repeat, "
                 "strategy=Restart(); if it resumes at another URL, strategy=Cursor(...)."

@@ -34,7 +34,7 @@ _PERMANENT_KINDS = frozenset(
 _HINTS = {
     401: "Check the key or token.",
     403: "Check the key or token, and what it is allowed to do.",
-    404: "Check the URL's path, and any model name.",
+    404: "Check the URL's path, and any name in the request.",
     405: "Check the URL's path and the method.",
 }
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")

@@ -98,10 +98,23 @@ def test_stream_that_is_retrieved_passes_through(rig):
     assert "".join(api.pieces(api.resource.retrieve(id_, stream=True))) == TEXT
 
 
-def test_answer_in_one_piece_passes_through(serve):
+@BOTH
+def test_answer_in_one_piece_is_an_error_and_not_an_empty_reply(serve, name):
     server = serve(lambda exchange: exchange.respond(200, {"whole": True}))
-    with http_client().stream("POST", f"{server.url}/v1/messages", json={"stream": True}) as got:
-        assert got.read() == b'{"whole": true}'
+    api = Api(name, server.url)
+    with pytest.raises(api.sdk.APIConnectionError) as caught:
+        api.text()
+    assert "may ignore `stream`" in str(caught.value.__cause__)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "application/json", None])
+def test_stream_under_another_type_is_healed(serve, kind):
+    def answer(exchange):
+        exchange.start(content_type=kind)
+        exchange.send(CHAT if exchange.number else ": nothing yet\n\n")
+
+    assert Api("openai_chat", serve(answer).url).text() == "Hi"
 
 
 @BOTH

@@ -15,6 +15,7 @@ from typing import Any
 import httpx2
 
 from resumable.client import generate
+from resumable.core.channel import FRAMINGS
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, UsageError
 from resumable.integrations.sdk.body import HealedBody, for_sdk
@@ -95,6 +96,7 @@ class _CallTransport(Httpx2Transport):
         self._call = call
         self._timed = timed
         self._opened = False
+        self._type: str | None = None
         self._first: httpx2.Response | None = None
 
     def take_first(self) -> httpx2.Response:
@@ -115,7 +117,7 @@ class _CallTransport(Httpx2Transport):
         response = super().send(request, abort)
         if 300 <= response.status < 400:  # httpx2 has followed all that the caller allows.
             response.headers = response.headers.merge({"Location": None})
-        return response
+        return self._as_sse(response)
 
     def _open(self, request: Request, abort: Abort) -> Response:
         if request.body != self._original.content:
@@ -125,8 +127,19 @@ class _CallTransport(Httpx2Transport):
         first = self.exchange(outgoing, abort) if self._timed else self._send(outgoing)
         response = Httpx2Response(first, abort)
         head = Head(response.status, response.headers, request)
-        if not first.is_success or head.status == 204 or head.content_type != "text/event-stream":
+        if (
+            not first.is_success
+            or head.status == 204
+            or FRAMINGS.get(head.content_type) == "ndjson"
+        ):
             abort.on_fire(None)
             raise _NotAStream(first)
         self._opened, self._first = True, first
+        self._type = response.headers.get("Content-Type")
+        return self._as_sse(response)
+
+    def _as_sse(self, response: Response) -> Response:
+        """The SDKs read a stream under any type, so whichever opened it stands for SSE."""
+        if response.headers.get("Content-Type") == self._type and 200 <= response.status < 300:
+            response.headers = response.headers.merge({"Content-Type": "text/event-stream"})
         return response

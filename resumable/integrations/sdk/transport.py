@@ -17,6 +17,7 @@ import httpx2
 from resumable.errors import TransportError
 from resumable.transports import keepalive
 from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
+from resumable.transports.compression import ENCODINGS, Inflater
 from resumable.wire.messages import Headers, Request, public_url
 
 Send = Callable[[httpx2.Request], httpx2.Response]
@@ -126,10 +127,15 @@ class Httpx2Response(Response):
 
     def _body(self, decode: bool) -> Iterator[bytes]:
         response = self._response
-        if response.is_closed or (decode and "Content-Encoding" in self.headers):
+        encoding = self.headers.get("Content-Encoding", "").strip().lower() if decode else ""
+        if response.is_closed or encoding not in ("", *ENCODINGS):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
         assert isinstance(response.stream, httpx2.SyncByteStream)
-        return iter(response.stream)
+        pieces = filter(None, response.stream)
+        if not encoding:
+            return pieces
+        # Before 2.15, httpx2 takes unfinished gzip for a whole body.
+        return iter(Inflater(lambda: next(pieces, b""), 64 * 1024).read, b"")
 
 
 class _Watched(httpx2.SyncByteStream):

@@ -1,0 +1,32 @@
+import pytest
+
+import resumable
+from resumable.testing import FeedServer, no_wait
+
+
+def test_feed_that_just_stops_names_the_way_to_end_it():
+    with (
+        FeedServer(2, end=False) as feed,
+        pytest.raises(resumable.StreamError, match=r"Until\.EOF"),
+    ):
+        list(resumable.events(feed.url, retry=no_wait()))
+
+
+def test_path_of_a_checkpoint_is_not_sent_as_an_id(tmp_path):
+    (path := tmp_path / "position.json").write_text("{}")
+    with pytest.raises(resumable.UsageError, match="checkpoint_file="):
+        resumable.events("http://127.0.0.1:1", resume_from=str(path))
+
+
+def test_key_with_a_stray_character_stays_hidden_when_echoed_as_latin_1(serve):
+    def echo(exchange):
+        misread = exchange.request.headers["Authorization"].encode().decode("latin-1")
+        exchange.respond(401, {"error": f"Bad key: {misread}"})
+
+    stream = resumable.events(
+        serve(echo).url, headers={"Authorization": "Bearer sk-SECRET99\u200b"}
+    )
+    with pytest.raises(resumable.HTTPStatusError) as caught:
+        list(stream)
+    assert "Bad key" in caught.value.body
+    assert "SECRET" not in f"{caught.value} {caught.value.body}"

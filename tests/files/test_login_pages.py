@@ -1,0 +1,40 @@
+import pytest
+import tenacity
+
+from resumable import RetriesExhaustedError
+from tests.files.support import NEW, NEW_TAG, OLD, THIRD, in_turn, ranged, ranges_asked, whole
+
+
+def page(kind="text/html", framing=None):
+    def answer(exchange):
+        exchange.start(200, {}, kind, framing or 6)
+        exchange.send("Log in")
+
+    return answer
+
+
+@pytest.mark.parametrize("login", [page(), page(framing="chunked"), page("application/json")])
+def test_login_page_on_a_reconnect_is_waited_out(serve, client, target, login):
+    server = serve(in_turn(whole(cut=THIRD), login, login, ranged()))
+    assert client.download(server.url, target).read_bytes() == OLD
+    assert ranges_asked(server)[-1] == f"bytes={THIRD}-"
+    with client.open_url(serve(in_turn(whole(cut=THIRD), login, ranged())).url) as file:
+        assert file.read() == OLD
+
+
+def test_login_page_never_becomes_the_file_even_on_a_rerun(serve, client, target):
+    server = serve(in_turn(whole(cut=THIRD), page()))
+    target.write_bytes(b"the last good copy")
+    retry = tenacity.Retrying(sleep=lambda seconds: None, stop=tenacity.stop_after_attempt(2))
+    for _ in range(2):
+        with pytest.raises(RetriesExhaustedError, match="in place of the file"):
+            client.download(server.url, target, retry=retry)
+    assert target.read_bytes() == b"the last good copy"
+
+
+def test_new_edition_under_another_type_is_still_the_file(serve, client, target):
+    def retyped(exchange):
+        exchange.respond(200, NEW, NEW_TAG, "application/zip")
+
+    server = serve(in_turn(whole(cut=THIRD), retyped))
+    assert client.download(server.url, target).read_bytes() == NEW

@@ -1,0 +1,116 @@
+"""Servers that send the least that they can get away with."""
+
+import json
+import re
+
+import pytest
+
+from resumable import ContentTypeError, LastEventId, ProviderError
+from tests.replies.support import (
+    DONE,
+    OTHER,
+    START,
+    WHOLE,
+    ask,
+    encode,
+    stream,
+    until_error,
+    ways,
+)
+
+
+def bare(text, ids, **fields):
+    """Chunks with no role, a word each, under these ids."""
+    deltas = [{"delta": {"content": word}} for word in re.findall(r"\s*\S+", text)]
+    choices = [*deltas, {"delta": {}, "finish_reason": "stop"}]
+    events = [*({"choices": [choice], **fields} for choice in choices), DONE]
+    return list(zip(map(ids, range(len(events))), events, strict=True))
+
+
+def opaque(run):
+    return lambda n: f"{n * 7919}-{run}"
+
+
+@pytest.mark.parametrize("fields", [{}, {"id": "always the same"}], ids=["no name", "one name"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (opaque("a"), opaque("b")),
+        (str, lambda n: n + 8),
+        (str, lambda n: n + 50),
+        (lambda n: "run-a", lambda n: "run-b"),
+    ],
+    ids=["opaque", "one counter", "one counter that jumps", "an id a generation"],
+)
+def test_new_generation_with_no_sign_is_not_appended(script, fields, first, second):
+    again = stream(bare(WHOLE, second, **fields))
+    server = script(stream(bare(WHOLE, first, **fields)[:8]), again, again)
+    reply = ask(server, {"temperature": 0})
+    assert ("".join(reply), ways(reply)[-1]) == (WHOLE, "Restart")
+
+
+def test_other_text_that_nothing_ties_to_the_first_is_not_appended(script):
+    again = stream(bare(OTHER, opaque("b")))
+    assert ask(script(stream(bare(WHOLE, opaque("a"))[:8]), again, again)).read() == OTHER
+
+
+@pytest.mark.parametrize("text", [WHOLE, "la" + " la" * 30, " no" * 30])
+@pytest.mark.parametrize("ids", [str, "job:{}".format])
+@pytest.mark.parametrize("cut", [1, 8, 11])
+def test_ids_that_count_on_resume_for_free(script, text, ids, cut):
+    events = bare(text, ids)
+    reply = ask(script(stream(events[:cut]), stream(events[cut:])), max_generations=0)
+    assert "".join(reply) == text
+
+
+def test_opaque_ids_resume_under_the_generations_name(script):
+    events = bare(WHOLE, opaque("a"), id="one")
+    assert "".join(ask(script(stream(events[:8]), stream(events[8:])), max_generations=0)) == WHOLE
+
+
+def test_opaque_ids_resume_on_the_callers_word(script):
+    events = bare(WHOLE, opaque("a"))
+    reply = ask(script(stream(events[:8]), stream(events[8:])), strategy=LastEventId())
+    assert "".join(reply) == WHOLE
+
+
+def test_whole_message_in_place_of_deltas_is_the_answer(script):
+    whole = {"choices": [{"message": {"content": WHOLE}, "finish_reason": "stop"}]}
+    assert ask(script(stream([whole, DONE]))).read() == WHOLE
+    assert ask(script(stream([*bare(WHOLE, str)[:-2], whole, DONE]))).read() == WHOLE
+
+
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_end_marker_without_its_blank_line_ends_the_reply(script, end):
+    def answer(exchange):
+        exchange.start()
+        exchange.send(encode({"choices": [{"delta": {"content": START}}]}) + f"data: [DONE]{end}")
+
+    assert ask(script(answer), max_generations=0).read() == START
+
+
+def test_terminal_event_with_no_response_ends_the_reply(script):
+    events = [{"type": "response.output_text.delta", "delta": "Hi"}, {"type": "response.completed"}]
+    assert ask(script(stream(events)), path="/v1/responses", max_generations=0).read() == "Hi"
+
+
+@pytest.mark.parametrize(
+    "events", [[{"type": "message_start", "message": {}}], [{"candidates": []}], [DONE]]
+)
+def test_stream_with_no_chat_in_it_is_not_generated_again(script, events):
+    server = script(stream(events))
+    assert "dialect=" in str(until_error(ask(server), ProviderError)[1])
+    assert len(server.requests) == 1
+
+
+def test_json_under_a_streams_type_is_named(script):
+    server = script(lambda x: x.respond(200, '{"choices": []}', content_type="text/event-stream"))
+    assert "may ignore `stream`" in str(until_error(ask(server), ContentTypeError)[1])
+
+
+def test_character_split_between_two_pieces_is_joined(script):
+    halves = ["A \ud83c", "\udf32", " and \ud83c", "\udf32."]
+    answer = stream([*(json.dumps({"choices": [{"delta": {"content": h}}]}) for h in halves), DONE])
+    reply = ask(script(answer))
+    assert (list(reply), reply.text) == (["A ", "🌲", " and ", "🌲."], "A 🌲 and 🌲.")
+    assert list(ask(script(answer)).snapshots())[-1] == "A 🌲 and 🌲."
