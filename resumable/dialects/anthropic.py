@@ -18,6 +18,7 @@ from resumable.dialects.base import (
     Server,
     Splicer,
     Traits,
+    data_of,
     dig,
     extend_turn,
     is_deterministic,
@@ -94,7 +95,7 @@ class _MessagesParser(Parser):
     def parse(self, event: Event) -> Frame | None:
         if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
             return None
-        data = json.loads(event.data)
+        data = data_of(event)
         kind = data.get("type") or event.event
         frame = Frame(event, {})
         if kind == "content_block_delta":

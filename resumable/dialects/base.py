@@ -19,6 +19,8 @@ Path = tuple[str, ...]
 ANSWER, REASONING, REFUSAL = "text", "reasoning", "refusal"
 """The tracks of a reply. Those of a second choice are `text.1` and so on."""
 
+_decode = json.JSONDecoder().raw_decode
+
 
 class ToolCall(NamedTuple):
     """A whole call of one of the caller's tools."""
@@ -250,6 +252,15 @@ class Dialect(ABC):
     def error_event(self, error: Any) -> Event:
         """The event that carries this `ProviderError.error`, such that an SDK raises it."""
         return Event(json.dumps({"error": error}))
+
+
+def data_of(event: Event) -> Any:
+    """The event's JSON. `json.loads` spends a third of a token's time looking for whitespace."""
+    text = event.data.strip(" \t\r\n")
+    value, end = _decode(text)
+    if end != len(text):
+        raise ValueError("there is more after the JSON")
+    return value
 
 
 def dig(value: Any, *keys: str) -> Any:

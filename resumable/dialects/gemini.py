@@ -14,6 +14,7 @@ from resumable.dialects.base import (
     Parser,
     Splicer,
     Traits,
+    data_of,
     dig,
     is_deterministic,
     posted_object,
@@ -95,7 +96,7 @@ class _GeminiParser(Parser):
     def parse(self, event: Event) -> Frame | None:
         if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
             return None
-        data = json.loads(event.data)
+        data = data_of(event)
         if error := data.get("error"):
             raise provider_error(error)
         self.generation = self.generation or str(data.get("responseId") or "")

@@ -17,6 +17,7 @@ from resumable.dialects.base import (
     Server,
     Splicer,
     Traits,
+    data_of,
     extend_turn,
     is_deterministic,
     posted_object,
@@ -83,7 +84,7 @@ class _OllamaParser(Parser):
     def parse(self, event: Event) -> Frame | None:
         if not event.data:
             return None
-        data = json.loads(event.data)
+        data = data_of(event)
         if error := data.get("error"):
             # It has no code. A bad request fails before the stream, so this is the model process.
             raise provider_error(error, transient=not str(error).startswith(STREAM_FAILED))

@@ -18,6 +18,7 @@ from resumable.dialects.base import (
     Server,
     Splicer,
     Traits,
+    data_of,
     dig,
     extend_turn,
     is_deterministic,
@@ -136,7 +137,7 @@ class ChatParser(Parser):
             return Frame(event, {})
         if not event.data:
             return None
-        data = json.loads(event.data)
+        data = data_of(event)
         if error := data.get("error"):
             raise provider_error(error)
         if "choices" not in data and "error" in (event.event, data.get("object")):

@@ -16,6 +16,7 @@ from resumable.dialects.base import (
     Parser,
     Splicer,
     Traits,
+    data_of,
     dig,
     is_deterministic,
 )
@@ -103,7 +104,7 @@ class _ResponsesParser(Parser):
     def parse(self, event: Event) -> Frame | None:
         if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
             return None
-        data = json.loads(event.data)
+        data = data_of(event)
         kind = data.get("type") or event.event
         if kind in HEARTBEATS:  # Its number counts its own connection's events.
             return None
