@@ -29,16 +29,14 @@ from tests.benchmarks.soak.server import ENDINGS, SoakServer
 WORKLOADS = {events: 24, replies: 59, files: 12, relay: 5}
 """Shares of the streams. A reply takes few faults, so there are many."""
 TIMEOUT = (10, 4)
-WAVES = (0.1, 1)
-"""Shares of the faults. The first fills the caches, and memory is compared from then on."""
 OUTCOMES = ("recovered", "refused, as it must be", "not recovered", "silently wrong")
 KINDS = (
     *ENDINGS,
     *(f"{ending} in the headers" for ending in ENDINGS),
     *("error status", "in-stream error", "replay", "gap", "replaced file"),
 )
-MOST_NEW_BLOCKS = 2000
-"""Bounded caches, such as `urlsplit`'s, hold this much more or less."""
+MOST_NEW_BLOCKS = 6000
+"""For late imports and bounded caches, such as `urlsplit`'s. Less than one for each stream."""
 
 
 class Soak:
@@ -50,7 +48,7 @@ class Soak:
     def faults(self):
         return sum((server.ask("faults") for server in set(self._servers.values())), Counter())
 
-    def wave(self, cases, threads, until):
+    def drive(self, cases, threads, until):
         """Run cases until the servers have counted this many faults."""
         enough = threading.Event()
 
@@ -106,14 +104,13 @@ def leftovers(stages):
     for name, held in stages.items():
         print(f"| {name} | {' | '.join(f'{n:,}' for n in held[:4])} | {held.resident:.0f} MB |")
     print()
-    problems = [
-        f"{who} holds {after[:3]} threads, sockets and files, and began with {before[:3]}."
+    return [
+        f"{who} began with {before}, and ended with {after}."
         for who in ("Client", "Relay")
         for before, after in [(stages[f"{who}, at the start"], stages[f"{who}, closed"])]
         if any(late > early for early, late in zip(before[:3], after[:3], strict=True))
+        or after.blocks > before.blocks + MOST_NEW_BLOCKS
     ]
-    growth = stages["Client, closed"].blocks - stages["Client, after wave 1"].blocks
-    return problems + [f"The client grew by {growth:,} allocations."] * (growth > MOST_NEW_BLOCKS)
 
 
 def soak(arguments):
@@ -136,9 +133,8 @@ def soak(arguments):
             return run.problems
 
         started, cases = time.monotonic(), itertools.count(arguments.seed * 1_000_000)
-        for wave, share in enumerate(WAVES, 1):
-            run.wave(cases, arguments.threads, arguments.faults * share)
-            stages[f"Client, after wave {wave}"] = Holdings.now()
+        run.drive(cases, arguments.threads, arguments.faults)
+        stages["Client, idle"] = Holdings.now()
         seconds = time.monotonic() - started
         (transport or client).close()
         stages["Client, closed"] = Holdings.now()

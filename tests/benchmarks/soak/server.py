@@ -1,6 +1,7 @@
 """The soak's server. It breaks each response as ordered, and counts the faults that took place."""
 
 import copy
+import fcntl
 import json
 import logging
 import random
@@ -17,6 +18,8 @@ from tests.benchmarks.soak import content
 from tests.benchmarks.soak.process import Holdings
 
 ENDINGS = ("cut", "reset", "tidy end", "stall")
+SIOCOUTQNSD = 0x894B
+"""Asks Linux how many of a socket's bytes it has not sent yet."""
 
 
 class Tripped(Exception):
@@ -54,6 +57,11 @@ class Saboteur:
 
     def _end(self):
         exchange = self._exchange
+        if self._ending == "reset" and "bytes" not in self._order["place"]:
+            # A reset discards what is unsent, and scripts count on this one to bring new data.
+            deadline = time.monotonic() + 2
+            while any(fcntl.ioctl(exchange, SIOCOUTQNSD, bytes(4))) and time.monotonic() < deadline:
+                time.sleep(0.005)
         if self._tripwire.whole:
             exchange.keep_alive()
         else:
@@ -83,8 +91,9 @@ class SoakServer(LoopbackServer):
         return Holdings.now()
 
     def close_relays(self):
-        for relays in self._relays.values():
-            for relay in relays:
+        """And drop them, since the memory store keeps each stream for its `ttl`."""
+        while self._relays:
+            for relay in self._relays.popitem()[1]:
                 relay.close()
 
     def close(self):
