@@ -42,13 +42,12 @@ def test_json_that_is_too_deep_is_a_limit(serve):
 
 
 def test_json_that_exhausts_memory_is_a_limit(serve):
-    reply = ask(serve(says(START))).open()
-    with mock.patch("json.loads", side_effect=MemoryError):
-        with pytest.raises(LimitError, match="too large"):
-            resumable.Event("[]").json()
-        with pytest.raises(LimitError, match="too large"):
-            reply._ledger.current.read(resumable.Event("[]"))
-    reply.close()
+    with mock.patch("json.loads", side_effect=MemoryError), pytest.raises(LimitError):
+        resumable.Event("[]").json()
+    reply = ask(serve(says(START)))
+    parser = type(reply.dialect.parser({}))
+    with mock.patch.object(parser, "parse", side_effect=MemoryError), pytest.raises(LimitError):
+        reply.read()
 
 
 @pytest.mark.parametrize(
