@@ -7,7 +7,8 @@ import logging
 import os
 import signal
 import socket
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 
 from resumable.cli import values
 from resumable.cli.output import Output
@@ -52,10 +53,16 @@ def run(arguments: argparse.Namespace) -> int:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("resumable").setLevel(logging.INFO)
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Readers are told, as at Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         out.write(f"http://{host}:{listener.getsockname()[1]}\n")
         out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
-        server.run()
+        # Not on this thread, where a signal would end the server before readers were told.
+        serving = threading.Thread(target=server.run, daemon=True)
+        serving.start()
+        with suppress(KeyboardInterrupt):
+            serving.join()
+        gateway.close()
+        server.task_dispatcher.shutdown()
     return 0
 
 

@@ -349,7 +349,7 @@ def test_a_stock_sdk_is_told_when_the_command_is_terminated(serve):
     with running([*command, "--upstream", serve(hanging).url], stdout=subprocess.PIPE) as process:
         chunks = stock_chunks(process.stdout.readline().decode().strip())
         process.send_signal(signal.SIGTERM)
-        with pytest.raises(openai.APIError, match="has gone"):
+        with pytest.raises(openai.APIError, match=r"has gone|had to end before"):
             next(chunks)
 
 
