@@ -10,7 +10,7 @@ demo: $(VENV)/.base
 	$(BIN)/resumable demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n 3
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -73,10 +73,14 @@ class Run:
 
     def plus(self, events: list[Event]) -> Run:
         """The same, however the events are split between calls."""
-        names = [event.event for event in events]
+        names = {event.event for event in events}
         if not SILENT.isdisjoint(names):
             return self.plus([event for event in events if event.event not in SILENT])
-        types, data = _join(names), _join([event.data for event in events])
+        if len(names) == 1:  # As in most feeds.
+            types = f"{names.pop()}\0" * len(events)
+        else:
+            types = _join([event.event for event in events])
+        data = _join([event.data for event in events])
         return Run(
             self.count + len(events),
             self.characters + len(types) + len(data),

@@ -7,7 +7,8 @@ import io
 import re
 from typing import Any
 
-READ_SIZE = 64 * 1024
+READ_SIZE = 128 * 1024
+"""Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
 MAX_INTERIM_RESPONSES = 1000
 MAX_TRAILERS = 100
 
