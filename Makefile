@@ -10,7 +10,7 @@ demo: $(VENV)/.base
 	$(BIN)/resumable demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

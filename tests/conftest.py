@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from contextlib import ExitStack
@@ -30,3 +31,14 @@ def transport(request):
     transport = getattr(module, f"{request.param.capitalize()}Transport")()
     yield transport
     transport.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs' modules are most of the heap, and the garbage collector would keep walking them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()

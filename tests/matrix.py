@@ -57,7 +57,7 @@ def run(name, python, pins):
         venv = prepare(name, python, pins)
     except subprocess.CalledProcessError:
         return "could not be installed"
-    tests = subprocess.run([venv / "bin/pytest", "-n", "auto", "--maxprocesses", "4"], cwd=ROOT)
+    tests = subprocess.run([venv / "bin/pytest", "-n", "3", "--dist", "worksteal"], cwd=ROOT)
     return "FAILED" if tests.returncode else "passed"
 
 

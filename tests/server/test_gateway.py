@@ -44,16 +44,20 @@ def gateway():
     with ExitStack() as stack:
 
         def start(upstream, *arguments, **options):
-            app = stack.enter_context(closing(Gateway(upstream, *arguments, **options)))
+            app = Gateway(upstream, *arguments, **options)
             server = create_server(app, host="127.0.0.1", port=0)
             thread = threading.Thread(target=server.run)
             thread.start()
 
             @stack.callback
             def stop():
-                server.task_dispatcher.set_thread_count(0)
-                server.trigger.pull_trigger(lambda: server.asyncore.close_all(server._map))
+                app.close()
+                server.task_dispatcher.shutdown()
+                # waitress has no way to stop from another thread, but its loop ends with its map.
+                channels = dict(server._map)
+                server.trigger.pull_trigger(server._map.clear)
                 thread.join()
+                server.asyncore.close_all(channels)
 
             return f"http://127.0.0.1:{server.effective_port}"
 

@@ -10,6 +10,7 @@ import pytest
 from resumable.errors import TransportError, UsageError
 from resumable.testing.exchange import LAST_CHUNK, chunk
 from resumable.transports.base import Abort
+from resumable.transports.framing import READ_SIZE
 from resumable.wire.messages import Headers, Request
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -52,7 +53,7 @@ def test_chunks_of_any_size_arrive_in_order_and_in_bounded_reads(transport, serv
     with get(transport, server.url) as response:
         reads = list(iter(response.read, b""))
     assert b"".join(reads) == b"".join(pieces)
-    assert max(map(len, reads)) <= 65536
+    assert max(map(len, reads)) <= READ_SIZE
 
 
 def test_interim_responses_are_skipped(transport, serve, fetch):
@@ -68,7 +69,7 @@ def test_compression_bomb_arrives_in_bounded_reads(transport, serve):
     with get(transport, serve(lambda e: e.respond(200, packed, GZIP)).url) as response:
         sizes = [len(piece) for piece in iter(response.read, b"")]
     assert sum(sizes) == 5_000_000
-    assert max(sizes) <= 65536
+    assert max(sizes) <= READ_SIZE
 
 
 @pytest.mark.parametrize(
