@@ -85,8 +85,12 @@ class FileReader(Reader[None]):
     def reject(self, head: Head, body: str) -> StreamError:
         if head.status != 200:
             return super().reject(head, body)
-        message = f"The server answered with {quote(head.content_type)} in place of the file"
-        return worth_another_try(ContentTypeError(f"{message}, as a login does: {quote(body)}"))
+        return worth_another_try(
+            ContentTypeError(
+                f"The server answered with {quote(head.content_type)} in place of the file, as a "
+                f"login does: {quote(body)}. If that is the file now, remove any partial file."
+            )
+        )
 
     def accept(self, head: Head, out: list[None]) -> None:
         how = "plain" if head.status == 416 else treatment(head, self._transfer.names)

@@ -50,6 +50,8 @@ class Generation:
         self._begun = self._opened = False
         self.opening = ""
         """The first words of its answer."""
+        self.doubted: Event | None = None
+        """The first new event of the latest resume."""
 
     def read(self, event: Event) -> Frame | None:
         """Parse the next event."""
@@ -88,14 +90,15 @@ class Generation:
         return opens + renumbered + (len({name, self.parser.generation} - {""}) > 1)
 
     def is_named_by(self, event: Event) -> bool:
-        """Whether this event names the generation, or another would have shown by its opening."""
-        return self._opened or self._peek(event)[1] == self.parser.generation != ""
+        """Whether this event names the generation."""
+        return self._peek(event)[1] == self.parser.generation != ""
 
     @property
-    def resume_is_vouched_for(self) -> bool:
-        """A GET starts no generation, and a strategy that only resumes is the caller's word."""
-        setup = self._setup
-        return self.channel.next.method == "GET" or not setup.strategy.can_regenerate(setup.traits)
+    def would_show_another(self) -> bool:
+        """Another generation would have an opening, or cannot come: a GET starts none, and a
+        strategy that only resumes is the caller's word for the server."""
+        regenerates = self._setup.strategy.can_regenerate(self._setup.traits)
+        return self._opened or self.channel.next.method == "GET" or not regenerates
 
     def answer_in(self, event: Event) -> str:
         """The answer's text in an event that has not been read."""

@@ -4,8 +4,8 @@ An event can give that away in three ways: it looks like an opening, it has the 
 event had, or it names another generation. Some server shows each of them in mid-stream, so one
 sign ends our trust in the connection, and it takes two to read it as a generation from its start.
 
-With no sign, something must still tie the connection to the last one, and its text must not be the
-generation's opening words again.
+A server whose generations have no opening may give no sign. Then something must tie the connection
+to the last one, and its text must not be the generation's first words again.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from resumable.strategies.seams import MIN_OVERLAP
 from resumable.wire.event import Event
 
 _COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{1,18})")
+_MAX_STEP = 16
+"""Room for numbered pings and for strides, but not for timestamps."""
 
 
 class Probation:
@@ -70,16 +72,20 @@ class Probation:
 
     def _follows(self, first: Event) -> bool:
         """The ties are a verified replay, an id that counts on, and the generation's name."""
-        generation = self._generation
+        generation, opening = self._generation, self._opening
         if generation.signs_of_another(first):
             return False
+        # The same event under the same id twice cannot be two new generations.
+        if generation.would_show_another or first == generation.doubted:
+            self._opening = ""
+            return True
+        generation.doubted = first
         if first.id != self.seen[0].id or _counts_on(self._last_id, first.id):
             # Words that may well come twice are then no reason for doubt.
-            opening = self._opening
             if len(opening) < MIN_OVERLAP or opening[: MIN_OVERLAP // 2] in opening[1:]:
                 self._opening = ""
             return True
-        return generation.resume_is_vouched_for or generation.is_named_by(first)
+        return generation.is_named_by(first)
 
     def _repeats(self, event: Event) -> bool:
         """Add an event's text. Passes once that is not the opening, or the text has paused."""
@@ -101,7 +107,7 @@ def _counts_on(last: str | None, new: str | None) -> bool:
     before, after = _COUNTED.fullmatch(last or ""), _COUNTED.fullmatch(new or "")
     if not (before and after):
         return last == new
-    return before[1] == after[1] and int(after[2]) - int(before[2]) in (0, 1)
+    return before[1] == after[1] and 0 <= int(after[2]) - int(before[2]) <= _MAX_STEP
 
 
 def _has_content(event: Event) -> bool:

@@ -141,7 +141,11 @@ class RangeState:
         held = self._last_held = self.edition or self._last_held
         if not held or head.status != 200 or held.matches(head):
             return False
-        lost_validator = held.validator and not _edition(head, None).validator
+        weakened = held.etag and head.headers.get("ETag", "").strip() == f"W/{held.etag}"
+        if weakened or (held.size and held.size == _length(head)):
+            return False
+        tells = self._has_digest or _edition(head, None).validator
+        lost_validator = held.validator and not tells
         suspect = head.content_type == "text/html" or (head.content_type and lost_validator)
         return bool(suspect) and head.content_type != held.media_type
 

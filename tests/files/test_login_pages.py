@@ -38,3 +38,13 @@ def test_new_edition_under_another_type_is_still_the_file(serve, client, target)
 
     server = serve(in_turn(whole(cut=THIRD), retyped))
     assert client.download(server.url, target).read_bytes() == NEW
+
+
+@pytest.mark.parametrize(("headers", "framing"), [({}, len(OLD)), ({"ETag": 'W/"old"'}, "chunked")])
+def test_same_file_under_another_type_is_not_a_login_page(serve, client, target, headers, framing):
+    def retyped(exchange):
+        exchange.start(200, headers, "application/zip", framing)
+        exchange.send(OLD)
+
+    server = serve(in_turn(whole(cut=THIRD), retyped))
+    assert client.download(server.url, target).read_bytes() == OLD

@@ -12,7 +12,9 @@ from tests.replies.support import (
     START,
     WHOLE,
     ask,
+    chunks,
     encode,
+    numbered,
     stream,
     until_error,
     ways,
@@ -55,12 +57,27 @@ def test_other_text_that_nothing_ties_to_the_first_is_not_appended(script):
 
 
 @pytest.mark.parametrize("text", [WHOLE, "la" + " la" * 30, " no" * 30])
-@pytest.mark.parametrize("ids", [str, "job:{}".format])
+@pytest.mark.parametrize("ids", [str, "job:{}".format, lambda n: 2 * n])
 @pytest.mark.parametrize("cut", [1, 8, 11])
 def test_ids_that_count_on_resume_for_free(script, text, ids, cut):
     events = bare(text, ids)
     reply = ask(script(stream(events[:cut]), stream(events[cut:])), max_generations=0)
     assert "".join(reply) == text
+
+
+def test_refrain_after_the_cut_resumes_for_free_if_the_generation_had_an_opening(script):
+    events = numbered(chunks(f"{START}\n{START}", finish="stop"))
+    events[9][1]["choices"][0]["delta"]["content"] = "The"
+    reply = ask(script(stream(events[:9]), stream(events[9:])), max_generations=0)
+    assert "".join(reply) == START * 2
+
+
+def test_last_piece_that_looks_like_the_start_is_not_held_for_ever(script):
+    texts = ["```python\nprint(12345)\n", "```"]
+    events = numbered([{"choices": [{"text": text}]} for text in texts])
+    events[1][1]["choices"][0]["finish_reason"] = "stop"
+    last = stream(events[1:], ending="end")
+    assert "".join(ask(script(stream(events[:1]), last, last), max_generations=0)) == "".join(texts)
 
 
 def test_opaque_ids_resume_under_the_generations_name(script):

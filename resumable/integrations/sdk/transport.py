@@ -17,7 +17,7 @@ import httpx2
 from resumable.errors import TransportError
 from resumable.transports import keepalive
 from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
-from resumable.transports.compression import ENCODINGS, Inflater
+from resumable.transports.compression import Inflater
 from resumable.wire.messages import Headers, Request, public_url
 
 Send = Callable[[httpx2.Request], httpx2.Response]
@@ -128,7 +128,7 @@ class Httpx2Response(Response):
     def _body(self, decode: bool) -> Iterator[bytes]:
         response = self._response
         encoding = self.headers.get("Content-Encoding", "").strip().lower() if decode else ""
-        if response.is_closed or encoding not in ("", *ENCODINGS):
+        if response.is_closed or encoding not in ("", "gzip"):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
         assert isinstance(response.stream, httpx2.SyncByteStream)
         pieces = filter(None, response.stream)
