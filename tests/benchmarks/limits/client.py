@@ -13,7 +13,8 @@ from tests.benchmarks.soak.process import memory
 
 CAP = 512 * server.MB
 WATCHED_SECONDS = 3
-MOST_GROWTH_MB = 4
+MOST_GROWTH_MB = 10
+"""One read of blank lines takes about 8 MB while it is decoded, and a sample may fall on that."""
 WHOLE, HARMLESS = "whole", "harmless"
 
 
