@@ -100,6 +100,12 @@ class Generation:
         regenerates = self._setup.strategy.can_regenerate(self._setup.traits)
         return self._opened or self.channel.next.method == "GET" or not regenerates
 
+    def is_blank(self, event: Event) -> bool:
+        """Whether this event has no content, and says nothing of whose it is."""
+        frame, name = self._peek(event)
+        content = frame and (frame.texts or frame.blocks)
+        return not (content or name or self.signs_of_another(event))
+
     def answer_in(self, event: Event) -> str:
         """The answer's text in an event that has not been read."""
         frame = self._peek(event)[0]

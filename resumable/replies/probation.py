@@ -63,6 +63,8 @@ class Probation:
         for event in filter(_has_content, new):
             if self.passed:
                 break
+            if self._text is None and generation.would_show_another and generation.is_blank(event):
+                continue  # Such as Azure's first chunk. The opening would come after it.
             if (self._text is None and not self._follows(event)) or self._repeats(event):
                 return None
         if self._text and not self.passed:

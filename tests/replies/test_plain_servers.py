@@ -80,6 +80,18 @@ def test_last_piece_that_looks_like_the_start_is_not_held_for_ever(script):
     assert "".join(ask(script(stream(events[:1]), last, last), max_generations=0)) == "".join(texts)
 
 
+@pytest.mark.parametrize("honoured", [False, True])
+def test_empty_chunk_does_not_vouch_for_what_follows_it(script, honoured):
+    def generation(name):
+        events = [{"id": "", "choices": []}, *chunks(WHOLE, finish="stop", name=name)]
+        return [(opaque(name)(n), event) for n, event in enumerate(events)]
+
+    first = generation("a")
+    rest = [("x", first[0][1]), *first[9:]] if honoured else generation("b")
+    reply = ask(script(stream(first[:9]), stream(rest), stream(generation("c"))), {"seed": 1})
+    assert ("".join(reply), ways(reply)[1:]) == (WHOLE, [] if honoured else ["Restart"])
+
+
 def test_opaque_ids_resume_under_the_generations_name(script):
     events = bare(WHOLE, opaque("a"), id="one")
     assert "".join(ask(script(stream(events[:8]), stream(events[8:])), max_generations=0)) == WHOLE
