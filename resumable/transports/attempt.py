@@ -16,7 +16,7 @@ from typing import Any
 
 from urllib3 import BaseHTTPResponse
 
-from resumable.transports.base import Abort
+from resumable.transports.base import Abort, close_unwanted
 
 current_attempt: ContextVar[Attempt] = ContextVar("current_attempt")
 """How a pool learns whom it serves: neither library passes anything of ours down to it."""
@@ -92,10 +92,5 @@ class Attempt:
             self.check()
             return outcome.result()
         except BaseException:
-            outcome.add_done_callback(_close_unwanted)
+            outcome.add_done_callback(close_unwanted)
             raise
-
-
-def _close_unwanted(outcome: Future[socket.socket]) -> None:
-    if outcome.exception() is None:
-        outcome.result().close()

@@ -5,8 +5,12 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from resumable.wire.messages import Headers, Request
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 DRAIN_SECONDS = 0.05
 """How long `Response.finish` may wait for the end of a body."""
@@ -78,3 +82,9 @@ class Transport(ABC):
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Close idle connections."""
+
+
+def close_unwanted(outcome: Future[Any]) -> None:
+    """Close what a thread opens after its caller has stopped waiting for it."""
+    if outcome.exception() is None:
+        outcome.result().close()

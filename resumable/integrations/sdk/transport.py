@@ -16,7 +16,7 @@ import httpx2
 
 from resumable.errors import TransportError
 from resumable.transports import keepalive
-from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
+from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport, close_unwanted
 from resumable.transports.compression import Inflater
 from resumable.wire.messages import Headers, Request, public_url
 
@@ -77,7 +77,7 @@ class Httpx2Transport(Transport):
                 raise httpx2.ReadTimeout("No response came in time.", request=outgoing)
             return outcome.result()
         except BaseException:
-            outcome.add_done_callback(_close_unwanted)
+            outcome.add_done_callback(close_unwanted)
             raise
 
 
@@ -172,11 +172,6 @@ def _shut_down(sock: socket.socket) -> None:
     # `SSLSocket.shutdown` also drops the TLS layer, so that reads return ciphertext.
     with suppress(OSError):
         socket.socket.shutdown(sock, socket.SHUT_RDWR)
-
-
-def _close_unwanted(outcome: Future[httpx2.Response]) -> None:
-    if outcome.exception() is None:
-        outcome.result().close()
 
 
 def _failure(what: str, exc: Exception, refused: bool) -> TransportError:
