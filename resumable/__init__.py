@@ -8,9 +8,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resumable.client import Client, download, events, generate, open_url
-from resumable.core.event_reader import Until
-from resumable.core.reader import Recovery
+from resumable._client import Client, download, events, generate, open_url
+from resumable._core.options import Until
+from resumable._core.reader import Recovery
+from resumable._core.version import __version__
+from resumable._events.stream import EventStream
+from resumable._files.byte_range import ByteRange
+from resumable._files.remote import RemoteFile
+from resumable._replies.reply import Reply
 from resumable.dialects.base import Dialect, ToolCall
 from resumable.errors import (
     CheckpointError,
@@ -29,18 +34,13 @@ from resumable.errors import (
     TransportError,
     UsageError,
 )
-from resumable.files.remote import RemoteFile
-from resumable.reply import Reply
-from resumable.strategies.auto import Auto
+from resumable.strategies._auto import Auto
+from resumable.strategies._continuation import Continuation
+from resumable.strategies._cursor import Cursor
+from resumable.strategies._last_event_id import LastEventId, Rejoin
+from resumable.strategies._restart import Restart
 from resumable.strategies.base import Strategy
-from resumable.strategies.byte_range import ByteRange
-from resumable.strategies.continuation import Continuation
-from resumable.strategies.cursor import Cursor
-from resumable.strategies.last_event_id import LastEventId, Rejoin
-from resumable.strategies.restart import Restart
-from resumable.stream import EventStream
 from resumable.transports.base import Transport
-from resumable.version import __version__
 from resumable.wire.event import Event
 
 if TYPE_CHECKING:

@@ -57,7 +57,8 @@ def anchors(page):
 
 
 def test_the_reference_names_every_public_name_and_option():
-    from resumable import options, server, testing
+    from resumable import server, testing
+    from resumable._core import options
 
     declared = [value for value in vars(options).values() if hasattr(value, "__optional_keys__")]
     names = {*resumable.__all__, *server.__all__, *testing.__all__}

@@ -13,10 +13,10 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from resumable.cli import failures
-from resumable.cli.output import abandon_stdout, say
+from resumable._core.version import __version__
+from resumable.cli import _failures as failures
+from resumable.cli._output import abandon_stdout, say
 from resumable.errors import StreamError, UsageError
-from resumable.version import __version__
 
 COMMANDS = [
     "events",
@@ -65,7 +65,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.set_defaults(parser=parser, run=_list_commands)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}._{name}")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         command.set_defaults(parser=command, run=module.run)
         module.configure(command)

@@ -24,9 +24,9 @@ from resumable.dialects.base import (
     is_deterministic,
     with_data,
 )
+from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Request
-from resumable.wire.status import provider_error
 
 _TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?\d{1,2}(?!\d)))")
 """Claude 4.5 and earlier. Later models answer 400."""

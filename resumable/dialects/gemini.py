@@ -20,9 +20,9 @@ from resumable.dialects.base import (
     posted_object,
     with_data,
 )
+from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import STREAM_FAILED, Request
-from resumable.wire.status import provider_error
 
 _CLIENT_TOOLS = {"functionDeclarations", "function_declarations", "computerUse", "computer_use"}
 _CONFIGS = ("generationConfig", "generation_config")

@@ -23,9 +23,9 @@ from resumable.dialects.base import (
     posted_object,
     with_data,
 )
+from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
-from resumable.wire.status import provider_error
 
 _TEXT_FIELDS = {"content": ANSWER, "response": ANSWER, "thinking": REASONING}
 

@@ -25,9 +25,9 @@ from resumable.dialects.base import (
     with_data,
 )
 from resumable.errors import LimitError, ProviderError, TransportError
+from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Request
-from resumable.wire.status import provider_error
 
 DONE = "[DONE]"
 

@@ -7,6 +7,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from resumable.dialects._responses_events import (
+    TERMINAL,
+    TRACKS,
+    ResponsesSplicer,
+    answer_in,
+    events_of,
+)
 from resumable.dialects.base import (
     ANSWER,
     Dialect,
@@ -20,17 +27,10 @@ from resumable.dialects.base import (
     dig,
     is_deterministic,
 )
-from resumable.dialects.openai_responses_events import (
-    TERMINAL,
-    TRACKS,
-    ResponsesSplicer,
-    answer_in,
-    events_of,
-)
 from resumable.errors import DivergedError
+from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import STREAM_FAILED, Request
-from resumable.wire.status import provider_error
 
 _CLIENT_TOOLS = {
     *("function", "custom", "namespace", "local_shell", "apply_patch"),

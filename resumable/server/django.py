@@ -6,11 +6,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from resumable.server.body import Body
-from resumable.server.http import Incoming, form_digest
-from resumable.server.production import Produce
-from resumable.server.records import Owner, StreamId
-from resumable.server.relay import Relay
+from resumable.server._body import Body
+from resumable.server._http import Incoming, form_digest
+from resumable.server._production import Produce
+from resumable.server._records import Owner, StreamId
+from resumable.server._relay import Relay
 
 try:
     from django.db import connections

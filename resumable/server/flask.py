@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from resumable.server.http import Incoming, form_digest
-from resumable.server.production import Produce
-from resumable.server.records import Owner, StreamId
-from resumable.server.relay import Relay
+from resumable.server._http import Incoming, form_digest
+from resumable.server._production import Produce
+from resumable.server._records import Owner, StreamId
+from resumable.server._relay import Relay
 
 try:
     from flask import Response, copy_current_request_context, request

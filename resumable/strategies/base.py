@@ -8,14 +8,26 @@ the old one: `Strategy.regenerate` says how.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from resumable.dialects.base import Dialect, Server, Traits
-from resumable.errors import NotResumableError, StreamError
-from resumable.wire.event import Event
-from resumable.wire.messages import STREAM_ID, Head, Request
+from resumable.errors import NotResumableError
+from resumable.strategies._state import Cut, NoResume, State, StreamSpec
+from resumable.wire.messages import Request
+
+__all__ = [
+    "Cut",
+    "Draft",
+    "Ending",
+    "NoResume",
+    "Regeneration",
+    "Seam",
+    "State",
+    "Strategy",
+    "StreamSpec",
+]
 
 Ending = Literal["open", "stopped", "truncated"]
 """Whether a generation goes on, ended by itself, or ran into its token limit."""
@@ -23,78 +35,6 @@ Ending = Literal["open", "stopped", "truncated"]
 Seam = Callable[[str, str, Ending], "int | None"]
 """Given the delivered text and a new generation's, how many characters of the new to skip.
 `None` asks for more text. Raises `DivergedError` if the two cannot be joined."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """The stream that a state is for."""
-
-    request: Request
-    traits: Traits | None = None
-    """What a model was asked for. `None` for plain events."""
-    saved: dict[str, Any] | None = None
-    """What `State.checkpoint` gave, if the stream resumes from a checkpoint."""
-    last_id: str | None = None
-    """The id to start after, if the caller gave one."""
-    stream_id_header: str = STREAM_ID
-
-
-@dataclass(frozen=True)
-class Cut:
-    """A failure, after the request may have reached the server."""
-
-    error: StreamError
-    delivered: int
-    """The events that the caller has taken."""
-
-    @property
-    def events(self) -> str:
-        """That count, in words."""
-        return f"{self.delivered} event{'s' * (self.delivered != 1)}"
-
-
-class State(ABC):
-    """One stream's position. Only `next_request` is required."""
-
-    name = ""
-    """Names the latest recovery. The strategy's class name, if empty."""
-    confirmed = False
-    """The server has said that it holds this stream."""
-
-    @property
-    def last_id(self) -> str | None:
-        """The position, which events on the next connection inherit as their id."""
-        return None
-
-    @property
-    def replayed(self) -> int:
-        """The events that `feed` has dropped as repeats."""
-        return 0
-
-    @abstractmethod
-    def next_request(self, cut: Cut) -> Request:
-        """Ask for what follows, or raise `NotResumableError`."""
-
-    def accept(self, head: Head) -> None:  # noqa: B027 (optional)
-        """A response begins."""
-
-    def feed(self, events: list[Event]) -> Iterable[Event]:
-        """The events of one read that are new. A generator may raise after its good ones."""
-        return events
-
-    def advance(self, taken: list[Event]) -> None:  # noqa: B027 (optional)
-        """The caller took these. All of a batch is taken before the next is fed."""
-
-    def finish(self) -> None:  # noqa: B027 (optional)
-        """The server says that the stream is over. Raise if it cannot be."""
-
-    def give_up_position(self) -> bool:
-        """The server no longer has the position. Return `True` to go on without it."""
-        return False
-
-    def checkpoint(self) -> dict[str, Any]:
-        """The position after the last `advance`, as JSON values."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -140,7 +80,7 @@ class Strategy(ABC):
     """Use the cursor that a dialect knows."""
 
     @abstractmethod
-    def start(self, source: Source) -> State:
+    def start(self, source: StreamSpec) -> State:
         """The state for one stream, or for one generation of a reply."""
 
     def prepare(self, request: Request, dialect: Dialect, seed: int) -> Request:
@@ -158,10 +98,3 @@ class Strategy(ABC):
     def can_fall_back(self, draft: Draft) -> bool:
         """Whether to call `regenerate` again after a rejected prefill or a diverged restart."""
         return False
-
-
-class NoResume(State):
-    """For a generation that is never resumed, only replaced."""
-
-    def next_request(self, cut: Cut) -> Request:
-        raise NotResumableError("This strategy does not resume a generation.")

@@ -11,7 +11,7 @@ import re
 
 from resumable.errors import DivergedError
 from resumable.strategies.base import Ending
-from resumable.wire.status import quote
+from resumable.wire._status import quote
 
 RESTART_CHARS = 24
 """A new text that opens with this much of the old one has started over."""

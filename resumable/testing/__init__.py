@@ -1,14 +1,14 @@
 """Servers and a proxy that break on purpose, for testing code that reads streams."""
 
-from resumable.testing.exchange import Exchange
-from resumable.testing.faults import Cut, End, Fault, Reset, Stall, random_faults
-from resumable.testing.feed_server import FeedServer
-from resumable.testing.file_server import FileServer
-from resumable.testing.model.generation import Failure, Generation
-from resumable.testing.model.server import FakeModel
-from resumable.testing.proxy import FlakyProxy, Injection
-from resumable.testing.retry import no_wait
-from resumable.testing.server import LoopbackServer
+from resumable.testing._exchange import Exchange
+from resumable.testing._faults import Cut, End, Fault, Reset, Stall, random_faults
+from resumable.testing._feed_server import FeedServer
+from resumable.testing._file_server import FileServer
+from resumable.testing._model.generation import Failure, Generation
+from resumable.testing._model.server import FakeModel
+from resumable.testing._proxy import FlakyProxy, Injection
+from resumable.testing._retry import no_wait
+from resumable.testing._server import LoopbackServer
 
 __all__ = [
     "Cut",

@@ -14,20 +14,20 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 from requests.utils import default_headers, get_netrc_auth
 from urllib3 import BaseHTTPResponse, HTTPResponse, PoolManager, Retry
 
-from resumable.transports.attempt import Attempt
-from resumable.transports.base import Abort, Response, Transport
-from resumable.transports.environment import ca_location
-from resumable.transports.failures import NETWORK_ERRORS, send_failure
-from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
-from resumable.transports.overlay import overlay
-from resumable.transports.pools import (
+from resumable.transports._attempt import Attempt
+from resumable.transports._environment import ca_location
+from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
+from resumable.transports._overlay import overlay
+from resumable.transports._pools import (
     HOSTS,
     IDLE_CONNECTIONS,
     close_pools,
     private_pools,
     watch_pools,
 )
-from resumable.transports.response import Urllib3Response
+from resumable.transports._response import Urllib3Response
+from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request
 
 _STOCK_ENCODINGS = default_headers()["Accept-Encoding"]

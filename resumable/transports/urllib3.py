@@ -10,19 +10,19 @@ from urllib3 import PoolManager, ProxyManager, Timeout
 from urllib3.util import Url, make_headers, parse_url
 
 from resumable.errors import UsageError
-from resumable.transports.attempt import Attempt
-from resumable.transports.base import Abort, Response, Transport
-from resumable.transports.environment import ca_location, proxy_for
-from resumable.transports.failures import NETWORK_ERRORS, send_failure
-from resumable.transports.outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
-from resumable.transports.pools import (
+from resumable.transports._attempt import Attempt
+from resumable.transports._environment import ca_location, proxy_for
+from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
+from resumable.transports._pools import (
     HOSTS,
     IDLE_CONNECTIONS,
     close_pools,
     private_pools,
     watch_pools,
 )
-from resumable.transports.response import Urllib3Response
+from resumable.transports._response import Urllib3Response
+from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request
 
 _TRUST_SETTINGS = ("ca_certs", "ca_cert_dir", "ca_cert_data", "ssl_context")

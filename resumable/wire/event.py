@@ -10,6 +10,8 @@ from resumable.errors import LimitError
 TOO_COMPLEX = "An event's JSON is too deeply nested, or too large, to be parsed."
 HEARTBEATS = frozenset({"ping", "heartbeat", "keepalive", "keep-alive"})
 """Event names that servers use only to keep a connection open."""
+SILENT = HEARTBEATS | {""}
+"""Heartbeats and id-only blocks. They depend on timing, so a replay need not repeat them."""
 
 
 class Event(NamedTuple):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from resumable import UsageError
-from resumable.cli.providers import ANTHROPIC, OPENAI, choose, endpoint
+from resumable.cli._providers import ANTHROPIC, OPENAI, choose, endpoint
 from resumable.testing import Cut, FakeModel, FlakyProxy
 
 HI = ("chat", "Hi", "--model", "m")

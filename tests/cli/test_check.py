@@ -3,8 +3,8 @@ import uuid
 
 import pytest
 
-from resumable.cli.check.comparison import held_back
-from resumable.cli.check.probe import Arrival, Sample
+from resumable.cli._check.comparison import held_back
+from resumable.cli._check.probe import Arrival, Sample
 from resumable.testing import Cut, FakeModel, FeedServer, FileServer, FlakyProxy
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_ID, Head, Headers, Request

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from resumable.cli import curl
+from resumable.cli import _curl as curl
 from resumable.testing import FeedServer
 
 JSON = '{\n  "q": "é日",\n  "n": 0.10000000000000000001\n}'

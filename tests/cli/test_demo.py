@@ -1,7 +1,7 @@
 import re
 
 import resumable
-from resumable.cli import demo
+from resumable.cli import _demo as demo
 from resumable.strategies.base import Regeneration
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from resumable.cli.output import Output
+from resumable.cli._output import Output
 from resumable.testing import Cut, End, FeedServer, FlakyProxy
 
 WORDS = ["one", "zwölf", "三", "four", "five"]

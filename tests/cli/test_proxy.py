@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from resumable.cli import proxy
+from resumable.cli import _proxy as proxy
 from resumable.testing import FeedServer
 
 

@@ -77,7 +77,7 @@ def test_ctrl_c_as_the_last_batch_is_read_does_not_pass_for_the_end(serve, monke
         response.close()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("resumable.transports.response.Urllib3Response.finish", finish)
+    monkeypatch.setattr("resumable.transports._response.Urllib3Response.finish", finish)
     stream = resumable.events(serve(script(sse(1) + END)).url)
     with pytest.raises(KeyboardInterrupt):
         next(stream)

@@ -19,15 +19,15 @@ def slow(monkeypatch):
     """`slow(seconds, body)` is a response that the loop takes to have lasted that long."""
     skipped = []
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
-    monkeypatch.setattr("resumable.core.loop.time", clock)
-    feed = resumable.core.event_reader.EventReader.feed
+    monkeypatch.setattr("resumable._core.loop.time", clock)
+    feed = resumable._events.reader.EventReader.feed
 
     def slow_feed(reader, chunk, out):
         if chunk.startswith(b":"):
             skipped.append(float(chunk[1:].split()[0]))
         feed(reader, chunk, out)
 
-    monkeypatch.setattr("resumable.core.event_reader.EventReader.feed", slow_feed)
+    monkeypatch.setattr("resumable._events.reader.EventReader.feed", slow_feed)
     return lambda seconds, body="": f":{seconds}\n\n{body}"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import resumable
-from resumable.replies import reader
+from resumable._replies import reader
 from resumable.testing import Cut, Failure, Stall
 from tests.dialects.assemblers import Message, assemble
 from tests.dialects.support import CALLS, NO_WAIT, TEXT, body_for, every_place

@@ -10,7 +10,7 @@ import pytest
 
 import resumable
 from resumable import DownloadError, Restart, RetriesExhaustedError, Until, UsageError
-from resumable.files import partial
+from resumable._files import partial
 from resumable.testing import Cut, FileServer, FlakyProxy
 from tests.files.support import (
     NEW,

@@ -11,7 +11,7 @@ import pytest
 
 import resumable
 from resumable import DivergedError, NotResumableError, RetriesExhaustedError
-from resumable.files import cache, remote
+from resumable._files import cache, remote
 from resumable.testing import Cut, FileServer, FlakyProxy
 from tests.files.support import (
     NEW,

@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 DIGEST = hashlib.sha256(OLD).hexdigest()
 GOES_ON = f"bytes={THIRD - 1024}-"
-PACKAGE = str(Path(resumable.__file__).parent / "files")
+PACKAGE = str(Path(resumable.__file__).parent / "_files")
 
 
 def interrupt(url, target, at=THIRD, **options):

@@ -17,7 +17,7 @@ import trustme
 
 import resumable
 from resumable.integrations.sdk import http_client
-from resumable.integrations.sdk.transport import Httpx2Transport
+from resumable.integrations.sdk._transport import Httpx2Transport
 from resumable.testing import Cut, End, Failure, Stall
 from resumable.testing.transport_contract import TransportContract
 from tests.dialects.support import ASK, NO_WAIT, PATHS, TEXT, body_for

@@ -4,7 +4,7 @@ import pytest
 import tenacity
 
 from resumable import DivergedError, LimitError, ProviderError
-from resumable.replies import holdback
+from resumable._replies import holdback
 from tests.replies.support import (
     DONE,
     OTHER,

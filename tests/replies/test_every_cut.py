@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from resumable.testing.exchange import LAST_CHUNK, chunk
+from resumable.testing._exchange import LAST_CHUNK, chunk
 from tests.replies.support import DONE, ask, encode
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"

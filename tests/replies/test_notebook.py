@@ -8,7 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 from resumable import DivergedError, UsageError
-from resumable.testing.model.behaviour import TEXT
+from resumable.testing._model.behaviour import TEXT
 from tests.replies.support import (
     OTHER,
     REST,

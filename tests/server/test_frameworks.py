@@ -121,7 +121,7 @@ def test_only_a_single_threaded_worker_limits_responses_by_default(relay, monkey
     body = relay.respond(request, None, owner=None, stream_id="s").body
     now = time.monotonic()
     clock = SimpleNamespace(monotonic=lambda: now + 26)
-    monkeypatch.setattr("resumable.server.body.time", clock)
+    monkeypatch.setattr("resumable.server._body.time", clock)
     next(body)
     relay.publish("s", ["late"], owner=None)
     assert (b"late" in b"".join(body)) == threaded

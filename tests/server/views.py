@@ -14,7 +14,8 @@ from django.http import JsonResponse
 from django.urls import path
 from django.utils import translation
 
-from resumable.server import Relay, body
+from resumable.server import Relay
+from resumable.server import _body as body
 from resumable.server.django import respond as django_respond
 from resumable.server.flask import respond as flask_respond
 

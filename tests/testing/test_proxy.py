@@ -21,7 +21,7 @@ from resumable.testing import (
     Stall,
     random_faults,
 )
-from resumable.testing.tripwire import Tripwire
+from resumable.testing._cutter import Cutter
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_events_are_counted_inside_one_chunk(serve, framing, content_type, two, 
 @pytest.mark.parametrize("fault", [None, Cut(events=2), Cut(events=99)])
 def test_result_does_not_depend_on_how_reads_are_split(feed, fault):
     whole = wire(feed)
-    at_once, by_byte = Tripwire("GET", fault), Tripwire("GET", fault)
+    at_once, by_byte = Cutter("GET", fault), Cutter("GET", fault)
     expected, out = at_once.feed(whole), b""
     for byte in whole:
         out += b"" if by_byte.tripped else by_byte.feed(bytes([byte]))

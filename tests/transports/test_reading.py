@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from resumable.errors import TransportError, UsageError
-from resumable.testing.exchange import LAST_CHUNK, chunk
+from resumable.testing._exchange import LAST_CHUNK, chunk
+from resumable.transports._framing import READ_SIZE
 from resumable.transports.base import Abort
-from resumable.transports.framing import READ_SIZE
 from resumable.wire.messages import Headers, Request
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -8,6 +8,6 @@ if find_spec("httpx2") is None:
         name="httpx2",
     )
 
-from resumable.integrations.sdk.client import http_client
+from resumable.integrations.sdk._client import http_client
 
 __all__ = ["http_client"]

@@ -1,5 +1,5 @@
 """A proxy that makes any supported model stream resumable."""
 
-from resumable.server.gateway.app import Gateway
+from resumable.server.gateway._app import Gateway
 
 __all__ = ["Gateway"]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from resumable.errors import UsageError
-from resumable.server.stores.base import PAGE, Entry, Ref, State, Store, StoreError, Write
-from resumable.server.stores.memory import MemoryStore
-from resumable.server.stores.redis import RedisStore
-from resumable.server.stores.sqlite import SQLiteStore
+from resumable.server.stores._base import PAGE, Entry, Ref, State, Store, StoreError, Write
+from resumable.server.stores._memory import MemoryStore
+from resumable.server.stores._redis import RedisStore
+from resumable.server.stores._sqlite import SQLiteStore
 
 __all__ = [
     "PAGE",

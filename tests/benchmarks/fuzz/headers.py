@@ -7,8 +7,8 @@ from pathlib import Path
 
 import resumable
 from resumable.testing import LoopbackServer, no_wait
+from resumable.wire._status import retry_after
 from resumable.wire.messages import Headers
-from resumable.wire.status import retry_after
 from tests.benchmarks.fuzz.playback import SSE, URL, Played, only_our_errors, played
 from tests.benchmarks.fuzz.saved import CONTENT, slice_of
 

@@ -5,8 +5,8 @@ from functools import cache
 from unittest import mock
 
 import resumable
-from resumable.testing.model import behaviour, openai_responses, server
-from resumable.testing.model.generation import Failure
+from resumable.testing._model import behaviour, openai_responses, server
+from resumable.testing._model.generation import Failure
 from tests.benchmarks.fuzz.playback import SSE, URL, Played, only_our_errors, played
 from tests.dialects.support import CALLS, PATHS, body_for
 
@@ -100,7 +100,7 @@ def model(dice, dialect, shape, *, honest=False):
 
 
 def no_polling_pause():
-    return mock.patch("resumable.replies.reader.POLL_SECONDS", 0)
+    return mock.patch("resumable._replies.reader.POLL_SECONDS", 0)
 
 
 def read(dice, reply):

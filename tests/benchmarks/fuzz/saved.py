@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import resumable
-from resumable.checkpoint import _checksum
+from resumable._core.checkpoint import _checksum
 from tests.benchmarks.fuzz import replies, streams
 from tests.benchmarks.fuzz.playback import URL, Played, only_our_errors, played
 from tests.dialects.support import PATHS

@@ -4,7 +4,7 @@ import json
 from itertools import islice
 
 import resumable
-from resumable.testing.model.behaviour import _ASIDES, TEXT, _reword
+from resumable.testing._model.behaviour import _ASIDES, TEXT, _reword
 from tests.benchmarks.soak.content import CALLS, REASONING
 from tests.benchmarks.soak.script import Wrong, check
 from tests.dialects.assemblers import Message, assemble

@@ -13,7 +13,7 @@ from pathlib import Path
 from resumable import Event
 from resumable.server import Ending, Incoming, Relay
 from resumable.testing import Cut, End, Failure, FakeModel, FileServer, LoopbackServer
-from resumable.testing.tripwire import Tripwire
+from resumable.testing._cutter import Cutter
 from tests.benchmarks.soak import content
 from tests.benchmarks.soak.process import Holdings
 
@@ -33,7 +33,7 @@ class Saboteur:
         self._exchange, self._order, self._tally = exchange, order, tally
         self._ending = order.get("ending")
         kind = End if self._ending == "tidy end" else Cut
-        self._tripwire = Tripwire("GET", kind(**order["place"]) if self._ending else None)
+        self._tripwire = Cutter("GET", kind(**order["place"]) if self._ending else None)
         self._dice = random.Random(order["case"])
         self._write, exchange.raw = exchange.raw, self._take
         self._unsent = self._head = b""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from resumable.testing import LoopbackServer
-from resumable.testing.exchange import LAST_CHUNK, chunk
+from resumable.testing._exchange import LAST_CHUNK, chunk
 
 END = b"event: end\ndata: bye\n\n"
 WORDS = (" The", " night", " ferry", " leaves", " the", " harbour", " at", " nine", ".")

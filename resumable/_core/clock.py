@@ -1,0 +1,63 @@
+"""`total_timeout` and `progress_timeout`, which a socket's own timeout cannot give."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from resumable._core.connection import Connection
+from resumable.errors import StreamError, TotalTimeoutError, TransportError
+from resumable.wire.messages import Head, Request
+
+_Result = TypeVar("_Result")
+
+
+class StallClock:
+    """Applies the two deadlines to a connection. Only time spent waiting for it is a stall."""
+
+    def __init__(self, connection: Connection, deadline: float, patience: float | None) -> None:
+        self._connection = connection
+        self._deadline = deadline
+        self._patience = patience or math.inf
+        self._stalled = 0.0
+        self._seen = self.alive = 0
+        self.needed = min(deadline, self._patience) < math.inf
+
+    def open(self, request: Request) -> Head:
+        return self._timed(lambda: self._connection.open(request))
+
+    def read(self, decode: bool) -> bytes:
+        if self.alive != self._seen:
+            self._seen, self._stalled = self.alive, 0.0
+        return self._timed(lambda: self._connection.read(decode))
+
+    def _timed(self, call: Callable[[], _Result]) -> _Result:
+        started = time.monotonic()
+        deadline = min(self._deadline, started + self._patience - self._stalled)
+        if started >= deadline:
+            raise self._overdue()
+        self._connection.limit(deadline)
+        try:
+            return call()
+        except TransportError as error:
+            if not self._connection.expired:
+                raise
+            overdue = self._overdue()
+            overdue.refused = error.refused
+            raise overdue from None
+        finally:
+            self._connection.limit(math.inf)
+            self._stalled += time.monotonic() - started
+
+    def _overdue(self) -> StreamError:
+        if time.monotonic() >= self._deadline:
+            return out_of_time()
+        message = f"Nothing but heartbeats came for {self._patience:g} s (progress_timeout)."
+        return TransportError(message, timed_out=True)
+
+
+def out_of_time() -> TotalTimeoutError:
+    """The error for a stream that is past its deadline, or would be after its next wait."""
+    return TotalTimeoutError("The stream did not finish within total_timeout.")

@@ -1,0 +1,144 @@
+"""One request and its response, which any thread can end and a deadline can cut short."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from resumable._core.secrets import Secrets
+from resumable.errors import StreamError, TransportError
+from resumable.transports._redirects import follow
+from resumable.transports.base import Abort, Response, Transport
+from resumable.wire.messages import Head, Request
+
+MAX_ERROR_BODY = 64 * 1024
+ERROR_BODY_SECONDS = 2.0
+
+
+class Connection:
+    """Only the thread that holds `_busy` touches the response. Others abort it."""
+
+    def __init__(self, transport: Transport, secrets: Secrets) -> None:
+        self._transport = transport
+        self._secrets = secrets
+        self._abort = Abort()
+        self._busy = threading.Lock()
+        self._response: Response | None = None
+        self._watchdog: _Watchdog | None = None
+        self._acted = False
+
+    @property
+    def expired(self) -> bool:
+        """A deadline passed."""
+        return bool(self._watchdog and self._watchdog.expired)
+
+    def open(self, request: Request) -> Head:
+        """Send the request, follow its redirects, and wait for the headers."""
+
+        def send(hop: Request) -> Response:
+            self._check()
+            self._acted = self._acted or hop.method != request.method
+            self._secrets.learn(hop)
+            response = self._response = self._transport.send(hop, self._abort)
+            if response.sent:
+                self._secrets.learn(response.sent)
+            return response
+
+        with self._busy:
+            _, head = follow(send, request)
+        self._check()
+        return head
+
+    def judge(self, error: StreamError) -> None:
+        """A POST that was answered with a redirect to a GET has run, whatever the GET met."""
+        error.refused = error.refused and not self._acted
+
+    def read(self, decode: bool) -> bytes:
+        """The next piece of the body, or `b""` at its end."""
+        with self._busy:
+            chunk = self._response.read(decode) if self._response else b""
+        # After an abort a read can return a false end or, under TLS, ciphertext.
+        if self._abort.fired:
+            self._check()
+        return chunk
+
+    def excerpt(self, *, whole: bool, deadline: float = math.inf) -> str:
+        """The start of an unwanted body: one read of it, or all that comes soon."""
+        body = b""
+        self.limit(min(time.monotonic() + ERROR_BODY_SECONDS, deadline))
+        try:
+            while len(body) < MAX_ERROR_BODY and (whole or not body):
+                if not (chunk := self.read(True)):
+                    break
+                body += chunk
+        except StreamError:
+            pass  # The status says more than the broken body does.
+        return body[:MAX_ERROR_BODY].decode(errors="replace")
+
+    def limit(self, deadline: float) -> None:
+        """Abort at this `time.monotonic()`, unless told otherwise before. `inf` says never."""
+        if self._watchdog:
+            self._watchdog.move(deadline)
+        elif deadline < math.inf:
+            self._watchdog = _Watchdog(deadline, self._abort.fire)
+
+    def abort(self) -> None:
+        """From any thread: wake the reader, or close the response if nobody is reading it."""
+        self._abort.fire()
+        if self._busy.acquire(blocking=False):
+            try:
+                self._release(whole=False)
+            finally:
+                self._busy.release()
+
+    def close(self, *, whole: bool = False) -> None:
+        """From the reading thread. If the stream is `whole`, the connection may be used again."""
+        with self._busy:
+            self._release(whole=whole and not self._abort.fired)
+
+    def _release(self, *, whole: bool) -> None:
+        if self._watchdog:
+            self._watchdog.stop()
+        response, self._response = self._response, None
+        if response:
+            response.finish() if whole else response.close()
+
+    def _check(self) -> None:
+        if self._abort.fired:
+            raise TransportError("The request was aborted.")
+
+
+class _Watchdog:
+    """A thread that calls `expire` at a deadline. Moving the deadline later costs no wake-up."""
+
+    def __init__(self, deadline: float, expire: Callable[[], None]) -> None:
+        self.deadline = self._wakes_at = deadline
+        self.expired = self._stopped = False
+        self._expire = expire
+        self._poke = threading.Event()
+        threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
+
+    def move(self, deadline: float) -> None:
+        self.deadline = deadline
+        if deadline < self._wakes_at:
+            self._poke.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._poke.set()
+
+    def _run(self) -> None:
+        while True:
+            self._wakes_at = math.inf
+            self._poke.clear()
+            if self._stopped:
+                return
+            self._wakes_at = deadline = self.deadline
+            left = deadline - time.monotonic()
+            if left <= 0:
+                self.expired = True
+                self._expire()
+                return
+            self._poke.wait(min(left, 3600))

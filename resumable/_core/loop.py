@@ -1,0 +1,231 @@
+"""The one reconnect loop. It owns sockets and time; its reader owns the stream's content."""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import tenacity
+
+from resumable._core.clock import StallClock, out_of_time
+from resumable._core.connection import Connection
+from resumable._core.reader import Item, Plan, Reader, Recovery
+from resumable._core.retry import Budget
+from resumable._core.secrets import Secrets
+from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
+from resumable.transports.base import Transport
+from resumable.wire.messages import Head, Headers, Request, public_url
+
+MAX_RECOVERIES = 100
+QUIET_RENEWAL = 20.0
+"""A connection that the server kept this long was healthy, even if it brought nothing. Below the
+25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
+
+log = logging.getLogger("resumable")
+log.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """How a loop connects, waits and reports."""
+
+    transport: Transport
+    private: bool = False
+    """The transport was made for this stream, and is closed with it."""
+    retry: tenacity.Retrying | None = None
+    headers: Callable[[], Headers] | None = None
+    """Called for each connection."""
+    total_timeout: float | None = None
+    progress_timeout: float | None = None
+    on_recovery: Callable[[Recovery], object] | None = None
+
+
+class Loop(Generic[Item]):
+    """Reads one stream to its end, over as many connections as that takes."""
+
+    def __init__(self, reader: Reader[Item], settings: Settings) -> None:
+        self.reader = reader
+        self.settings = settings
+        self.recoveries: deque[Recovery] = deque(maxlen=MAX_RECOVERIES)
+        self.head: Head | None = None
+        """The latest accepted response."""
+        self.closed = False
+        self._closing = threading.Event()
+        self._budget = Budget(settings.retry, forever=reader.forever, advice=reader.replay_advice)
+        self._secrets = Secrets()
+        self._connection: Connection | None = None
+        self._deadline = math.inf
+        self._url = ""
+        self._quiet_since = math.inf
+        self._may_refresh = True
+
+    def batches(self) -> Generator[list[Item], None, None]:
+        """Yield the new items of each read. Also yields before a request and after its headers."""
+        reader = self.reader
+        self._deadline = time.monotonic() + (self.settings.total_timeout or math.inf)
+        try:
+            while not reader.done and not self.closed:
+                fresh, replayed = reader.fresh, reader.replayed
+                try:
+                    yield from self._connect()
+                except StreamError as error:
+                    failure = error
+                else:
+                    self._budget.renew()
+                    self._pause()
+                    continue
+                if not self.closed:
+                    self._recover(failure, reader.fresh > fresh, reader.replayed > replayed)
+            return
+        except StreamError as error:
+            failure = error
+        finally:
+            self._close_transport()
+        self._scrub(failure)
+        raise failure
+
+    def close(self) -> None:
+        """End the iteration, from any thread."""
+        self.closed = True
+        self._closing.set()
+        if connection := self._connection:
+            connection.abort()
+        self._close_transport()
+
+    def _connect(self) -> Generator[list[Item], None, None]:
+        """Read one response to its end. Raises if that is not the end of the stream."""
+        reader = self.reader
+        self._quiet_since = math.inf
+        request = self._authorize(reader.request())
+        yield []
+        connection = self._connection = Connection(self.settings.transport, self._secrets)
+        clock = StallClock(connection, self._deadline, self.settings.progress_timeout)
+        read = clock.read if clock.needed else connection.read
+        out: list[Item] = []
+        try:
+            if self.closed:
+                return
+            head = clock.open(request)
+            if not reader.wants(head):
+                body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
+                raise reader.reject(head, body)
+            reader.accept(head, out)
+            self.head, self._quiet_since, replayed = head, time.monotonic(), reader.replayed
+            self._budget.accepted = self._may_refresh = True
+            while not reader.done and reader.pause is None:
+                if reader.notices:
+                    self._report_notices()
+                if reader.replayed != replayed:  # Or a slow replay would be cut and tried for ever.
+                    self._quiet_since, replayed = time.monotonic(), reader.replayed
+                batch, out = out, []
+                yield batch
+                clock.alive = reader.alive
+                if chunk := read(reader.decode):
+                    reader.feed(chunk, out)
+                else:
+                    reader.end(out)
+        except Exception as error:
+            if isinstance(error, StreamError):
+                connection.judge(error)
+            connection.close()
+            yield out
+            raise
+        finally:
+            connection.close(whole=reader.done or reader.pause is not None)
+            self._report_notices()
+        yield out
+
+    def _recover(self, error: StreamError, progressed: bool, replayed: bool) -> None:
+        """Decide how to go on after a failure, tell the user, and wait."""
+        if isinstance(error, TotalTimeoutError):
+            raise error
+        self._scrub(error)
+        if progressed or self._was_quietly_kept(error):
+            self._budget.renew()
+            replayed = False
+        transient = self._budget.fail(error, only_replayed=replayed)
+        refresh = not transient and self._take_refresh(error)
+        plan = self.reader.recover(error, transient or refresh)
+        if plan is None:
+            return
+        delay = 0.0
+        if transient:
+            delay = self._budget.delay(error, max(error.retry_after or 0, self.reader.floor))
+        if time.monotonic() + delay >= self._deadline:
+            late = out_of_time()
+            late.retry_after = error.retry_after
+            raise late from error
+        self._report(error, plan, delay)
+        if transient:
+            self._budget.sleep(self._closing)
+
+    def _pause(self) -> None:
+        pause, self.reader.pause = self.reader.pause, None
+        if pause:
+            self._closing.wait(min(pause, self._deadline - time.monotonic()))
+
+    def _authorize(self, request: Request) -> Request:
+        self._url = public_url(request.url)
+        if not self.settings.headers:
+            return request
+        try:
+            return request.under_headers(self.settings.headers())
+        except StreamError as error:
+            error.transient = False  # The caller's own, from a call of theirs.
+            raise
+
+    def _was_quietly_kept(self, error: StreamError) -> bool:
+        by_the_server = isinstance(error, TransportError) and not error.timed_out
+        return by_the_server and time.monotonic() - self._quiet_since >= QUIET_RENEWAL
+
+    def _take_refresh(self, error: StreamError) -> bool:
+        """A 401 gets one more try, if the headers may have changed by then."""
+        expired = isinstance(error, HTTPStatusError) and error.status_code == 401
+        if not (expired and self.settings.headers and self._may_refresh):
+            return False
+        self._may_refresh = False
+        return True
+
+    def _report_notices(self) -> None:
+        notices, self.reader.notices = self.reader.notices, ()
+        for error, plan in notices:
+            self._scrub(error)
+            self._report(error, plan, 0.0)
+
+    def _scrub(self, error: StreamError) -> None:
+        # A stream read inside an `except` block has the caller's exception among its causes.
+        self._secrets.scrub(error, spare=sys.exc_info()[1])
+
+    def _report(self, error: StreamError, plan: Plan, delay: float) -> None:
+        _drop_tracebacks(error)
+        position, attempt = self.reader.position, self._budget.attempt
+        detail = self._secrets.hide(plan.detail)
+        recovery = Recovery(error, plan.strategy, position, attempt, delay, detail)
+        self.recoveries.append(recovery)
+        fields = {**vars(recovery), "cause": type(error).__name__, "url": self._url}
+        level = logging.WARNING if plan.splices else logging.INFO
+        log.log(level, "%s: %s", self._url, recovery, extra=fields)
+        if self.settings.on_recovery:
+            self.settings.on_recovery(recovery)
+
+    def _close_transport(self) -> None:
+        if self.settings.private:
+            self.settings.transport.close()
+
+
+def _drop_tracebacks(error: BaseException) -> None:
+    """Their frames would keep buffers, and the stream itself, alive in the list of recoveries."""
+    seen = {id(None), id(sys.exc_info()[1])}
+    errors: list[Any] = [error]
+    while errors:
+        if id(cause := errors.pop()) not in seen:
+            seen.add(id(cause))
+            cause.__traceback__ = None
+            errors += cause.__cause__, cause.__context__

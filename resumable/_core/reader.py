@@ -1,0 +1,114 @@
+"""What the loop drives: one kind of stream, as a machine that does no network I/O."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from resumable.errors import StreamError
+from resumable.wire._status import status_error
+from resumable.wire.messages import Head, Request
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """One failure, and what was done about it."""
+
+    cause: StreamError
+    strategy: str
+    """How the stream went on, such as `LastEventId`, `Restart` or `ByteRange`."""
+    position: int
+    """What had been delivered: events, characters of a reply, or bytes of a file."""
+    attempt: int
+    """The failures since the last progress, this one included."""
+    delay: float
+    """The seconds waited before the next request."""
+    detail: str = ""
+    """The id or cursor resumed from, or the form of a continuation."""
+
+    def __str__(self) -> str:
+        detail = f" {self.detail!r}" if self.detail else ""
+        return f"Cut at {self.position}; going on by {self.strategy}{detail}. {self.cause}"
+
+
+class Plan(NamedTuple):
+    """A reader's answer to a failure."""
+
+    strategy: str
+    detail: str = ""
+    splices: bool = False
+    """The text will join two generations."""
+
+
+class Reader(ABC, Generic[Item]):
+    """Turns responses into items, each once, and says what to ask for next.
+
+    For each connection the loop calls `request`, then `accept` or `reject`, then `feed` for each
+    read and `end` after the last. Whatever raises goes to `recover`. Items appended to `out` are
+    delivered even if the call then raises.
+    """
+
+    done = False
+    """The stream is whole."""
+    decode = True
+    """Undo the current response's `Content-Encoding`."""
+    forever = False
+    """The stream has no end, so outages of any length are waited out."""
+    pause: float | None = None
+    """Set by `end` when all is well but another request is needed: the seconds until then."""
+    replay_advice = ""
+    """For the error after reconnects that only replay."""
+    floor = 0.0
+    """The least wait after a failure, as the server asked inside the stream."""
+
+    # The loop only looks at whether these counters moved.
+    fresh = 0
+    """New items. They renew the retry budget."""
+    replayed = 0
+    """Items that had arrived before."""
+    alive = 0
+    """Items of any kind but heartbeats. They reset `progress_timeout`."""
+
+    notices: tuple[tuple[StreamError, Plan], ...] = ()
+    """Recoveries made without a new request. The loop reports and clears them."""
+
+    @property
+    @abstractmethod
+    def position(self) -> int:
+        """How much was delivered."""
+
+    @abstractmethod
+    def request(self) -> Request:
+        """The request to send now."""
+
+    @abstractmethod
+    def wants(self, head: Head) -> bool:
+        """Whether this response is for `accept`, not `reject`."""
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        """The error for an unwanted response, given the start of its body."""
+        return status_error(head, body)
+
+    @abstractmethod
+    def accept(self, head: Head, out: list[Item]) -> None:
+        """A wanted response begins."""
+
+    @abstractmethod
+    def feed(self, chunk: bytes, out: list[Item]) -> None:
+        """Take one read of the body."""
+
+    @abstractmethod
+    def end(self, out: list[Item]) -> None:
+        """The body ended tidily. Set `done` or `pause`, or raise."""
+
+    @abstractmethod
+    def recover(self, error: StreamError, transient: bool) -> Plan | None:
+        """Prepare the next request, or raise if there can be none.
+
+        A plan for an error that is not transient is a fallback: it is tried at once, outside the
+        retry budget, so the reader must bound it. `None` says that nothing more is needed, and
+        `done` is set.
+        """

@@ -1,0 +1,329 @@
+"""The duplicate guard: which events at the start of a reconnect are a replay.
+
+Equal ids do not mean duplicates, since events inherit and share them. So an event is dropped only
+between a reconnect and the first new id, and only if it matches a delivered one by id and content.
+A replay that is longer than the window is checked as a whole, against a running hash.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from itertools import pairwise
+
+from resumable._events.history import History, Mark, Run, mark_of
+from resumable.errors import DivergedError, GapError, NotResumableError
+from resumable.wire._status import quote
+from resumable.wire.event import SILENT, Event
+
+_COUNTER = re.compile(r"[0-9]{1,30}([:-][0-9]{1,30})*")  # 7, Redis's 170-1, nchan's 170:1
+_OR_REJOIN = "If it is a live feed that may lose events, pass strategy=Rejoin()."
+
+
+class RestartFilter:
+    """Skips events that come again, by content alone, since a second run may renumber them."""
+
+    def __init__(self, goal: Run, head: Sequence[int] = (), start: Run | None = None) -> None:
+        """`head` has the sums of the goal's first events, so that a difference shows early."""
+        self.dropped = 0
+        self._goal = goal
+        self._head = head
+        self._run = start or Run()
+
+    @property
+    def over(self) -> bool:
+        """As many events have come as were delivered."""
+        return self._run.count >= self._goal.count
+
+    def feed(self, events: list[Event]) -> Iterable[Event]:
+        """The new ones."""
+        for index, event in enumerate(events):
+            if self.over:
+                return events[index:] if index else events
+            if not self.skip(event):
+                count = self._run.count
+                raise DivergedError(
+                    f"Started over, the stream differs {'at' if count <= len(self._head) else 'by'}"
+                    f" event {count} of the {self._goal.count} delivered."
+                )
+        return []
+
+    def skip(self, event: Event) -> bool:
+        """Count one event, and say whether all may still be the same."""
+        if event.event in SILENT:
+            return True
+        index, self._run = self._run.count, self._run.plus([event])
+        self.dropped += 1
+        if index < len(self._head) and self._head[index] != mark_of(event).crc:
+            return False
+        return not self.over or self._run == self._goal
+
+    def finish(self) -> None:
+        """Raise if the stream ends before it reaches the cut."""
+        if not self.over:
+            raise DivergedError(
+                f"Started over, the stream ended after {self._run.count} of the "
+                f"{self._goal.count} delivered events."
+            )
+
+
+class ReplayFilter:
+    """Filters one connection against the history as it stood at the cut."""
+
+    def __init__(self, history: History, *, allow_gaps: bool, lenient: bool = False) -> None:
+        """A `lenient` guard drops replays too, but takes for new whatever it cannot explain."""
+        self.dropped = 0
+        """The replays with an id of their own. Any server may repeat the others."""
+        self._allow_gaps = allow_gaps or lenient
+        self._lenient = lenient
+        self._last_id = history.last_id
+        self._first, self._lead, self._whole = history.first, history.lead, history.whole
+        self._head, self._complete = list(history.head), history.complete
+        self._latest = deepcopy(history.latest)
+
+        self._old: list[Mark] = []
+        """The window's events that have an id of their own."""
+        self._under: dict[str | None, Counter[Mark]] = defaultdict(Counter)
+        """The others, by the id that they inherited."""
+        for mark in history.window:
+            if mark.id is None:
+                self._under[self._old[-1].id if self._old else None][mark] += 1
+            else:
+                self._old.append(mark)
+        ids = list(dict.fromkeys(mark.id or "" for mark in self._old))
+        self._recent_ids = ids if len(ids) > len(history.ids) else list(history.ids)
+        self._ids = {*ids, *history.ids, *([self._first.id] if self._first else ())}
+        self._familiar = {mark.crc for marks in self._under.values() for mark in marks}
+        self._familiar.update(self._head[: self._lead.count])
+        self._most_held = self._lead.count + max(
+            map(Counter.total, self._under.values()), default=0
+        )
+
+        self._anchor: Mark | None = None
+        """The latest replayed event with an id, and in `_at` where the next one is expected."""
+        self._at = 0
+        self._skipped: Counter[Mark] = Counter()
+        """The id-less events that were dropped under that id."""
+        self._strangers: Counter[str] = Counter()
+        """Those that were not, by type."""
+        self._held: list[Event] = []
+        self._rerun: RestartFilter | None = None
+        self._tail_verified = self._greeted = False
+        self._new_ids = self._idle = 0
+        self._live = self._watching = self._rising = False
+
+    def feed(self, events: list[Event]) -> Iterable[Event]:
+        """The new ones."""
+        if self._live and not self._watching:
+            return events
+        if self._new_ids > 1 and self._live and self._ids.isdisjoint([e.id for e in events]):
+            return events
+        return self._sift(events)
+
+    def release(self) -> list[Event]:
+        """The events that waited for an id to show whether they are a replay."""
+        held, self._held = self._held, []
+        return held
+
+    def finish(self) -> None:
+        """Raise if the stream ends in the middle of a replay."""
+        if self._rerun or (not self._live and self._stopped_short()):
+            self._refuse(DivergedError("The server ended a replay before it reached the cut."))
+
+    def _sift(self, events: list[Event]) -> Iterator[Event]:
+        for event in events:
+            mark = mark_of(event)
+            self._idle = self._idle + 1 if mark.name in SILENT else 0
+            if self._watching and mark.id is not None and not _is_empty(event):
+                self._watch(mark)
+            if self._live:
+                yield event
+            elif self._rerun and self._skip_rerun(self._rerun, event):
+                continue
+            elif self._greeted and self._is_early(mark):
+                raise _other_content()
+            elif mark.id is None:
+                yield from self._without_id(event, mark)
+            elif not self._is_replay(event, mark):
+                yield from self._with_id(event, mark.id)
+
+    def _without_id(self, event: Event, mark: Mark) -> Iterator[Event]:
+        if self._is_idless_replay(event, mark):
+            return
+        if event.inherited:  # Perhaps from a replayed event, and the position must not go back.
+            event = event._replace(id=self._last_id, inherited=self._last_id is not None)
+        if mark.name in SILENT:
+            # Two in a row show that the server is idle, so no replay is under way.
+            yield from self.release() if self._idle > 1 else ()
+            yield event
+            return
+        # One that was seen before may open a replay from further back. The next id will show.
+        self._held.append(event)
+        if self._anchor or mark.crc not in self._familiar or len(self._held) > self._most_held:
+            self._strangers[mark.name] += 1
+            yield from self.release()
+        elif len(self._held) == len(self._head) < self._lead.count:
+            self._refuse(NotResumableError("The server replays too many events without an id."))
+
+    def _is_idless_replay(self, event: Event, mark: Mark) -> bool:
+        """In any order and with any left out: greetings move, and pings are seldom replayed."""
+        latest, anchor = self._latest, self._anchor
+        if self._tail_verified:
+            return False
+        times = self._under[anchor.id][mark] if anchor and anchor.id != self._last_id else 0
+        # A replay opens the connection, but for greetings, of which the first had `lead` at most.
+        if not times and (
+            anchor or self._skipped or self._strangers[mark.name] <= self._lead.count
+        ):
+            if mark == latest.tail_first and not latest.tail_complete:
+                return self._begin_rerun(RestartFilter(latest.tail_run), event)
+            times = latest.tail[mark]
+            if times == 1 and not latest.tail_complete and mark.name not in SILENT:
+                self._refuse(NotResumableError("The server replays too many events without an id."))
+        replay = self._skipped[mark] < times
+        if replay:
+            self._skipped[mark] += 1
+        return replay
+
+    def _is_replay(self, event: Event, mark: Mark) -> bool:
+        latest = self._latest
+        # The first event under an id that more events share than the window holds.
+        beyond = mark == latest.opener and latest.sharing > sum(o.id == mark.id for o in self._old)
+        index = None if beyond and not self._anchor else self._find(mark)
+        if index is None and (self._anchor or not (beyond or mark == self._first)):
+            return False
+        if not self._anchor or self._anchor.id != mark.id:
+            self._skipped.clear()
+        self._anchor = mark
+        self._held.clear()
+        self.dropped += mark.name not in SILENT
+        if index is not None:
+            self._at = index + 1
+        elif mark == self._first:
+            self._at = len(self._old)
+            self._begin_rerun(RestartFilter(self._whole, self._head, self._lead), event)
+        else:
+            self._refuse(NotResumableError("The server replays too many events under one id."))
+        return True
+
+    def _find(self, mark: Mark) -> int | None:
+        # A replay may start again. But the latest id may bring the same content a second time.
+        for start in (self._at,) if mark.id == self._last_id else (self._at, 0):
+            try:
+                return self._old.index(mark, start)
+            except ValueError:
+                continue
+        return None
+
+    def _with_id(self, event: Event, id_: str) -> Iterator[Event]:
+        if _is_empty(event) and id_ != self._last_id and (id_ in self._ids or self._went_back(id_)):
+            return  # It would only move the position back.
+        if id_ != self._last_id:
+            self._check_new_id(id_)
+            self._live, self._watching, self._new_ids = True, not self._anchor, 1
+        elif not _is_empty(event):
+            if self._anchor and any(old.id == id_ for old in self._old[self._at :]):
+                self._refuse(_changed(id_))
+            self._live = True
+        yield from self.release()
+        yield event
+
+    def _check_new_id(self, id_: str) -> None:
+        if id_ in self._ids:
+            self._refuse(_changed(id_))
+        if self._stopped_short():
+            message = f"The server left a replay before the cut, for id {quote(id_)}. {_OR_REJOIN}"
+            self._refuse(DivergedError(message))
+        *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
+        self._rising = all(counts) and all(a < b for a, b in pairwise(counts))
+        # Two ids that rise may be chance, and in a complete window a replay would still show.
+        if self._went_back(id_) and (len(old) >= 3 or not self._complete):
+            self._refuse(
+                DivergedError(
+                    f"Asked for what follows id {quote(self._last_id or '')}, the server went back "
+                    f"to {quote(id_)}, too far to tell a replay from new events. {_OR_REJOIN}"
+                )
+            )
+        if self._allow_gaps or not self._rising or len(old) < 3 or max(map(len, counts)) > 1:
+            return
+        steady = old[-1][0] - old[0][0] == len(old) - 1
+        replayed = max(self._skipped.total(), self._tail_verified * self._latest.tail_run.count)
+        if steady and new[0] - old[-1][0] - 1 > replayed:
+            raise GapError(
+                f"Ids rose by one up to {self._last_id}, and the server resumed at {id_}, so "
+                "events are missing. If that is fine, pass strategy=LastEventId(allow_gaps=True)."
+            )
+
+    def _went_back(self, id_: str) -> bool:
+        *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
+        return bool(old) and all(counts) and all(a < b for a, b in pairwise(old)) and new < old[-1]
+
+    def _stopped_short(self) -> bool:
+        """A replay was under way, and more of its kind was due. One event may be a greeting."""
+        name = self._anchor.name if self._anchor and self.dropped > 1 else ""
+        return name not in SILENT and any(old.name == name for old in self._old[self._at :])
+
+    def _watch(self, mark: Mark) -> None:
+        """An unknown id is taken for new. If a delivered event follows, it was not."""
+        known = mark.id in self._ids and (mark == self._first or mark in self._old)
+        if not known and (self._old or mark.id != self._last_id):
+            self._new_ids += 1
+            self._watching = not self._rising
+            return
+        # Unless it was a greeting. What precedes the window's oldest may be an event, though.
+        greeting = known and self._new_ids == 1 and (self._complete or [mark] != self._old[:1])
+        if not greeting:
+            self._refuse(
+                DivergedError(
+                    f"Id {quote(mark.id or '')} came again, so the {self._new_ids} events since "
+                    "the reconnect were old ones, too far back to recognize."
+                )
+            )
+        self._live = self._watching = False
+
+    def _is_early(self, mark: Mark) -> bool:
+        """It was among the first events, and is neither a ping nor due for a replay."""
+        return self._head.count(mark.crc) == 1 and mark not in (*self._old, *self._latest.tail)
+
+    def _begin_rerun(self, rerun: RestartFilter, event: Event) -> bool:
+        self._rerun = rerun
+        return self._skip_rerun(rerun, event)
+
+    def _skip_rerun(self, rerun: RestartFilter, event: Event) -> bool:
+        same = rerun.skip(event)
+        if not same and rerun.dropped == 2 and self._anchor and self._anchor == self._first:
+            self._rerun, self._greeted = None, not self._lenient  # A greeting with an id?
+            return False
+        if not same:
+            self._refuse(_other_content())
+        if rerun.over or not same:
+            self._rerun, self._tail_verified = None, same
+        self.dropped += rerun.dropped > 1 and not event.inherited and event.event not in SILENT
+        return same
+
+    def _refuse(self, error: NotResumableError) -> None:
+        if not self._lenient:
+            raise error
+
+
+def _is_empty(event: Event) -> bool:
+    """A heartbeat, or a block that is there only to set the id."""
+    return event.event in SILENT or (event.event == "message" and not event.data)
+
+
+def _count(id_: str) -> tuple[int, ...]:
+    """The id as numbers that sort, or `()` if it is opaque."""
+    return tuple(map(int, re.split("[:-]", id_))) if _COUNTER.fullmatch(id_) else ()
+
+
+def _other_content() -> DivergedError:
+    return DivergedError("The server replayed the stream from far back, with other content.")
+
+
+def _changed(id_: str) -> DivergedError:
+    return DivergedError(
+        f"The server sent id {quote(id_)} again with other content, so this is not the stream "
+        f"that was cut. {_OR_REJOIN}"
+    )

@@ -1,0 +1,281 @@
+"""What was delivered, in bounded memory: enough to recognize it if a server sends it again.
+
+Every event passes through here and few are ever asked about. So events wait until there are
+enough to hash in one call, and get a mark of their own only at a cut or a checkpoint.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from resumable.wire._shape import require
+from resumable.wire.event import SILENT, Event
+
+WINDOW = 1024
+SAVED_WINDOW = 64
+FOLD_EVENTS = 128
+FOLD_CHARACTERS = 256 * 1024
+"""Events wait until there are this many, or this much text."""
+
+_MARK, _RUN = (str | None, str, int), (int, int, int, int)
+_SAVED = {
+    "last_id?": str,
+    "head": [int],
+    "first?": _MARK,
+    "lead": _RUN,
+    "whole": _RUN,
+    "window": [_MARK],
+    "complete": bool,
+    "ids": [str],
+    "latest": {
+        "opener?": _MARK,
+        "sharing": int,
+        "tail": [(*_MARK, int)],
+        "tail_complete": bool,
+        "tail_first?": _MARK,
+        "tail_run": _RUN,
+    },
+}
+
+
+class Mark(NamedTuple):
+    """All that is kept of an event."""
+
+    id: str | None
+    """Its own id, not one that it inherited."""
+    name: str
+    crc: int
+    """Of its type and data."""
+
+
+def mark_of(event: Event) -> Mark:
+    """Equal for two events with the same own id, type and data."""
+    data, name, id_, inherited = event
+    return Mark(None if inherited else id_, name[:64], crc32(f"{name}\n{data}".encode()))
+
+
+@dataclass(frozen=True)
+class Run:
+    """A running hash of the types and data of any number of events, silent ones aside."""
+
+    count: int = 0
+    characters: int = 0
+    names: int = 0
+    data: int = 0
+
+    def plus(self, events: list[Event]) -> Run:
+        """The same, however the events are split between calls."""
+        names = {event.event for event in events}
+        if not SILENT.isdisjoint(names):
+            return self.plus([event for event in events if event.event not in SILENT])
+        if len(names) == 1:  # As in most feeds.
+            types = f"{names.pop()}\0" * len(events)
+        else:
+            types = _join([event.event for event in events])
+        data = _join([event.data for event in events])
+        return Run(
+            self.count + len(events),
+            self.characters + len(types) + len(data),
+            crc32(types.encode(), self.names),
+            crc32(data.encode(), self.data),
+        )
+
+
+class Latest:
+    """The events under the latest id. A server may send any of them again, or none."""
+
+    def __init__(self) -> None:
+        self.opener: Mark | None = None
+        """The first that named the id itself."""
+        self.sharing = 0
+        """How many did."""
+        self.tail: Counter[Mark] = Counter()
+        """Those that only inherited it. Counted, since pings repeat without end."""
+        self.tail_complete = True
+        self.tail_first: Mark | None = None
+        self.tail_run = Run()
+
+    def add(self, own: list[Event], inheriting: list[Event]) -> None:
+        """Both kinds of event, each in order."""
+        self.opener = self.opener or _first_mark(own)
+        self.sharing += len(own)
+        if not inheriting:
+            return
+        self.tail_first = self.tail_first or _first_mark(inheriting)
+        self.tail_run = self.tail_run.plus(inheriting)
+        for mark in map(mark_of, inheriting):
+            if mark in self.tail or len(self.tail) < WINDOW:
+                self.tail[mark] += 1
+            else:
+                self.tail_complete = False
+
+    def save(self) -> dict[str, Any]:
+        """As JSON values, with a shorter tail."""
+        return {
+            "opener": self.opener and list(self.opener),
+            "sharing": self.sharing,
+            "tail": [[*mark, count] for mark, count in islice(self.tail.items(), SAVED_WINDOW)],
+            "tail_complete": self.tail_complete and len(self.tail) <= SAVED_WINDOW,
+            "tail_first": self.tail_first and list(self.tail_first),
+            "tail_run": list(vars(self.tail_run).values()),
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> Latest:
+        """The inverse of `save`."""
+        latest = cls()
+        latest.opener = saved["opener"] and Mark(*saved["opener"])
+        latest.sharing = saved["sharing"]
+        latest.tail.update({Mark(*mark): count for *mark, count in saved["tail"]})
+        latest.tail_complete = saved["tail_complete"]
+        latest.tail_first = saved["tail_first"] and Mark(*saved["tail_first"])
+        latest.tail_run = Run(*saved["tail_run"])
+        return latest
+
+
+class History:
+    """The first events, a running hash of all, and a window on the last. `settle` before use."""
+
+    def __init__(self, last_id: str | None = None) -> None:
+        self.last_id = last_id
+        self.head: list[int] = []
+        """The sums of the first events."""
+        self.first: Mark | None = None
+        """The first event with an id of its own."""
+        self.lead = Run()
+        """The events before that one."""
+        self.whole = Run()
+        self.window: deque[Mark] = deque(maxlen=WINDOW)
+        """Without the tail of the latest id, so that no number of pings pushes the ids out."""
+        self.complete = last_id is None
+        """The window reaches back to the start of the stream."""
+        self.ids = [last_id] if last_id else []
+        """The last three."""
+        self.latest = Latest()
+        self._waiting: list[Event] = []
+        self._characters = 0
+        self._unmarked: deque[Event] = deque(maxlen=WINDOW)
+        """The newest part of the window."""
+
+    def add(self, events: list[Event]) -> None:
+        """These were delivered."""
+        if not events:
+            return
+        self.last_id = events[-1].id
+        self._waiting += events
+        if len(self._waiting) < FOLD_EVENTS:
+            for event in events:
+                self._characters += len(event.data) + len(event.event)
+            if self._characters < FOLD_CHARACTERS:
+                return
+        self._fold()
+
+    def settle(self) -> None:
+        """Bring the attributes up to date."""
+        if self._waiting:
+            self._fold()
+        self._mark()
+
+    def only_heartbeats(self) -> bool:
+        """Something was delivered, but nothing that could be missed or repeated."""
+        self.settle()
+        return bool(self.window) and not self.whole.count
+
+    def save(self) -> dict[str, Any]:
+        """As JSON values, with a shorter window."""
+        self.settle()
+        return {
+            "last_id": self.last_id,
+            "head": self.head[:SAVED_WINDOW],
+            "first": self.first and list(self.first),
+            "lead": list(vars(self.lead).values()),
+            "whole": list(vars(self.whole).values()),
+            "window": [list(mark) for mark in list(self.window)[-SAVED_WINDOW:]],
+            "complete": self.complete and len(self.window) <= SAVED_WINDOW,
+            "ids": list(self.ids),
+            "latest": self.latest.save(),
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> History:
+        """The inverse of `save`."""
+        require(saved, _SAVED)
+        history = cls(saved["last_id"])
+        history.head = list(saved["head"])
+        history.first = saved["first"] and Mark(*saved["first"])
+        history.lead = Run(*saved["lead"])
+        history.whole = Run(*saved["whole"])
+        history.window.extend(Mark(*mark) for mark in saved["window"])
+        history.complete = saved["complete"]
+        history.ids = list(saved["ids"])
+        history.latest = Latest.load(saved["latest"])
+        return history
+
+    def _fold(self) -> None:
+        events, self._waiting, self._characters = self._waiting, [], 0
+        if len(self.head) == self.whole.count < WINDOW:
+            sums = (mark_of(event).crc for event in events if event.event not in SILENT)
+            self.head += islice(sums, WINDOW - len(self.head))
+        before, self.whole = self.whole, self.whole.plus(events)
+        if self.first is None:
+            self._find_first(events, before)
+        self._follow_ids(events)
+        # Only events that are known to be small may stay whole, and a run skips silent ones.
+        measured = self.whole.count - before.count == len(events)
+        if not measured or self.whole.characters - before.characters >= FOLD_CHARACTERS:
+            self._mark()
+
+    def _find_first(self, events: list[Event], before: Run) -> None:
+        self.lead = self.whole
+        for index, event in enumerate(events):
+            if event.id is not None and not event.inherited and event.event not in SILENT:
+                self.first, self.lead = mark_of(event), before.plus(events[:index])
+                return
+
+    def _follow_ids(self, events: list[Event]) -> None:
+        groups = groupby(reversed(events), lambda event: event.id)
+        last_id, group = next(groups)
+        current = list(group)[::-1] if last_id else []
+        if len(current) < len(events) or [last_id] != self.ids[-1:]:
+            self._close_latest()
+            self._remember(events[: len(events) - len(current)])
+            newest = [last_id, *(id_ for id_, _ in islice(groups, 3))]
+            self.ids = [id_ for id_, _ in groupby([*self.ids, *newest[::-1]]) if id_][-3:]
+        own = [event for event in current if not event.inherited]
+        self._remember(own)
+        self.latest.add(own, [event for event in current if event.inherited])
+
+    def _close_latest(self) -> None:
+        latest, self.latest = self.latest, Latest()
+        if latest.tail:
+            self._mark()
+            self._expect(latest.tail.total())
+            self.window.extend(islice(latest.tail.elements(), WINDOW))
+        if not latest.tail_complete:  # A window with a hole would take a replay for new events.
+            self.complete = False
+            self.window.clear()
+
+    def _remember(self, events: list[Event]) -> None:
+        self._expect(len(events))
+        self._unmarked += events
+
+    def _expect(self, count: int) -> None:
+        self.complete = self.complete and len(self.window) + len(self._unmarked) + count <= WINDOW
+
+    def _mark(self) -> None:
+        self.window += map(mark_of, self._unmarked)
+        self._unmarked.clear()
+
+
+def _join(texts: list[str]) -> str:
+    texts.append("")
+    return "\0".join(texts)
+
+
+def _first_mark(events: Iterable[Event]) -> Mark | None:
+    return next((mark_of(event) for event in events if event.event not in SILENT), None)

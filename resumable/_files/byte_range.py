@@ -1,0 +1,246 @@
+"""Resuming a file by `Range`: what to ask for, and what an answer is worth.
+
+Bytes from two responses are joined only if a strong validator says that they are of one file, or a
+digest will judge the result. Servers ignore `If-Range`, so every answer is checked here.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from resumable.errors import NotResumableError, StreamError, UsageError
+from resumable.strategies.base import State, Strategy, StreamSpec
+from resumable.wire._status import timestamp
+from resumable.wire.messages import Head, Request
+
+VALIDATOR = re.compile(r"[ -~]{1,1024}")
+"""What can be sent back in a header."""
+
+_NUMBER = "([0-9]{1,19})"
+_SLICE = re.compile(rf"bytes[ =] *{_NUMBER}-{_NUMBER}/(?:{_NUMBER}|\*)", re.IGNORECASE)
+_NO_SLICE = re.compile(rf"bytes[ =] *\*/{_NUMBER}", re.IGNORECASE)
+_NGINX_ETAG = re.compile(r'"([0-9a-f]{1,8})-[0-9a-f]+"')
+"""The modification time in whole seconds, and the size."""
+
+
+class ByteRange(Strategy):
+    """How `download` and `open_url` resume. Passing it lets them also send a POST again."""
+
+    def start(self, source: StreamSpec) -> State:
+        raise UsageError("ByteRange() is for download() and open_url(), not for events or replies.")
+
+
+@dataclass(frozen=True)
+class Edition:
+    """One version of a file, as far as the server tells versions apart."""
+
+    etag: str | None = None
+    """Only a strong one."""
+    modified: str | None = None
+    """`Last-Modified`, only where it is a strong validator."""
+    size: int | None = None
+    encoded: bool = False
+    """It came compressed, so the server's offsets may not be ours."""
+    media_type: str = ""
+
+    @property
+    def validator(self) -> str | None:
+        return self.etag or self.modified
+
+    @property
+    def by_clock(self) -> bool:
+        """The validator is a time, which a rewrite can keep."""
+        return bool(self.modified or _NGINX_ETAG.fullmatch(self.etag or ""))
+
+    def unvalidated(self) -> Edition:
+        return replace(self, etag=None, modified=None)
+
+    def matches(self, head: Head) -> bool | None:
+        """Whether the response names this edition. `None` if that cannot be told."""
+        theirs = head.headers.get("ETag" if self.etag else "Last-Modified", "").strip()
+        if not self.validator or not theirs or theirs == f"W/{self.etag}":
+            return None
+        return theirs == self.validator
+
+
+class Verdict(enum.Enum):
+    """What a response's body is."""
+
+    OPENING = enum.auto()
+    """The file from its first byte."""
+    SEQUEL = enum.auto()
+    """More of the same edition, from the offset asked for or before it."""
+    NOTHING_LEFT = enum.auto()
+    """The same edition ends at the offset asked for."""
+    MAYBE_NOTHING_LEFT = enum.auto()
+    """Some file may end there. Asking for earlier bytes will show which."""
+    USELESS = enum.auto()
+
+
+class Answer(NamedTuple):
+    """The judgement of one response."""
+
+    verdict: Verdict
+    edition: Edition = Edition()
+    """What the response itself says of the file."""
+    span: range | None = None
+    """The offsets in the body, if the server named them."""
+    same: bool | None = None
+    """Whether it is the edition that we hold. `None` if that cannot be told."""
+    reason: str = ""
+    """Why it is no sequel, if one was asked for."""
+
+
+class RangeState:
+    """What one transfer knows of its file and its server."""
+
+    def __init__(self, request: Request, *, repeatable: bool, has_digest: bool = False) -> None:
+        self.edition: Edition | None = None
+        self.repeatable = repeatable or request.method == "GET"
+        self.ranges_ignored = False
+        self._request = request
+        self._has_digest = has_digest
+        self._conditional = True
+        self._last_held: Edition | None = None
+
+    @property
+    def resumable(self) -> bool:
+        """More bytes of the edition can be asked for, and told from another's."""
+        edition = self.edition
+        if not edition or edition.encoded or not self.repeatable:
+            return False
+        return bool(edition.validator) or self._has_digest
+
+    @property
+    def size(self) -> int | None:
+        return self.edition.size if self.edition else None
+
+    def request(self, start: int | None, stop: int | None = None) -> Request:
+        """Ask for these offsets, or with `None` for the whole file. Always of the original URL."""
+        if start is None or not self.edition:
+            return self._request
+        last = "" if stop is None else stop - 1
+        validator = self.edition.validator if self._conditional else None
+        return self._request.with_headers({"Range": f"bytes={start}-{last}", "If-Range": validator})
+
+    def permit_another_request(self, failure: StreamError | None = None) -> None:
+        """Raise if sending the request again could run a side effect twice."""
+        if self.repeatable or (failure and failure.refused):
+            return
+        raise NotResumableError(
+            f"{failure or 'The file needs another request.'} A {self._request.method} is not sent "
+            "twice, since it may have side effects. If this one has none, pass "
+            "strategy=ByteRange()."
+        ) from failure
+
+    def is_stand_in(self, head: Head) -> bool:
+        """Whether a login page or the like has answered where the file has been."""
+        held = self._last_held = self.edition or self._last_held
+        if not held or head.status != 200 or held.matches(head):
+            return False
+        weakened = held.etag and head.headers.get("ETag", "").strip() == f"W/{held.etag}"
+        if weakened or (held.size and held.size == _length(head)):
+            return False
+        tells = self._has_digest or _edition(head, None).validator
+        lost_validator = held.validator and not tells
+        suspect = head.content_type == "text/html" or (head.content_type and lost_validator)
+        return bool(suspect) and head.content_type != held.media_type
+
+    def judge(self, head: Head, asked: int | None, *, encoded: bool) -> Answer:
+        """Judge the answer to `request(asked)`."""
+        held = self.edition or Edition()
+        if head.status == 416:
+            return self._judge_refusal(head, held, asked)
+        sliced = head.status == 206 or "Content-Range" in head.headers
+        span, size = _slice(head) if sliced else (None, _length(head))
+        edition = Edition(encoded=True) if encoded else _edition(head, size)
+        edition = replace(edition, media_type=head.content_type)
+        named = None if encoded else held.matches(head)
+        resized = None not in (held.size, edition.size) and held.size != edition.size
+        same = False if resized else named
+
+        def answer(verdict: Verdict, reason: str = "") -> Answer:
+            reason = "The file changed on the server." if same is False else reason
+            return Answer(verdict, edition, None if encoded else span, same, reason)
+
+        if sliced and (not span or (encoded and len(span) != size)):
+            return answer(Verdict.USELESS, "The server sent a slice that cannot be placed.")
+        if asked and not sliced and _may_be_a_slice(held, edition, named, asked):
+            self.ranges_ignored = True
+            reason = "The server answered a range with a 200 that may not be the whole file."
+            return Answer(Verdict.USELESS, same=named, reason=reason)
+        if not span or (span.start == 0 and not (asked == 0 and same)):
+            if asked is not None and same is not False:
+                self.ranges_ignored = True
+                # Some CDNs answer 200 to any If-Range with an ETag, but serve a plain Range.
+                self._conditional = not held.etag
+            return answer(Verdict.OPENING, "" if asked is None else "The server ignored the range.")
+        if asked is None or span.start > asked or same is False:
+            where = f"from byte {span.start:,}, not {asked or 0:,}"
+            return answer(Verdict.USELESS, f"The server sent the file {where}.")
+        if held.size is not None and span.stop > held.size:
+            return answer(Verdict.USELESS, "The server sent a slice past the end of the file.")
+        # RFC 9110, 15.3.7: a 206 repeats the ETag, but need not repeat Last-Modified.
+        if not same and not (held.modified and head.status == 206):
+            if not self._has_digest:
+                return answer(Verdict.USELESS, "The server sent a slice without its validator.")
+            held = held.unvalidated()  # A later run without the digest must not trust the join.
+        self.edition = replace(held, size=held.size if size is None else size)
+        return answer(Verdict.SEQUEL)
+
+    def _judge_refusal(self, head: Head, held: Edition, asked: int | None) -> Answer:
+        match = _NO_SLICE.fullmatch(head.headers.get("Content-Range", "").strip())
+        size, same = int(match[1]) if match else None, held.matches(head)
+        if same is False or size not in (None, asked) or held.size not in (None, asked):
+            changed = same is False or size not in (None, held.size)
+            reason = "The file changed on the server." if changed else "The server refused a range."
+            return Answer(Verdict.USELESS, same=False if changed else None, reason=reason)
+        if size is not None and (same or self._has_digest):
+            return Answer(Verdict.NOTHING_LEFT, same=same)
+        return Answer(Verdict.MAYBE_NOTHING_LEFT, reason="The server refused a range.")
+
+
+def _may_be_a_slice(held: Edition, offered: Edition, named: bool | None, asked: int) -> bool:
+    """Some servers send the slice under a 200, with no `Content-Range`. Only its size tells."""
+    if offered.size is None:
+        return named is not False
+    if held.size is not None and offered.size == held.size - asked:
+        return True
+    return bool(named) and offered.size != held.size
+
+
+def _edition(head: Head, size: int | None) -> Edition:
+    etag = head.headers.get("ETag", "").strip()
+    modified = head.headers.get("Last-Modified", "").strip()
+    now = timestamp(head.headers.get("Date", ""))
+    if etag:
+        weak = etag[:2].upper() == "W/" or etag == '""' or not VALIDATOR.fullmatch(etag)
+        # Until its second is over, nginx gives this tag to any rewrite of the same size.
+        nginx = _NGINX_ETAG.fullmatch(etag)
+        young = nginx and now is not None and abs(now - int(nginx[1], 16)) <= 1
+        return Edition(etag=None if weak or young else etag, size=size)
+    # RFC 9110, 8.8.2.2 and 13.1.5: a date serves only without an ETag, once its second is over.
+    then = timestamp(modified) if VALIDATOR.fullmatch(modified) else None
+    settled = now is not None and then is not None and now > then
+    return Edition(modified=modified if settled else None, size=size)
+
+
+def _slice(head: Head) -> tuple[range | None, int | None]:
+    """The offsets in the body, unless the headers contradict each other, and the file's size."""
+    match = _SLICE.fullmatch(head.headers.get("Content-Range", "").strip())
+    if not match:
+        return None, None
+    start, stop, size = int(match[1]), int(match[2]) + 1, int(match[3]) if match[3] else None
+    if stop > (1 << 62 if size is None else min(size, 1 << 62)):
+        return None, None
+    return range(start, stop) if _length(head) in (None, stop - start) else None, size
+
+
+def _length(head: Head) -> int | None:
+    if "chunked" in head.headers.get("Transfer-Encoding", "").lower():
+        return None
+    length = head.headers.get("Content-Length", "").strip()
+    return int(length) if re.fullmatch(_NUMBER, length) else None

@@ -1,0 +1,146 @@
+"""`download`: bytes go to a partial file, which becomes the target once it is right."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from resumable._core.loop import Loop, Settings
+from resumable._core.options import Progress
+from resumable._files.byte_range import Answer
+from resumable._files.partial import Partial
+from resumable._files.progress import reporter
+from resumable._files.reader import (
+    OVERLAP,
+    FileReader,
+    Transfer,
+    extend_message,
+    worth_another_try,
+)
+from resumable.errors import DivergedError, DownloadError, StreamError, TransportError, UsageError
+
+_DIGEST = re.compile(r"(?:sha-?256 ?[:=] ?)?([0-9a-f]{64})(?:[ \t]+[^\r\n]+)?")
+
+
+def parse_digest(given: object) -> str | None:
+    """A digest as registries, `sha256sum` or `hashlib` give it, in plain hexadecimal."""
+    if given is None:
+        return None
+    if isinstance(given, bytes):
+        given = given.hex() if len(given) == 32 else given.decode(errors="replace")
+    match = isinstance(given, str) and _DIGEST.fullmatch(given.lstrip("\ufeff").strip().lower())
+    if not match:
+        raise UsageError("sha256= takes a SHA-256 digest: 64 hexadecimal digits.")
+    return match[1]
+
+
+def save(
+    transfer: Transfer,
+    partial: Partial,
+    settings: Settings,
+    digest: str | None,
+    progress: bool | Progress | None,
+) -> Path:
+    """Download to the end, and return the target."""
+    deadline = time.monotonic() + (settings.total_timeout or math.inf)
+    with partial.claim(deadline), reporter(progress, partial.path.name) as report:
+        reader = DownloadReader(transfer, partial, digest)
+        if settings.total_timeout:
+            settings = replace(settings, total_timeout=max(deadline - time.monotonic(), 1e-9))
+        loop, reported = Loop(reader, settings), None
+        try:
+            with closing(loop.batches()) as batches:
+                for _ in batches:
+                    counts = reader.offset, transfer.state.size
+                    if loop.head and counts != reported:
+                        report(*counts)
+                        reported = counts
+            partial.publish()
+        except StreamError as error:
+            if reader.offset:
+                then = "goes on from there" if transfer.state.resumable else "starts over"
+                kept = f"{reader.how_far()} are kept in {partial.data}, and another call {then}."
+                extend_message(error, kept)
+            raise
+    return partial.path
+
+
+class DownloadReader(FileReader):
+    """Nothing has reached the caller, so whatever is in doubt is thrown away and fetched again."""
+
+    def __init__(self, transfer: Transfer, partial: Partial, digest: str | None) -> None:
+        super().__init__(transfer)
+        self._partial = partial
+        self._digest = digest
+        self._hash = hashlib.sha256()
+        self._joined = False
+        self._may_refetch = True
+        self._state.edition = partial.load()
+        if partial.size and self._state.resumable:
+            self._adopt()
+
+    def _adopt(self) -> None:
+        """Go on from an earlier run. Its tail is compared, since a crash may have torn it."""
+        self.offset = self._partial.size
+        self._tail = b"".join(self._partial.read(max(0, self.offset - OVERLAP)))
+        self._step_back()
+        if self._digest:
+            for piece in self._partial.read():
+                self._hash.update(piece)
+
+    def _open(self, answer: Answer) -> None:
+        if self.offset:
+            self._announce_start_over(answer)
+        self._is_progress = not self._starts_over
+        self._discard()
+        self._state.edition = answer.edition
+        self._partial.record(answer.edition)
+
+    def _go_on(self) -> None:
+        assert self._state.edition
+        self._joined = True
+        self._partial.record(self._state.edition)
+
+    def _store(self, chunk: bytes) -> None:
+        try:
+            self._partial.append(chunk)
+        except DownloadError:
+            self.offset = self._partial.size
+            raise
+        if self._digest:
+            self._hash.update(chunk)
+
+    def _reject_held(self, reason: str) -> StreamError:
+        self._discard()
+        self._count_start_over(reason)
+        return worth_another_try(DivergedError(reason))
+
+    def _finish(self) -> None:
+        if self._digest and (found := self._hash.hexdigest()) != self._digest:
+            problem = f"The SHA-256 of the file's {self.offset:,} bytes is {found}, not "
+            problem += f"{self._digest}."
+            if self._joined and self._may_refetch:  # The file may have changed unnoticed.
+                self._may_refetch = False
+                raise self._reject_held(problem)
+            self._discard()
+            raise DownloadError(f"{problem} Nothing was kept.")
+        super()._finish()
+
+    def _end_unproven(self) -> None:
+        if not self._digest:
+            super()._end_unproven()
+        elif self._hash.hexdigest() == self._digest:
+            self._finish()
+        else:
+            raise TransportError("The connection closed, and the bytes so far fail sha256=.")
+
+    def _discard(self) -> None:
+        self._partial.empty()
+        self._state.edition = self._overlapped_at = None
+        self.offset, self._tail, self._overlap = 0, b"", b""
+        self._hash, self._joined = hashlib.sha256(), False

@@ -1,0 +1,254 @@
+"""Turns responses into a file's bytes, each once and in order. Subclasses say where they go."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+from resumable._core.reader import Plan, Reader
+from resumable._files.byte_range import Answer, RangeState, Verdict
+from resumable._files.coding import GzipWatch, treatment
+from resumable.errors import (
+    ContentTypeError,
+    DivergedError,
+    NotResumableError,
+    RetriesExhaustedError,
+    StreamError,
+    TransportError,
+)
+from resumable.wire._status import quote
+from resumable.wire.messages import Head, Request
+
+OVERLAP = 1024
+"""The bytes that are fetched again and compared, where a validator alone is not enough."""
+MAX_STARTS_OVER = 10
+"""The loop's own budget cannot bound these: long connections and short slices renew it."""
+
+FROM_THE_START = Plan("ByteRange", "from the start")
+
+
+@dataclass
+class Transfer:
+    """What the readers of one call share."""
+
+    state: RangeState
+    names: tuple[str, ...]
+    """What the file is called, which says whether it is meant to be compressed."""
+    ends_at_close: bool = False
+    """The caller takes a closed connection for the end of the file."""
+    doubled: bool = False
+    """The server wraps a gzip file in gzip."""
+
+
+class FileReader(Reader[None]):
+    """Reads from `offset` to `stop`, or to the end of the file."""
+
+    def __init__(self, transfer: Transfer, offset: int = 0, stop: int | None = None) -> None:
+        self.offset = offset
+        """Of the next new byte."""
+        self.stop = stop
+        self._transfer = transfer
+        self._state = transfer.state
+        self._tail = b""
+        """The last bytes before `offset`."""
+        self._overlap = b""
+        """The end of `_tail` that the server has yet to repeat."""
+        self._overlapped_at: int | None = None
+        self._ask_for_all = False
+        self._asked: int | None = None
+        self._starts_over = 0
+        # Of the current response:
+        self._at = 0
+        self._span: range | None = None
+        self._framed = False
+        self._is_progress = True
+        self._gzip: GzipWatch | None = None
+
+    @property
+    def position(self) -> int:
+        return self.offset
+
+    @property
+    def goal(self) -> int | None:
+        """The offset at which this reader is done, if that is known."""
+        return self._state.size if self.stop is None else self.stop
+
+    def request(self) -> Request:
+        self._asked = self._resume_point()
+        return self._state.request(self._asked, self.stop)
+
+    def wants(self, head: Head) -> bool:
+        refused_range = head.status == 416 and self._asked is not None
+        success = head.status in (200, 201, 203, 206)
+        return refused_range or (success and not self._state.is_stand_in(head))
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        if head.status != 200:
+            return super().reject(head, body)
+        return worth_another_try(
+            ContentTypeError(
+                f"The server answered with {quote(head.content_type)} in place of the file, as a "
+                f"login does: {quote(body)}. If that is the file now, remove any partial file."
+            )
+        )
+
+    def accept(self, head: Head, out: list[None]) -> None:
+        how = "plain" if head.status == 416 else treatment(head, self._transfer.names)
+        how = "decode" if how == "keep-gzip" and self._transfer.doubled else how
+        answer = self._state.judge(head, self._asked, encoded=how != "plain")
+        self.decode, self._gzip = how == "decode", GzipWatch() if how == "keep-gzip" else None
+        self._span, self._framed, self._is_progress = answer.span, head.framed, True
+        self._at = answer.span.start if answer.span else 0
+        if answer.verdict is Verdict.OPENING:
+            self._ask_for_all, self.stop = False, None
+            self._open(answer)
+        elif answer.verdict is Verdict.SEQUEL:
+            if self.stop is not None and answer.span:
+                self.stop = max(self.stop, answer.span.stop)
+            self._go_on()
+        elif answer.verdict is Verdict.NOTHING_LEFT and not self._overlap:
+            self._finish()
+        elif answer.verdict is Verdict.MAYBE_NOTHING_LEFT and self._step_back():
+            self.pause = 0
+        elif self._asked is None:
+            raise NotResumableError(f"{answer.reason} No range was asked for.")
+        else:
+            reason = answer.reason or "The file changed on the server."
+            raise self._reject_answer(reason, changed=answer.same is False)
+
+    def feed(self, chunk: bytes, out: list[None]) -> None:
+        self.alive += 1
+        if self._gzip:
+            chunk = self._gzip.feed(chunk)
+            if self._gzip.doubled:
+                self._transfer.doubled = True
+                raise TransportError("The server compressed a gzip file a second time.")
+        at = self._at
+        self._at += len(chunk)
+        limit = self._span.stop if self._span else self._state.size
+        if limit is not None and self._at > limit:
+            raise self._reject_held("The server sent more than it announced.")
+        if at < self.offset:
+            self._repeat(at, chunk[: self.offset - at])
+            chunk = chunk[self.offset - at :]
+        if chunk:
+            self._store(chunk)
+            self.offset += len(chunk)
+            self._tail = (self._tail + chunk[-OVERLAP:])[-OVERLAP:]
+            self.fresh += self._is_progress
+
+    def end(self, out: list[None]) -> None:
+        trailer = self._gzip.whole if self._gzip else None
+        if trailer is False:
+            raise TransportError("The body ended in the middle of its compressed data.")
+        if self.goal is not None and self._at >= self.goal:
+            self._finish()
+        elif self._span and self._at == self._span.stop > (self._asked or 0):
+            # Only a slice that moved us on may be followed by a pause, which renews the budget.
+            self._state.permit_another_request()
+            self.pause = 0
+        elif self._span or self.goal is not None:
+            raise TransportError("The response ended before the file did.")
+        elif self._framed or self.decode or trailer or self._transfer.ends_at_close:
+            if self._at < self.offset:
+                raise self._reject_held("The file is shorter than it was.")
+            self._finish()
+        else:
+            self._end_unproven()
+
+    def recover(self, error: StreamError, transient: bool) -> Plan | None:
+        if not transient:
+            raise error
+        self._state.permit_another_request(error)
+        edition = self._state.edition
+        if edition and (edition.by_clock or self.offset == self.goal):
+            self._step_back()
+        start = self._resume_point()
+        return FROM_THE_START if start is None else Plan("ByteRange", f"bytes={start}-")
+
+    def how_far(self) -> str:
+        """The position, for an error's message."""
+        size = self._state.size
+        return f"{self.offset:,}{'' if size is None else f' of {size:,}'} bytes"
+
+    @abstractmethod
+    def _open(self, answer: Answer) -> None:
+        """The body is the file from its first byte."""
+
+    @abstractmethod
+    def _go_on(self) -> None:
+        """The body is more of the same edition."""
+
+    @abstractmethod
+    def _store(self, chunk: bytes) -> None:
+        """Keep the bytes at `offset`."""
+
+    @abstractmethod
+    def _reject_held(self, reason: str) -> StreamError:
+        """The error for finding that the bytes before `offset` are not the server's file."""
+
+    def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
+        """The error for an answer that cannot be joined to what we hold."""
+        if changed:
+            return self._reject_held(reason)
+        self._ask_for_all = True
+        return worth_another_try(NotResumableError(reason))
+
+    def _repeat(self, at: int, old: bytes) -> None:
+        """The server sent these again."""
+        if known := old[max(0, self.offset - len(self._overlap) - at) :]:
+            if not self._overlap.startswith(known):
+                raise self._reject_held("The file changed on the server, under the same validator.")
+            self._overlap = self._overlap[len(known) :]
+
+    def _finish(self) -> None:
+        if self._state.edition and self.goal is None:
+            self._state.edition = replace(self._state.edition, size=self.offset)
+        self.done = True
+
+    def _end_unproven(self) -> None:
+        """A body with no length ended by closing, as a cut one does too."""
+        problem = "The server closed the connection without saying how long the file is"
+        if self._state.resumable and not self._state.ranges_ignored and self.offset:
+            raise TransportError(f"{problem}.")  # The answer to a range will say.
+        raise NotResumableError(
+            f"{problem}, so it may be cut short. If closing is how this server ends a file, pass "
+            "until=Until.EOF, or give download() a sha256=."
+        )
+
+    def _resume_point(self) -> int | None:
+        if self._ask_for_all or not self._state.resumable or (not self.offset and not self.stop):
+            return None
+        return self.offset - len(self._overlap)
+
+    def _step_back(self) -> bool:
+        """Have the next answer repeat the tail. Once an offset, so that short answers get by it."""
+        if self._overlapped_at == self.offset != self.goal or not self._tail:
+            return False
+        self._overlap, self._overlapped_at = self._tail, self.offset
+        return True
+
+    def _count_start_over(self, reason: str) -> None:
+        self._starts_over += 1
+        if self._starts_over > MAX_STARTS_OVER:
+            raise RetriesExhaustedError(
+                f"Gave up after starting over {MAX_STARTS_OVER} times. {reason}"
+            )
+
+    def _announce_start_over(self, answer: Answer) -> None:
+        """Count it, and report it if the last recovery promised a range."""
+        self._count_start_over(answer.reason or "The server gives no way to resume.")
+        if self._asked is not None:
+            kind = DivergedError if answer.same is False else NotResumableError
+            self.notices += ((kind(answer.reason), FROM_THE_START),)
+
+
+def worth_another_try(error: StreamError) -> StreamError:
+    """Mark an error after which the file is asked for from its start."""
+    error.transient = True
+    return error
+
+
+def extend_message(error: StreamError, sentence: str) -> None:
+    """Add to an error on its way to the caller, keeping its type and cause."""
+    error.args = (f"{error} {sentence}",)

@@ -1,0 +1,227 @@
+"""`open_url`: a file object whose reads fetch what the cache lacks."""
+
+from __future__ import annotations
+
+import copy
+import io
+import math
+import operator
+import os
+import time
+from collections import deque
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from resumable._core.loop import MAX_RECOVERIES, Loop, Settings
+from resumable._core.reader import Recovery
+from resumable._files.cache import Cache
+from resumable._files.fetch import Fetch, Prefix
+from resumable._files.reader import Transfer, extend_message
+from resumable.errors import StreamError, UsageError
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+BLOCK = 64 * 1024
+"""The least that a seek fetches. Reading on from there asks for four times as much each time."""
+WORTH_SKIPPING = 256 * 1024
+"""Up to this many bytes are read through, since a new request would take longer."""
+CACHE_WITH_RANGES = 256 * 1024 * 1024
+
+
+class RemoteFile(io.BufferedReader):
+    """A binary file that is read over HTTP. One thread reads; any thread may close."""
+
+    def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
+        self._source = _Source(transfer, settings, name)
+        super().__init__(self._source, BLOCK)
+        try:
+            self._source.connect()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def size(self) -> int | None:
+        """The file's length, if the server has said it or the end was reached."""
+        return self._source.size
+
+    @property
+    def recoveries(self) -> list[Recovery]:
+        """The latest 100, oldest first."""
+        return list(self._source.recoveries)
+
+    def close(self) -> None:
+        """Let go of the connection. A read that is waiting raises."""
+        self._source.abort()  # First, because that read holds the buffer's lock.
+        try:
+            super().close()
+        except RuntimeError:  # A signal handler has interrupted that read.
+            self._source.close()
+
+
+class _Source(io.RawIOBase):
+    """Nothing that it holds refers back to it, so dropping it releases the connection at once."""
+
+    mode = "rb"
+
+    def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
+        self.name = name
+        self.recoveries: deque[Recovery] = deque(maxlen=MAX_RECOVERIES)
+        self._transfer, self._state = transfer, transfer.state
+        self._settings = settings
+        self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
+        self._cache, self._prefix = Cache(), Prefix()
+        self._position = 0
+        self._reach = BLOCK
+        self._roams = False
+        """The caller does not just read from start to end, so what was fetched is worth keeping."""
+        self._aborted = False
+        self._failure: StreamError | None = None
+        self._begin(0, None)
+
+    @property
+    def size(self) -> int | None:
+        self._prefix.untouched = False
+        return self._state.size
+
+    def connect(self) -> None:
+        while self._loop.head is None:
+            self._pull()
+
+    def abort(self) -> None:
+        self._aborted = True
+        self._loop.close()
+
+    def close(self) -> None:
+        self.abort()
+        self._cache.close()
+        if self._settings.private:
+            self._settings.transport.close()
+        super().close()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+            raise UsageError("whence must be 0, 1 or 2.")
+        base = self._measure() if whence == os.SEEK_END else self._position if whence else 0
+        if base + operator.index(offset) < 0:
+            # What a local file raises, and what zipfile expects of one that is too short.
+            raise OSError(22, "Cannot seek before the start of the file")
+        self._position = base + offset
+        return self._position
+
+    def readinto(self, buffer: Buffer) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._take(len(view)) if view else b""
+        view[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(1 << 20), b""))
+
+    def _take(self, most: int) -> bytes:
+        self._check()
+        while not (data := self._cache.read(self._position, most)):
+            size = self._state.size
+            if size is not None and self._position >= size:
+                break
+            if not self._is_on_its_way():
+                self._jump()
+            self._pull()
+        self._position += len(data)
+        self._prefix.untouched = False
+        return data
+
+    def _measure(self) -> int:
+        self._check()
+        self._roams = True
+        while self._state.size is None:
+            self._pull()
+        self._prefix.untouched = False
+        return self._state.size
+
+    @property
+    def _has_ranges(self) -> bool:
+        state = self._state
+        return state.resumable and state.size is not None and not state.ranges_ignored
+
+    def _is_on_its_way(self) -> bool:
+        """Whether reading on is the best way to the byte that is wanted."""
+        fetch = self._fetch
+        ahead = self._position - fetch.offset
+        if fetch.done or ahead < 0 or (fetch.stop is not None and self._position >= fetch.stop):
+            return False
+        return ahead <= WORTH_SKIPPING or not self._has_ranges
+
+    def _jump(self) -> None:
+        self._state.permit_another_request()
+        self._roams = True
+        start, stop = 0, None
+        if self._has_ranges:
+            onward = self._position == self._fetch.offset
+            self._reach = self._reach * 4 if onward else BLOCK
+            gap = self._cache.gap(self._position, self._state.size or 0)
+            start = max(gap.start, self._position - (0 if onward else self._position % BLOCK))
+            stop = min(gap.stop, start + self._reach)
+        self._loop.close()
+        self._batches.close()
+        self._begin(start, stop)
+
+    def _begin(self, start: int, stop: int | None) -> None:
+        left = max(self._deadline - time.monotonic(), 1e-9)
+        timeout = self._settings.total_timeout and left
+        self._fetch = Fetch(self._transfer, self._cache, self._prefix, start, stop)
+        self._loop = _FetchLoop(
+            self._fetch, replace(self._settings, private=False, total_timeout=timeout)
+        )
+        self._loop.recoveries = self.recoveries
+        self._batches = self._loop.batches()
+
+    def _pull(self) -> None:
+        """Wait for the next read, and for as many more as it takes to trust it."""
+        fetch = self._fetch
+        try:
+            while True:
+                self._check()
+                if self._roams:
+                    self._cache.limit = CACHE_WITH_RANGES if self._has_ranges else math.inf
+                ended = next(self._batches, None) is None
+                self._check()
+                # Seeing a response to its end lets its connection serve the next.
+                last_block = fetch.stop is not None and fetch.stop - fetch.offset <= BLOCK
+                if ended or not (fetch.confirming or last_block or fetch.offset == fetch.goal):
+                    return
+        except StreamError as error:
+            if not self._aborted and not self._failure:
+                if self._state.edition:
+                    extend_message(error, f"The read stopped at {fetch.how_far()}.")
+                self._failure = copy.copy(error)
+            raise
+        except BaseException as error:
+            self._failure = UsageError(f"A read was broken off by {type(error).__name__}.")
+            self._loop.close()
+            raise
+
+    def _check(self) -> None:
+        """A failure is final, since the buffer above drops what the failed read had gathered."""
+        if self._aborted:
+            raise UsageError("The file is closed.")
+        if self._failure:
+            raise copy.copy(self._failure)
+
+
+class _FetchLoop(Loop[None]):
+    """After a seek the server has answered before, so an outage gets the whole retry budget."""
+
+    def __init__(self, fetch: Fetch, settings: Settings) -> None:
+        super().__init__(fetch, settings)
+        self._budget.accepted = fetch.follows_another

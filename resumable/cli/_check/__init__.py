@@ -1,0 +1,97 @@
+"""`resumable check`: does this endpoint really resume?
+
+It says yes only for what it saw happen, and "could not tell" wherever two readings remain.
+"""
+
+from __future__ import annotations
+
+import argparse
+from contextlib import closing
+
+from resumable._core.call import Call, default_transport
+from resumable._events.subscription import FRAMINGS
+from resumable.cli import _curl as curl
+from resumable.cli import _failures as failures
+from resumable.cli import _values as values
+from resumable.cli._check.feed import check_feed
+from resumable.cli._check.file import check_file
+from resumable.cli._check.probe import Probe, Visit
+from resumable.cli._check.report import Report, Verdict
+from resumable.cli._output import Output, one_line
+from resumable.errors import StreamError, UsageError
+from resumable.wire._status import quote
+from resumable.wire.messages import Request, public_url
+
+SUMMARY = "find out whether an endpoint really resumes (exit 0 yes, 1 no, 2 could not tell)"
+
+_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+_SSE_OPENINGS = (b"data:", b"event:", b"id:", b"retry:")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", type=values.text, metavar="URL")
+    add(
+        "--wait",
+        type=values.seconds,
+        default=5.0,
+        metavar="SECONDS",
+        help="the longest that each connection lasts (default: 5)",
+    )
+    add("--framing", choices=("sse", "ndjson"), help="read it as this, whatever its content type")
+    add("-o", "--output", type=values.path, metavar="FILE", help="write the report to this file")
+    add("-s", "--silent", action="store_true", help=argparse.SUPPRESS)
+    curl.add_request(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    accept = {"Accept": "application/x-ndjson"} if arguments.framing == "ndjson" else {}
+    options = curl.request_options(arguments)
+    call = Call(arguments.url, options, {}, headers=_HEADERS | accept, read_timeout=1e6)
+    request, report = call.request, Report()
+    with Output(arguments.output) as out, closing(default_transport()) as transport:
+        if request.method != "GET":
+            out.say(
+                f"This {request.method} will be sent up to three times, and whatever it starts "
+                "may run, and be billed, each time."
+            )
+        probe = Probe(transport, arguments.wait, arguments.framing)
+        try:
+            _examine(probe, request, report)
+        except UsageError:
+            raise
+        except StreamError as error:
+            report.conclude(Verdict.UNKNOWN, failures.describe(error))
+        lines = [f"{request.method} {public_url(request.url)}", *report.lines()]
+        out.write("".join(f"{one_line(probe.hide(line))}\n" for line in lines))
+    return report.verdict.value
+
+
+def _examine(probe: Probe, request: Request, report: Report) -> None:
+    request = probe.with_stream_id(request)
+    with probe.visit(request) as first:
+        if first.head.status == 406 and request.method == "GET":
+            check_file(probe, request, report)  # It has nothing to offer as a stream.
+            return
+        first.require_success()
+        if first.head.status == 204:
+            report.conclude(Verdict.UNKNOWN, "It answered 204, so there is nothing to read.")
+        elif probe.framing or first.head.content_type in FRAMINGS:
+            check_feed(probe, request, first, report)
+        elif doubt := _doubt_about_file(request, first):
+            report.conclude(Verdict.UNKNOWN, doubt)
+        else:
+            first.hang_up()
+            check_file(probe, request, report)
+
+
+def _doubt_about_file(request: Request, first: Visit) -> str | None:
+    kind, body = quote(first.head.content_type or "no type"), first.body(16, decode=True)
+    if body.lstrip().startswith(_SSE_OPENINGS):
+        return f"It looks like SSE, but is sent as {kind}. Pass --framing sse."
+    if request.method != "GET":
+        return (
+            f'It answered with {kind}, not a stream: it may need "stream": true in the body, or '
+            f"ignore it. The body begins: {quote(body.decode(errors='replace'))}"
+        )
+    return None

@@ -1,0 +1,183 @@
+"""The check of an event stream: read a few events, hang up, and ask for the same ones by id."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from resumable import dialects
+from resumable._events.subscription import FRAMINGS
+from resumable.cli._check.comparison import Outcome, compare, held_back, repeats, resume_points
+from resumable.cli._check.probe import Probe, Sample, Stop, Visit
+from resumable.cli._check.report import Report, Verdict
+from resumable.errors import HTTPStatusError, NotResumableError, TransportError
+from resumable.strategies._auto import Auto
+from resumable.strategies._last_event_id import LastEventId
+from resumable.strategies.base import Cut, Strategy, StreamSpec
+from resumable.wire._status import quote
+from resumable.wire.messages import Request
+
+FEW = 6
+MANY = 10_000
+"""The last connection reads on, in search of the end marker."""
+
+_RESTART = "Restart() (--strategy restart), which reads it again and skips what it verifies"
+_REJOIN = "Rejoin() (--strategy rejoin), which accepts that events are missed"
+_NONE = "none: a cut is an error"
+_REGENERATE = "generate() or `resumable chat`, which recovers by a new generation, billed again"
+_LONGER = "Try a longer --wait."
+
+_FINDINGS = {
+    # Last-Event-ID, replay, gap
+    Outcome.EXACT: ("honoured", "none", "none"),
+    Outcome.OVERLAP: ("honoured", "the event with that id; resumable drops it", "none"),
+    Outcome.UNNAMED_LOST: ("honoured", "none", "events without an id were not sent again"),
+    Outcome.FROM_START: ("ignored", "everything, from the start", "none"),
+    Outcome.FROM_EARLIER: ("ignored", "recent events", "likely after a longer outage"),
+    Outcome.GAP: ("ignored", "none", "yes: events that followed the id were skipped"),
+    Outcome.CHANGED: ("ignored", "known ids came with other content", ""),
+    Outcome.NOTHING: ("", "", ""),
+}
+_FAILURES = {
+    Outcome.FROM_START: (Verdict.DOES_NOT, "It starts over.", _RESTART),
+    Outcome.FROM_EARLIER: (Verdict.DOES_NOT, "It sends recent events, whatever the id.", _REJOIN),
+    Outcome.GAP: (Verdict.DOES_NOT, "Events sent during a cut are lost.", _REJOIN),
+    Outcome.CHANGED: (Verdict.DOES_NOT, "Each connection is another stream.", _NONE),
+    Outcome.UNNAMED_LOST: (Verdict.UNKNOWN, "It resumes if those events are only pings.", ""),
+    Outcome.NOTHING: (Verdict.UNKNOWN, f"The reconnect brought too little. {_LONGER}", ""),
+}
+_RESUMED = (Outcome.EXACT, Outcome.OVERLAP)
+
+
+def check_feed(probe: Probe, request: Request, visit: Visit, report: Report) -> None:
+    """`visit` is the first connection, not yet read."""
+    first = visit.sample(FEW)
+    named = first.named
+    report.findings["kind"] = (probe.framing or FRAMINGS[first.head.content_type]).upper()
+    report.findings["held back"] = held_back(first)
+    if not first.events:
+        quiet = f"It is quiet, or a proxy holds its events back. {_LONGER}"
+        reason = quiet if first.stop is Stop.TIME else "The stream ended without any."
+        report.conclude(Verdict.UNKNOWN, f"No event arrived. {reason}")
+        return
+    report.findings["end marker"] = _ending(first)
+    report.findings["ids"] = f"on {len(named)} of {len(first.events)} events" if named else "none"
+    if points := resume_points(first.events):
+        _check_ids(probe, request, first, points, report)
+    elif named and len(named) < FEW:
+        report.conclude(Verdict.UNKNOWN, f"It takes two different ids, and one arrived. {_LONGER}")
+    elif named:
+        report.conclude(Verdict.UNKNOWN, "Every event read has the same id, so none marks a place.")
+    elif len(first.events) < 2 and first.stop is not Stop.MARKER:
+        report.conclude(Verdict.UNKNOWN, f"One event arrived, perhaps only a greeting. {_LONGER}")
+    else:
+        _check_without_ids(probe, request, first, report)
+
+
+def _check_ids(
+    probe: Probe, request: Request, first: Sample, points: list[int], report: Report
+) -> None:
+    # A server that always sends its latest events can match one id by chance, but not then an
+    # earlier one too. The very first id is avoided: from there, a replay looks like an overlap.
+    later, earlier = points[-1], points[max(min(1, len(points) - 1), len(points) - 4)]
+    asked: list[str] = []
+    for point in dict.fromkeys((later, earlier)):
+        asked.append(quote(first.events[point].id or "", 80))
+        try:
+            with probe.visit(_resume(LastEventId(), request, first, point)) as visit:
+                again = visit.sample(MANY if point == earlier else FEW)
+        except HTTPStatusError as error:
+            if (
+                error.transient
+                or not 400 <= error.status_code < 500
+                or error.status_code in (401, 403)
+            ):
+                raise
+            report.findings["Last-Event-ID"] = f"refused (sent {asked[-1]})"
+            report.conclude(Verdict.DOES_NOT, str(error), _fallback(request, _NONE))
+            return
+        outcome = compare(first.events, point, again)
+        use, replay, gap = _FINDINGS[outcome]
+        sent = use and f"{use} (sent {', then '.join(asked)})"
+        report.findings |= {"Last-Event-ID": sent, "replay": replay, "gap": gap}
+        if first.stop is not Stop.MARKER and (again.stop is not Stop.ENOUGH or point == earlier):
+            report.findings["end marker"] = _ending(again)
+        if outcome not in _RESUMED:
+            verdict, reason, strategy = _FAILURES[outcome]
+            report.conclude(verdict, reason, strategy and _fallback(request, strategy))
+            return
+    report.conclude(Verdict.RESUMES, "", _strategy(request, first, earlier))
+
+
+def _check_without_ids(probe: Probe, request: Request, first: Sample, report: Report) -> None:
+    if dialects.detect(request.url):
+        if _is_background(request):
+            reason = (
+                "A background job resumes by a cursor, which generate() uses and this does not."
+            )
+            report.conclude(Verdict.UNKNOWN, reason)
+        else:
+            report.conclude(Verdict.DOES_NOT, "There is no id to resume from.", _REGENERATE)
+        return
+    with probe.visit(request) as visit:
+        again = visit.sample(MANY)
+    if first.stop is not Stop.MARKER:
+        report.findings["end marker"] = _ending(again)
+    whole = first.stop in (Stop.MARKER, Stop.CLOSED) and first.events == again.events
+    if whole or repeats(first.events, again.events):
+        replay, strategy = "everything, from the start", _RESTART
+    elif all(a == b for a, b in zip(first.events, again.events, strict=False)):
+        replay, strategy = "cannot tell: too few different events arrived", ""
+    else:
+        replay = "none: a second connection brought other events"
+        strategy = _REJOIN if request.method == "GET" else _NONE
+    report.findings["replay"] = replay
+    reason = "There is no id to resume from. If it takes a position in the request, use Cursor."
+    report.conclude(Verdict.DOES_NOT, reason, strategy)
+
+
+def _resume(strategy: Strategy, request: Request, first: Sample, point: int) -> Request:
+    """The request that the library itself would send after a cut at this point."""
+    state = strategy.start(StreamSpec(request))
+    state.accept(first.head)
+    state.advance(first.events[: point + 1])
+    return state.next_request(Cut(TransportError("The check hung up."), point + 1))
+
+
+def _strategy(request: Request, first: Sample, point: int) -> str:
+    try:
+        _resume(Auto(), request, first, point)
+    except NotResumableError:
+        return (
+            f"LastEventId() (--strategy last-event-id): the default won't resend a {request.method}"
+        )
+    return "the default, which uses LastEventId"
+
+
+def _fallback(request: Request, otherwise: str) -> str:
+    if dialects.detect(request.url):
+        return _REGENERATE
+    # A second POST joins nothing: it starts a job of its own.
+    return _NONE if otherwise == _REJOIN and request.method != "GET" else otherwise
+
+
+def _is_background(request: Request) -> bool:
+    with suppress(ValueError, AttributeError, RecursionError):
+        return bool(request.json().get("background"))
+    return False
+
+
+def _ending(sample: Sample) -> str:
+    if sample.stop is Stop.MARKER:
+        if not sample.marker:
+            return "status 204"
+        return "event: end" if sample.marker.event == "end" else "data: [DONE]"
+    if sample.stop is Stop.CUT:
+        return "not reached: the connection was cut"
+    if sample.stop is not Stop.CLOSED:
+        return "not reached: the stream was still going; if it is a live feed, use --until forever"
+    if FRAMINGS.get(sample.head.content_type) == "ndjson" and sample.head.framed:
+        return "none needed: HTTP framing shows where NDJSON ends"
+    names = [event.event for event in sample.events]
+    if len(names) > 1 and names[-1] != "message" and names.count(names[-1]) == 1:
+        return f"perhaps the last event, {quote(names[-1], 40)}; if so, pass that to --until"
+    return "none before the server closed; if closing is how it ends, use --until eof"

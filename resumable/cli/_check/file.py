@@ -1,0 +1,89 @@
+"""The check of a file: read its start, hang up, and ask for the same bytes by range.
+
+Answers are judged by the rules that `download()` follows, so the two cannot disagree.
+"""
+
+from __future__ import annotations
+
+from resumable._files import byte_range
+from resumable._files.byte_range import Answer, Edition, RangeState
+from resumable.cli._check.probe import Probe
+from resumable.cli._check.report import Report, Verdict
+from resumable.wire._status import quote
+from resumable.wire.messages import Head, Request
+
+SAMPLE_BYTES = 64 * 1024
+
+_AGAIN = "download(), which has to start from the first byte after a cut"
+
+
+def check_file(probe: Probe, request: Request, report: Report) -> None:
+    """Offsets count stored bytes, so compression is turned off, as it is for a download."""
+    request = request.with_headers({"Accept": "*/*", "Accept-Encoding": "identity"})
+    # As if with a digest, so that ranges are tried even without a validator.
+    state = RangeState(request, repeatable=True, has_digest=True)
+    with probe.visit(request) as visit:
+        visit.require_success()
+        head, start = visit.head, visit.body(SAMPLE_BYTES)
+    state.edition = edition = state.judge(head, None, encoded=_is_encoded(head)).edition
+    size = "unknown size" if edition.size is None else f"{edition.size:,} bytes"
+    kind = quote(head.content_type or "no type")
+    report.findings["kind"] = f"a file, not an event stream: {kind}, {size}"
+    if edition.encoded:
+        report.conclude(Verdict.DOES_NOT, "It is compressed, though that was declined.", _AGAIN)
+        return
+    report.findings["validator"] = _validator(edition, head)
+    if len(start) < 2:
+        report.conclude(Verdict.UNKNOWN, "Too few bytes arrived to ask for a part of them.")
+        return
+
+    offset = len(start) // 2
+    asked = state.request(offset)
+    answer, rest = _ask(probe, state, offset, len(start))
+    if state.request(offset) != asked and answer.verdict is byte_range.Verdict.OPENING:
+        answer, rest = _ask(probe, state, offset, len(start))  # Now without `If-Range`.
+
+    if answer.same is False:
+        reason = "The file changed between two requests, or its servers describe it differently."
+        report.conclude(Verdict.UNKNOWN, reason)
+    elif answer.verdict is not byte_range.Verdict.SEQUEL or not answer.span:
+        ignored = answer.verdict is byte_range.Verdict.OPENING
+        report.findings["ranges"] = "ignored" if ignored else "unusable"
+        report.conclude(Verdict.DOES_NOT, answer.reason, _AGAIN)
+    elif not rest:
+        report.conclude(Verdict.UNKNOWN, "The range was accepted, but none of its bytes arrived.")
+    elif not _agree(start[answer.span.start :], rest):
+        report.findings["ranges"] = f"wrong: what came is not the file from byte {offset:,}"
+        report.conclude(Verdict.DOES_NOT, "A resumed file would be corrupt.")
+    else:
+        report.findings["ranges"] = f"honoured (asked from byte {offset:,}, and compared the bytes)"
+        if state.edition.validator:
+            report.conclude(Verdict.RESUMES, "", "download() or open_url(), which use ByteRange")
+        else:
+            reason = "Ranges work, but nothing would show that the file changed between two parts."
+            strategy = "download() with sha256= (--sha256), which makes ranges safe to use"
+            report.conclude(Verdict.DOES_NOT, reason, strategy)
+
+
+def _ask(probe: Probe, state: RangeState, offset: int, stop: int) -> tuple[Answer, bytes]:
+    with probe.visit(state.request(offset)) as visit:
+        if visit.head.status != 416:
+            visit.require_success()
+        answer = state.judge(visit.head, offset, encoded=_is_encoded(visit.head))
+        return answer, visit.body(stop - offset)
+
+
+def _is_encoded(head: Head) -> bool:
+    return head.headers.get("Content-Encoding", "").strip().lower() not in ("", "identity")
+
+
+def _agree(expected: bytes, got: bytes) -> bool:
+    return expected[: len(got)] == got[: len(expected)]
+
+
+def _validator(edition: Edition, head: Head) -> str:
+    if edition.validator:
+        return f"{'ETag' if edition.etag else 'Last-Modified'} {quote(edition.validator, 80)}"
+    if "ETag" in head.headers or "Last-Modified" in head.headers:
+        return "only one that is weak or under a second old, which a rewrite could keep"
+    return "none"

@@ -1,0 +1,187 @@
+"""Single requests that end by themselves, with none of the loop's recovery to hide a fault."""
+
+from __future__ import annotations
+
+import enum
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from resumable._core.connection import Connection
+from resumable._core.secrets import Secrets
+from resumable._events.subscription import DECODERS, FRAMINGS
+from resumable.errors import ContentTypeError, StreamError, TransportError
+from resumable.transports.base import Transport
+from resumable.wire._status import quote, status_error
+from resumable.wire.event import HEARTBEATS, Event
+from resumable.wire.messages import STREAM_ID, Head, Request
+
+MAX_BYTES = 16 * 1024 * 1024
+"""Of one response."""
+
+
+class Stop(enum.Enum):
+    """Why the reading of a response stopped."""
+
+    ENOUGH = enum.auto()
+    MARKER = enum.auto()
+    CLOSED = enum.auto()
+    CUT = enum.auto()
+    TIME = enum.auto()
+
+
+class Arrival(NamedTuple):
+    """One read that completed events."""
+
+    seconds: float
+    """Since the request was sent."""
+    events: int
+
+
+@dataclass
+class Sample:
+    """What one connection brought. Heartbeats and empty events are left out."""
+
+    head: Head
+    events: list[Event] = field(default_factory=list)
+    """An event's id is `None` unless the server gave it one."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    stop: Stop = Stop.ENOUGH
+    marker: Event | None = None
+
+    @property
+    def named(self) -> list[Event]:
+        """The events that have an id of their own."""
+        return [event for event in self.events if event.id is not None]
+
+    def add(self, events: list[Event], seconds: float) -> None:
+        """Take what one read completed."""
+        before = len(self.events)
+        for event in events:
+            if event.event == "end" or event.data == "[DONE]":
+                self.stop, self.marker = Stop.MARKER, event
+                break
+            if event.data and event.event not in HEARTBEATS:
+                self.events.append(
+                    Event(event.data, event.event, None if event.inherited else event.id)
+                )
+            elif not event.event and self.events and self.events[-1].id is None:
+                # Some servers send an event's id in a block of its own, after it.
+                self.events[-1] = self.events[-1]._replace(id=event.id)
+        if len(self.events) > before:
+            self.arrivals.append(Arrival(seconds, len(self.events) - before))
+
+
+class Probe:
+    """Makes the requests of one check. None lasts longer than `wait`."""
+
+    def __init__(self, transport: Transport, wait: float, framing: str | None) -> None:
+        self.wait = wait
+        self.framing = framing
+        self._transport = transport
+        self._secrets = Secrets()
+
+    def hide(self, text: str) -> str:
+        """The text without the credentials that were sent."""
+        return self._secrets.hide(text)
+
+    @staticmethod
+    def with_stream_id(request: Request) -> Request:
+        """A POST is named, as `events()` names it, so that a relay can confirm that it has it."""
+        if request.method != "POST" or STREAM_ID in request.headers:
+            return request
+        return request.with_headers({STREAM_ID: uuid.uuid4().hex})
+
+    @contextmanager
+    def visit(self, request: Request) -> Iterator[Visit]:
+        """Send a request, and hang up afterwards."""
+        connection = Connection(self._transport, self._secrets)
+        started = time.monotonic()
+        connection.limit(started + self.wait)
+        try:
+            try:
+                head = connection.open(request)
+            except StreamError:
+                if not connection.expired:
+                    raise
+                raise TransportError(
+                    f"No answer came within {self.wait:g} s: the server is slow, or a proxy holds "
+                    "the response back. Try a longer --wait."
+                ) from None
+            yield Visit(connection, head, started, self.framing)
+        finally:
+            connection.close()
+
+
+class Visit:
+    """One response."""
+
+    def __init__(
+        self, connection: Connection, head: Head, started: float, framing: str | None
+    ) -> None:
+        self.head = head
+        self.stop = Stop.ENOUGH
+        self._connection = connection
+        self._started = started
+        self._framing = framing or FRAMINGS.get(head.content_type)
+
+    def hang_up(self) -> None:
+        """Leave, whatever remains of the body."""
+        self._connection.close()
+
+    def require_success(self) -> None:
+        """Raise the library's own error for any other status."""
+        if not 200 <= self.head.status < 300:
+            raise status_error(self.head, self._connection.excerpt(whole=True))
+
+    def body(self, size: int, *, decode: bool = False) -> bytes:
+        """At least this many bytes, or all that come."""
+        body = b""
+        for chunk in self._chunks(decode):
+            body += chunk
+            if len(body) >= size:
+                break
+        return body
+
+    def sample(self, count: int) -> Sample:
+        """At least this many events, or all that come. Then hang up."""
+        self.require_success()
+        sample = Sample(self.head)
+        if self.head.status == 204:
+            sample.stop = Stop.MARKER
+            return sample
+        if not self._framing:
+            kind = quote(self.head.content_type or "no type")
+            raise ContentTypeError(f"A reconnect was answered with {kind}, not a stream.")
+        decoder = DECODERS[self._framing](None)
+        for chunk in self._chunks(True):
+            sample.add(decoder.feed(chunk), time.monotonic() - self._started)
+            if decoder.error:
+                raise decoder.error
+            if sample.marker or len(sample.events) >= count:
+                break
+        else:
+            if self.stop is Stop.CLOSED:
+                sample.add(decoder.finish(self.head.framed), time.monotonic() - self._started)
+            if not sample.marker:
+                torn = self.stop is Stop.CLOSED and decoder.unfinished
+                sample.stop = Stop.CUT if torn else self.stop
+        self.hang_up()
+        return sample
+
+    def _chunks(self, decode: bool) -> Iterator[bytes]:
+        size = 0
+        while size < MAX_BYTES:
+            try:
+                chunk = self._connection.read(decode)
+            except TransportError:
+                self.stop = Stop.TIME if self._connection.expired else Stop.CUT
+                return
+            if not chunk:
+                self.stop = Stop.CLOSED
+                return
+            size += len(chunk)
+            yield chunk

@@ -1,0 +1,158 @@
+"""`resumable demo`: three cut streams, each read by a naive retry loop and by this library."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import resumable
+from resumable.cli._failures import FAILED
+from resumable.cli._output import Output
+
+if TYPE_CHECKING:
+    from requests import Session
+
+SUMMARY = "see three streams cut and recovered, with no key and no network"
+
+TEXT = "The last boat sails at nine."
+CUT = "✂"
+_WORDS_BEFORE_CUT = 4
+_NAIVE_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One kind of stream, and the strategy that suits it."""
+
+    strategy: resumable.Strategy
+    subject: str
+    how: str
+    """`{detail}` and `{position}` come from the recovery."""
+    temperature: float | None = None
+    """`None` for a plain feed."""
+
+    @property
+    def name(self) -> str:
+        return type(self.strategy).__name__
+
+    @property
+    def body(self) -> dict[str, Any] | None:
+        if self.temperature is None:
+            return None
+        messages = [{"role": "user", "content": "When is the last boat?"}]
+        return {"model": "demo", "messages": messages, "temperature": self.temperature}
+
+
+SCENES = (
+    Scene(resumable.LastEventId(), "an event feed with ids", "asked for what follows id {detail}"),
+    Scene(
+        resumable.Restart(),
+        "a model that gives the same answer twice",
+        "asked again, verified and skipped the first {position} characters",
+        temperature=0,
+    ),
+    Scene(
+        resumable.Continuation(),
+        "a model that words each answer differently",
+        "sent the text back, asked for the rest, verified the seam",
+        temperature=1,
+    ),
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from requests import Session
+
+    with Session() as session, Output() as out:
+        session.trust_env = False  # A proxy from the environment could not reach our servers.
+        out.write(f"Local servers send one sentence, and a proxy cuts ({CUT}) the connection.\n\n")
+        out.write(f"   sent         {TEXT}\n")
+        passed = [_play(scene, session, out) for scene in SCENES]
+        if not all(passed):
+            out.say("The demo failed: a stream was not recovered as it should be.")
+            return FAILED
+        out.write(f"\nAll {len(SCENES)} streams arrived whole, each word once.\n")
+    return 0
+
+
+def _play(scene: Scene, session: Session, out: Output) -> bool:
+    naive = _through_a_cut(scene, lambda url: _read_naively(scene, url, session))
+    recoveries: list[resumable.Recovery] = []
+    ours = _through_a_cut(scene, lambda url: _read(scene, url, session, recoveries))
+    out.write(f"\n{scene.name}: {scene.subject}\n")
+    out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
+    for recovery in recoveries:
+        out.write(f"{'':16}({scene.how.format_map(vars(recovery))})\n")
+    return _is_right(ours) and [recovery.strategy for recovery in recoveries] == [scene.name]
+
+
+def _through_a_cut(scene: Scene, read: Callable[[str], str]) -> str:
+    """Each reader gets servers of its own, so that both meet the same stream and the same cut."""
+    from resumable.testing import Cut, FakeModel, FeedServer, FlakyProxy
+
+    first, *rest = TEXT.split()
+    server = FakeModel(TEXT) if scene.body else FeedServer([first, *(f" {w}" for w in rest)])
+    path = "/v1/chat/completions" if scene.body else "/feed"
+    # A model's first event holds only its role.
+    cut = Cut(events=_WORDS_BEFORE_CUT + bool(scene.body))
+    with server, FlakyProxy(server.url + path, [cut]) as proxy:
+        return read(proxy.url)
+
+
+def _read(scene: Scene, url: str, session: Session, recoveries: list[resumable.Recovery]) -> str:
+    pieces = []
+
+    def note(recovery: resumable.Recovery) -> None:
+        recoveries.append(recovery)
+        pieces.append(CUT)
+
+    with closing(resumable.RequestsTransport(session)) as transport:
+        client = resumable.Client(transport=transport, strategy=scene.strategy, on_recovery=note)
+        texts: Iterable[str]
+        if scene.body:
+            texts = client.generate(url, json=scene.body)
+        else:
+            texts = (event.data for event in client.events(url))
+        for text in texts:
+            pieces.append(text)
+    return "".join(pieces)
+
+
+def _read_naively(scene: Scene, url: str, session: Session) -> str:
+    """The usual hand-written loop: on an error, send the request again and keep appending."""
+    from requests import RequestException
+
+    method, body = ("POST", {**scene.body, "stream": True}) if scene.body else ("GET", None)
+    text = ""
+    for _ in range(_NAIVE_TRIES):
+        with (
+            suppress(RequestException),
+            session.request(method, url, json=body, stream=True, timeout=10) as response,
+        ):
+            for line in response.iter_lines():
+                if line.startswith(b"data: ") and line != b"data: [DONE]":
+                    data = line.removeprefix(b"data: ").decode()
+                    text += _content(data) if body else data
+            break
+        text += CUT
+    return text
+
+
+def _content(chunk: str) -> str:
+    return "".join(choice["delta"].get("content") or "" for choice in json.loads(chunk)["choices"])
+
+
+def _is_right(text: str) -> bool:
+    return text.replace(CUT, "") == TEXT
+
+
+def _row(label: str, text: str) -> str:
+    return f"{'✓' if _is_right(text) else '✗'} {label:13}{text}"

@@ -1,0 +1,109 @@
+"""`resumable download`: save a file, going on from where an earlier run stopped."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PureWindowsPath
+from typing import Any
+from urllib.parse import unquote
+
+import resumable
+from resumable._files.byte_range import ByteRange
+from resumable._files.download import parse_digest
+from resumable.cli import _curl as curl
+from resumable.cli import _values as values
+from resumable.cli._output import Output, one_line, say
+from resumable.errors import DownloadError, UsageError
+
+SUMMARY = "download a file, across cuts and across runs"
+
+STRATEGIES = {"auto": None, "byte-range": ByteRange()}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Without -o, the file takes its name from the URL. -o - is standard output."
+    add = parser.add_argument
+    add("url", type=values.text, metavar="URL")
+    add("--sha256", metavar="HEX", help="fail unless the file has this digest")
+    add("--until", choices=["eof"], help="a closed connection ends a file of unknown size")
+    add("--strategy", choices=STRATEGIES, default="auto", help="byte-range also resends a POST")
+    add("-O", "--remote-name", action="store_true", help=argparse.SUPPRESS)
+    add("-C", "--continue-at", choices=["-"], help=argparse.SUPPRESS)
+    curl.add_request(parser)
+    curl.add_transfer(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    digest = parse_digest(arguments.sha256)
+    bar = bool(sys.stderr and sys.stderr.isatty()) and not arguments.silent
+    options = curl.request_options(arguments)
+    options |= curl.transfer_options(arguments, _say_above_bar if bar else say)
+    options["strategy"] = STRATEGIES[arguments.strategy]
+    options["until"] = arguments.until and resumable.Until.EOF
+    path = arguments.output
+    if path is None or (path != "-" and os.path.isdir(path)):
+        path = _new_file(path or "", arguments.url)
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        _pour(arguments.url, path, digest, options)
+        return 0
+    with _waits_reported():
+        resumable.download(arguments.url, path, sha256=digest, progress=bar, **options)
+    return 0
+
+
+def _new_file(directory: str, url: str) -> str:
+    """The URL's last segment. A file that the user did not name is never replaced."""
+    segments = re.split("[?#]", url.strip())[0].split("://")[-1].split("/")[1:]
+    # Windows's rules know both kinds of slash, and drives.
+    name = PureWindowsPath(unquote(segments[-1])).name if segments else ""
+    if not name or name.startswith(".") or one_line(name) != name:
+        raise UsageError("The URL does not end with a usable name for the file. Give one with -o.")
+    path = os.path.join(directory, name)
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists. To replace it, name it with -o.")
+    return path
+
+
+def _pour(url: str, path: str, expected: str | None, options: dict[str, Any]) -> None:
+    """A pipe or a device cannot be replaced at the end, so it gets the bytes as they come."""
+    digest = hashlib.sha256()
+    with Output(path) as out:
+        if out.is_terminal:
+            raise UsageError("A file's bytes could upset this terminal. Pipe them, or name a file.")
+        with resumable.open_url(url, **options) as file:
+            while data := file.read1(1 << 20):
+                digest.update(data)
+                out.write_bytes(data)
+    if expected not in (None, digest.hexdigest()):
+        raise DownloadError(f"What was written has SHA-256 {digest.hexdigest()}, not {expected}.")
+
+
+def _say_above_bar(message: str) -> None:
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode(file=sys.stderr):
+        say(message)
+
+
+class _Messenger(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not hasattr(record, "strategy"):  # Recoveries are reported already.
+            say(record.getMessage())
+
+
+@contextmanager
+def _waits_reported() -> Iterator[None]:
+    """Only the log says that another download of the same file has to end first."""
+    log, messenger = logging.getLogger("resumable"), _Messenger(logging.WARNING)
+    log.addHandler(messenger)
+    try:
+        yield
+    finally:
+        log.removeHandler(messenger)

@@ -1,0 +1,194 @@
+"""A transport on httpx2, so that reconnects use the SDK's own pool, proxy, TLS and hooks."""
+
+from __future__ import annotations
+
+import contextvars
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import httpx2
+
+from resumable.errors import TransportError
+from resumable.transports import _keepalive as keepalive
+from resumable.transports._compression import Inflater
+from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport, close_unwanted
+from resumable.wire.messages import Headers, Request, public_url
+
+Send = Callable[[httpx2.Request], httpx2.Response]
+
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_PERMANENT = (httpx2.UnsupportedProtocol, httpx2.TooManyRedirects)
+_NETWORK_ERRORS = (httpx2.RequestError, OSError)
+"""httpx2 lets some of `ssl`'s errors through as they are."""
+
+
+class Httpx2Transport(Transport):
+    """`send` is an `httpx2.Client`'s, with `stream=True`."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+
+    def send(self, request: Request, abort: Abort) -> Response:
+        outgoing = self.build(request)
+        try:
+            response = self.exchange(outgoing, abort)
+        except _NETWORK_ERRORS as exc:
+            # An auth flow or a redirect may have sent another request before the one that failed.
+            refused = isinstance(exc, _UNSENT) and exc.request is outgoing
+            raise _failure(f"No response from {public_url(request.url)}", exc, refused) from None
+        return Httpx2Response(response, abort)
+
+    def build(self, request: Request) -> httpx2.Request:
+        """Our request as one of httpx2's."""
+        connect, read = request.timeout
+        return httpx2.Request(
+            request.method,
+            request.url,
+            headers=[(name.encode(), value.encode()) for name, value in request.headers.items()],
+            content=request.body,
+            extensions={"timeout": httpx2.Timeout(read, connect=connect).as_dict()},
+        )
+
+    def exchange(self, outgoing: httpx2.Request, abort: Abort) -> httpx2.Response:
+        """Send on a thread that we can walk away from: httpx2 shows no socket before the head."""
+        outcome: Future[httpx2.Response] = Future()
+        woken: SimpleQueue[None] = SimpleQueue()
+        context = contextvars.copy_context()
+
+        def run() -> None:
+            try:
+                outcome.set_result(context.run(self._send, outgoing))
+            except BaseException as exc:
+                outcome.set_exception(exc)
+
+        outcome.add_done_callback(lambda _: woken.put(None))
+        abort.on_fire(lambda: woken.put(None))
+        try:
+            if not abort.fired:
+                threading.Thread(target=run, name="resumable-send", daemon=True).start()
+                woken.get()
+            if abort.fired:
+                raise httpx2.ReadTimeout("No response came in time.", request=outgoing)
+            return outcome.result()
+        except BaseException:
+            outcome.add_done_callback(close_unwanted)
+            raise
+
+
+class Httpx2Response(Response):
+    """An open `httpx2.Response`."""
+
+    def __init__(self, response: httpx2.Response, abort: Abort) -> None:
+        self.status = response.status_code
+        self.headers = Headers(response.headers.multi_items())
+        sent = response.request
+        self.sent = Request(sent.method, str(sent.url), Headers(sent.headers.multi_items()))
+        self._response = response
+        self._abort = abort
+        self._pieces: Iterator[bytes] | None = None
+        self._socket = sock = _own_socket(response)
+        if sock:
+            assert isinstance(response.stream, httpx2.SyncByteStream)
+            response.stream = _Watched(response.stream, abort)
+            abort.on_fire(lambda: _shut_down(sock))
+            _keep_alive(sock)
+
+    def read(self, decode: bool = True) -> bytes:
+        if self._pieces is None:
+            self._pieces = self._body(decode)
+        try:
+            for piece in self._pieces:
+                if piece:
+                    return piece
+        except _NETWORK_ERRORS as exc:
+            raise _failure("The body broke off", exc, refused=False) from None
+        return b""
+
+    def close(self) -> None:
+        self._response.close()
+
+    def finish(self) -> None:
+        if self._socket and not self._response.is_closed:
+            # httpx2 fixes a body's timeout before its first read.
+            timer = threading.Timer(DRAIN_SECONDS, self._abort.fire)
+            timer.daemon = True
+            timer.start()
+            with suppress(TransportError):
+                while self.read() and not self._abort.fired:
+                    pass
+            timer.cancel()
+        self.close()
+
+    def _body(self, decode: bool) -> Iterator[bytes]:
+        response = self._response
+        encoding = self.headers.get("Content-Encoding", "").strip().lower() if decode else ""
+        if response.is_closed or encoding not in ("", "gzip"):
+            return response.iter_bytes()  # A hook or a mock may have read all of it.
+        assert isinstance(response.stream, httpx2.SyncByteStream)
+        pieces = filter(None, response.stream)
+        if not encoding:
+            return pieces
+        # Before 2.15, httpx2 takes unfinished gzip for a whole body.
+        return iter(Inflater(lambda: next(pieces, b""), 64 * 1024).read, b"")
+
+
+class _Watched(httpx2.SyncByteStream):
+    """Takes the socket from the abort before it goes back to the pool."""
+
+    def __init__(self, stream: httpx2.SyncByteStream, abort: Abort) -> None:
+        self._stream = stream
+        self._abort = abort
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._stream)
+
+    def close(self) -> None:
+        self._abort.on_fire(None)
+        self._stream.close()
+
+
+def _own_socket(response: httpx2.Response) -> socket.socket | None:
+    """Under HTTP/2 the socket carries other requests too."""
+    network = response.extensions.get("network_stream")
+    if not network or response.is_closed or not response.http_version.startswith("HTTP/1"):
+        return None
+    sock: socket.socket | None = network.get_extra_info("socket")
+    return sock
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    for option in keepalive.OPTIONS:
+        with suppress(OSError):
+            sock.setsockopt(*option)
+
+
+def _shut_down(sock: socket.socket) -> None:
+    # `SSLSocket.shutdown` also drops the TLS layer, so that reads return ciphertext.
+    with suppress(OSError):
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def _failure(what: str, exc: Exception, refused: bool) -> TransportError:
+    """httpx2's own messages may quote a header's value, so only the type is named."""
+    bad_certificate = _is_bad_certificate(exc)
+    why = "the certificate was not accepted" if bad_certificate else type(exc).__name__
+    return TransportError(
+        f"{what}: {why}.",
+        transient=not (bad_certificate or isinstance(exc, _PERMANENT)),
+        refused=refused,
+        timed_out=isinstance(exc, httpx2.TimeoutException | TimeoutError),
+    )
+
+
+def _is_bad_certificate(exc: Any) -> bool:
+    if not isinstance(exc, BaseException):
+        return False
+    # httpcore2 keeps the error that it wraps as an argument.
+    wrapped = map(_is_bad_certificate, (exc.__cause__, *exc.args))
+    return isinstance(exc, ssl.SSLCertVerificationError) or any(wrapped)

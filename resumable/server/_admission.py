@@ -1,0 +1,49 @@
+"""Which stream a request asks for, and whether it may start one. Nothing here does I/O."""
+
+from __future__ import annotations
+
+import secrets
+from typing import NamedTuple
+
+from resumable.server._http import Incoming, Refusal
+from resumable.server._records import BAD_STREAM_ID, EventId
+from resumable.wire.messages import RESUME_ONLY, STREAM_ID_VALUE, Headers
+
+
+class Wanted(NamedTuple):
+    """A request, as the relay understands it."""
+
+    stream_id: str
+    confirmation: str
+    """The value of the response's stream id header."""
+    last: EventId | None
+    may_start: bool
+    fingerprint: str | None
+    """What the stream must have been started by. `None` for a request that only reads."""
+    resumes: bool
+    """The reader has shown that it knows how to come back."""
+
+
+def admit(request: Incoming, id_header: str, stream_id: str | None, *, produces: bool) -> Wanted:
+    """Read a request. `stream_id` is the view's own choice, which no header overrides."""
+    headers = Headers(request.headers)
+    sent_id = headers.get(id_header)
+    if not all(name is None or STREAM_ID_VALUE.fullmatch(name) for name in (sent_id, stream_id)):
+        raise Refusal(400, "bad_stream_id", BAD_STREAM_ID)
+    last_id = headers.get("Last-Event-ID")
+    last = EventId.parse(last_id) if last_id else None
+    if last_id and not last:
+        raise Refusal(400, "bad_event_id", "Last-Event-ID is not an id that this server sent.")
+    name = stream_id or (last and last.stream_id) or sent_id or secrets.token_hex(16)
+    if last and last.stream_id != name:
+        raise gone()
+    resuming = bool(last) or RESUME_ONLY in headers
+    reads_only = not produces or request.method == "HEAD" or (resuming and request.method == "GET")
+    fingerprint = None if reads_only else request.fingerprint()
+    may_start = not (resuming or reads_only)
+    return Wanted(name, sent_id or name, last, may_start, fingerprint, bool(sent_id or last))
+
+
+def gone() -> Refusal:
+    """The one answer for whatever is not there, so that it tells nothing of what is."""
+    return Refusal(410, "stream_gone", "The stream or the position is unknown, or has expired.")

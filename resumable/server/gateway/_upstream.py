@@ -1,0 +1,106 @@
+"""What crosses the gateway: the request that goes up, and an answer that comes back unchanged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from http.client import responses
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from resumable._client import REPLY_READ_TIMEOUT
+from resumable._core.call import CONNECT_TIMEOUT
+from resumable.errors import TransportError, UsageError
+from resumable.server._http import HEADER_VALUE, Incoming, Refusal
+from resumable.transports.base import Response
+from resumable.wire.messages import RESUME_ONLY, STREAM_ID, Headers, Request, origin
+
+TIMEOUT = (CONNECT_TIMEOUT, REPLY_READ_TIMEOUT)
+
+_HOP_BY_HOP = (
+    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
+    *("TE", "Trailer", "Trailers", "Transfer-Encoding", "Upgrade"),
+)
+
+
+class Upstream:
+    """The one place that requests may go."""
+
+    def __init__(self, url: str) -> None:
+        url = str(url).strip()
+        try:
+            self._url, (scheme, host, _) = urlsplit(url), origin(url)
+        except ValueError:
+            raise UsageError("The upstream URL is malformed: check its host and port.") from None
+        if scheme not in ("http", "https") or not host:
+            raise UsageError("The upstream URL needs http:// or https://, and a host.")
+        if "@" in self._url.netloc:
+            raise UsageError(
+                "The upstream URL cannot hold a password. Callers send their own keys."
+            )
+
+    def request(self, incoming: Incoming, environ: Mapping[str, Any]) -> Request:
+        """The caller's request, with its path appended to ours."""
+        path = environ.get("PATH_INFO") or "/"
+        # Some servers also split at a backslash, and drop what follows a semicolon.
+        if not path.startswith("/") or re.search(r"[/\\]\.\.?([/\\;]|$)", path):
+            raise Refusal(400, "bad_path", "The path cannot hold . or .. as a segment.")
+        # Only the target as it was sent still tells `org%2Fmodel` from `org/model`.
+        raw = (environ.get("RAW_URI") or environ.get("REQUEST_URI") or "").partition("?")[0]
+        path = raw if unquote(raw, "latin-1") == path else path.replace("%", "%25")
+        query = quote(environ.get("QUERY_STRING", ""), "%/:?@!$&'()*+,;=[]", "latin-1")
+        url = self._url._replace(
+            path=self._url.path.rstrip("/") + quote(path, "%/:@!$&'()*+,;=", "latin-1"),
+            query="&".join(filter(None, [self._url.query, query])),
+            fragment="",
+        )
+        # WSGI reads a header's bytes as Latin-1, and transports send text as UTF-8.
+        headers = Headers(
+            (name, value.encode("latin-1").decode(errors="replace"))
+            for name, value in incoming.headers.items()
+        )
+        headers = _end_to_end(headers).merge(
+            {
+                **dict.fromkeys(("Host", "Expect", "Content-Length", STREAM_ID, RESUME_ONLY)),
+                "Content-Type": environ.get("CONTENT_TYPE") or None,
+                "Accept-Encoding": headers.get("Accept-Encoding", "identity"),
+            }
+        )
+        return Request(incoming.method, url.geturl(), headers, incoming.body or None, TIMEOUT)
+
+
+class Forwarded:
+    """An upstream response as a WSGI application. If its body breaks, so does ours."""
+
+    def __init__(self, response: Response) -> None:
+        self._response = response
+        self._whole = False
+
+    def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Forwarded:
+        status = self._response.status
+        headers = _end_to_end(self._response.headers).merge({"Date": None, "Server": None})
+        start(f"{status} {responses.get(status, 'Unknown')}", sendable(headers))
+        return self
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            while chunk := self._response.read(decode=False):
+                yield chunk
+        except TransportError:
+            # Raising is WSGI's only way to break a connection.
+            raise ConnectionAbortedError("The upstream's response was cut.") from None
+        self._whole = True
+
+    def close(self) -> None:
+        """Called by the server, however the response ended."""
+        self._response.finish() if self._whole else self._response.close()
+
+
+def sendable(headers: Headers) -> list[tuple[str, str]]:
+    """The fields that a WSGI server will take."""
+    return [(k, v) for k, v in headers.items() if HEADER_VALUE.fullmatch(v)]
+
+
+def _end_to_end(headers: Headers) -> Headers:
+    named = [name.strip() for name in headers.get("Connection", "").split(",")]
+    return headers.merge(dict.fromkeys([*_HOP_BY_HOP, *named]))

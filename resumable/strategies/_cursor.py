@@ -1,0 +1,165 @@
+"""Resuming by a position that the user describes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import parse_qsl, quote, urljoin, urlsplit
+
+from resumable.errors import LimitError, NotResumableError, UsageError
+from resumable.strategies._last_event_id import GuardedState
+from resumable.strategies.base import Cut, State, Strategy, StreamSpec
+from resumable.wire._shape import require
+from resumable.wire.decoder import MAX_ID_BYTES
+from resumable.wire.event import HEARTBEATS, Event
+from resumable.wire.messages import Head, Request, origin
+
+Finder = str | Callable[[Event], object]
+"""A dotted path into an event's JSON, or a function that returns the value or `None`."""
+
+_FIELD = re.compile(r"\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Cursor(Strategy):
+    """Resume any API: say where the position is, and how to ask for what follows it.
+
+    Each event's `id` becomes its position. With no `query`, `header`, `build` or `{position}` in
+    the `url`, the position is sent as `Last-Event-ID`. For a reply, a bare `Cursor()` also uses
+    the cursor that the dialect knows.
+    """
+
+    position: Finder | None = None
+    """By default, the SSE id."""
+    query: str | None = None
+    """The query parameter that takes the position."""
+    header: str | None = None
+    """The header that takes the position."""
+    method: str | None = None
+    """By default the first request's, or GET if there is a `url`. A GET has no body."""
+    url: str | None = None
+    """Where to resume, relative to the first URL. May hold `{position}` and captured `{names}`."""
+    capture: Mapping[str, Finder] = field(default_factory=dict)
+    """Values for `url`, each from the first event that has it."""
+    echo: Sequence[str] = ()
+    """Response headers to send back, such as a session id. They are never saved."""
+    build: Callable[[Request, str], Request] | None = None
+    """Given the request as made so far and the position, returns the one to send."""
+    allow_gaps: bool = False
+    """Accept a jump in positions that had always risen by one."""
+
+    def __post_init__(self) -> None:
+        if unknown := set(_FIELD.findall(self.url or "")) - {"position", *self.capture}:
+            raise UsageError(f"Cursor's url names {sorted(unknown)}, which capture= does not.")
+        if isinstance(self.echo, str):
+            object.__setattr__(self, "echo", (self.echo,))
+
+    @property
+    def follows_jobs(self) -> bool:  # type: ignore[override]
+        return self == Cursor()
+
+    def start(self, source: StreamSpec) -> State:
+        return _CursorState(self, source)
+
+
+class _CursorState(GuardedState):
+    positions = "cursor"
+
+    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
+        super().__init__(source, allow_gaps=cursor.allow_gaps)
+        self._cursor = cursor
+        self._captured: dict[str, str] = dict((source.saved or {}).get("captured", {}))
+        require(list(self._captured.values()), [str])
+        self._echoed: dict[str, str] = {}
+        self._seen = self.last_id
+
+    def accept(self, head: Head) -> None:
+        self._seen = self.last_id
+        if not head.request.foreign:
+            self._echoed |= {k: head.headers[k] for k in self._cursor.echo if k in head.headers}
+
+    def feed(self, events: list[Event]) -> Iterable[Event]:
+        placed: list[Event] = []
+        try:
+            placed.extend(self._place(events))
+        except LimitError:
+            yield from super().feed(placed)
+            raise
+        yield from super().feed(placed)
+
+    def next_request(self, cut: Cut) -> Request:
+        cursor, request, position = self._cursor, self._source.request, self.last_id
+        if position is None and not cut.delivered and request.method == "GET":
+            self.name = "Resend"
+            return request
+        if position is None:
+            raise NotResumableError(
+                f"Cut after {cut.events}, none of which had a position. "
+                "Check what Cursor(position=...) looks for."
+            )
+        self.name = "Cursor"
+        method = (cursor.method or ("GET" if cursor.url else request.method)).upper()
+        request = request.as_get() if method == "GET" else replace(request, method=method)
+        if cursor.url:
+            request = self._move(request, cursor.url, position)
+        if cursor.query:
+            request = request.with_query({cursor.query: position})
+        told = cursor.query or cursor.build or "{position}" in (cursor.url or "")
+        if header := cursor.header or (None if told else "Last-Event-ID"):
+            if re.search(r"[\r\n\0]", position):
+                raise NotResumableError("The position holds a line break, so no header can.")
+            request = request.with_headers({header: position})
+        request = request.with_headers(self._echoed)
+        self._expect_replay()
+        return cursor.build(request, position) if cursor.build else request
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {**super().checkpoint(), "captured": dict(self._captured)}
+
+    def _place(self, events: list[Event]) -> Iterator[Event]:
+        """Give each event its position as its id, so that the guard for ids serves cursors."""
+        cursor = self._cursor
+        for event in events:
+            for name in cursor.capture.keys() - self._captured.keys():
+                if (value := _find(cursor.capture[name], event)) is not None:
+                    self._captured[name] = value
+            if cursor.position is None:
+                yield event
+            elif event.event:
+                # A heartbeat's number may count something else, such as its connection's events.
+                own = None if event.event in HEARTBEATS else _find(cursor.position, event)
+                self._seen = own or self._seen
+                yield event._replace(id=self._seen, inherited=bool(self._seen and not own))
+
+    def _move(self, request: Request, template: str, position: str) -> Request:
+        values = {**self._captured, "position": position}
+        if missing := set(_FIELD.findall(template)) - values.keys():
+            raise NotResumableError(f"Cut before any event held {sorted(missing)} for the URL.")
+        url = urljoin(request.url, _FIELD.sub(lambda m: quote(values[m[1]], safe=""), template))
+        moved = replace(request, url=url)
+        if origin(url) != origin(request.url):
+            return moved
+        # The first URL's query may hold the key, or the API's version.
+        given = dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
+        kept = {k: v for k, v in parse_qsl(urlsplit(request.url).query) if k not in given}
+        return moved.with_query(kept)
+
+
+def _find(finder: Finder, event: Event) -> str | None:
+    if not event.data:
+        return None
+    if callable(finder):
+        value = finder(event)
+    else:
+        try:
+            value = event.json()
+            for key in finder.split("."):
+                value = value[int(key)] if isinstance(value, list) else value[key]
+        except (ValueError, LookupError, TypeError, LimitError):
+            return None
+    text = "" if value is None else str(value).encode(errors="replace").decode()
+    if len(text) > MAX_ID_BYTES:
+        raise LimitError(f"The server sent a position longer than the limit of {MAX_ID_BYTES:,}.")
+    return text or None

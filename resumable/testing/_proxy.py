@@ -1,0 +1,173 @@
+"""A proxy that breaks responses on purpose."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import selectors
+import socket
+import ssl
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from resumable.errors import UsageError
+from resumable.testing._cutter import Cutter
+from resumable.testing._exchange import Exchange
+from resumable.testing._faults import Fault, Reset, Stall, random_faults
+from resumable.testing._server import LoopbackServer
+from resumable.wire.messages import Request, origin
+
+_CONNECT_TIMEOUT = 10.0
+
+
+class Injection(NamedTuple):
+    """A fault that happened."""
+
+    number: int
+    """The index of the request whose response it broke."""
+    fault: Fault
+
+
+class FlakyProxy(LoopbackServer):
+    """Forwards requests to `upstream_url`, and breaks the responses.
+
+        FlakyProxy(url, [Cut(events=3), None, Reset(bytes=100)])    # then it behaves
+        FlakyProxy(url, [End(events=3)], repeat=True)
+        FlakyProxy(url, seed=7, max_faults=20)
+
+    Each response takes the next entry of `script`, where `None` lets it pass. `seed=` is short for
+    the script `random_faults(seed)`. `.url` is the upstream's URL, path and query included, at the
+    proxy's address, in plain HTTP. `upstream_tls` verifies an https upstream.
+
+    Each request gets an upstream connection of its own, which a fault closes. An upstream that
+    cannot be reached is a 502. With `record` off, `requests` and `faults` stay empty.
+    """
+
+    faults: list[Injection]
+    """The faults that happened, in order. `on_fault` is called with each."""
+
+    def __init__(
+        self,
+        upstream_url: str,
+        script: Iterable[Fault | None] = (),
+        *,
+        repeat: bool = False,
+        seed: int | None = None,
+        max_faults: int | None = None,
+        on_fault: Callable[[Injection], object] | None = None,
+        port: int = 0,
+        upstream_tls: ssl.SSLContext | None = None,
+        record: bool = True,
+    ) -> None:
+        try:
+            scheme, host, upstream_port = origin(upstream_url)
+            (host or "").encode("idna")
+        except ValueError:
+            raise UsageError("The upstream's URL is malformed: check its host and port.") from None
+        if scheme not in ("http", "https") or not host or not upstream_port:
+            raise UsageError("The upstream must be a URL that starts with http:// or https://.")
+        if seed is not None:
+            if script:
+                raise UsageError("Give a script or a seed, not both.")
+            script = random_faults(seed)
+        parts = urlsplit(upstream_url)
+        self.faults = []
+        self._script = itertools.cycle(script) if repeat else iter(script)
+        self._faults_left = math.inf if max_faults is None else max_faults
+        self._on_fault = on_fault
+        self._address = (host, upstream_port)
+        self._host = parts.netloc.rpartition("@")[2]
+        self._upstream_tls = (
+            upstream_tls or ssl.create_default_context() if scheme == "https" else None
+        )
+        super().__init__(self._relay, port=port, record=record)
+        self.url = parts._replace(scheme="http", netloc=f"127.0.0.1:{self.port}").geturl()
+
+    def _relay(self, exchange: Exchange) -> None:
+        fault = self._reserve_fault()
+        cutter = Cutter(exchange.request.method, fault)
+        try:
+            last = self._forward(exchange, fault, cutter)
+        finally:
+            if fault and not cutter.tripped:
+                with self._lock:
+                    self._faults_left += 1
+        # The record comes before the last bytes, so that a client that has them can rely on it.
+        if fault and cutter.tripped:
+            injection = Injection(exchange.number, fault)
+            if self._record:
+                self.faults.append(injection)
+            if self._on_fault:
+                self._on_fault(injection)
+        if last is not None:
+            exchange.raw(last)
+            _finish(exchange, fault if cutter.tripped else None, cutter.whole)
+
+    def _reserve_fault(self) -> Fault | None:
+        with self._lock:
+            fault = next(self._script, None) if self._faults_left > 0 else None
+            self._faults_left -= fault is not None
+            return fault
+
+    def _forward(self, exchange: Exchange, fault: Fault | None, cutter: Cutter) -> bytes | None:
+        """Pass on all but the response's last bytes, and return those, if there is an end."""
+        try:
+            upstream = self._connect()
+        except OSError as error:
+            exchange.respond(502, f"FlakyProxy cannot reach {self._host}: {error}")
+            return None
+        with upstream, selectors.DefaultSelector() as selector:
+            try:
+                upstream.sendall(self._encode(exchange.request, fault))
+            except OSError:
+                exchange.reset()
+                return None
+            upstream.setblocking(False)
+            selector.register(upstream, selectors.EVENT_READ)
+            selector.register(exchange, selectors.EVENT_READ)
+            while all(key.fileobj is upstream for key, _ in selector.select()):
+                try:
+                    data = upstream.recv(65536)
+                except (BlockingIOError, ssl.SSLWantReadError):
+                    continue
+                except OSError:
+                    exchange.reset()
+                    break
+                out = cutter.feed(data) if data else cutter.flush()
+                if cutter.tripped or cutter.whole or not data:
+                    return out
+                exchange.raw(out)
+        return None
+
+    def _connect(self) -> socket.socket:
+        upstream = socket.create_connection(self._address, _CONNECT_TIMEOUT)
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._upstream_tls:
+            return self._upstream_tls.wrap_socket(upstream, server_hostname=self._address[0])
+        return upstream
+
+    def _encode(self, request: Request, fault: Fault | None) -> bytes:
+        changes = {"Host": self._host, "Expect": None, "Transfer-Encoding": None}
+        if request.body is not None:
+            changes["Content-Length"] = str(len(request.body))
+        if fault and fault.events:
+            changes["Accept-Encoding"] = "identity"  # Compressed events cannot be counted.
+        target = urlsplit(request.url)._replace(scheme="", netloc="").geturl() or "/"
+        fields = "".join(f"{k}: {v}\r\n" for k, v in request.headers.merge(changes).items())
+        head = f"{request.method} {target} HTTP/1.1\r\n{fields}\r\n"
+        return head.encode(errors="surrogateescape") + (request.body or b"")
+
+
+def _finish(exchange: Exchange, fault: Fault | None, whole: bool) -> None:
+    if whole:
+        exchange.keep_alive()
+    elif isinstance(fault, Reset):
+        exchange.reset()
+    elif isinstance(fault, Stall) and fault.seconds is None:
+        exchange.stall()
+    elif isinstance(fault, Stall) and fault.seconds:
+        exchange.pause(fault.seconds)
+        exchange.cut()
+    else:
+        exchange.cut()

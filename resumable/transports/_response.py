@@ -1,0 +1,99 @@
+"""The response of both transports, since requests hands over urllib3's."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from urllib3 import BaseHTTPResponse
+
+from resumable.transports._attempt import Attempt
+from resumable.transports._compression import ENCODINGS, Inflater
+from resumable.transports._failures import NETWORK_ERRORS, read_failure
+from resumable.transports._framing import READ_SIZE, StrictResponse
+from resumable.transports.base import DRAIN_SECONDS, Response
+from resumable.wire.messages import Headers, Request
+
+_LARGE_READ_SIZE = 1024 * 1024
+
+
+class Urllib3Response(Response):
+    """Reads with `read1`, the one call that never holds back what has arrived."""
+
+    def __init__(
+        self,
+        raw: BaseHTTPResponse,
+        attempt: Attempt,
+        status: int,
+        headers: Headers,
+        sent: Request | None,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self.sent = sent
+        self._raw = raw
+        self._attempt = attempt
+        self._closed = False
+        # Each read allocates its full size first, which only a large body repays.
+        large = (raw.length_remaining or 0) > _LARGE_READ_SIZE
+        self._size = _LARGE_READ_SIZE if large else READ_SIZE
+        encoding = raw.headers.get("Content-Encoding", "").strip().lower()
+        self._inflater = None
+        if encoding in ENCODINGS and raw.length_remaining != 0:
+            self._inflater = Inflater(self._read, READ_SIZE)
+        self._other_encoding = encoding not in ("", "identity", *ENCODINGS)
+        self._urllib3_decodes = False
+        parser = getattr(raw, "_fp", None)
+        self._chunks = parser if isinstance(parser, StrictResponse) and parser.chunked else None
+        if not attempt.watched:
+            attempt.abort.on_fire(self._shut_down)
+
+    def read(self, decode: bool = True) -> bytes:
+        if decode and self._inflater:
+            return self._inflater.read()
+        self._urllib3_decodes = decode and self._other_encoding
+        return self._read()
+
+    def _read(self) -> bytes:
+        try:
+            # On chunks urllib3 only passes the call on, at a third of a live event's cost. It
+            # still gets the last read, at which it gives the connection back.
+            if (
+                self._chunks
+                and not self._urllib3_decodes
+                and (data := self._chunks.read1(READ_SIZE))
+            ):
+                return data
+            return self._raw.read1(self._size, self._urllib3_decodes)
+        except BaseException as exc:
+            self.close()
+            if isinstance(exc, NETWORK_ERRORS):
+                raise read_failure(exc) from exc
+            raise
+
+    def finish(self) -> None:
+        sock = getattr(self._raw.connection, "sock", None)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        try:
+            # At the end of the body urllib3 gives the connection back, and it is no longer ours.
+            while sock and self._raw.connection and (left := deadline - time.monotonic()) > 0:
+                sock.settimeout(left)
+                self._raw.read1(READ_SIZE, self._urllib3_decodes)
+        except NETWORK_ERRORS:
+            pass
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._raw.connection or not self._attempt.watched:
+            self._attempt.abort.on_fire(None)
+        self._raw.close()
+        self._raw.release_conn()
+
+    def _shut_down(self) -> None:
+        """The best that can be done for a connection from a pool that is not ours."""
+        with suppress(OSError, RuntimeError, ValueError):
+            self._raw.shutdown()
