@@ -19,11 +19,39 @@ StreamError
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Advice(NamedTuple):
+    """One way out of an error: a condition that only the caller can judge, and what to pass.
+
+    Example:
+        >>> advice = Advice("it is a live feed", "strategy=Rejoin()")
+        >>> print(NotResumableError("The stream was cut.").advise(advice))
+        The stream was cut. If it is a live feed, pass strategy=Rejoin().
+    """
+
+    when: str
+    """The condition, as it reads after the word "if"."""
+    setting: str
+    """One keyword argument, as it is written in Python."""
 
 
 class StreamError(Exception):
-    """The base of every error that this package raises."""
+    """The base of every error that this package raises.
+
+    Its message is `problem` followed by `advice`.
+
+    Example:
+        >>> try:
+        ...     text = resumable.generate(url, json=body).read()
+        ... except resumable.StreamError as error:
+        ...     text = error.partial
+    """
 
     partial: str = ""
     """A reply's text so far."""
@@ -35,6 +63,26 @@ class StreamError(Exception):
     """The server surely did no work, so even a POST is safe to send again."""
     retry_after: float | None = None
     """The seconds that the server asked us to wait."""
+    advice: tuple[Advice, ...] = ()
+    """The settings that would get past this error, each with its condition."""
+
+    @property
+    def problem(self) -> str:
+        """What happened, without the advice."""
+        return super().__str__()
+
+    def advise(self, *advice: Advice) -> Self:
+        """Add advice that the error does not have yet, and return the error."""
+        self.advice = tuple(dict.fromkeys((*self.advice, *advice)))
+        return self
+
+    def explain(self, spell: Callable[[str], str] = str) -> str:
+        """The whole message. `spell` rewrites each setting, for example as a command's flag."""
+        ways = [f"If {when}, pass {spell(setting)}." for when, setting in self.advice]
+        return " ".join([self.problem, *ways])
+
+    def __str__(self) -> str:
+        return self.explain()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the class with `args`, which loses keyword-only fields.
