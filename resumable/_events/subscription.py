@@ -11,25 +11,19 @@ from resumable.strategies.base import Cut, Strategy, StreamSpec
 from resumable.wire._status import quote, status_error
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
+from resumable.wire.framing import DecoderFactory, decoder_factory
 from resumable.wire.messages import Head, Request, public_url
-from resumable.wire.ndjson import NDJSONDecoder
 from resumable.wire.sse import SSEDecoder
 
-DECODERS: dict[str, type[Decoder]] = {"sse": SSEDecoder, "ndjson": NDJSONDecoder}
-FRAMINGS = {
-    "text/event-stream": "sse",
-    **dict.fromkeys(("application/x-ndjson", "application/ndjson"), "ndjson"),
-    **dict.fromkeys(("application/jsonl", "application/x-jsonl"), "ndjson"),
-    **dict.fromkeys(("application/jsonlines", "application/x-jsonlines"), "ndjson"),
-    "application/stream+json": "ndjson",
-}
 _TYPE = itemgetter(Event._fields.index("event"))
 
 
 class Subscription:
     """Pairs a strategy's state with the decoder of the current response."""
 
-    def __init__(self, strategy: Strategy, source: StreamSpec, framing: str | None) -> None:
+    def __init__(
+        self, strategy: Strategy, source: StreamSpec, framing: str | DecoderFactory | None
+    ) -> None:
         self.state = strategy.start(source)
         self.decoder: Decoder = SSEDecoder()
         self.next = source.request
@@ -42,7 +36,7 @@ class Subscription:
         self.floor = 0.0
         self.framed = False
         self._name = type(strategy).__name__
-        self._framing = framing
+        self._decoder_for = decoder_factory(framing)
         self._sent = self._in_flight = False
 
     @property
@@ -70,8 +64,7 @@ class Subscription:
 
     def wants(self, head: Head) -> bool:
         """Whether this is a stream, or a 204."""
-        readable = self._framing or head.content_type in FRAMINGS
-        return head.status == 204 or (200 <= head.status < 300 and bool(readable))
+        return head.status == 204 or (200 <= head.status < 300 and bool(self._decoder_for(head)))
 
     def reject(self, head: Head, body: str, *, reconnect: bool) -> StreamError:
         """Say why a response is not the stream."""
@@ -102,10 +95,9 @@ class Subscription:
         """A wanted response begins."""
         self._sent = self.opened = True
         self.framed = head.framed
-        if head.status != 204:
+        if head.status != 204 and (decoder := self._decoder_for(head)):
             self.state.accept(head)
-            framing = self._framing or FRAMINGS[head.content_type]
-            self.decoder = DECODERS[framing](self.state.last_id)
+            self.decoder = decoder(self.state.last_id)
 
     def advance(self, taken: list[Event]) -> None:
         """These events went to the caller."""

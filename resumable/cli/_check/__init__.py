@@ -9,7 +9,6 @@ import argparse
 from contextlib import closing
 
 from resumable._core.call import Call, default_transport
-from resumable._events.subscription import FRAMINGS
 from resumable.cli import _curl as curl
 from resumable.cli import _failures as failures
 from resumable.cli import _values as values
@@ -20,6 +19,7 @@ from resumable.cli._check.report import Report, Verdict
 from resumable.cli._output import Output, one_line
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import quote
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Request, public_url
 
 SUMMARY = "find out whether an endpoint really resumes (exit 0 yes, 1 no, 2 could not tell)"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 
 from resumable import dialects
-from resumable._events.subscription import FRAMINGS
 from resumable.cli._check.comparison import Outcome, compare, held_back, repeats, resume_points
 from resumable.cli._check.probe import Probe, Sample, Stop, Visit
 from resumable.cli._check.report import Report, Verdict
@@ -14,6 +13,7 @@ from resumable.strategies._auto import Auto
 from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import Cut, Strategy, StreamSpec
 from resumable.wire._status import quote
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Request
 
 FEW = 6

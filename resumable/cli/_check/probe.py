@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from resumable._core.connection import Connection
 from resumable._core.secrets import Secrets
-from resumable._events.subscription import DECODERS, FRAMINGS
 from resumable.errors import ContentTypeError, StreamError, TransportError
 from resumable.transports.base import Transport
 from resumable.wire._status import quote, status_error
 from resumable.wire.event import HEARTBEATS, Event
+from resumable.wire.framing import DECODERS, FRAMINGS
 from resumable.wire.messages import STREAM_ID, Head, Request
 
 MAX_BYTES = 16 * 1024 * 1024

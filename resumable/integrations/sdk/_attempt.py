@@ -15,12 +15,12 @@ from typing import Any
 import httpx2
 
 from resumable._client import generate
-from resumable._events.subscription import FRAMINGS
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, UsageError
 from resumable.integrations.sdk._body import HealedBody, for_sdk
 from resumable.integrations.sdk._transport import Httpx2Response, Httpx2Transport, Send
 from resumable.transports.base import Abort, Response
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import STREAM_ID, Head, Request
 
 REPLY = "resumable.reply"

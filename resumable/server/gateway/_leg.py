@@ -8,7 +8,6 @@ from contextlib import closing
 from typing import Any
 
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
-from resumable._events.subscription import FRAMINGS
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
@@ -16,6 +15,7 @@ from resumable.server._http import Refusal
 from resumable.server.gateway._upstream import Forwarded, sendable
 from resumable.transports import base as transports
 from resumable.wire.event import Event
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Head, Request
 
 log = logging.getLogger("resumable.server")

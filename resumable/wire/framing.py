@@ -1,0 +1,37 @@
+"""Which decoder reads a response."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from resumable.wire.decoder import Decoder
+from resumable.wire.messages import Head
+from resumable.wire.ndjson import NDJSONDecoder
+from resumable.wire.sse import SSEDecoder
+
+DecoderFactory = Callable[[Head], type[Decoder] | None]
+"""Given a response's head, returns the class that decodes its body, or `None` if none can."""
+
+DECODERS: dict[str, type[Decoder]] = {"sse": SSEDecoder, "ndjson": NDJSONDecoder}
+"""The decoder for each value of the `framing` option."""
+
+FRAMINGS = {
+    "text/event-stream": "sse",
+    **dict.fromkeys(("application/x-ndjson", "application/ndjson"), "ndjson"),
+    **dict.fromkeys(("application/jsonl", "application/x-jsonl"), "ndjson"),
+    **dict.fromkeys(("application/jsonlines", "application/x-jsonlines"), "ndjson"),
+    "application/stream+json": "ndjson",
+}
+"""The framing of each content type that is a stream."""
+
+
+def decoder_for(head: Head) -> type[Decoder] | None:
+    """The decoder for a response's content type, or `None` if that type is not a stream."""
+    return DECODERS.get(FRAMINGS.get(head.content_type, ""))
+
+
+def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
+    """The factory for a framing. A name holds for every response, whatever its content type."""
+    if isinstance(framing, str):
+        return lambda head: DECODERS[framing]
+    return framing or decoder_for
