@@ -5,12 +5,11 @@ from __future__ import annotations
 import sys
 import time
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from resumable._core.reader import Recovery
+from resumable.dialects.base import ToolCall
 from resumable.errors import UsageError
-
-if TYPE_CHECKING:
-    from resumable._replies.reply import Reply
 
 REDRAW_SECONDS = 0.1
 """Each redraw sends the whole text, and Jupyter drops output that comes too fast."""
@@ -19,6 +18,23 @@ REDRAW_SECONDS = 0.1
 _TEXT = "white-space:pre-wrap;overflow-wrap:anywhere"
 _NOTE = "font-size:0.85em;opacity:0.75;margin:0.4em 0"
 _MARK = "background:#f5c451;color:#000;border-radius:0.3em;padding:0 0.3em;user-select:none"
+
+
+class Shown(Protocol):
+    """The parts of a reply that a notebook shows."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def reasoning(self) -> str: ...
+    @property
+    def refusal(self) -> str: ...
+    @property
+    def tool_calls(self) -> list[ToolCall]: ...
+    @property
+    def recoveries(self) -> list[Recovery]: ...
+    @property
+    def spliced(self) -> bool: ...
 
 
 class Cell:
@@ -43,7 +59,7 @@ class Cell:
         self._due = time.monotonic() + REDRAW_SECONDS
 
 
-def render(reply: Reply, state: str) -> str:
+def render(reply: Shown, state: str) -> str:
     """The text with a numbered mark at each recovery, and below it what each was."""
     parts = []
     if reasoning := reply.reasoning:
@@ -64,7 +80,7 @@ def render(reply: Reply, state: str) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _marked(reply: Reply) -> str:
+def _marked(reply: Shown) -> str:
     rest, parts = reply.text, []
     # From the end, so that a mark in text that was later replaced moves to where the new begins.
     for number, recovery in reversed(list(enumerate(reply.recoveries, 1))):
