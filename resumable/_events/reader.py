@@ -8,7 +8,6 @@ from resumable._core.options import End, Until
 from resumable._core.reader import Plan, Reader
 from resumable._events.subscription import Subscription
 from resumable.errors import ExpiredError, NotResumableError, StreamError, TransportError
-from resumable.strategies._last_event_id import GuardedState
 from resumable.wire._shape import require
 from resumable.wire._status import error_in, provider_error
 from resumable.wire.event import SILENT, Event
@@ -79,7 +78,7 @@ class EventReader(Reader[Event]):
             "sent": subscription.sent,
             "opened": subscription.opened,
             "retry": subscription.floor if retry is None else retry,
-            "state": subscription.state.checkpoint(),
+            "state": subscription.checkpoint(),
         }
 
     def request(self) -> Request:
@@ -116,17 +115,14 @@ class EventReader(Reader[Event]):
         if not (proven or self._until is Until.EOF):
             idle = self._until is None and self.alive == self._alive_before
             raise TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
-        if isinstance(state := self.subscription.state, GuardedState):
-            out += state.release()
+        out += self.subscription.release()
         self._finish()
 
     def recover(self, error: StreamError, transient: bool) -> Plan:
         subscription = self.subscription
         subscription.fail(error)
         self.floor = subscription.floor
-        if not (
-            transient or (isinstance(error, ExpiredError) and subscription.state.give_up_position())
-        ):
+        if not (transient or (isinstance(error, ExpiredError) and subscription.forget_id())):
             raise error
         try:
             return subscription.resume(error)
@@ -136,7 +132,7 @@ class EventReader(Reader[Event]):
             raise NotResumableError(f"{refusal} The failure: {error}") from error
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
-        new = self.subscription.state.feed(events)
+        new = self.subscription.sift(events)
         if new is events and not self._predicate:
             notable = self._notable
             for event in events:
@@ -157,7 +153,7 @@ class EventReader(Reader[Event]):
                 self.fresh += event.event not in SILENT
                 out.append(event)
         finally:
-            self.replayed = self.subscription.state.replayed
+            self.replayed = self.subscription.replayed
 
     def _is_end(self, event: Event) -> bool:
         if event.event == "error":
@@ -171,5 +167,5 @@ class EventReader(Reader[Event]):
         return event.event == self._until
 
     def _finish(self) -> None:
-        self.subscription.state.finish()
+        self.subscription.finish()
         self.done = True

@@ -36,7 +36,7 @@ class EventStream(Stream[Event]):
     def last_id(self) -> str | None:
         """The id as of the event in hand."""
         self._settle()
-        return self._reader.subscription.state.last_id
+        return self._reader.subscription.last_id
 
     def _events(self) -> Iterator[Event]:
         loop, stored = self._loop, self._checkpoints.path

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from resumable.errors import LimitError, NotResumableError, UsageError
-from resumable.strategies._last_event_id import GuardedState
 from resumable.strategies.base import Cut, State, Strategy, StreamSpec
 from resumable.wire._shape import require
 from resumable.wire.decoder import MAX_ID_BYTES
@@ -29,26 +28,39 @@ class Cursor(Strategy):
     Each event's `id` becomes its position. With no `query`, `header`, `build` or `{position}` in
     the `url`, the position is sent as `Last-Event-ID`. For a reply, a bare `Cursor()` also uses
     the cursor that the dialect knows.
+
+    Args:
+        position: A dotted path into an event's JSON, or a function of an event that returns its
+            position or `None`. By default, the position is the SSE id.
+        query: The query parameter that takes the position.
+        header: The header that takes the position.
+        method: The method of a resume. By default it is the first request's, or GET if there is a
+            `url`. A GET has no body.
+        url: Where to resume, relative to the first URL. It may hold `{position}`, and `{name}` for
+            each name in `capture`.
+        capture: Paths or functions, by name. Each value comes from the first event that has it.
+        echo: Response headers to send back, such as a session id. They are never saved.
+        build: A function of the request as made so far and the position. It returns the request
+            to send.
+        allow_gaps: Accept a jump in positions that had always risen by one.
+
+    Raises:
+        UsageError: If `url` has a name that `capture` does not.
+        NotResumableError: While reading, if the stream is cut before any event had a position.
+
+    Example:
+        resumable.events(url, strategy=resumable.Cursor(position="seq", query="after"))
     """
 
     position: Finder | None = None
-    """By default, the SSE id."""
     query: str | None = None
-    """The query parameter that takes the position."""
     header: str | None = None
-    """The header that takes the position."""
     method: str | None = None
-    """By default the first request's, or GET if there is a `url`. A GET has no body."""
     url: str | None = None
-    """Where to resume, relative to the first URL. May hold `{position}` and captured `{names}`."""
     capture: Mapping[str, Finder] = field(default_factory=dict)
-    """Values for `url`, each from the first event that has it."""
     echo: Sequence[str] = ()
-    """Response headers to send back, such as a session id. They are never saved."""
     build: Callable[[Request, str], Request] | None = None
-    """Given the request as made so far and the position, returns the one to send."""
     allow_gaps: bool = False
-    """Accept a jump in positions that had always risen by one."""
 
     def __post_init__(self) -> None:
         if unknown := set(_FIELD.findall(self.url or "")) - {"position", *self.capture}:
@@ -64,41 +76,32 @@ class Cursor(Strategy):
         return _CursorState(self, source)
 
 
-class _CursorState(GuardedState):
-    positions = "cursor"
+class _CursorState(State):
+    deduplicate = "by_id"
+    id_kind = "cursor"
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(source, allow_gaps=cursor.allow_gaps)
+        self.allow_gaps = cursor.allow_gaps
+        self._request = source.request
         self._cursor = cursor
         self._captured: dict[str, str] = dict((source.saved or {}).get("captured", {}))
         require(list(self._captured.values()), [str])
         self._echoed: dict[str, str] = {}
-        self._seen = self.last_id
+        self._position: str | None = None
+        """The latest position, which events without one of their own inherit."""
 
     def accept(self, head: Head) -> None:
-        self._seen = self.last_id
         if not head.request.foreign:
             self._echoed |= {k: head.headers[k] for k in self._cursor.echo if k in head.headers}
 
-    def feed(self, events: list[Event]) -> Iterable[Event]:
-        placed: list[Event] = []
-        try:
-            placed.extend(self._place(events))
-        except LimitError:
-            yield from super().feed(placed)
-            raise
-        yield from super().feed(placed)
-
     def next_request(self, cut: Cut) -> Request:
-        cursor, request, position = self._cursor, self._source.request, self.last_id
+        cursor, request, position = self._cursor, self._request, cut.last_id
+        self._position = position
         if position is None and not cut.delivered and request.method == "GET":
             self.name = "Resend"
             return request
         if position is None:
-            raise NotResumableError(
-                f"Cut after {cut.events}, none of which had a position. "
-                "Check what Cursor(position=...) looks for."
-            )
+            raise self.no_id_error(cut)
         self.name = "Cursor"
         method = (cursor.method or ("GET" if cursor.url else request.method)).upper()
         request = request.as_get() if method == "GET" else replace(request, method=method)
@@ -112,14 +115,19 @@ class _CursorState(GuardedState):
                 raise NotResumableError("The position holds a line break, so no header can.")
             request = request.with_headers({header: position})
         request = request.with_headers(self._echoed)
-        self._expect_replay()
         return cursor.build(request, position) if cursor.build else request
 
     def checkpoint(self) -> dict[str, Any]:
-        return {**super().checkpoint(), "captured": dict(self._captured)}
+        return {"captured": dict(self._captured)}
 
-    def _place(self, events: list[Event]) -> Iterator[Event]:
-        """Give each event its position as its id, so that the guard for ids serves cursors."""
+    def no_id_error(self, cut: Cut) -> NotResumableError:
+        return NotResumableError(
+            f"Cut after {cut.events}, none of which had a position. "
+            "Check what Cursor(position=...) looks for."
+        )
+
+    def feed(self, events: list[Event]) -> Iterator[Event]:
+        """Give each event its position as its id, so that the check for ids works for cursors."""
         cursor = self._cursor
         for event in events:
             for name in cursor.capture.keys() - self._captured.keys():
@@ -130,8 +138,8 @@ class _CursorState(GuardedState):
             elif event.event:
                 # A heartbeat's number may count something else, such as its connection's events.
                 own = None if event.event in HEARTBEATS else _find(cursor.position, event)
-                self._seen = own or self._seen
-                yield event._replace(id=self._seen, inherited=bool(self._seen and not own))
+                self._position = own or self._position
+                yield event._replace(id=self._position, inherited=bool(self._position and not own))
 
     def _move(self, request: Request, template: str, position: str) -> Request:
         values = {**self._captured, "position": position}
@@ -141,7 +149,7 @@ class _CursorState(GuardedState):
         moved = replace(request, url=url)
         if origin(url) != origin(request.url):
             return moved
-        # The first URL's query may hold the key, or the API's version.
+        # The first URL's query is kept, since it may hold the key or the API's version.
         given = dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
         kept = {k: v for k, v in parse_qsl(urlsplit(request.url).query) if k not in given}
         return moved.with_query(kept)

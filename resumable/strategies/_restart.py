@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from resumable.dialects.base import Traits
 from resumable.errors import UsageError
 from resumable.strategies import seams
-from resumable.strategies._last_event_id import GuardedState
 from resumable.strategies.base import (
     Cut,
     Draft,
@@ -29,7 +28,7 @@ class Restart(Strategy):
             return NoResume()
         if source.last_id is not None:
             raise UsageError("Restart() starts from the beginning, so it cannot resume from an id.")
-        return _RestartState(source)
+        return _RestartState(source.request)
 
     def can_regenerate(self, traits: Traits) -> bool:
         return True
@@ -38,7 +37,11 @@ class Restart(Strategy):
         return Regeneration("Restart", draft.request, seams.exact)
 
 
-class _RestartState(GuardedState):
+class _RestartState(State):
+    deduplicate = "by_content"
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
     def next_request(self, cut: Cut) -> Request:
-        self._expect_rerun()
-        return self._source.request
+        return self._request

@@ -1,11 +1,11 @@
-"""The position in a stream that the server still holds, and how to ask for the rest of it."""
+"""How to ask for the rest of a stream that the server still holds."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from resumable.dialects.base import Traits
 from resumable.errors import NotResumableError, StreamError
@@ -15,9 +15,10 @@ from resumable.wire.messages import STREAM_ID, Head, Request
 
 @dataclass(frozen=True)
 class StreamSpec:
-    """The stream that a state is for."""
+    """The stream that a state is for. `Strategy.start` gets one."""
 
     request: Request
+    """The first request."""
     traits: Traits | None = None
     """What a model was asked for. `None` for plain events."""
     saved: dict[str, Any] | None = None
@@ -25,68 +26,96 @@ class StreamSpec:
     last_id: str | None = None
     """The id to start after, if the caller gave one."""
     stream_id_header: str = STREAM_ID
+    """The header with which a client names its stream to a relay."""
 
 
 @dataclass(frozen=True)
 class Cut:
-    """A failure, after the request may have reached the server."""
+    """A failure that came after the request may have reached the server."""
 
     error: StreamError
     delivered: int
-    """The events that the caller has taken."""
+    """How many events the caller has taken."""
+    last_id: str | None = None
+    """The id of the last of them. It is known only to a state that sets `deduplicate`."""
 
     @property
     def events(self) -> str:
-        """That count, in words."""
+        """The number of delivered events in words, such as `3 events`."""
         return f"{self.delivered} event{'s' * (self.delivered != 1)}"
 
 
 class State(ABC):
-    """One stream's position. Only `next_request` is required."""
+    """Says how to ask for the rest of one stream, and does no I/O.
 
+    Only `next_request` is required. If the events have ids, set `deduplicate`: the library then
+    keeps the last id, drops what a reconnect repeats, and raises `GapError` if it skips events.
+
+    Example:
+        class After(State):
+            deduplicate = "by_id"
+
+            def __init__(self, request):
+                self.request = request
+
+            def next_request(self, cut):
+                return self.request.with_query({"after": cut.last_id or "0"})
+    """
+
+    deduplicate: Literal["by_id", "lenient", "by_content"] | None = None
+    """How the library checks the events that follow a reconnect. It reads this once, at the start.
+
+    `by_id` drops a replay, and raises on a gap or on an old id with new content. `lenient` drops a
+    replay but never raises, and goes on without the id if the server has lost it. `by_content`
+    expects the whole stream again, and raises if that differs from what was delivered.
+    """
+    allow_gaps = False
+    """With `by_id`, accept a jump in ids that had always risen by one."""
+    id_kind = "ids"
+    """What the ids are. A checkpoint that holds ids of another kind is refused."""
     name = ""
-    """Names the latest recovery. The strategy's class name, if empty."""
+    """The name of the latest recovery. If it is empty, the strategy's class name is used."""
     confirmed = False
-    """The server has said that it holds this stream."""
-
-    @property
-    def last_id(self) -> str | None:
-        """The position, which events on the next connection inherit as their id."""
-        return None
-
-    @property
-    def replayed(self) -> int:
-        """The events that `feed` has dropped as repeats."""
-        return 0
+    """Whether the server has said that it holds this stream."""
 
     @abstractmethod
     def next_request(self, cut: Cut) -> Request:
-        """Ask for what follows, or raise `NotResumableError`."""
+        """Return the request for what follows the cut, or raise `NotResumableError`."""
 
     def accept(self, head: Head) -> None:  # noqa: B027 (optional)
-        """A response begins."""
+        """Called when a response begins."""
 
     def feed(self, events: list[Event]) -> Iterable[Event]:
-        """The events of one read that are new. A generator may raise after its good ones."""
+        """Return the new events of one read. `deduplicate` then applies to what is returned.
+
+        A generator may raise after its good events, which are still delivered.
+        """
         return events
 
     def advance(self, taken: list[Event]) -> None:  # noqa: B027 (optional)
-        """The caller took these. All of a batch is taken before the next is fed."""
+        """Called with the events that the caller took. It takes all before the next `feed`."""
 
     def finish(self) -> None:  # noqa: B027 (optional)
-        """The server says that the stream is over. Raise if it cannot be."""
-
-    def give_up_position(self) -> bool:
-        """The server no longer has the position. Return `True` to go on without it."""
-        return False
+        """Called when the server says that the stream is over. Raise if it cannot be."""
 
     def checkpoint(self) -> dict[str, Any]:
-        """The position after the last `advance`, as JSON values."""
+        """Return the position after the last `advance`, as JSON values.
+
+        With `deduplicate`, the library adds the keys `positions` and `history`.
+        """
         return {}
+
+    def no_id_error(self, cut: Cut) -> NotResumableError:
+        """The error for a stream that is checked `by_id`, and was cut with no id to go on from."""
+        return NotResumableError(
+            f"Cut after {cut.events} with no id, so asking again would repeat or "
+            "miss some. If the server replays the same events, pass strategy=Restart(); if it "
+            "is a live feed, strategy=Rejoin(); if closing is how it ends, until=Until.EOF."
+        )
 
 
 class NoResume(State):
-    """For a generation that is never resumed, only replaced."""
+    """The state of a reply's generation that is never resumed. After a cut, a new one starts."""
 
     def next_request(self, cut: Cut) -> Request:
         raise NotResumableError("This strategy does not resume a generation.")

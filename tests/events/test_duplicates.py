@@ -1,4 +1,4 @@
-"""The duplicate guard, with plain values.
+"""The duplicate and gap check, with plain values.
 
 `5:a` is an event with id 5 and data a. `a` has no id, `ping/a` has a type, and `5:` is only an id.
 """
@@ -12,7 +12,8 @@ import pytest
 
 from resumable import DivergedError, GapError, LastEventId, NotResumableError, TransportError
 from resumable._events.history import History
-from resumable.strategies.base import Cut, StreamSpec
+from resumable._events.subscription import Subscription
+from resumable.strategies.base import StreamSpec
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 from resumable.wire.sse import SSEDecoder
@@ -27,29 +28,36 @@ def encode(word):
     return "".join(f"{key}: {value}\n" for key, value in fields.items() if value) + "\n"
 
 
+def subscribe(**spec):
+    subscription = Subscription(LastEventId(), StreamSpec(REQUEST, **spec), None)
+    subscription.sent = True
+    return subscription
+
+
 class Client:
-    """Does with a state what the loop does."""
+    """Does with a subscription what the loop does."""
 
     def __init__(self, last_id=None):
-        self.state = LastEventId().start(StreamSpec(REQUEST, last_id=last_id))
+        self.subscription = subscribe(last_id=last_id)
         self.got = []
 
     def reconnect(self, through_checkpoint):
         if through_checkpoint:
-            saved = json.loads(json.dumps(self.state.checkpoint()))
-            self.state = LastEventId().start(StreamSpec(REQUEST, saved=saved))
-        request = self.state.next_request(Cut(TransportError("cut"), len(self.got)))
-        return request.headers.get("Last-Event-ID")
+            saved = json.loads(json.dumps(self.subscription.checkpoint()))
+            self.subscription = subscribe(saved=saved)
+        self.subscription.delivered = len(self.got)
+        self.subscription.resume(TransportError("cut"))
+        return self.subscription.next.headers.get("Last-Event-ID")
 
     def receive(self, words, batch=1000):
-        events = SSEDecoder(self.state.last_id).feed("".join(map(encode, words)).encode())
+        events = SSEDecoder(self.subscription.last_id).feed("".join(map(encode, words)).encode())
         for start in range(0, len(events), batch):
             new = []
             try:
-                for event in self.state.feed(events[start : start + batch]):
+                for event in self.subscription.sift(events[start : start + batch]):
                     new.append(event)
             finally:
-                self.state.advance(new)
+                self.subscription.advance(new)
                 self.got += [event.data for event in new if event.event]
 
 
@@ -65,7 +73,7 @@ def last_gives(connections, through_checkpoint=False, last_id=None):
             client.reconnect(through_checkpoint)
             before = len(client.got)
             client.receive(connection.split())
-        client.state.finish()
+        client.subscription.finish()
     except NotResumableError as error:
         return " ".join([*client.got[before:], type(error).__name__])
     return " ".join(client.got[before:])
@@ -155,7 +163,7 @@ def test_position_does_not_go_back_during_a_replay():
     client.receive(["1:a", "2:b"])
     client.reconnect(False)
     client.receive(["1:a", "ping/p"])
-    assert (client.got, client.state.last_id) == (["a", "b", "p"], "2")
+    assert (client.got, client.subscription.last_id) == (["a", "b", "p"], "2")
 
 
 @pytest.mark.parametrize(
@@ -218,12 +226,12 @@ class Simulation:
             client.receive(words, self.dice.choice([1, 3, 1000]))
             if cuts_left:
                 last_id = client.reconnect(self.dice.random() < self.checkpoints)
-        client.state.finish()
+        client.subscription.finish()
 
 
 def test_simulated_servers_give_each_event_once(monkeypatch, seeds=range(400)):
     for name, size in {"history.WINDOW": 48, "history.SAVED_WINDOW": 32}.items():
-        monkeypatch.setattr(f"resumable.strategies.{name}", size)
+        monkeypatch.setattr(f"resumable._events.{name}", size)
     monkeypatch.setattr("resumable._events.history.FOLD_EVENTS", 5)
     outcomes = Counter()
     for seed in seeds:

@@ -139,8 +139,8 @@ def _resume(strategy: Strategy, request: Request, first: Sample, point: int) -> 
     """The request that the library itself would send after a cut at this point."""
     state = strategy.start(StreamSpec(request))
     state.accept(first.head)
-    state.advance(first.events[: point + 1])
-    return state.next_request(Cut(TransportError("The check hung up."), point + 1))
+    cut = Cut(TransportError("The check hung up."), point + 1, first.events[point].id)
+    return state.next_request(cut)
 
 
 def _strategy(request: Request, first: Sample, point: int) -> str:
