@@ -1,14 +1,16 @@
 """How long to wait, and when to give up.
 
-A `tenacity.Retrying` is only a holder of policies here. Run as tenacity runs it, one budget would
-cover a whole stream; ours starts at a failure, and progress renews it.
+Every wait and every rule for giving up is a tenacity strategy: the caller's where they set one, and
+otherwise ours. We call the strategies ourselves, because tenacity's own loop would give a whole
+stream one budget. Here the budget starts at a failure, and progress renews it.
 """
 
 from __future__ import annotations
 
-import random
+import math
 import threading
 import time
+from collections.abc import Callable
 
 import tenacity
 
@@ -30,7 +32,19 @@ MAX_SERVER_WAIT = 24 * 3600.0
 """No policy waits longer than this because a server said so."""
 
 _UNSET = tenacity.Retrying()
-_jitter = random.SystemRandom()  # Differs between forked workers, and leaves `random.seed` alone.
+
+
+def _doubling_from(first: float) -> tenacity.wait.wait_base:
+    """Waits that double up to `MAX_WAIT`. Three quarters of each are fixed, and the rest random."""
+    fixed = tenacity.wait_exponential(multiplier=first * 0.75, max=MAX_WAIT * 0.75)
+    return fixed + tenacity.wait_random_exponential(multiplier=first * 0.25, max=MAX_WAIT * 0.25)
+
+
+_WAIT = _doubling_from(BASE_WAIT)
+# The second strategy starts at the second failure, by when it has doubled once.
+_WAIT_AFTER_PROGRESS = tenacity.wait_chain(
+    tenacity.wait_random(0, FIRST_WAIT), _doubling_from(BASE_WAIT / 2)
+)
 
 
 class Budget:
@@ -42,9 +56,9 @@ class Budget:
         """`advice` says what to do about a server that only replays."""
         self._advice = advice
         self._policy = policy or _UNSET
-        self._limit = float("inf") if forever else GIVE_UP_AFTER
+        self._limit = math.inf if forever else GIVE_UP_AFTER
         self._state: tenacity.RetryCallState | None = None
-        self._progressed = False
+        self._default_wait = _WAIT
         self._replays = 0
         self.accepted = False
         """A response was accepted at some time."""
@@ -56,7 +70,7 @@ class Budget:
 
     def renew(self) -> None:
         """The stream made progress."""
-        self._state, self._progressed, self._replays = None, True, 0
+        self._state, self._replays, self._default_wait = None, 0, _WAIT_AFTER_PROGRESS
 
     def fail(self, error: StreamError, *, only_replayed: bool) -> bool:
         """Count a failure, and say whether it is of a kind to try again."""
@@ -66,7 +80,7 @@ class Budget:
             self._state = tenacity.RetryCallState(self._policy, None, (), {})
         self._state.set_exception((type(error), error, None))
         self._replays = self._replays + 1 if only_replayed else 0
-        # The others say that going on would be wrong, which no policy can overrule.
+        # Any other error says that going on would be wrong, which no policy can overrule.
         judged = isinstance(error, TransportError | HTTPStatusError | ProviderError)
         if (judged or error.transient) and self._policy.retry is not _UNSET.retry:
             return bool(self._policy.retry(self._state))
@@ -76,9 +90,7 @@ class Budget:
         """The wait before the next try, at least `floor`. Raises if there is to be none."""
         state = self._state
         assert state
-        own = self._policy.wait is _UNSET.wait
-        wait = self._default_wait(state) if own else self._policy.wait(state)
-        state.upcoming_sleep = wait
+        wait = state.upcoming_sleep = self._wait(state)
         reason = self._reason_to_stop(state)
         state.upcoming_sleep = max(wait, floor)
         if not reason and floor > wait and self._outlasts_budget(state, floor):
@@ -107,29 +119,28 @@ class Budget:
         # A sleep that returns early, as in tests, still spends the budget.
         state.start_time -= max(0.0, delay - (time.monotonic() - started))
 
-    def _default_wait(self, state: tenacity.RetryCallState) -> float:
-        step = state.attempt_number - (2 if self._progressed else 1)
-        if step < 0:
-            return _jitter.uniform(0, FIRST_WAIT)
-        wait = min(MAX_WAIT, BASE_WAIT * 2.0 ** min(step, 16)) * _jitter.uniform(0.75, 1)
-        if self._policy.stop is _UNSET.stop:
-            # The last try comes at the end of the budget, not half a minute past it.
-            wait = min(wait, max(0.0, self._limit - (state.seconds_since_start or 0)))
-        return wait
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        if self._policy.wait is not _UNSET.wait:
+            return self._policy.wait(state)
+        # Our last try comes at the end of our budget, not half a minute past it.
+        limit = self._limit if self._policy.stop is _UNSET.stop else math.inf
+        return min(self._default_wait(state), max(0.0, limit - (state.seconds_since_start or 0)))
+
+    def _stops(self) -> dict[str, Callable[[tenacity.RetryCallState], bool]]:
+        """The rules for giving up that apply now, each under the reason that the error gives."""
+        if self._policy.stop is not _UNSET.stop:
+            reason = f"as the retry policy says, at failure {self.attempt} in a row"
+            return {reason: self._policy.stop}
+        replays = f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived"
+        first_tries = tenacity.stop_after_attempt(MAX_FIRST_TRIES)
+        return {
+            f"{replays}. {self._advice}".rstrip(". "): lambda _: self._replays >= MAX_REPLAYS,
+            f"after {self.attempt} tries": tenacity.stop_never if self.accepted else first_tries,
+            f"after {self._limit:g} s without progress": tenacity.stop_after_delay(self._limit),
+        }
 
     def _reason_to_stop(self, state: tenacity.RetryCallState) -> str | None:
-        tries = state.attempt_number
-        if self._policy.stop is not _UNSET.stop:
-            stop = self._policy.stop(state)
-            return f"as the retry policy says, at failure {tries} in a row" if stop else None
-        if self._replays >= MAX_REPLAYS:
-            reason = f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived"
-            return f"{reason}. {self._advice}" if self._advice else reason
-        if not self.accepted and tries >= MAX_FIRST_TRIES:
-            return f"after {tries} tries"
-        if (state.seconds_since_start or 0) >= self._limit:
-            return f"after {self._limit:g} s without progress"
-        return None
+        return next((reason for reason, stop in self._stops().items() if stop(state)), None)
 
     def _outlasts_budget(self, state: tenacity.RetryCallState, wait: float) -> bool:
         """Whether the policy would have stopped by the end of this wait."""
