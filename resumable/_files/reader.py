@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from resumable._core.reader import Plan, Reader
 from resumable._files.byte_range import Answer, RangeState, Verdict
-from resumable._files.coding import GzipWatch, treatment
+from resumable._files.coding import GzipInspector, treatment
 from resumable.errors import (
     ContentTypeError,
     DivergedError,
@@ -16,6 +16,7 @@ from resumable.errors import (
     StreamError,
     TransportError,
 )
+from resumable.transports._compression import UNFINISHED
 from resumable.wire._status import quote
 from resumable.wire.messages import Head, Request
 
@@ -62,7 +63,7 @@ class FileReader(Reader[None]):
         self._span: range | None = None
         self._framed = False
         self._is_progress = True
-        self._gzip: GzipWatch | None = None
+        self._gzip: GzipInspector | None = None
 
     @property
     def position(self) -> int:
@@ -96,7 +97,8 @@ class FileReader(Reader[None]):
         how = "plain" if head.status == 416 else treatment(head, self._transfer.names)
         how = "decode" if how == "keep-gzip" and self._transfer.doubled else how
         answer = self._state.judge(head, self._asked, encoded=how != "plain")
-        self.decode, self._gzip = how == "decode", GzipWatch() if how == "keep-gzip" else None
+        self.decode = how == "decode"
+        self._gzip = GzipInspector() if how == "keep-gzip" else None
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
         if answer.verdict is Verdict.OPENING:
@@ -140,7 +142,7 @@ class FileReader(Reader[None]):
     def end(self, out: list[None]) -> None:
         trailer = self._gzip.whole if self._gzip else None
         if trailer is False:
-            raise TransportError("The body ended in the middle of its compressed data.")
+            raise TransportError(UNFINISHED)
         if self.goal is not None and self._at >= self.goal:
             self._finish()
         elif self._span and self._at == self._span.stop > (self._asked or 0):

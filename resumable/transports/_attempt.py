@@ -5,21 +5,16 @@ The rule: an abort reaches the socket only while this request owns it.
 
 from __future__ import annotations
 
-import socket
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from queue import SimpleQueue
-from typing import Any
 
 from urllib3 import BaseHTTPResponse
 
-from resumable.transports.base import Abort, close_unwanted
+from resumable.transports.base import Abort
 
 current_attempt: ContextVar[Attempt] = ContextVar("current_attempt")
-"""How a pool learns whom it serves: neither library passes anything of ours down to it."""
+"""Tells a pool which request it serves, since neither library passes our objects down to it."""
 
 
 class Attempt:
@@ -28,7 +23,7 @@ class Attempt:
     def __init__(self, abort: Abort) -> None:
         self.abort = abort
         self.watched = False
-        """One of our pools has the request. A caller's adapter may use none."""
+        """Our hooks see the connection. They do not under a mock, or some callers' adapters."""
         self.sent = False
         self.response: BaseHTTPResponse | None = None
 
@@ -52,45 +47,3 @@ class Attempt:
         finally:
             self.response = None
             current_attempt.reset(token)
-
-    def check(self) -> None:
-        """Raise if the request was aborted."""
-        if self.abort.fired:
-            raise ConnectionAbortedError("The request was aborted")
-
-    def watch(self, sock: Any) -> None:
-        """Let an abort wake whatever blocks on this socket."""
-        # TLS inside a proxy's TLS, and pyOpenSSL, wrap the real socket.
-        while not isinstance(sock, socket.socket):
-            sock = sock.socket
-
-        def wake() -> None:
-            # `SSLSocket.shutdown` also drops the TLS layer, so that reads return ciphertext.
-            with suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)
-
-        self.abort.on_fire(wake)
-
-    def dial(self, connect: Callable[[], socket.socket]) -> socket.socket:
-        """Run `connect` on a thread that we can walk away from: nothing wakes a name lookup."""
-        self.check()
-        outcome: Future[socket.socket] = Future()
-        # The one primitive that a signal handler may touch while its own thread waits on it.
-        woken: SimpleQueue[object] = SimpleQueue()
-
-        def run() -> None:
-            try:
-                outcome.set_result(connect())
-            except Exception as exc:
-                outcome.set_exception(exc)
-
-        outcome.add_done_callback(lambda _: woken.put(None))
-        self.abort.on_fire(lambda: woken.put(None))
-        try:
-            threading.Thread(target=run, name="resumable-connect", daemon=True).start()
-            woken.get()
-            self.check()
-            return outcome.result()
-        except BaseException:
-            outcome.add_done_callback(close_unwanted)
-            raise

@@ -1,41 +1,57 @@
-"""Undoes gzip and deflate. urllib3 can too, but takes an unfinished stream for a whole one."""
+"""Undoes gzip and deflate. The HTTP libraries can too, but accept an unfinished stream as whole."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from resumable.errors import TransportError
 
-ENCODINGS = frozenset({"gzip", "x-gzip", "deflate"})
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+GZIP = ("gzip", "x-gzip")
+INFLATED = (*GZIP, "deflate")
+"""The values of `Content-Encoding` that this module undoes."""
+UNFINISHED = "The body ended in the middle of its compressed data."
+
+_PIECE = 128 * 1024
 
 
 class Inflater:
-    """Reads a compressed body in pieces of at most `size` bytes, however well it compresses."""
+    """Decompresses one body, in pieces of bounded size however well it compresses."""
 
-    def __init__(self, read_compressed: Callable[[], bytes], size: int) -> None:
-        self._read_compressed = read_compressed
-        self._size = size
-        self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
+    def __init__(self, coding: str) -> None:
+        self._coding = coding
+        self._zlib: Any = None
+        self.whole = False
+        """The bytes so far end where the compressed data does."""
 
-    def read(self) -> bytes:
-        """Return what can be decoded now, waiting only if nothing can, and `b""` at the end."""
-        compressed = self._zlib.unused_data if self._zlib.eof else self._zlib.unconsumed_tail
-        # zlib may hold output back although it has taken all input, so ask it before the network.
-        while not (data := self._inflate(compressed)):
-            compressed = self._zlib.unused_data or self._read_compressed()
-            if not compressed:
-                if self._zlib.eof:
-                    break
-                raise TransportError("The body ended in the middle of its compressed data.")
-        return data
+    def feed(self, compressed: bytes) -> Iterator[bytes]:
+        """Yield all that these bytes let us decode. Raises `TransportError` if they are corrupt."""
+        data = b""
+        # zlib may hold output back although it has taken all input, so ask until it gives none.
+        while compressed or (data and not self.whole):
+            if self._zlib is None or self.whole:  # A gzip body may have many members.
+                self._zlib = zlib.decompressobj(self._format(compressed[0]))
+            try:
+                data = self._zlib.decompress(compressed, _PIECE)
+            except zlib.error as exc:
+                message = "The body's compressed data is corrupt."
+                raise TransportError(message, transient=False) from exc
+            self.whole = self._zlib.eof
+            compressed = self._zlib.unused_data if self.whole else self._zlib.unconsumed_tail
+            if data:
+                yield data
 
-    def _inflate(self, compressed: bytes) -> bytes:
-        if self._zlib.eof and compressed:
-            # A gzip body may have many members.
-            self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
-        try:
-            return self._zlib.decompress(compressed, self._size)
-        except zlib.error as exc:
-            raise TransportError("The body's compressed data is corrupt.", transient=False) from exc
+    def _format(self, first_byte: int) -> int:
+        # RFC 9110, 8.4.1.2: some servers send "deflate" without the zlib header.
+        has_header = self._coding in GZIP or first_byte == 0x1F or first_byte & 0x0F == 8
+        return 32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS
+
+
+def inflate(pieces: Iterable[bytes], coding: str) -> Iterator[bytes]:
+    """Decode a body as it arrives. Raises `TransportError` if it is unfinished or corrupt."""
+    inflater = Inflater(coding)
+    for piece in pieces:
+        yield from inflater.feed(piece)
+    if not inflater.whole:
+        raise TransportError(UNFINISHED)

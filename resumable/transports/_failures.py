@@ -14,11 +14,11 @@ from urllib3 import exceptions
 from urllib3.util.ssl_match_hostname import CertificateError
 
 from resumable.errors import LimitError, StreamError, TransportError, UsageError
-from resumable.transports._framing import Endless
+from resumable.transports._internals import TooManyParts
 from resumable.wire.messages import public_url
 
 NETWORK_ERRORS = (OSError, http.client.HTTPException, exceptions.HTTPError)
-"""Those of requests derive from `OSError`."""
+"""What the libraries raise for a failure of the network. requests' errors are `OSError`s."""
 
 _BAD_CERTIFICATE = (ssl.SSLCertVerificationError, CertificateError)
 _BAD_RESPONSE = (http.client.HTTPException, exceptions.InvalidHeader)
@@ -50,10 +50,10 @@ def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamErr
         detail = getattr(certificate, "verify_message", "it names another host")
         why, transient = f"the certificate was not accepted ({detail})", False
     elif isinstance(root, exceptions.SSLError):
-        # urllib3's own checks, such as that of a pinned fingerprint.
+        # One of urllib3's own checks failed, such as that of a pinned fingerprint.
         why, transient = "the certificate was not accepted", False
     elif _find(causes, FileNotFoundError) or str(root).startswith("Could not find"):
-        # The second is how requests says it, with a bare OSError.
+        # requests reports a missing file as a bare OSError with this text.
         why, transient = "a certificate file or CA bundle does not exist", False
     elif _find(causes, exceptions.DecodeError):
         why, transient = "its compressed data is corrupt", False
@@ -75,7 +75,7 @@ def _excess(cause: BaseException) -> str | None:
         return "a header or a chunk's size longer than 64 KiB"
     if type(cause) is http.client.HTTPException and str(cause).startswith("got more than"):
         return str(cause).removeprefix("got ")
-    return str(cause) if isinstance(cause, Endless) else None
+    return str(cause) if isinstance(cause, TooManyParts) else None
 
 
 def _find(causes: list[BaseException], *kinds: type[BaseException]) -> BaseException | None:
@@ -83,7 +83,7 @@ def _find(causes: list[BaseException], *kinds: type[BaseException]) -> BaseExcep
 
 
 def _causes(exc: BaseException | None) -> Iterator[BaseException]:
-    # Not `__context__`, which leads on to whatever the caller was handling at the time.
+    # `__context__` is not followed: it leads to whatever the caller was handling at the time.
     while exc is not None:
         yield exc
         wrapped = (arg for arg in exc.args if isinstance(arg, BaseException))

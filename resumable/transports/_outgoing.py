@@ -8,21 +8,20 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from resumable.errors import UsageError
-from resumable.wire.messages import STREAM_ID, Headers, Request
+from resumable.wire.messages import STREAM_ID, TOKEN, Headers, Request
 
 ACCEPT_ENCODING = "gzip"
-"""Not brotli, of which an unfinished stream cannot be told from a whole one."""
+"""Brotli is left out, because urllib3 cannot tell an unfinished stream of it from a whole one."""
 
-_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 _UNSENDABLE = re.compile("[\r\n\0\ud800-\udfff]")
 _ROUTINE = frozenset({"accept", "accept-encoding", "connection", "content-length", "user-agent"})
 _UNSET_BY_US = {"content-type", "content-length", "last-event-id", STREAM_ID.lower()}
 
 
 def encode_headers(headers: Mapping[str, str]) -> dict[str, str | bytes]:
-    """Both libraries send text as Latin-1, and bytes as they are."""
+    """Check the headers, and encode values as UTF-8: both libraries would send text as Latin-1."""
     for name, value in headers.items():
-        if not _NAME.fullmatch(name):
+        if not TOKEN.fullmatch(name):
             raise UsageError("A header's name is empty, or has a character that HTTP forbids.")
         if _UNSENDABLE.search(value):
             raise UsageError(f"The {name} header has a line break, a NUL or a lone surrogate.")

@@ -34,11 +34,28 @@ def follow(send: Callable[[Request], Response], request: Request) -> tuple[Respo
     raise LimitError(f"{public_url(first.url)} redirected more than {MAX_REDIRECTS} times.")
 
 
+def is_same_origin(url: str, home_url: str) -> bool:
+    """Whether `url` has the origin of `home_url`, or is its upgrade from http to https."""
+    try:
+        home, there = origin(home_url), origin(url)
+    except ValueError:
+        return False
+    return home == there or (home, there) == (("http", home[1], 80), ("https", home[1], 443))
+
+
+def confine(request: Request, home_url: str) -> Request:
+    """The request, without any credentials if it goes to another origin than `home_url`."""
+    if is_same_origin(request.url, home_url):
+        return request
+    kept = {k: v for k, v in request.headers.items() if k.lower() in HARMLESS_HEADERS}
+    return replace(request, headers=Headers(kept), auth=None, foreign=True)
+
+
 def _next_request(head: Head) -> Request:
     request = head.request
     try:
         url = urljoin(request.url, head.headers["Location"])
-        scheme, host, port = origin(url)
+        scheme, host, _ = origin(url)
     except ValueError:
         raise _refuse(head, "a malformed URL") from None
     if scheme not in ("http", "https") or not host:
@@ -46,18 +63,16 @@ def _next_request(head: Head) -> Request:
 
     if head.status == 303 or (head.status in (301, 302) and request.method == "POST"):
         request = request.as_get()
-    before = origin(request.url)
-    upgrade = before == ("http", host, 80) and (scheme, port) == ("https", 443)
-    if before == (scheme, host, port) or upgrade:
-        return replace(request, url=url)
+    moved = replace(request, url=url)
+    if is_same_origin(url, request.url):
+        return moved
     if request.body:
         raise _refuse(
             head,
             f"another origin, {public_url(url)}, and a body is never sent on to one. "
             "If you trust it, use that URL",
         )
-    kept = {k: v for k, v in request.headers.items() if k.lower() in HARMLESS_HEADERS}
-    return replace(request, url=url, headers=Headers(kept), auth=None, foreign=True)
+    return confine(moved, request.url)
 
 
 def _refuse(head: Head, where: str) -> HTTPStatusError:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from typing import Any
 
-from urllib3 import BaseHTTPResponse
+from urllib3 import BaseHTTPResponse, HTTPResponse
 
 from resumable.transports._attempt import Attempt
-from resumable.transports._compression import ENCODINGS, Inflater
+from resumable.transports._compression import INFLATED, inflate
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
-from resumable.transports._framing import READ_SIZE, StrictResponse
+from resumable.transports._internals import READ_SIZE, chunk_parser
+from resumable.transports._sockets import shut_down
 from resumable.transports.base import DRAIN_SECONDS, Response
-from resumable.wire.messages import Headers, Request
+from resumable.wire.messages import Headers, Request, content_coding
 
 _LARGE_READ_SIZE = 1024 * 1024
 
@@ -22,7 +24,7 @@ class Urllib3Response(Response):
 
     def __init__(
         self,
-        raw: BaseHTTPResponse,
+        raw: Any,
         attempt: Attempt,
         status: int,
         headers: Headers,
@@ -31,27 +33,29 @@ class Urllib3Response(Response):
         self.status = status
         self.headers = headers
         self.sent = sent
-        self._raw = raw
+        if not isinstance(raw, BaseHTTPResponse):
+            # A mock or an adapter gave a plain file. As in requests, it counts as decoded.
+            raw = HTTPResponse(raw, preload_content=False)
+        self._raw: BaseHTTPResponse = raw
         self._attempt = attempt
         self._closed = False
         # Each read allocates its full size first, which only a large body repays.
         large = (raw.length_remaining or 0) > _LARGE_READ_SIZE
         self._size = _LARGE_READ_SIZE if large else READ_SIZE
-        encoding = raw.headers.get("Content-Encoding", "").strip().lower()
-        self._inflater = None
-        if encoding in ENCODINGS and raw.length_remaining != 0:
-            self._inflater = Inflater(self._read, READ_SIZE)
-        self._other_encoding = encoding not in ("", "identity", *ENCODINGS)
+        coding = content_coding(raw.headers)
+        self._inflated = None
+        if coding in INFLATED and raw.length_remaining != 0:
+            self._inflated = inflate(iter(self._read, b""), coding)
+        self._other_coding = coding not in ("", *INFLATED)
         self._urllib3_decodes = False
-        parser = getattr(raw, "_fp", None)
-        self._chunks = parser if isinstance(parser, StrictResponse) and parser.chunked else None
+        self._chunks = chunk_parser(raw)
         if not attempt.watched:
             attempt.abort.on_fire(self._shut_down)
 
     def read(self, decode: bool = True) -> bytes:
-        if decode and self._inflater:
-            return self._inflater.read()
-        self._urllib3_decodes = decode and self._other_encoding
+        if decode and self._inflated:
+            return next(self._inflated, b"")
+        self._urllib3_decodes = decode and self._other_coding
         return self._read()
 
     def _read(self) -> bytes:
@@ -94,6 +98,8 @@ class Urllib3Response(Response):
         self._raw.release_conn()
 
     def _shut_down(self) -> None:
-        """The best that can be done for a connection from a pool that is not ours."""
+        """Wake a read on a connection that our hooks do not see."""
         with suppress(OSError, RuntimeError, ValueError):
             self._raw.shutdown()
+        # In urllib3-future that call does nothing. `connection` is unset once it is given back.
+        shut_down(getattr(self._raw.connection, "sock", None))

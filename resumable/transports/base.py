@@ -5,22 +5,23 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from resumable.wire.messages import Headers, Request
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 DRAIN_SECONDS = 0.05
 """How long `Response.finish` may wait for the end of a body."""
 
 
 class Abort:
-    """Lets another thread wake the one that is blocked on a request."""
+    """Lets another thread wake the one that is blocked on a request.
+
+    Example:
+        >>> abort.on_fire(lambda: sock.shutdown(socket.SHUT_RDWR))
+        >>> data = sock.recv(65536)  # Returns when another thread calls `abort.fire()`.
+    """
 
     def __init__(self) -> None:
-        # Reentrant, because a signal handler may call `fire` on the thread that holds it.
+        # The lock is reentrant, because a signal handler may call `fire` while we hold it.
         self._lock = threading.RLock()
         self._wake: Callable[[], object] | None = None
         self.fired = False
@@ -45,7 +46,14 @@ class Abort:
 
 
 class Response(ABC):
-    """A response whose headers have arrived. One thread at a time uses it."""
+    """A response whose headers have arrived. One thread at a time uses it.
+
+    A subclass sets `status` and `headers`, and implements `read` and `close`.
+
+    Example:
+        >>> with contextlib.closing(transport.send(Request("GET", url), Abort())) as response:
+        ...     body = b"".join(iter(response.read, b""))
+    """
 
     status: int
     headers: Headers
@@ -70,21 +78,30 @@ class Response(ABC):
 
 
 class Transport(ABC):
-    """Sends one request. It never retries or follows a redirect, and serves many threads."""
+    """Sends one request. It never retries or follows a redirect, and serves many threads.
+
+    A subclass implements `send`. `resumable.testing.transport_contract` checks it.
+
+    Example:
+        >>> class Logged(RequestsTransport):
+        ...     def send(self, request, abort):
+        ...         print(request)
+        ...         return super().send(request, abort)
+        >>> stream = resumable.events(url, transport=Logged())
+    """
 
     @abstractmethod
     def send(self, request: Request, abort: Abort) -> Response:
         """Return once the headers have arrived, whatever the status.
 
-        Raise `TransportError` on failure, with `refused=True` if no byte of the request was sent,
-        `timed_out=True` after a timeout, and `transient=False` for a bad certificate.
+        Args:
+            request: What to send.
+            abort: Tell it how to wake this thread, here and in `Response.read`.
+
+        Raises:
+            TransportError: On any failure, with `refused=True` if no byte of the request was sent,
+                `timed_out=True` after a timeout, and `transient=False` for a bad certificate.
         """
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Close idle connections."""
-
-
-def close_unwanted(outcome: Future[Any]) -> None:
-    """Close what a thread opens after its caller has stopped waiting for it."""
-    if outcome.exception() is None:
-        outcome.result().close()

@@ -12,11 +12,12 @@ from weakref import WeakKeyDictionary
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
 from requests.utils import default_headers, get_netrc_auth
-from urllib3 import BaseHTTPResponse, HTTPResponse, PoolManager, Retry
+from urllib3 import PoolManager, Retry
 
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location
 from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._internals import was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports._overlay import overlay
 from resumable.transports._pools import (
@@ -34,12 +35,23 @@ _STOCK_ENCODINGS = default_headers()["Accept-Encoding"]
 
 
 class RequestsTransport(Transport):
-    """Sends as `session` would, but for its retries and redirects, and does not reconfigure it."""
+    """Sends requests as a `requests.Session` would. This is the default transport.
+
+    Args:
+        session: Gives its auth, headers, params, cookies, hooks, adapters, proxies and
+            certificates. It is not reconfigured, and its retries and redirects are not used.
+            The default is a session that keeps no cookies.
+
+    Example:
+        >>> session = requests.Session()
+        >>> session.headers["X-Team"] = "search"
+        >>> client = resumable.Client(transport=resumable.RequestsTransport(session))
+    """
 
     def __init__(self, session: requests.Session | None = None) -> None:
         self._bare = _bare_session()
         self._session = self._bare if session is None else session
-        # By process id first, so that a forked child never touches its parent's sockets or locks.
+        # The first key is the process id, so that a forked child never uses its parent's sockets.
         self._adapters: dict[int, WeakKeyDictionary[HTTPAdapter, HTTPAdapter]] = {}
 
     def send(self, request: Request, abort: Abort) -> Response:
@@ -58,7 +70,7 @@ class RequestsTransport(Transport):
             if auth.failed:
                 raise
             error = send_failure(exc, request.url, refused=attempt.refused)
-            # A complaint about a setting quotes it, and the caller cannot know what to scrub.
+            # The library's error for a bad setting quotes its value, which may be a credential.
             raise error from (None if isinstance(error, ValueError) else exc)
 
     def close(self) -> None:
@@ -87,7 +99,7 @@ class RequestsTransport(Transport):
         trusted = ca_location() if network.verify is True and network.trust_env else None
         query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
         try:
-            # Through `request`, where subclasses add their credentials.
+            # This goes through `request`, because subclasses add their credentials there.
             return type(session).request(
                 view,
                 request.method,
@@ -149,7 +161,7 @@ class _Authorizer:
 
 
 def _bare_session() -> requests.Session:
-    """A session with nothing to give away. It may serve many users, so it keeps no cookies."""
+    """A session with no credentials. It may serve many users, so it keeps no cookies."""
     session = requests.Session()
     session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
     adapter = HTTPAdapter(pool_connections=HOSTS, pool_maxsize=IDLE_CONNECTIONS)
@@ -175,10 +187,7 @@ def _private_adapter(adapter: HTTPAdapter) -> HTTPAdapter:
     return private
 
 
-def _body(response: requests.Response) -> BaseHTTPResponse:
-    if response.raw is None or response._content is not False:  # type: ignore[comparison-overlap]
-        # A hook or a cache has read the body. What is left of `raw` would pass for an empty one.
-        return HTTPResponse(io.BytesIO(response.content), preload_content=False)
-    if isinstance(response.raw, BaseHTTPResponse):
-        return response.raw
-    return HTTPResponse(response.raw, preload_content=False)
+def _body(response: requests.Response) -> Any:
+    # Once the body has been read, what is left of `raw` would pass for an empty one.
+    read = response.raw is None or was_read(response)
+    return io.BytesIO(response.content) if read else response.raw

@@ -13,6 +13,7 @@ from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location, proxy_for
 from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._internals import has_proxy
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports._pools import (
     HOSTS,
@@ -29,13 +30,25 @@ _TRUST_SETTINGS = ("ca_certs", "ca_cert_dir", "ca_cert_data", "ssl_context")
 
 
 class Urllib3Transport(Transport):
-    """Sends with the headers, certificates, proxy and limits of `pool`, and does not change it."""
+    """Sends requests with urllib3, and never imports requests.
+
+    Args:
+        pool: A `PoolManager` or `ProxyManager`, which gives its headers, certificates, proxy and
+            size. It is not changed, and its retries are not used.
+
+    Raises:
+        UsageError: If `pool` is something else. `send` raises it for an `auth` callable.
+
+    Example:
+        >>> pool = urllib3.PoolManager(headers={"X-Team": "search"})
+        >>> client = resumable.Client(transport=resumable.Urllib3Transport(pool))
+    """
 
     def __init__(self, pool: PoolManager | None = None) -> None:
         if pool is not None and not isinstance(pool, PoolManager):
             raise UsageError("`pool` must be a urllib3.PoolManager or ProxyManager.")
         self._pool = PoolManager(HOSTS) if pool is None else pool
-        # By process id first, so that a forked child never touches its parent's sockets or locks.
+        # The first key is the process id, so that a forked child never uses its parent's sockets.
         self._managers: dict[int, dict[tuple[str | None, str | None], PoolManager]] = {}
 
     def send(self, request: Request, abort: Abort) -> Response:
@@ -67,7 +80,7 @@ class Urllib3Transport(Transport):
                 return Urllib3Response(raw, attempt, raw.status, Headers(raw.headers), sent)
         except (*NETWORK_ERRORS, ValueError) as exc:
             error = send_failure(exc, request.url, refused=attempt.refused)
-            # A complaint about a setting quotes it, and the caller cannot know what to scrub.
+            # The library's error for a bad setting quotes its value, which may be a credential.
             raise error from (None if isinstance(error, UsageError) else exc)
 
     def close(self) -> None:
@@ -84,9 +97,9 @@ class Urllib3Transport(Transport):
 
     def _manager(self, url: str) -> PoolManager:
         settings = self._pool.connection_pool_kw
-        has_proxy = self._pool.proxy is not None or "_socks_options" in settings
         has_trust = any(settings.get(name) for name in _TRUST_SETTINGS)
-        key = (None if has_proxy else proxy_for(url), None if has_trust else ca_location())
+        proxy = None if has_proxy(self._pool) else proxy_for(url)
+        key = (proxy, None if has_trust else ca_location())
         managers = self._managers.setdefault(os.getpid(), {})
         return managers.get(key) or managers.setdefault(key, self._new_manager(*key))
 

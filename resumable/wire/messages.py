@@ -125,6 +125,12 @@ class Head:
         return chunked or self.headers.get("Content-Length", "").isdecimal()
 
 
+def content_coding(headers: Mapping[str, str]) -> str:
+    """The `Content-Encoding` in lower case. It is empty for a body that is not encoded."""
+    coding = headers.get("Content-Encoding", "").strip().lower()
+    return "" if coding == "identity" else coding
+
+
 def origin(url: str) -> tuple[str, str | None, int | None]:
     """The scheme, host and port."""
     parts = urlsplit(url)

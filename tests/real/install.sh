@@ -38,8 +38,16 @@ python_packages() {
     "$home/venv/bin/python" -m pip install -q 'mcp>=2.4,<3' huggingface_hub gguf numpy
 }
 
+# urllib3-future replaces urllib3 in whatever environment it is installed.
+urllib3_future() {
+    "${PYTHON:-python3}" -m venv --clear "$home/urllib3-future"
+    "$home/urllib3-future/bin/python" -m pip install -q \
+        urllib3-future requests tenacity filelock tqdm pytest pytest-timeout trustme
+}
+
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once venv python_packages
+once urllib3-future urllib3_future
 once smol "$home/venv/bin/python" "$here/support/fetch_model.py" "$home/smol.gguf"
 echo "The real servers are installed in $home"

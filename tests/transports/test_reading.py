@@ -9,7 +9,7 @@ import pytest
 
 from resumable.errors import TransportError, UsageError
 from resumable.testing._exchange import LAST_CHUNK, chunk
-from resumable.transports._framing import READ_SIZE
+from resumable.transports._internals import READ_SIZE
 from resumable.transports.base import Abort
 from resumable.wire.messages import Headers, Request
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from resumable._files import byte_range
 from resumable._files.byte_range import Answer, Edition, RangeState
+from resumable._files.coding import compressions
 from resumable.cli._check.probe import Probe
 from resumable.cli._check.report import Report, Verdict
 from resumable.wire._status import quote
@@ -25,7 +26,7 @@ def check_file(probe: Probe, request: Request, report: Report) -> None:
     with probe.visit(request) as visit:
         visit.require_success()
         head, start = visit.head, visit.body(SAMPLE_BYTES)
-    state.edition = edition = state.judge(head, None, encoded=_is_encoded(head)).edition
+    state.edition = edition = state.judge(head, None, encoded=bool(compressions(head))).edition
     size = "unknown size" if edition.size is None else f"{edition.size:,} bytes"
     kind = quote(head.content_type or "no type")
     report.findings["kind"] = f"a file, not an event stream: {kind}, {size}"
@@ -69,12 +70,8 @@ def _ask(probe: Probe, state: RangeState, offset: int, stop: int) -> tuple[Answe
     with probe.visit(state.request(offset)) as visit:
         if visit.head.status != 416:
             visit.require_success()
-        answer = state.judge(visit.head, offset, encoded=_is_encoded(visit.head))
+        answer = state.judge(visit.head, offset, encoded=bool(compressions(visit.head)))
         return answer, visit.body(stop - offset)
-
-
-def _is_encoded(head: Head) -> bool:
-    return head.headers.get("Content-Encoding", "").strip().lower() not in ("", "identity")
 
 
 def _agree(expected: bytes, got: bytes) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import httpx2
 
-from resumable.transports._redirects import HARMLESS_HEADERS
-from resumable.wire.messages import origin
+from resumable.transports._redirects import HARMLESS_HEADERS, is_same_origin
 
 HOME = "resumable.origin"
 """The extension that names a request's first URL. Redirects keep extensions."""
@@ -27,10 +26,6 @@ def guard(client: httpx2.Client, request: httpx2.Request) -> None:
 
 def _strip(request: httpx2.Request) -> None:
     home = request.extensions.get(HOME, request.url)
-    if home is request.url:
-        return
-    before, now = origin(str(home)), origin(str(request.url))
-    upgrade = (before, now) == (("http", now[1], 80), ("https", now[1], 443))
-    if before != now and not upgrade:
+    if home is not request.url and not is_same_origin(str(request.url), str(home)):
         for name in set(request.headers) - _MAY_LEAVE:
             del request.headers[name]

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextvars
 import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any
 
 import httpx2
 
 from resumable.errors import TransportError
-from resumable.transports import _keepalive as keepalive
-from resumable.transports._compression import Inflater
-from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport, close_unwanted
-from resumable.wire.messages import Headers, Request, public_url
+from resumable.transports import _sockets as sockets
+from resumable.transports._compression import INFLATED, inflate
+from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
+from resumable.wire.messages import Headers, Request, content_coding, public_url
 
 Send = Callable[[httpx2.Request], httpx2.Response]
 
@@ -56,29 +53,13 @@ class Httpx2Transport(Transport):
         )
 
     def exchange(self, outgoing: httpx2.Request, abort: Abort) -> httpx2.Response:
-        """Send on a thread that we can walk away from: httpx2 shows no socket before the head."""
-        outcome: Future[httpx2.Response] = Future()
-        woken: SimpleQueue[None] = SimpleQueue()
-        context = contextvars.copy_context()
-
-        def run() -> None:
-            try:
-                outcome.set_result(context.run(self._send, outgoing))
-            except BaseException as exc:
-                outcome.set_exception(exc)
-
-        outcome.add_done_callback(lambda _: woken.put(None))
-        abort.on_fire(lambda: woken.put(None))
+        """Send on another thread, since httpx2 shows no socket to shut down before the headers."""
         try:
+            return sockets.open_unless_aborted(lambda: self._send(outgoing), abort)
+        except ConnectionAbortedError:
             if not abort.fired:
-                threading.Thread(target=run, name="resumable-send", daemon=True).start()
-                woken.get()
-            if abort.fired:
-                raise httpx2.ReadTimeout("No response came in time.", request=outgoing)
-            return outcome.result()
-        except BaseException:
-            outcome.add_done_callback(close_unwanted)
-            raise
+                raise
+            raise httpx2.ReadTimeout("No response came in time.", request=outgoing) from None
 
 
 class Httpx2Response(Response):
@@ -96,8 +77,8 @@ class Httpx2Response(Response):
         if sock:
             assert isinstance(response.stream, httpx2.SyncByteStream)
             response.stream = _Watched(response.stream, abort)
-            abort.on_fire(lambda: _shut_down(sock))
-            _keep_alive(sock)
+            sockets.shut_down_on_abort(sock, abort)
+            sockets.keep_alive(sock)
 
     def read(self, decode: bool = True) -> bytes:
         if self._pieces is None:
@@ -127,15 +108,11 @@ class Httpx2Response(Response):
 
     def _body(self, decode: bool) -> Iterator[bytes]:
         response = self._response
-        encoding = self.headers.get("Content-Encoding", "").strip().lower() if decode else ""
-        if response.is_closed or encoding not in ("", "gzip"):
+        coding = content_coding(self.headers) if decode else ""
+        if response.is_closed or coding not in ("", *INFLATED):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
         assert isinstance(response.stream, httpx2.SyncByteStream)
-        pieces = filter(None, response.stream)
-        if not encoding:
-            return pieces
-        # Before 2.15, httpx2 takes unfinished gzip for a whole body.
-        return iter(Inflater(lambda: next(pieces, b""), 64 * 1024).read, b"")
+        return inflate(response.stream, coding) if coding else iter(response.stream)
 
 
 class _Watched(httpx2.SyncByteStream):
@@ -154,24 +131,12 @@ class _Watched(httpx2.SyncByteStream):
 
 
 def _own_socket(response: httpx2.Response) -> socket.socket | None:
-    """Under HTTP/2 the socket carries other requests too."""
+    """The response's socket, unless it carries other requests too, as it does under HTTP/2."""
     network = response.extensions.get("network_stream")
     if not network or response.is_closed or not response.http_version.startswith("HTTP/1"):
         return None
     sock: socket.socket | None = network.get_extra_info("socket")
     return sock
-
-
-def _keep_alive(sock: socket.socket) -> None:
-    for option in keepalive.OPTIONS:
-        with suppress(OSError):
-            sock.setsockopt(*option)
-
-
-def _shut_down(sock: socket.socket) -> None:
-    # `SSLSocket.shutdown` also drops the TLS layer, so that reads return ciphertext.
-    with suppress(OSError):
-        socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 
 def _failure(what: str, exc: Exception, refused: bool) -> TransportError:

@@ -1,0 +1,223 @@
+"""Every use of a private API of urllib3, requests or `http.client`.
+
+Each one fails soft. Where a hook is missing, as under urllib3-future or vcrpy, the library's own
+behaviour stays in place: the stream is still read, and only what the hook adds is lost.
+"""
+
+from __future__ import annotations
+
+import http.client
+import io
+import re
+import socket
+from contextlib import ExitStack
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from urllib3 import BaseHTTPResponse, PoolManager
+from urllib3.exceptions import EmptyPoolError
+
+from resumable.transports import _sockets as sockets
+from resumable.transports._attempt import Attempt, current_attempt
+from resumable.transports.base import Abort
+
+if TYPE_CHECKING:
+    from urllib3 import HTTPConnectionPool as _Pool
+    from urllib3.connection import HTTPConnection as _Connection
+else:
+    # The mixins name no real base, since a mock may stand in for it while we are imported.
+    _Pool = _Connection = object
+
+READ_SIZE = 128 * 1024
+"""Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
+MAX_INTERIM_RESPONSES = 1000
+MAX_TRAILERS = 100
+
+# The end of one chunk, the size of a next that is not the last, and at least a byte of its data.
+_NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n(?=.)", re.DOTALL)
+
+
+class TooManyParts(http.client.HTTPException):
+    """Too many interim responses or trailers, which `http.client` would skip for ever."""
+
+
+class _WholeLines(io.BufferedReader):
+    """Refuses a line that was cut short.
+
+    `http.client` takes a close for the end of the headers, and what a cut leaves of a padded chunk
+    size such as `00a0` for the end of the body.
+    """
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        line = io.BufferedReader.readline(self, size)
+        if line[-1:] != b"\n" and len(line) != size:
+            raise http.client.RemoteDisconnected("The server closed the connection early")
+        return line
+
+
+class StrictResponse(http.client.HTTPResponse):
+    """Notices a cut in any line, skips interim responses, and reads small chunks in batches."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fp = _WholeLines(self.fp.detach(), READ_SIZE)
+        self._statuses = 0
+
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        self._statuses += 1
+        if self._statuses > MAX_INTERIM_RESPONSES + 1:
+            raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
+        # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
+        return version, 100 if 102 <= status < 200 else status, reason
+
+    def _read_and_discard_trailer(self) -> None:
+        for _ in range(MAX_TRAILERS + 1):
+            if self.fp.readline(READ_SIZE) in (b"\r\n", b"\n"):
+                return
+        raise TooManyParts(f"more than {MAX_TRAILERS} trailers")
+
+    def read1(self, n: int = -1) -> bytes:
+        """Return every chunk that has arrived, so that the layers above run once for them all."""
+        read1 = super().read1
+        if self.chunk_left != 0 or self.fp is None:
+            return read1(n)
+        arrived = self.fp.peek()
+        pieces = []
+        position = 0
+        # Looking ahead proves that the next read can neither wait nor fail with data in hand.
+        while position < n and (chunk := _NEXT_CHUNK.match(arrived, position)):
+            piece = read1(n - position)
+            pieces.append(piece)
+            if self.chunk_left:
+                break
+            position = chunk.end() + len(piece)
+        return b"".join(pieces) or read1(n)
+
+
+class _WatchedConnection(_Connection):
+    """Tells its attempt when it starts to send, and lets an abort reach its socket."""
+
+    response_class = StrictResponse
+    attempt: Attempt
+    query = ""
+    _while_connecting: ExitStack
+
+    def connect(self) -> None:
+        with ExitStack() as self._while_connecting:
+            super().connect()
+        sockets.shut_down_on_abort(self.sock, self.attempt.abort)
+
+    def _new_conn(self) -> socket.socket:
+        abort = self.attempt.abort
+        sock = sockets.open_unless_aborted(super()._new_conn, abort)
+        sockets.keep_alive(sock, self.socket_options)
+        # The TLS handshake takes the descriptor away from `sock`, so watch a duplicate till then.
+        duplicate = socket.socket(fileno=socket.dup(sock.fileno()))
+        duplicate.settimeout(sock.gettimeout())  # The two share their blocking mode.
+        self._while_connecting.enter_context(duplicate)
+        self._while_connecting.callback(abort.on_fire, None)
+        sockets.shut_down_on_abort(duplicate, abort)
+        return sock
+
+    def putrequest(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        super().putrequest(method, url + self.query, *args, **kwargs)
+
+    def endheaders(self, *args: Any, **kwargs: Any) -> None:
+        # This is the last moment at which nothing of the request has been sent.
+        if self.sock is None:
+            self.connect()
+        else:
+            sockets.shut_down_on_abort(self.sock, self.attempt.abort)
+        sockets.raise_if_aborted(self.attempt.abort)
+        self.attempt.sent = True
+        super().endheaders(*args, **kwargs)
+
+
+class _WatchedPool(_Pool):
+    """Ties each connection to the current attempt for as long as it is out of the pool."""
+
+    def _get_conn(self, timeout: float | None = None) -> Any:
+        # A caller's adapter may send from a thread of its own, where there is no attempt.
+        attempt = current_attempt.get(None) or Attempt(Abort())
+        attempt.watched = True
+        connection: Any = None
+        while connection is None:
+            try:
+                # A pool with `block=True` waits for a free connection, and nothing can wake it.
+                connection = super()._get_conn(timeout=0.05)
+            except EmptyPoolError:
+                # After any other error, urllib3 would give back a place that it never took.
+                if attempt.abort.fired:
+                    raise
+        # This is decided for each connection, because mocks come and go while a pool lives.
+        if _can_watch(type(connection)):
+            connection.__class__ = _mixed(_WatchedConnection, connection.__class__)
+        attempt.watched = isinstance(connection, _WatchedConnection)
+        if attempt.watched:
+            connection.attempt = attempt
+        return connection
+
+    def _put_conn(self, conn: Any) -> None:
+        if isinstance(conn, _WatchedConnection) and (attempt := vars(conn).pop("attempt", None)):
+            attempt.abort.on_fire(None)
+            if attempt.abort.fired:
+                conn.close()
+        super()._put_conn(conn)
+
+    def _make_request(self, conn: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(conn, _WatchedConnection):
+            return super()._make_request(conn, method, url, *args, **kwargs)
+        # urllib3 logs the URL that it is given, so the connection adds the query afterwards.
+        path = url.partition("?")[0]
+        conn.query = url[len(path) :]
+        attempt = conn.attempt
+        attempt.response = super()._make_request(conn, method, path, *args, **kwargs)
+        return attempt.response
+
+
+def watched_pool(pool: Any) -> Any:
+    """This pool class with our hooks, if it can take them. It may be a SOCKS one, or a caller's."""
+    on_http_client = any(base.__module__ == "http.client" for base in pool.ConnectionCls.__mro__)
+    has_hooks = all(hasattr(pool, name) for name in ("_get_conn", "_put_conn", "_make_request"))
+    return _mixed(_WatchedPool, pool) if on_http_client and has_hooks else pool
+
+
+def _can_watch(connection: type) -> bool:
+    """Whether `http.client` does the sending for this class, and our hooks are not in it yet."""
+    senders = [base.__module__ for base in connection.__mro__ if "endheaders" in vars(base)]
+    return senders == ["http.client"] and hasattr(connection, "_new_conn")
+
+
+@cache
+def _mixed(mixin: type, base: type) -> type:
+    return base if issubclass(base, mixin) else type(base.__name__, (mixin, base), {})
+
+
+def host_limit(manager: PoolManager) -> int | None:
+    """The number of hosts for which the manager keeps a pool."""
+    return getattr(manager.pools, "_maxsize", None)
+
+
+def open_pools(manager: PoolManager) -> list[Any]:
+    """The manager's pools, if its container can list them."""
+    if not hasattr(manager.pools, "keys") or not hasattr(manager.pools, "lock"):
+        return []
+    with manager.pools.lock:
+        return [manager.pools[key] for key in manager.pools.keys()]  # noqa: SIM118 (not iterable)
+
+
+def has_proxy(manager: PoolManager) -> bool:
+    """Whether the manager was made for an HTTP or SOCKS proxy."""
+    return manager.proxy is not None or "_socks_options" in manager.connection_pool_kw
+
+
+def chunk_parser(raw: BaseHTTPResponse) -> StrictResponse | None:
+    """Our parser beneath urllib3's response, if the body is chunked."""
+    parser = getattr(raw, "_fp", None)
+    return parser if isinstance(parser, StrictResponse) and parser.chunked else None
+
+
+def was_read(response: Any) -> bool:
+    """Whether a hook or a cache has read the body of this `requests.Response`."""
+    return getattr(response, "_content", False) is not False

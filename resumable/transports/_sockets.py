@@ -1,0 +1,93 @@
+"""How every transport gets out of a blocked call: on an abort, or when the network path dies."""
+
+from __future__ import annotations
+
+import contextvars
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from resumable.transports.base import Abort
+
+_Closeable = TypeVar("_Closeable")
+
+_TCP = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,  # This is the name of TCP_KEEPIDLE on macOS.
+    "TCP_KEEPINTVL": 5,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 30_000,  # No probe is sent while a request waits to be acknowledged.
+}
+_KEEPALIVE = {
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE): 1,
+    **{(socket.IPPROTO_TCP, getattr(socket, k)): v for k, v in _TCP.items() if hasattr(socket, k)},
+}
+
+
+def keep_alive(sock: socket.socket, callers_options: Any = None) -> None:
+    """Have TCP find a dead path in about 30 s, unless the caller's options set keepalive."""
+    if not any(tuple(option[:2]) in _KEEPALIVE for option in callers_options or ()):
+        for (level, name), value in _KEEPALIVE.items():
+            with suppress(OSError):
+                sock.setsockopt(level, name, value)
+
+
+def shut_down(sock: Any) -> None:
+    """Wake whatever blocks on this socket. Anything that is not a socket is left alone."""
+    # TLS inside a proxy's TLS, and pyOpenSSL, wrap the real socket.
+    while not isinstance(sock, socket.socket) and hasattr(sock, "socket"):
+        sock = sock.socket
+    if isinstance(sock, socket.socket):
+        # `SSLSocket.shutdown` would also drop the TLS layer, and reads would return ciphertext.
+        with suppress(OSError):
+            socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def shut_down_on_abort(sock: Any, abort: Abort) -> None:
+    """Let an abort wake whatever blocks on this socket."""
+    abort.on_fire(lambda: shut_down(sock))
+
+
+def raise_if_aborted(abort: Abort) -> None:
+    """Raise `ConnectionAbortedError` if the request was aborted."""
+    if abort.fired:
+        raise ConnectionAbortedError("The request was aborted")
+
+
+def open_unless_aborted(open_: Callable[[], _Closeable], abort: Abort) -> _Closeable:
+    """Run a call that nothing can wake, such as a name lookup, on a thread of its own.
+
+    An abort ends the wait with `ConnectionAbortedError`. Whatever the call opens later is closed.
+    """
+    raise_if_aborted(abort)
+    outcome: Future[_Closeable] = Future()
+    context = contextvars.copy_context()
+    # This is the one queue that a signal handler may use while its own thread waits on it. It is
+    # looked up here, because gevent may replace it after this module was imported.
+    woken: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.set_result(context.run(open_))
+        except BaseException as exc:
+            outcome.set_exception(exc)
+
+    outcome.add_done_callback(lambda _: woken.put(None))
+    abort.on_fire(lambda: woken.put(None))
+    try:
+        threading.Thread(target=run, name="resumable-connect", daemon=True).start()
+        woken.get()
+        raise_if_aborted(abort)
+        return outcome.result()
+    except BaseException:
+        outcome.add_done_callback(_close_result)
+        raise
+
+
+def _close_result(outcome: Future[Any]) -> None:
+    if outcome.exception() is None:
+        outcome.result().close()
