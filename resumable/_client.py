@@ -1,17 +1,16 @@
-"""The entry points. `resumable.events(...)` is `Client().events(...)`, with nothing kept."""
+"""The entry points: four functions, and a `Client` that has the same four as methods."""
 
 from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
-from resumable._core.call import Call, checked_header, default_transport, snapshot
-from resumable._core.checkpoint import Checkpoints, damage_reported
+from resumable._core.call import Call, default_transport, snapshot
+from resumable._core.checkpoint import Checkpoints
 from resumable._core.options import (
     ClientOptions,
     DownloadOptions,
@@ -20,10 +19,10 @@ from resumable._core.options import (
     ReplyOptions,
     Until,
     check,
+    lists_options,
 )
-from resumable._events.reader import EventReader
+from resumable._events.start import event_stream
 from resumable._events.stream import EventStream
-from resumable._events.subscription import Subscription
 from resumable._files.byte_range import ByteRange, RangeState
 from resumable._files.coding import name_in
 from resumable._files.download import parse_digest, save
@@ -36,7 +35,6 @@ from resumable._replies.setup import Setup
 from resumable.dialects._malformed import body_checked
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
-from resumable.strategies.base import StreamSpec
 from resumable.wire.messages import STREAM_ID, public_url
 
 if TYPE_CHECKING:
@@ -51,15 +49,30 @@ _STREAM_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
 _FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
 
+@lists_options(ClientOptions)
 class Client:
-    """Shared settings and connections. One serves many threads, and survives a fork."""
+    """Shares options and connections between calls. One serves many threads, and survives a fork.
+
+    A call's own option wins over the client's, and their `headers` are merged.
+
+    Args:
+        **options: Any of `ClientOptions`, as defaults for each call.
+
+    Raises:
+        UsageError: If an option is unknown, or its value cannot work.
+
+    Example:
+        with resumable.Client(headers={"Authorization": f"Bearer {key}"}) as client:
+            for event in client.events(url):
+                print(event.data)
+    """
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         check("Client", options, ClientOptions)
         self._own_transport = None if options.get("transport") else default_transport()
         shared = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         shared["transport"] = options.get("transport") or self._own_transport
-        # A client's strategy applies to the calls that it is made for.
+        # ByteRange applies only to files, and any other strategy only to events and replies.
         others = {name: value for name, value in shared.items() if name != "strategy"}
         for_files = isinstance(options.get("strategy"), ByteRange)
         self._shared, self._for_files = (others, shared) if for_files else (shared, others)
@@ -70,22 +83,26 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @lists_options(EventOptions)
     def events(self, url: str, **options: Unpack[EventOptions]) -> EventStream:
-        """Read an SSE or NDJSON endpoint."""
+        """Read an SSE or NDJSON endpoint, as `resumable.events` does."""
         return _events(url, options, self._shared)
 
+    @lists_options(ReplyOptions)
     def generate(self, url: str, **options: Unpack[ReplyOptions]) -> Reply:
-        """Read a model's reply. The body, in `json=`, is the provider's own."""
+        """Read a model's reply, as `resumable.generate` does."""
         return _generate(url, options, self._shared)
 
+    @lists_options(DownloadOptions)
     def download(
         self, url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
     ) -> Path:
-        """Save a file, and return its path. The file appears there only once it is whole."""
+        """Save a file and return its path, as `resumable.download` does."""
         return _download(url, path, options, self._for_files)
 
+    @lists_options(FileOptions)
     def open_url(self, url: str, **options: Unpack[FileOptions]) -> RemoteFile:
-        """Open a file for reading and seeking, in binary."""
+        """Open a file for reading and seeking, as `resumable.open_url` does."""
         return _open_url(url, options, self._for_files)
 
     def close(self) -> None:
@@ -94,23 +111,101 @@ class Client:
             self._own_transport.close()
 
 
+@lists_options(EventOptions)
 def events(url: str, **options: Unpack[EventOptions]) -> EventStream:
-    """Read an SSE or NDJSON endpoint."""
+    """Read an SSE or NDJSON endpoint to its end, and reconnect whenever it is cut.
+
+    Args:
+        url: The endpoint.
+        **options: Any of `EventOptions`.
+
+    Returns:
+        An `EventStream`, which connects at its first read and yields each `Event` once.
+
+    Raises:
+        UsageError: If the URL or an option is wrong.
+        CheckpointError: If a checkpoint is damaged, too old, or for another request.
+        StreamError: While reading, if the stream cannot be completed. The usual kinds are
+            `HTTPStatusError`, `NotResumableError` and `RetriesExhaustedError`.
+
+    Example:
+        with resumable.events(url) as stream:
+            for event in stream:
+                print(event.id, event.data)
+    """
     return _events(url, options, {})
 
 
+@lists_options(ReplyOptions)
 def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
-    """Read a model's reply. The body, in `json=`, is the provider's own."""
+    """Read a model's reply to its end, and resume or continue it whenever it is cut.
+
+    Args:
+        url: The provider's endpoint. Its path tells which format the provider speaks.
+        **options: Any of `ReplyOptions`. `json` is required, and is the provider's own body.
+
+    Returns:
+        A `Reply`, which connects at its first read and yields the pieces of the answer.
+
+    Raises:
+        UsageError: If the URL, the body or an option is wrong.
+        CheckpointError: If a checkpoint is damaged, too old, or for another request.
+        StreamError: While reading, if the reply cannot be completed. Its `partial` is the text so
+            far. The usual kinds are `HTTPStatusError`, `ProviderError` and `NotResumableError`.
+
+    Example:
+        body = {"model": "llama3.2", "messages": [{"role": "user", "content": "Hello"}]}
+        for piece in resumable.generate(f"{base}/v1/chat/completions", json=body):
+            print(piece, end="")
+    """
     return _generate(url, options, {})
 
 
+@lists_options(DownloadOptions)
 def download(url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]) -> Path:
-    """Save a file, and return its path. The file appears there only once it is whole."""
+    """Save a file, and go on from the last byte after a cut or in a later run.
+
+    Args:
+        url: The file's URL.
+        path: Where to save it. The file appears there only once it is whole.
+        **options: Any of `DownloadOptions`.
+
+    Returns:
+        The path of the saved file.
+
+    Raises:
+        UsageError: If the URL or an option is wrong.
+        DownloadError: If the file has the wrong digest, or cannot be written.
+        StreamError: If the file cannot be completed. The usual kinds are `HTTPStatusError` and
+            `RetriesExhaustedError`.
+
+    Example:
+        path = resumable.download(file_url, "cities.csv", progress=True)
+    """
     return _download(url, path, options, {})
 
 
+@lists_options(FileOptions)
 def open_url(url: str, **options: Unpack[FileOptions]) -> RemoteFile:
-    """Open a file for reading and seeking, in binary."""
+    """Open a remote file for reading and seeking, and go on from the last byte after a cut.
+
+    Args:
+        url: The file's URL.
+        **options: Any of `FileOptions`.
+
+    Returns:
+        A `RemoteFile`, which is a binary file object. It is already connected.
+
+    Raises:
+        UsageError: If the URL or an option is wrong.
+        HTTPStatusError: If the server refuses the request.
+        StreamError: While reading, if the rest cannot be had. For example, `DivergedError` says
+            that the file has changed.
+
+    Example:
+        with resumable.open_url(file_url) as file:
+            header = file.readline()
+    """
     return _open_url(url, options, {})
 
 
@@ -118,36 +213,7 @@ def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Ev
     check("events", given, EventOptions)
     accept = {"Accept": "application/x-ndjson"} if given.get("framing") == "ndjson" else {}
     headers = _STREAM_HEADERS | accept
-    call = Call(url, given, shared, headers=headers, read_timeout=EVENTS_READ_TIMEOUT)
-    request, options = call.request, call.options
-
-    checkpoints = Checkpoints("events", request, options)
-    start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
-    saved = start if isinstance(start, dict) else None
-    last_id = checked_header("Last-Event-ID", start) or None if isinstance(start, str) else None
-    header = options.get("stream_id_header", STREAM_ID)
-    stream_id = (saved or {}).get("stream_id") or options.get("stream_id")
-    stream_id = stream_id or request.headers.get(header)
-    if not stream_id and request.method == "POST" and last_id is None:
-        stream_id = uuid.uuid4().hex
-    request = request.with_headers({header: stream_id, "Last-Event-ID": None})
-
-    def read(state: dict[str, Any] | None) -> EventReader:
-        source = StreamSpec(request, saved=state, last_id=last_id, stream_id_header=header)
-        subscription = Subscription(
-            options.get("strategy") or Auto(), source, options.get("framing")
-        )
-        return EventReader(subscription, options.get("until"), stream_id)
-
-    if saved:
-        with damage_reported():
-            reader = read(saved["state"])
-            reader.restore(saved)
-    else:
-        reader = read(None)
-        if last_id:
-            reader.restore(None)
-    return EventStream(reader, call.settings(), checkpoints, public_url(request.url))
+    return event_stream(Call(url, given, shared, headers=headers, read_timeout=EVENTS_READ_TIMEOUT))
 
 
 def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Reply:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import tenacity
 
 import resumable
 from resumable import ByteRange, Client, ContentTypeError, HTTPStatusError, Restart, UsageError
+from resumable._core import options
 from resumable.testing import FakeModel, FeedServer, FileServer
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
@@ -160,3 +162,13 @@ def test_unknown_option(option, hint, calls):
     for call in [*calls, lambda url, **options: Client(**options)]:
         with pytest.raises(UsageError, match=rf"\(\) has no option {option}=\..*{hint}"):
             call(f"http://127.0.0.1:1{CHAT}", **{option: True})
+
+
+@pytest.mark.parametrize("name", ["events", "generate", "download", "open_url", "Client"])
+def test_help_describes_every_option_once(name):
+    target = getattr(resumable, name)
+    function = target.__init__ if name == "Client" else target
+    declared = re.fullmatch(r"Unpack\[(\w+)\]", function.__annotations__["options"])[1]
+    for documented in (target, getattr(resumable.Client, name, target)):
+        described = re.findall(r"^    (\w+):", documented.__doc__.partition("Options:")[2], re.M)
+        assert sorted(described) == sorted(getattr(options, declared).__annotations__)

@@ -1,12 +1,13 @@
-"""Every option, declared once, with the check that each value must pass."""
+"""Every option, declared and described once, with the check that each value must pass."""
 
 from __future__ import annotations
 
 import difflib
 import enum
+import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, TypeVar
 
 import tenacity
 
@@ -20,25 +21,46 @@ from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE, TOKEN
 
 
 class Until(enum.Enum):
-    """Ends other than a marker."""
+    """Values for `until=`, for a stream that has no end marker.
+
+    With `EOF`, the stream ends when the server ends the body tidily. `FOREVER` is for a live feed:
+    only a 204 ends it, and outages of any length are waited out.
+
+    Example:
+        resumable.events(url, until=resumable.Until.FOREVER)
+    """
 
     EOF = "eof"
-    """The stream ends when the server ends the body tidily."""
     FOREVER = "forever"
-    """A live feed: only a 204 ends it, and outages of any length are waited out."""
 
 
 End = Until | str | Callable[[Event], object] | None
 
 Progress = Callable[[int, "int | None"], object]
-"""Gets the bytes held, and the file's size if it is known."""
+"""A function of the bytes that have arrived, and of the file's size if that is known."""
 
 
 HeaderValues = Mapping[str, "str | bytes | None"]
 
 
 class ClientOptions(TypedDict, total=False):
-    """What a `Client` may set for all its calls. A call's own value wins."""
+    """What a `Client` may set for all its calls. A call's own value wins.
+
+    Options:
+        headers: A dict, or a function that gives one for each connection. A value of `None`
+            removes a header.
+        auth: A `(user, password)` pair, or a requests auth object.
+        timeout: Seconds, a `(connect, read)` pair, or `None`. The default is 10 to connect. To
+            read, it is 300 for events, 600 for replies and 60 for files.
+        transport: What sends the requests. The default is a `RequestsTransport()`.
+        retry: A `tenacity.Retrying`. The default backs off, and gives up after 2 minutes without
+            progress.
+        strategy: How to go on after a cut. The default is `Auto()`.
+        total_timeout: Seconds for the whole stream. By default there is no limit.
+        progress_timeout: Seconds with nothing but heartbeats that count as a cut. By default there
+            is no limit.
+        on_recovery: A function that is called with each `Recovery`.
+    """
 
     headers: HeaderValues | Callable[[], HeaderValues] | None
     auth: Any
@@ -52,7 +74,14 @@ class ClientOptions(TypedDict, total=False):
 
 
 class RequestOptions(ClientOptions, total=False):
-    """What every call takes."""
+    """What every call takes.
+
+    Options:
+        method: The HTTP method. The default is GET, or POST if there is a body.
+        params: Query parameters, as in requests.
+        json: A body to send as JSON.
+        data: A body as bytes, text or a form's dict. A file or an iterable is read once, up front.
+    """
 
     method: str | None
     params: Any
@@ -61,7 +90,16 @@ class RequestOptions(ClientOptions, total=False):
 
 
 class StreamOptions(RequestOptions, total=False):
-    """What events and replies take."""
+    """What events and replies take.
+
+    Options:
+        framing: `"sse"` or `"ndjson"`. By default, the response's content type decides.
+        resume_from: What `checkpoint()` gave in an earlier run. Events also take a bare id.
+        checkpoint_file: A path that keeps the position, so that a later run goes on from it.
+        max_age: Seconds after which a checkpoint is refused. By default there is no limit.
+        stream_id: Names the stream to a relay. By default, a POST gets a random name.
+        stream_id_header: The header for that name. The default is `Resumable-Stream-Id`.
+    """
 
     framing: Literal["sse", "ndjson"] | None
     resume_from: Mapping[str, Any] | str | None
@@ -72,13 +110,24 @@ class StreamOptions(RequestOptions, total=False):
 
 
 class EventOptions(StreamOptions, total=False):
-    """The options of `events`."""
+    """The options of `events`.
+
+    Options:
+        until: Where the stream ends: an event's type, a function of an event, `Until.EOF` or
+            `Until.FOREVER`. The default is `event: end` or `data: [DONE]`.
+    """
 
     until: End
 
 
 class ReplyOptions(StreamOptions, total=False):
-    """The options of `generate`."""
+    """The options of `generate`.
+
+    Options:
+        dialect: The provider's format, as a name or a `Dialect`. By default, the URL's path tells.
+        live_reasoning: Release reasoning as it arrives, and not in whole blocks.
+        max_generations: The most generations to ask for beyond the first. The default is 4.
+    """
 
     dialect: Dialect | str | None
     live_reasoning: bool
@@ -86,16 +135,53 @@ class ReplyOptions(StreamOptions, total=False):
 
 
 class FileOptions(RequestOptions, total=False):
-    """The options of `open_url`."""
+    """The options of `open_url`.
+
+    Options:
+        until: `Until.EOF` trusts a closed connection to end a file that has no length.
+    """
 
     until: Literal[Until.EOF] | None
 
 
 class DownloadOptions(FileOptions, total=False):
-    """The options of `download`."""
+    """The options of `download`.
+
+    Options:
+        sha256: The digest that the file must have.
+        progress: `True` for a progress bar, or a function of `(done, total)` in bytes.
+    """
 
     sha256: str | bytes | None
     progress: bool | Progress | None
+
+
+_Documented = TypeVar("_Documented")
+
+# A TypedDict does not remember its bases before Python 3.12.
+_BASES: dict[type, type] = {
+    RequestOptions: ClientOptions,
+    StreamOptions: RequestOptions,
+    EventOptions: StreamOptions,
+    ReplyOptions: StreamOptions,
+    FileOptions: RequestOptions,
+    DownloadOptions: FileOptions,
+}
+
+
+def lists_options(declared: type) -> Callable[[_Documented], _Documented]:
+    """Append the descriptions of all these options to a docstring, so that `help()` shows them."""
+
+    def append(target: _Documented) -> _Documented:
+        text = inspect.cleandoc(target.__doc__ or "") + "\n\nOptions:"
+        group: type | None = declared
+        while group:
+            text += inspect.cleandoc(group.__doc__ or "").partition("Options:")[2]
+            group = _BASES.get(group)
+        target.__doc__ = text
+        return target
+
+    return append
 
 
 def _is_seconds(value: Any) -> bool:
