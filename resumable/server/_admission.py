@@ -10,8 +10,8 @@ from resumable.server._records import BAD_STREAM_ID, EventId
 from resumable.wire.messages import RESUME_ONLY, STREAM_ID_VALUE, Headers
 
 
-class Wanted(NamedTuple):
-    """A request, as the relay understands it."""
+class StreamRequest(NamedTuple):
+    """What a request asks of the relay."""
 
     stream_id: str
     confirmation: str
@@ -19,12 +19,14 @@ class Wanted(NamedTuple):
     last: EventId | None
     may_start: bool
     fingerprint: str | None
-    """What the stream must have been started by. `None` for a request that only reads."""
+    """It must match that of the request that started the stream. `None` if this one only reads."""
     resumes: bool
-    """The reader has shown that it knows how to come back."""
+    """Whether the reader sent a stream id or an event id, and so knows how to resume."""
 
 
-def admit(request: Incoming, id_header: str, stream_id: str | None, *, produces: bool) -> Wanted:
+def admit(
+    request: Incoming, id_header: str, stream_id: str | None, *, produces: bool
+) -> StreamRequest:
     """Read a request. `stream_id` is the view's own choice, which no header overrides."""
     headers = Headers(request.headers)
     sent_id = headers.get(id_header)
@@ -41,9 +43,9 @@ def admit(request: Incoming, id_header: str, stream_id: str | None, *, produces:
     reads_only = not produces or request.method == "HEAD" or (resuming and request.method == "GET")
     fingerprint = None if reads_only else request.fingerprint()
     may_start = not (resuming or reads_only)
-    return Wanted(name, sent_id or name, last, may_start, fingerprint, bool(sent_id or last))
+    return StreamRequest(name, sent_id or name, last, may_start, fingerprint, bool(sent_id or last))
 
 
 def gone() -> Refusal:
-    """The one answer for whatever is not there, so that it tells nothing of what is."""
+    """The refusal for any missing stream. It is always the same, so it reveals no other stream."""
     return Refusal(410, "stream_gone", "The stream or the position is unknown, or has expired.")

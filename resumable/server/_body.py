@@ -1,8 +1,8 @@
-"""A response's body: one reader's way through a stream.
+"""A response's body, which sends one reader the rest of a stream.
 
 It sends consecutive positions or nothing. When it cannot go on it just stops, with no end event,
 and the client's next request gets the rest or a status that says why not. A reader that would
-not notice is sent a farewell.
+take such a stop for the stream's end is sent an error event first.
 """
 
 from __future__ import annotations
@@ -23,15 +23,15 @@ from resumable.wire.sse import encode_event
 log = logging.getLogger("resumable.server")
 
 HEARTBEAT = b":\n"
-"""A comment with no blank line. Once it has seen an id, the openai SDK takes any blank line for an
+"""A heartbeat has no blank line. Once it has seen an id, the openai SDK takes any blank line for an
 event, and fails to parse it."""
 RETRY_MS = 250
 RETRY_AFTER_FAILURE_MS = 5000
-"""An EventSource that nobody closes asks for the failure again and again."""
+"""This is long, because an EventSource that nobody closes asks for the failure again and again."""
 
 
 @dataclass(frozen=True)
-class Visit:
+class BodyPlan:
     """What one response is to send."""
 
     stream_id: str
@@ -40,7 +40,7 @@ class Visit:
     """The last position that the reader has."""
     first_page: list[Entry]
     ending: Ending
-    farewell: Event | None
+    interruption: Event | None
     """Sent if the response stops before the stream's last event."""
     deadline: float
     heartbeat: float
@@ -49,12 +49,12 @@ class Visit:
 class Body:
     """Chunks of SSE. `close` works from any thread, and ends a wait for the next chunk."""
 
-    def __init__(self, visit: Visit, store: Store, follower: Follower) -> None:
-        self._bell = threading.Event()
+    def __init__(self, plan: BodyPlan, store: Store, follower: Follower) -> None:
+        self._wakeup = threading.Event()
         self._closed = threading.Event()
         self._running = threading.Lock()
-        chunks = _chunks(visit, store, follower, self._bell, self._closed)
-        self._chunks = _with_farewell(chunks, visit.farewell, self._closed)
+        chunks = _chunks(plan, store, follower, self._wakeup, self._closed)
+        self._chunks = _with_interruption(chunks, plan.interruption, self._closed)
 
     def __iter__(self) -> Body:
         return self
@@ -66,70 +66,74 @@ class Body:
     def close(self) -> None:
         """Stop reading. The producer goes on."""
         self._closed.set()
-        self._bell.set()
+        self._wakeup.set()
         with self._running:
             self._chunks.close()
 
 
-def _with_farewell(
-    chunks: Generator[bytes, None, bool], farewell: Event | None, closed: threading.Event
+def _with_interruption(
+    chunks: Generator[bytes, None, bool], interruption: Event | None, closed: threading.Event
 ) -> Generator[bytes, None, None]:
     whole = False
     try:
         whole = yield from chunks
     except StoreError as error:
         log.warning("A response was ended early: %s", error)
-    if farewell and not (whole or closed.is_set()):
-        yield encode_event(farewell)
+    if interruption and not (whole or closed.is_set()):
+        yield encode_event(interruption)
 
 
 def _chunks(
-    visit: Visit, store: Store, follower: Follower, bell: threading.Event, closed: threading.Event
+    plan: BodyPlan,
+    store: Store,
+    follower: Follower,
+    wakeup: threading.Event,
+    closed: threading.Event,
 ) -> Generator[bytes, None, bool]:
-    """Returns whether it reached the stream's last event."""
-    ref, position = visit.state.ref, visit.position
-    with follower.follow(visit.state, bell) as feed:
-        page: list[Entry] | None = visit.first_page
+    """Yield the body's chunks, and return whether they reached the stream's last event."""
+    ref, position = plan.state.ref, plan.position
+    with follower.follow(plan.state, wakeup) as tail:
+        page: list[Entry] | None = plan.first_page
         if not page:
-            # Servers hold the response's head until the first chunk.
+            # Servers hold back the response's head until the first chunk, so one is sent now.
             yield HEARTBEAT
         while True:
             if page:
                 if page[-1].position != position + len(page):
                     return False
-                chunk, over = _render(visit, page)
+                chunk, over = _render(plan, page)
                 if chunk:
                     yield chunk
                 if over:
                     return True
                 position += len(page)
-            bell.clear()
-            time_left = visit.deadline - time.monotonic()
+            wakeup.clear()
+            time_left = plan.deadline - time.monotonic()
             if closed.is_set() or time_left <= 0:
                 return False
-            page = feed.after(position)
+            page = tail.after(position)
             if page is None:
                 page = store.read({ref: position}).get(ref)
                 if not page:
                     return False
             elif not page:
-                if feed.broken:
+                if tail.broken:
                     return False
                 # Writing is the only way to learn that the reader has left.
-                if not bell.wait(min(visit.heartbeat, time_left)):
+                if not wakeup.wait(min(plan.heartbeat, time_left)):
                     yield HEARTBEAT
 
 
-def _render(visit: Visit, page: list[Entry]) -> tuple[bytes, bool]:
+def _render(plan: BodyPlan, page: list[Entry]) -> tuple[bytes, bool]:
     """The page as SSE, and whether it ends the stream."""
     blocks, outcome = [], None
     for position, text in page:
         event, outcome = Record.load(text)
-        retry_ms = RETRY_MS if position == visit.position + 1 else None
+        retry_ms = RETRY_MS if position == plan.position + 1 else None
         if outcome:
-            event = event or visit.ending.event(outcome)
+            event = event or plan.ending.event(outcome)
             retry_ms = retry_ms if outcome == DONE else RETRY_AFTER_FAILURE_MS
         if event:
-            event_id = str(EventId(visit.stream_id, visit.state.ref.run, position))
+            event_id = str(EventId(plan.stream_id, plan.state.ref.run, position))
             blocks.append(encode_event(Event(event.data, event.event, event_id), retry_ms=retry_ms))
     return b"".join(blocks), outcome is not None

@@ -19,7 +19,7 @@ FAILURES = {
     "abandoned": "The stream was stopped, because nobody was reading it.",
     "interrupted": "The response had to end before the stream did.",
 }
-"""The code and the message of each way to end but `DONE`."""
+"""The message for each code with which a stream can fail."""
 
 
 def failure_event(code: str, message: str) -> Event:
@@ -30,12 +30,20 @@ def failure_event(code: str, message: str) -> Event:
 
 @dataclass(frozen=True)
 class Ending:
-    """A stream's last event, for endpoints that must speak another service's format."""
+    """A stream's last event, for endpoints that must speak another service's format.
+
+    Args:
+        end: The event that follows a complete stream. With `None`, the producer's own last event
+            is the end.
+        failure: A function of a code and a message. It makes the event that ends a failed stream.
+
+    Example:
+        ending = Ending(end=None, failure=lambda code, message: Event(message, "failure"))
+        relay.respond(request, produce, owner=None, ending=ending)
+    """
 
     end: Event | None = END
-    """Follows a complete stream. `None` says that the producer's own last event is the end."""
     failure: Callable[[str, str], Event] = failure_event
-    """Makes the event that follows any other stream, from a code and a message."""
 
     def event(self, outcome: str) -> Event | None:
         """The last event of a stream with this outcome."""
@@ -45,7 +53,13 @@ class Ending:
 
 
 class Failed(Exception):
-    """Raised by a producer to fail its stream with this last event, which readers do see."""
+    """Raise this in a producer to fail its stream with a last event of your own.
+
+    Readers get that event. Of any other exception they learn only that the stream failed.
+
+    Example:
+        raise Failed(Event("The quota is used up.", "failure"))
+    """
 
     def __init__(self, event: Event) -> None:
         super().__init__(event)

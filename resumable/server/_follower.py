@@ -12,24 +12,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from resumable.server._leases import lapsed, seal
+from resumable.server._leases import end_stream, lease_expired
 from resumable.server._limits import Limits
 from resumable.server.stores import Entry, Ref, State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
 RECENT = 16
-"""How many entries a feed keeps from before its latest page."""
+"""How many entries a tail keeps from before its latest page."""
 
 
-class Feed:
-    """The live end of one stream, shared by its readers in this process."""
+class Tail:
+    """The newest entries of one stream, shared by its readers in this process."""
 
     def __init__(self, length: int) -> None:
         self.length = length
         self.broken = False
-        """Nothing more will come this way. Readers must ask again, and be told why."""
-        self.bells: set[threading.Event] = set()
+        """The tail is no longer updated. Its readers must reconnect to learn why."""
+        self.wakeups: set[threading.Event] = set()
         self._recent: list[Entry] = []
 
     def after(self, position: int) -> list[Entry] | None:
@@ -42,60 +42,60 @@ class Feed:
         return None
 
     def extend(self, page: list[Entry]) -> None:
-        """Add what the store gave."""
+        """Add a page that was read from the store."""
         self._recent = self._recent[-RECENT:] + page
         self.length = page[-1].position
-        self._ring()
+        self._wake_readers()
 
     def abort(self) -> None:
-        """Send the readers away."""
+        """End the responses that read from this tail."""
         self.broken = True
-        self._ring()
+        self._wake_readers()
 
-    def _ring(self) -> None:
-        for bell in self.bells.copy():
-            bell.set()
+    def _wake_readers(self) -> None:
+        for wakeup in self.wakeups.copy():
+            wakeup.set()
 
 
 class Follower:
-    """Runs while there are readers. It also notices, for them, that a producer has died."""
+    """Polls the store while there are readers, and ends the streams whose producers have died."""
 
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
         self._limits = limits
         self._lock = threading.Lock()
-        self._feeds: dict[Ref, Feed] = {}
+        self._tails: dict[Ref, Tail] = {}
         self._thread: threading.Thread | None = None
 
     @contextmanager
-    def follow(self, state: State, bell: threading.Event) -> Iterator[Feed]:
-        """A stream's feed. While the block lasts, the bell rings whenever the feed changes."""
+    def follow(self, state: State, wakeup: threading.Event) -> Iterator[Tail]:
+        """A stream's tail. While the block lasts, `wakeup` is set whenever the tail changes."""
         if state.ended:
-            yield Feed(state.length)
+            yield Tail(state.length)
             return
         with self._lock:
-            known = self._feeds.get(state.ref)
-            feed = known if known and not known.broken else Feed(state.length)
-            feed.bells.add(bell)
-            self._feeds[state.ref] = feed
+            known = self._tails.get(state.ref)
+            tail = known if known and not known.broken else Tail(state.length)
+            tail.wakeups.add(wakeup)
+            self._tails[state.ref] = tail
             if not self._thread:
                 thread = threading.Thread(target=self._run, name="resumable-follower", daemon=True)
                 thread.start()
                 self._thread = thread
         try:
-            if feed is not known:
+            if tail is not known:
                 self._store.wake()
-            yield feed
+            yield tail
         finally:
             # No lock: the garbage collector can end this block from a thread that holds it.
-            feed.bells.discard(bell)
+            tail.wakeups.discard(wakeup)
 
     def close(self) -> None:
-        """Send all readers away, and end the thread."""
+        """End all responses, and then the thread."""
         with self._lock:
-            feeds, self._feeds, thread = self._feeds, {}, self._thread
-        for feed in feeds.values():
-            feed.abort()
+            tails, self._tails, thread = self._tails, {}, self._thread
+        for tail in tails.values():
+            tail.abort()
         if thread:
             with suppress(StoreError):
                 self._store.wake()
@@ -105,46 +105,46 @@ class Follower:
         next_tick, reached = 0.0, time.monotonic()
         while True:
             with self._lock:
-                feeds = {ref: feed for ref, feed in self._feeds.items() if not feed.broken}
-                if not feeds:
-                    self._feeds, self._thread = {}, None
+                tails = {ref: tail for ref, tail in self._tails.items() if not tail.broken}
+                if not tails:
+                    self._tails, self._thread = {}, None
                     return
             try:
                 if (wait := next_tick - time.monotonic()) > 0:
-                    self._read(feeds, wait)
+                    self._read(tails, wait)
                 else:
-                    self._check(feeds)
+                    self._check(tails)
                     next_tick = time.monotonic() + self._limits.tick
                 reached = time.monotonic()
             except Exception as error:
                 bug = not isinstance(error, StoreError)
                 log.warning("Could not read from the store: %s", error, exc_info=bug)
                 if time.monotonic() - reached > self._limits.lease:
-                    for feed in feeds.values():
-                        feed.abort()
+                    for tail in tails.values():
+                        tail.abort()
                 time.sleep(self._limits.tick)
 
-    def _read(self, feeds: dict[Ref, Feed], wait: float) -> None:
-        cursors = {ref: feed.length for ref, feed in feeds.items()}
+    def _read(self, tails: dict[Ref, Tail], wait: float) -> None:
+        cursors = {ref: tail.length for ref, tail in tails.items()}
         for ref, page in self._store.read(cursors, wait).items():
-            feeds[ref].extend(page)
+            tails[ref].extend(page)
 
-    def _check(self, feeds: dict[Ref, Feed]) -> None:
-        self._store.touch(feeds.keys())
-        states = self._store.lookup([ref.key for ref in feeds])
-        before = {ref: feed.length for ref, feed in feeds.items()}
-        self._read(feeds, 0)
-        for ref, feed in feeds.items():
+    def _check(self, tails: dict[Ref, Tail]) -> None:
+        self._store.touch(tails.keys())
+        states = self._store.lookup([ref.key for ref in tails])
+        before = {ref: tail.length for ref, tail in tails.items()}
+        self._read(tails, 0)
+        for ref, tail in tails.items():
             state = states.get(ref.key)
             if not state or state.ref != ref or state.length < before[ref]:
-                feed.abort()
-            elif state.length > before[ref] == feed.length:
+                tail.abort()
+            elif state.length > before[ref] == tail.length:
                 # The store counts entries that it cannot give: they were evicted.
-                feed.abort()
-            elif lapsed(state):
-                seal(self._store, ref, "lost", self._limits.ttl)
-        # Only now, so that even a reader who stayed for less than a tick has counted.
+                tail.abort()
+            elif lease_expired(state):
+                end_stream(self._store, ref, "lost", self._limits.ttl)
+        # Unread tails are dropped last, so that `touch` counts even a reader that stayed briefly.
         with self._lock:
-            for ref in feeds.keys() & self._feeds.keys():
-                if not self._feeds[ref].bells:
-                    del self._feeds[ref]
+            for ref in tails.keys() & self._tails.keys():
+                if not self._tails[ref].wakeups:
+                    del self._tails[ref]

@@ -28,15 +28,24 @@ _FRAMING = ("Connection", "Content-Encoding", "Content-Length", "Transfer-Encodi
 
 @dataclass(frozen=True, repr=False)
 class Incoming:
-    """What the relay needs of a request."""
+    """A request to `Relay.respond`, from any framework.
+
+    Args:
+        method: The HTTP method.
+        target: The path and the query.
+        headers: The request's headers.
+        body: The request's body. It is only hashed, to tell a reconnect from another request.
+        threaded: Whether the server handles other requests during this one.
+
+    Example:
+        relay.respond(Incoming.from_environ(environ), produce, owner=None)
+    """
 
     method: str
     target: str
-    """The path and query."""
     headers: Mapping[str, str]
     body: bytes = b""
     threaded: bool = True
-    """The server handles other requests during this one, as in `wsgi.multithread`."""
 
     @classmethod
     def from_environ(cls, environ: Mapping[str, Any], body: bytes = b"") -> Incoming:
@@ -52,7 +61,7 @@ class Incoming:
         return cls(environ["REQUEST_METHOD"], target, headers, body, threaded)
 
     def fingerprint(self) -> str:
-        """Equal for requests that ask for the same thing."""
+        """A hash that is equal for requests that ask for the same thing."""
         digest = hashlib.sha256(json.dumps(self.target).encode())
         digest.update(self.body)
         return digest.hexdigest()
@@ -73,12 +82,21 @@ def form_digest(fields: Iterable[tuple[str, Any]], files: Iterable[tuple[str, IO
 
 @dataclass(frozen=True)
 class Response:
-    """A stream or a refusal. It is also a WSGI application."""
+    """A stream or a refusal, as `Relay.respond` returns it. It is also a WSGI application.
+
+    Attributes:
+        status: The HTTP status.
+        headers: The headers to send.
+        body: Bytes, or an iterator of chunks. Send each chunk at once, and then call its `close`.
+
+    Example:
+        response = relay.respond(Incoming.from_environ(environ), produce, owner=None)
+        return response(environ, start_response)
+    """
 
     status: int
     headers: dict[str, str]
     body: Body | bytes = field(default=b"", repr=False)
-    """Send each chunk of a `Body` at once, and close it afterwards."""
 
     def __call__(
         self, environ: Mapping[str, Any], start_response: Callable[..., object]
@@ -100,7 +118,7 @@ class Refusal(Exception):
 
 
 def store_unavailable(error: StoreError) -> Response:
-    """The refusal that stands for a store's failure, whose text is only for the log."""
+    """Log a store's failure, and return a 503 that does not reveal its text."""
     log.warning("A request was refused: %s", error)
     return Refusal(503, "store_unavailable", "Streams are unavailable.").response
 
@@ -114,7 +132,7 @@ def stream_response(body: Body | None, headers: Mapping[str, str]) -> Response:
 
 
 def check_header_name(name: str) -> None:
-    """Refuse what HTTP does not allow."""
+    """Raise `UsageError` if HTTP does not allow this name for a header."""
     if not (isinstance(name, str) and TOKEN.fullmatch(name)):
         raise UsageError(f"{name!r} is not a header's name.")
 

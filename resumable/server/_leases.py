@@ -6,11 +6,11 @@ from resumable.server._records import Meta, Record
 from resumable.server.stores import Ref, State, Store, Write
 
 
-def seal(store: Store, ref: Ref, outcome: str, ttl: float) -> bool:
+def end_stream(store: Store, ref: Ref, outcome: str, ttl: float) -> bool:
     """End a stream on its producer's behalf. Return false if it had ended already."""
     return bool(store.append([Write(ref, None, [Record(None, outcome).dump()], True, ttl)]))
 
 
-def lapsed(state: State) -> bool:
+def lease_expired(state: State) -> bool:
     """Whether a stream's producer has been silent for longer than its lease."""
     return not state.ended and state.silent > Meta.load(state.meta).lease

@@ -31,23 +31,32 @@ Item = str | Mapping[str, Any] | Event
 
 @dataclass(frozen=True)
 class Source:
-    """A producer, with what a bare iterable cannot say."""
+    """A producer with headers or a way to stop it. Return one in place of a bare iterable.
+
+    Args:
+        items: What the stream is made of: strings, dicts or `Event`s.
+        headers: Stored with the stream, and sent to each of its readers. It may be a function that
+            waits for them in the request's thread, until a cancel wakes it by calling `close`.
+        close: Releases the producer. Another thread may call it, to wake one that is blocked.
+        cancel: Called in place of `close` if the stream was cancelled.
+
+    Example:
+        def produce():
+            reply = resumable.generate(url, json=body)
+            return Source((piece.upper() for piece in reply), close=reply.cancel)
+    """
 
     items: Iterable[Item]
     headers: Mapping[str, str] | Callable[[], Mapping[str, str]] = field(default_factory=dict)
-    """Stored with the stream, and sent to each of its readers. A function may wait for them: it
-    runs in the request's thread, and a cancel calls `close` to wake it."""
     close: Callable[[], object] | None = None
-    """Releases the producer. It may be called from another thread, to wake one that is blocked."""
     cancel: Callable[[], object] | None = None
-    """Called in place of `close` if the stream was cancelled."""
 
 
 Produce = Callable[[], Iterable[Item] | Source]
 
 
 def as_source(made: Iterable[Item] | Source) -> Source:
-    """What a `Produce` returned, in one shape."""
+    """Turn what a `Produce` returned into a `Source`."""
     if isinstance(made, Source):
         return made
     if not isinstance(made, Iterable) or isinstance(made, str | bytes | Mapping | Event):
@@ -116,7 +125,7 @@ class Production:
             if not self.outcome:
                 items = iter(source.items)
                 self._drain(items, ending)
-                # A stream that someone closes ends quietly, just as a whole one does.
+                # A `Stream` that was closed early raises nothing, so `finished` has to tell.
                 cut_short = isinstance(source.items, Stream) and not source.items.finished
                 self.finish("cancelled" if cut_short else DONE)
         except Failed as failed:
@@ -179,7 +188,7 @@ class Production:
         return Write(self.ref, self._stored, entries, last, keep)
 
     def confirm(self, write: Write) -> None:
-        """The store took this write."""
+        """Record that the store took this write."""
         with self._lock:
             del self.pending[: len(write.entries)]
         self._stored += len(write.entries)

@@ -30,8 +30,8 @@ def stream_name(stream_id: StreamId) -> str:
 
 
 def stream_key(owner: Owner, stream_id: str) -> str:
-    """A stream's key in the store. Each owner has names of its own, so owners never meet."""
-    # Other objects can print alike for different people, or differently for the same one.
+    """A stream's key in the store. It includes the owner, so two owners may use one id."""
+    # The `str` of any other object may be equal for two users, or vary for one.
     if not isinstance(owner, Owner) or isinstance(owner, bool) or owner == "":
         raise UsageError("`owner` is a user's id, as a str, int or UUID, or None for anyone.")
     name = json.dumps([None if owner is None else str(owner), stream_id])
@@ -39,7 +39,7 @@ def stream_key(owner: Owner, stream_id: str) -> str:
 
 
 class EventId(NamedTuple):
-    """All that a reader needs to come back."""
+    """An event's id, which holds all that a reader needs in order to resume."""
 
     stream_id: str
     run: str

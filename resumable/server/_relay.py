@@ -1,4 +1,4 @@
-"""One generation, however often its reader drops and whichever worker it comes back to."""
+"""The relay, which runs a producer once, however often its readers reconnect to any worker."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from resumable.server._http import (
     store_unavailable,
     stream_response,
 )
-from resumable.server._leases import seal
+from resumable.server._leases import end_stream
 from resumable.server._limits import Limits
 from resumable.server._production import Item, Produce
 from resumable.server._records import BAD_STREAM_ID, Meta, Owner, StreamId, stream_key, stream_name
@@ -35,7 +35,7 @@ class Relay:
     Make one when the application starts. It serves many threads, and survives a fork.
 
     Args:
-        store: `memory://`, `sqlite:///streams.db`, `redis://host`, or a `Store` for it alone.
+        store: `memory://`, `sqlite:///streams.db`, `redis://host`, or a `Store` of its own.
         ttl: Seconds for which an ended stream can still be read.
         lease: Seconds after which a producer whose process is silent counts as lost.
         heartbeat: Seconds of quiet before a response sends a comment.
@@ -45,6 +45,17 @@ class Relay:
         max_response_time: Seconds after which a response ends, for the client to come back.
             The default is 25 on a single-threaded worker, and no limit on any other.
         id_header: The header with which a client names its stream.
+
+    Raises:
+        UsageError: If the store's URL or an option is wrong.
+        StoreError: If a SQLite store cannot be opened.
+
+    Example:
+        relay = Relay("sqlite:///streams.db")
+
+        def app(environ, start_response):
+            response = relay.respond(Incoming.from_environ(environ), lambda: ["a"], owner=None)
+            return response(environ, start_response)
     """
 
     def __init__(
@@ -88,6 +99,15 @@ class Relay:
             stream_id: Names the stream, in place of the request's header.
             ending: The stream's last event. Pass the same one for each request of a stream.
             wrap: Decorates the function that the producer's thread runs.
+
+        Returns:
+            The stream, or a refusal such as a 410 for a stream that has expired.
+
+        Raises:
+            UsageError: If `produce` is not a function, or `owner` or `stream_id` has a wrong type.
+
+        Example:
+            relay.respond(request, lambda: resumable.generate(url, json=body), owner=user_id)
         """
         if produce is not None and not callable(produce):
             raise UsageError(
@@ -109,22 +129,49 @@ class Relay:
             if wanted.fingerprint and meta.fingerprint not in (None, wanted.fingerprint):
                 raise Refusal(409, "stream_conflict", "The stream id belongs to another request.")
             headers = Headers(meta.headers).merge({self._id_header: wanted.confirmation})
-            return stream_response(worker.visit(wanted, state, ending, deadline), headers)
+            return stream_response(worker.body_for(wanted, state, ending, deadline), headers)
         except Refusal as refusal:
             return refusal.response
         except StoreError as error:
             return store_unavailable(error)
 
     def cancel(self, stream_id: StreamId, *, owner: Owner) -> bool:
-        """Stop a stream, whichever process produces it. Return whether one was running."""
+        """Stop a stream, whichever process produces it. Return whether one was running.
+
+        Args:
+            stream_id: The stream's id.
+            owner: The owner that it was started with.
+
+        Raises:
+            StoreError: If the store cannot be reached.
+
+        Example:
+            relay.cancel("reply-1", owner=user_id)
+        """
         key = stream_key(owner, stream_name(stream_id))
         state = self._store.lookup([key]).get(key)
-        return state is not None and seal(self._store, state.ref, "cancelled", self._limits.ttl)
+        return state is not None and end_stream(
+            self._store, state.ref, "cancelled", self._limits.ttl
+        )
 
     def reserve(self, stream_id: StreamId, *, owner: Owner, timeout: float = 300.0) -> bool:
         """Let readers wait for a stream that `publish` will start within `timeout` seconds.
 
-        Return false if the stream exists.
+        Args:
+            stream_id: The id that `publish` will be given.
+            owner: Whose stream it is. `None` says that it is public.
+            timeout: Seconds after which the stream fails as `lost`, if nothing has published it.
+
+        Returns:
+            False if the stream already exists.
+
+        Raises:
+            UsageError: If an argument is not valid.
+            StoreError: If the store cannot be reached.
+
+        Example:
+            if relay.reserve(job_id, owner=user_id):
+                export.delay(job_id, user_id)
         """
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise UsageError("`timeout` must be a positive, finite number of seconds.")
@@ -135,8 +182,21 @@ class Relay:
     ) -> bool:
         """Produce a stream in this thread, such as a task's, and return once all of it is stored.
 
-        Return false, without running the producer, if the stream was already started or cancelled.
-        What the producer raises fails the stream, and is raised here.
+        Args:
+            stream_id: A new id, or one that `reserve` was given.
+            producer: An iterable of strings, dicts or `Event`s, or a function that returns one.
+                What it raises fails the stream, and is raised here.
+            owner: Whose stream it is. `None` says that it is public.
+
+        Returns:
+            False, without running the producer, if the stream was already started or cancelled.
+
+        Raises:
+            UsageError: If an argument is not valid.
+            StoreError: If the store cannot be reached.
+
+        Example:
+            relay.publish(job_id, ({"percent": n} for n in (50, 100)), owner=user_id)
         """
         produce = producer if callable(producer) else lambda: producer
         return self._worker().publish(_new_key(owner, stream_id), produce, _OUR_ENDING)

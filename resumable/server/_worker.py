@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
-from resumable.server._admission import Wanted, gone
-from resumable.server._body import Body, Visit
+from resumable.server._admission import StreamRequest, gone
+from resumable.server._body import Body, BodyPlan
 from resumable.server._ending import DONE, Ending, Failed
 from resumable.server._follower import Follower
 from resumable.server._http import Refusal, storable_headers
-from resumable.server._leases import lapsed, seal
+from resumable.server._leases import end_stream, lease_expired
 from resumable.server._limits import Limits
 from resumable.server._production import Produce, Production, Source, as_source
 from resumable.server._records import Meta, Record
@@ -26,11 +26,11 @@ log = logging.getLogger("resumable.server")
 Wrap = Callable[[Callable[[], None]], Callable[[], None]]
 
 OPENING_POLL = 0.02
-"""How often the loser of a race for a stream id looks whether the winner has a stream."""
+"""Seconds between looks at a stream that another request is still opening."""
 
 
 class Worker:
-    """Threads do not survive a fork, so each process makes its own."""
+    """Runs a relay in one process. Each process has its own, as threads do not survive a fork."""
 
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
@@ -41,10 +41,10 @@ class Worker:
         self._lock = threading.Lock()
 
     def find(self, key: str, deadline: float) -> State | None:
-        """A stream, once it is known to stay."""
+        """Look up a stream. If it is still opening, wait until it opens or is withdrawn."""
         while state := self._store.lookup([key]).get(key):
-            if lapsed(state):
-                seal(self._store, state.ref, "lost", self._limits.ttl)
+            if lease_expired(state):
+                end_stream(self._store, state.ref, "lost", self._limits.ttl)
             elif state.ended or Meta.load(state.meta).stage != "opening":
                 return state
             elif time.monotonic() > deadline:
@@ -56,9 +56,9 @@ class Worker:
     def start(
         self, key: str, fingerprint: str | None, produce: Produce, ending: Ending, wrap: Wrap | None
     ) -> bool:
-        """Race for a key, and return whether this call won.
+        """Start a stream, and return false if another request took its key first.
 
-        The winner calls `produce` here, and runs its result in a thread.
+        `produce` is called in this thread, and what it returns is read in a new one.
         """
         with ExitStack() as undo:
             self._take_slot()
@@ -66,7 +66,7 @@ class Worker:
             meta = Meta("opening", self._limits.lease, fingerprint, {})
             if not (ref := self._create(key, meta)):
                 return False
-            production = self._writer.enlist(ref)
+            production = self._writer.add(ref)
             source, headers = self._open(production, produce)
             try:
                 opened = meta._replace(stage="open", headers=storable_headers(headers))
@@ -87,7 +87,7 @@ class Worker:
                 return source, source.headers
             return source, {} if production.outcome else source.headers()
         except BaseException:
-            self._writer.dismiss(production)
+            self._writer.remove(production)
             self._store.delete(production.ref)
             raise
 
@@ -130,7 +130,7 @@ class Worker:
         meta = Meta("open", self._limits.lease, None, {}, secrets.token_hex(8))
         if not (ref := self._create(key, meta) or self._take_reserved(key, meta)):
             return False
-        production = self._writer.enlist(ref)
+        production = self._writer.add(ref)
         try:
             production.run(production.adopt(as_source(produce())), ending)
         finally:
@@ -142,18 +142,25 @@ class Worker:
 
     def _take_reserved(self, key: str, meta: Meta) -> Ref | None:
         state = self._store.lookup([key]).get(key)
-        if not state or state.ended or lapsed(state) or Meta.load(state.meta).stage != "reserved":
+        if (
+            not state
+            or state.ended
+            or lease_expired(state)
+            or Meta.load(state.meta).stage != "reserved"
+        ):
             return None
         # Time spent in a queue does not count as time without a reader.
         self._store.touch([state.ref])
         return state.ref if self._store.update(state.ref, state.meta, meta.dump()) else None
 
-    def visit(self, wanted: Wanted, state: State, ending: Ending, deadline: float) -> Body | None:
+    def body_for(
+        self, wanted: StreamRequest, state: State, ending: Ending, deadline: float
+    ) -> Body | None:
         """The rest of a stream, or `None` for a reader that has all of a complete one."""
         ref, seen = state.ref, wanted.last.position if wanted.last else 0
         if wanted.last and (wanted.last.run != ref.run or seen > state.length):
             raise gone()
-        # A reader past the outcome is taken back to it: a failure is told as often as it is asked.
+        # A reader that already has the last event gets it again, so a failure is always reported.
         position = min(seen, state.length - 1) if state.ended else seen
         page = []
         if position < state.length:
@@ -162,13 +169,13 @@ class Worker:
                 raise gone()
             if Record.load(page[0].text).outcome == DONE and (seen > position or not ending.end):
                 return None
-        # With no end of ours to miss, such a reader would take an early stop for the stream's end.
-        farewell = None if ending.end or wanted.resumes else ending.event("interrupted")
+        # With no end event to wait for, a reader that cannot resume takes any stop for the end.
+        interruption = None if ending.end or wanted.resumes else ending.event("interrupted")
         heartbeat = self._limits.heartbeat
-        visit = Visit(
-            wanted.stream_id, state, position, page, ending, farewell, deadline, heartbeat
+        plan = BodyPlan(
+            wanted.stream_id, state, position, page, ending, interruption, deadline, heartbeat
         )
-        return Body(visit, self._store, self._follower)
+        return Body(plan, self._store, self._follower)
 
     def close(self, wait: float) -> None:
         """End the producers, and then the responses."""

@@ -22,7 +22,7 @@ GATHER = 0.001
 
 
 class Writer:
-    """Runs while there are producers, and then until their streams have been swept away."""
+    """Writes while there are producers, and then runs until their expired streams are deleted."""
 
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
@@ -34,7 +34,7 @@ class Writer:
         self._needed_until = 0.0
         self._closed = False
 
-    def enlist(self, ref: Ref) -> Production:
+    def add(self, ref: Ref) -> Production:
         """Start to renew a stream's lease, and to store what its production gathers."""
         production = Production(ref, self._limits, self._work.set)
         with self._lock:
@@ -42,8 +42,8 @@ class Writer:
         self.expect_expiry(self._limits.ttl)
         return production
 
-    def dismiss(self, production: Production) -> None:
-        """Write no more for a production."""
+    def remove(self, production: Production) -> None:
+        """Stop writing for a production."""
         self.expect_expiry(self._limits.ttl + self._limits.lease)
         with self._lock:
             self._live.discard(production)
@@ -104,7 +104,7 @@ class Writer:
             else:
                 production.stop("cancelled")
             if write.last or write.ref not in taken:
-                self.dismiss(production)
+                self.remove(production)
                 self._work.set()
             elif production.pending:
                 self._work.set()
@@ -121,4 +121,4 @@ class Writer:
             if time.monotonic() - production.renewed > self._limits.lease:
                 production.stranded = True
                 production.stop("lost")
-                self.dismiss(production)
+                self.remove(production)

@@ -32,6 +32,21 @@ def respond(
 
     The producer keeps the request's language and time zone, and its database connections are
     closed when it ends.
+
+    Args:
+        relay: The application's relay.
+        request: The view's request.
+        produce: A function that returns the producer. It is called once for a stream, however
+            often the view runs. With `None`, the request only reads.
+        owner: Whose stream it is. `None` says that it is public.
+        stream_id: Names the stream, in place of the request's header.
+
+    Raises:
+        UsageError: If `produce` is not a function, or `owner` or `stream_id` has a wrong type.
+
+    Example:
+        def report(request):
+            return respond(relay, request, lambda: ["one", "two"], owner=request.user.pk)
     """
     incoming = Incoming.from_environ(request.META, _body(request))
     answer = relay.respond(incoming, produce, owner=owner, stream_id=stream_id, wrap=_wrap)

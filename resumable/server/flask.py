@@ -19,6 +19,21 @@ def respond(
     """Answer the current request, as `Relay.respond` does.
 
     The producer runs in a copy of the request's context, which is torn down when it ends.
+
+    Args:
+        relay: The application's relay.
+        produce: A function that returns the producer. It is called once for a stream, however
+            often the view runs. With `None`, the request only reads.
+        owner: Whose stream it is. `None` says that it is public.
+        stream_id: Names the stream, in place of the request's header.
+
+    Raises:
+        UsageError: If `produce` is not a function, or `owner` or `stream_id` has a wrong type.
+
+    Example:
+        @app.get("/report")
+        def report():
+            return respond(relay, lambda: ["one", "two"], owner=session["user"])
     """
     answer = relay.respond(
         Incoming.from_environ(request.environ, _body()),

@@ -24,7 +24,14 @@ __all__ = [
 
 
 def open_store(store: str | Store) -> Store:
-    """The store that a URL names, or the one that was given."""
+    """The store that a URL names, or the one that was given.
+
+    Raises:
+        UsageError: If the URL names no kind of store.
+
+    Example:
+        store = open_store("sqlite:///streams.db")
+    """
     if isinstance(store, Store):
         return store
     url = str(store).strip()

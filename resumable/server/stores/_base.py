@@ -21,7 +21,7 @@ class StoreError(StreamError):
 
 
 class Ref(NamedTuple):
-    """One log. A key can be used again once its stream has gone, and `run` tells the uses apart."""
+    """Names a log. A key can be reused once its stream has gone, and `run` tells the uses apart."""
 
     key: str
     run: str
@@ -48,7 +48,7 @@ class Write(NamedTuple):
 
 
 class State(NamedTuple):
-    """A stream, as of one look."""
+    """A stream, as `lookup` found it."""
 
     ref: Ref
     meta: str

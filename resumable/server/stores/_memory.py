@@ -27,7 +27,11 @@ class _Log:
 
 
 class MemoryStore:
-    """A `Store` for a server with one process. Its streams go when the process does."""
+    """A `Store` for a server with one process. Its streams are lost when the process ends.
+
+    Example:
+        relay = Relay(MemoryStore())  # Or Relay("memory://").
+    """
 
     def __init__(self) -> None:
         self._logs: dict[str, _Log] = {}

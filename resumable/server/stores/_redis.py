@@ -85,7 +85,17 @@ _SCRIPTS = {
 
 
 class RedisStore:
-    """A `Store` on one Redis primary, version 6 or later."""
+    """A `Store` on one Redis primary, version 6 or later.
+
+    Args:
+        url: A `redis://`, `rediss://` or `unix://` URL, as redis-py takes it.
+
+    Raises:
+        UsageError: If the URL is wrong, or the `redis` extra is not installed.
+
+    Example:
+        relay = Relay(RedisStore("redis://localhost:6379/0"))
+    """
 
     def __init__(self, url: str) -> None:
         try:

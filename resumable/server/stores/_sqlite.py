@@ -81,7 +81,18 @@ WHERE streams.key = json_extract(value, '$[0]') AND run = json_extract(value, '$
 
 
 class SQLiteStore:
-    """A `Store` in a file of its own, which is created readable by its owner only."""
+    """A `Store` in a file of its own, which is created readable by its owner only.
+
+    Args:
+        path: The file, which the processes of one machine may share.
+
+    Raises:
+        UsageError: If the path names no file.
+        StoreError: If the file cannot be opened as a store.
+
+    Example:
+        relay = Relay(SQLiteStore("streams.db"))
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
