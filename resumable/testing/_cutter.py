@@ -129,7 +129,7 @@ class Cutter:
     """Turns what the upstream sends into what the client gets."""
 
     def __init__(self, method: str, fault: Fault | None) -> None:
-        self.tripped = False
+        self.fault_reached = False
         """The fault's place was reached, and nothing more may be forwarded."""
         self.whole = False
         """What was forwarded is a complete response."""
@@ -147,7 +147,7 @@ class Cutter:
             place = self._find(part, piece)
             out.append(self._frame(part, piece[:place]))
             if place is not None:
-                self.tripped = True
+                self.fault_reached = True
                 in_body = part is not _Part.HEAD or place == len(piece)
                 self.whole = isinstance(self._fault, End) and self._scanner.chunked and in_body
                 break

@@ -29,7 +29,15 @@ class ClientGoneError(ConnectionError):
 
 
 class Exchange:
-    """What a handler gets. `cut`, `reset` and `stall` end the connection."""
+    """One request to a `LoopbackServer`, and the means to answer it.
+
+    Read `request`, and then call `respond`, or `start` and `send`. To break the connection, call
+    `cut`, `reset` or `stall`.
+
+    Example:
+        def handler(exchange):
+            exchange.respond(503 if exchange.number == 0 else 200, "hello")
+    """
 
     request: Request
     number: int

@@ -11,14 +11,25 @@ from resumable.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Fault:
-    """A place in a response. Give exactly one of the three. A shorter response passes whole."""
+    """The base of `Cut`, `Reset`, `End` and `Stall`, which says where a response breaks.
+
+    Give exactly one of the three places. A response that ends before that place passes whole.
+
+    Args:
+        bytes: After this many bytes on the wire, the head and chunk framing included.
+        body_bytes: After the head and this many bytes of the body.
+        events: After the head and this many SSE events that have data, or lines of any other body.
+
+    Raises:
+        UsageError: If there is not exactly one place, or it is negative.
+
+    Example:
+        FlakyProxy(url, [Cut(events=3), Stall(body_bytes=100, seconds=1)])
+    """
 
     bytes: int | None = None
-    """After this many bytes on the wire, the head and chunk framing included."""
     body_bytes: int | None = None
-    """After the head and this many bytes of the body."""
     events: int | None = None
-    """After the head and this many SSE events (blocks with data), or lines of any other body."""
 
     def __post_init__(self) -> None:
         places = [n for n in (self.bytes, self.body_bytes, self.events) if n is not None]
@@ -34,7 +45,7 @@ class Fault:
 
 
 class Cut(Fault):
-    """Close the connection (FIN) without ending the body."""
+    """Close the connection (FIN) without ending the body. `Fault` has the arguments."""
 
 
 class Reset(Fault):
@@ -47,10 +58,9 @@ class End(Fault):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Stall(Fault):
-    """Go silent."""
+    """Go silent until the client leaves, or for `seconds` and then cut. `Fault` has the places."""
 
     seconds: float | None = None
-    """Cut after this long. By default, wait for the client to leave."""
 
 
 def random_faults(
@@ -63,6 +73,15 @@ def random_faults(
     """An endless script that depends only on its arguments.
 
     Its stalls turn into cuts after 20 ms, so that a client with long timeouts gets through it.
+
+    Args:
+        seed: The same seed gives the same faults.
+        kinds: The kinds of fault to choose from.
+        max_bytes: The furthest place of a fault that is placed in bytes.
+        max_events: The furthest place of a fault that is placed in events.
+
+    Example:
+        FlakyProxy(url, random_faults(7, kinds=[Cut, End]), max_faults=20)
     """
     dice = random.Random(seed)
     places = [("bytes", max_bytes), ("body_bytes", max_bytes), ("events", max_events)]

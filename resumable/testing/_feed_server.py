@@ -13,10 +13,21 @@ from resumable.testing._server import LoopbackServer
 class FeedServer(LoopbackServer):
     """Serves the same events on every path and method, with the ids 1, 2, 3 and so on.
 
-    `events` is their data, or a count of events `{"n": 1}`, `{"n": 2}`... With `resume` off, it
-    ignores `Last-Event-ID` and replays from the start. With `end` off, it sends no `event: end`.
-    `delay` is the seconds before each event. NDJSON has neither ids nor an end event, so a client
-    gives its position, the number of lines that it has, as `?after=N`. That works for SSE too.
+    NDJSON has neither ids nor an end event, so a client gives its position, the number of lines
+    that it has, as `?after=N`. That works for SSE too.
+
+    Args:
+        events: The data of each event, or a count of events `{"n": 1}`, `{"n": 2}` and so on.
+        ids: Whether the events have ids.
+        resume: Whether to honour a position. If not, it always replays from the start.
+        end: Whether to send `event: end`.
+        framing: The format of the stream.
+        delay: Seconds before each event.
+        port: The port to listen on. By default, a free one is chosen.
+
+    Example:
+        with FeedServer(["a", "b"]) as feed:
+            assert [event.data for event in resumable.events(feed.url)] == ["a", "b"]
     """
 
     events: list[str]

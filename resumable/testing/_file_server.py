@@ -14,7 +14,15 @@ _RANGE = re.compile(r"bytes=(\d*)-(\d*)")
 class FileServer(LoopbackServer):
     """Serves `content` on every path, with `Range`, `If-Range` and a strong `ETag`.
 
-    With `ranges` off it ignores `Range`, and with `etag` off it sends no validator.
+    Args:
+        content: The file.
+        ranges: Whether to honour `Range`.
+        etag: Whether to send an `ETag`. Without it, the file has no validator.
+        port: The port to listen on. By default, a free one is chosen.
+
+    Example:
+        with FileServer(b"hello") as server:
+            resumable.download(server.url, "hello.txt", sha256=server.sha256)
     """
 
     statuses: list[int]

@@ -32,16 +32,28 @@ class Injection(NamedTuple):
 class FlakyProxy(LoopbackServer):
     """Forwards requests to `upstream_url`, and breaks the responses.
 
-        FlakyProxy(url, [Cut(events=3), None, Reset(bytes=100)])    # then it behaves
-        FlakyProxy(url, [End(events=3)], repeat=True)
-        FlakyProxy(url, seed=7, max_faults=20)
-
-    Each response takes the next entry of `script`, where `None` lets it pass. `seed=` is short for
-    the script `random_faults(seed)`. `.url` is the upstream's URL, path and query included, at the
-    proxy's address, in plain HTTP. `upstream_tls` verifies an https upstream.
-
+    `.url` is the upstream's URL, path and query included, at the proxy's address, in plain HTTP.
     Each request gets an upstream connection of its own, which a fault closes. An upstream that
-    cannot be reached is a 502. With `record` off, `requests` and `faults` stay empty.
+    cannot be reached is a 502.
+
+    Args:
+        upstream_url: The server to forward to.
+        script: One entry for each response: a `Fault`, or `None` to let it pass. Once the script
+            has run out, every response passes.
+        repeat: Go through the script again and again.
+        seed: Short for the script `random_faults(seed)`.
+        max_faults: Let every response pass after this many faults.
+        on_fault: A function that is called with the `Injection` of each fault.
+        port: The port to listen on. By default, a free one is chosen.
+        upstream_tls: The context that verifies an https upstream.
+        record: Whether to keep `requests` and `faults`. Turn it off for a long run.
+
+    Raises:
+        UsageError: If the URL is not valid, or both a script and a seed are given.
+
+    Example:
+        with FlakyProxy(url, [Cut(events=3), None, Reset(bytes=100)]) as proxy:
+            events = list(resumable.events(proxy.url))
     """
 
     faults: list[Injection]
@@ -90,11 +102,11 @@ class FlakyProxy(LoopbackServer):
         try:
             last = self._forward(exchange, fault, cutter)
         finally:
-            if fault and not cutter.tripped:
+            if fault and not cutter.fault_reached:
                 with self._lock:
                     self._faults_left += 1
-        # The record comes before the last bytes, so that a client that has them can rely on it.
-        if fault and cutter.tripped:
+        # The fault is recorded before the last bytes are sent, so a test sees it once it is cut.
+        if fault and cutter.fault_reached:
             injection = Injection(exchange.number, fault)
             if self._record:
                 self.faults.append(injection)
@@ -102,7 +114,7 @@ class FlakyProxy(LoopbackServer):
                 self._on_fault(injection)
         if last is not None:
             exchange.raw(last)
-            _finish(exchange, fault if cutter.tripped else None, cutter.whole)
+            _finish(exchange, fault if cutter.fault_reached else None, cutter.whole)
 
     def _reserve_fault(self) -> Fault | None:
         with self._lock:
@@ -111,7 +123,7 @@ class FlakyProxy(LoopbackServer):
             return fault
 
     def _forward(self, exchange: Exchange, fault: Fault | None, cutter: Cutter) -> bytes | None:
-        """Pass on all but the response's last bytes, and return those, if there is an end."""
+        """Forward a response but for its last bytes. Return those, or `None` if it broke off."""
         try:
             upstream = self._connect()
         except OSError as error:
@@ -135,7 +147,7 @@ class FlakyProxy(LoopbackServer):
                     exchange.reset()
                     break
                 out = cutter.feed(data) if data else cutter.flush()
-                if cutter.tripped or cutter.whole or not data:
+                if cutter.fault_reached or cutter.whole or not data:
                     return out
                 exchange.raw(out)
         return None

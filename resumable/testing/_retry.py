@@ -11,7 +11,14 @@ def no_wait(waits: list[float] | None = None, **policy: Any) -> tenacity.Retryin
     """The default policy, for `retry=`, except that it does not sleep.
 
     Each wait that it skips still counts against the budget, so it gives up after as many tries
-    as in production. The waits are appended to `waits`. `policy` goes to `tenacity.Retrying`.
+    as in production.
+
+    Args:
+        waits: A list to which the seconds of each skipped wait are appended.
+        **policy: Arguments for `tenacity.Retrying`, such as `stop`.
+
+    Example:
+        resumable.events(url, retry=no_wait())
     """
 
     def skip(seconds: float) -> None:

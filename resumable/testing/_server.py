@@ -19,17 +19,23 @@ Handler = Callable[[Exchange], object]
 class LoopbackServer(Listener):
     """Calls `handler` for each request, on the connection's own thread.
 
+    It serves at `.url` from the moment it is made until `close()`, or the end of its `with` block.
+
+    Args:
+        handler: A function of an `Exchange`. An exception in it drops its connection, and is raised
+            again when the server closes.
+        tls: A server-side context with a certificate for 127.0.0.1.
+        port: The port to listen on. By default, a free one is chosen.
+        record: Whether to keep `requests`. Turn it off for a long run.
+
+    Example:
         def handler(exchange):
             exchange.start()
             exchange.send("data: one\\n\\n")
             exchange.cut()
 
         with LoopbackServer(handler) as server:
-            requests.get(server.url)
-
-    An exception in the handler drops its connection, and is raised again when the server closes.
-    `tls` is a server-side context with a certificate for 127.0.0.1. With `record` off, nothing is
-    kept of past requests, so the server can run for any length of time.
+            requests.get(server.url, stream=True)
     """
 
     requests: list[Request]

@@ -98,13 +98,13 @@ def test_result_does_not_depend_on_how_reads_are_split(feed, fault):
     at_once, by_byte = Cutter("GET", fault), Cutter("GET", fault)
     expected, out = at_once.feed(whole), b""
     for byte in whole:
-        out += b"" if by_byte.tripped else by_byte.feed(bytes([byte]))
+        out += b"" if by_byte.fault_reached else by_byte.feed(bytes([byte]))
 
     def body(response):
         return b"".join(response.partition(b"\r\n\r\n")[2].split(b"\r\n")[1::2])
 
     assert body(out) == body(expected) != b""
-    assert (by_byte.tripped, by_byte.whole) == (at_once.tripped, at_once.whole)
+    assert (by_byte.fault_reached, by_byte.whole) == (at_once.fault_reached, at_once.whole)
 
 
 def test_script_advances_per_response_on_one_connection(feed):

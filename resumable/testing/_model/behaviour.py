@@ -46,29 +46,19 @@ _SHORTEST_ANCHOR = 12
 
 @dataclass(eq=False, repr=False)
 class Behaviour:
-    """The scripted reply, and how it changes from one generation to the next."""
+    """The scripted reply, and how it varies by generation. `FakeModel` describes the fields."""
 
     text: str = TEXT
     _: KW_ONLY
     reasoning: str = ""
     tool_calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
-    """Each call's name and arguments. They follow the text."""
     text_blocks: int = 1
-    """How many blocks the text comes in, where the format has blocks."""
     finish_reason: str | None = None
-    """Sent as it is, in place of the format's ordinary one."""
     diverge: bool | None = None
-    """Whether later generations reword the reply after its third word. By default they do unless
-    the request has temperature 0, or a seed that was used before."""
     rechunk: bool = False
-    """Later generations split the same text at other places."""
     prefill: Literal["continue", "echo", "ignore", "reject"] = "continue"
-    """What it does with a final assistant message, or with its text at the end of a prompt."""
     continuation: Literal["obey", "restart", "disobey"] = "obey"
-    """What it does when a user message follows its partial reply: repeat the quoted tail and go
-    on, start over, or go on after a preamble and without the tail."""
     failures: Mapping[int, Failure] = field(default_factory=dict)
-    """In-stream errors, by the index of the generation."""
     _wordings: dict[int, int] = field(default_factory=dict, init=False)
 
     def _generate(self, prompt: Prompt, number: int) -> Generation:
@@ -140,7 +130,8 @@ class Behaviour:
         for name, arguments in self.tool_calls:
             encoded = json.dumps(dict(arguments), ensure_ascii=False)
             planned.append(Block("tool", _slices(encoded, 6), name))
-        wanted = sum(len(block.pieces) for block in planned) - len(echoed)  # An echo is free.
+        # An echoed prefill does not count against the token limit.
+        wanted = sum(len(block.pieces) for block in planned) - len(echoed)
         if limit is not None and limit < wanted:
             return Choice(_first_pieces(planned, limit + len(echoed)), "length", limit)
         finish = self.finish_reason or ("tool_calls" if self.tool_calls else "stop")

@@ -25,7 +25,15 @@ class Turn(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """An error sent inside the stream, after this many pieces."""
+    """An error that a `FakeModel` sends inside the stream.
+
+    Args:
+        after: How many pieces come before it.
+        transient: Whether it says that the model is overloaded, or that the prompt was refused.
+
+    Example:
+        FakeModel(failures={0: Failure(after=5)})
+    """
 
     after: int = 0
     transient: bool = True

@@ -40,24 +40,41 @@ _JOB_PATH = re.compile(r"/responses/(?:resp_)?(?P<id>[^/]+)(?P<cancel>/cancel)?$
 class FakeModel(Behaviour, LoopbackServer):
     """A model server that gives one scripted reply, in the format that the path asks for.
 
+    It speaks OpenAI's chat, completions and Responses APIs, Anthropic's, Gemini's and Ollama's.
+    One piece is one token. Every option is an attribute, and may be changed between requests.
+
+    Args:
+        text: The answer.
+        reasoning: The reasoning that precedes it.
+        tool_calls: The name and the arguments of each call. They follow the text.
+        text_blocks: How many blocks the text comes in, where the format has blocks.
+        finish_reason: Sent as it is, in place of the format's ordinary one.
+        diverge: Whether later generations reword the reply after its third word. By default they
+            do, unless the request has temperature 0 or a seed that was used before.
+        rechunk: Whether later generations split the same text at other places.
+        prefill: What it does with a final assistant message, or with its own text at the end of a
+            prompt: `"continue"`, `"echo"`, `"ignore"` or `"reject"`.
+        continuation: What it does when a user message follows its partial reply. `"obey"` repeats
+            the quoted tail and goes on, `"restart"` starts over, and `"disobey"` goes on after a
+            preamble and without the tail.
+        failures: A `Failure` to send inside the stream, by the index of the generation.
+        api_key: If this is set, any other key gets a 401.
+        delay: Seconds before each piece.
+        headers: Added to each reply, such as `{"Server": "llama.cpp"}`.
+        expired: Whether a background response can only be polled, and not streamed again.
+        busy_polls: How many polls find a background response in progress, even with no `delay`.
+        port: The port to listen on. By default, a free one is chosen.
+
+    Example:
         with FakeModel("Hello there, world.", reasoning="A greeting.") as model:
             client = openai.OpenAI(base_url=f"{model.url}/v1", api_key="unused")
-
-    It speaks OpenAI's chat, completions and Responses APIs, Anthropic's, Gemini's and Ollama's.
-    One piece is one token. `Behaviour` has the options for what it says. Every option is an
-    attribute, and may be changed between requests.
     """
 
     api_key: str | None = None
-    """Any other key gets a 401."""
     delay: float = 0.0
-    """Seconds before each piece."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    """Added to each reply, such as `{"Server": "llama.cpp"}`."""
     expired: bool = False
-    """A background response can no longer be streamed again, only polled."""
     busy_polls: int = 0
-    """How many polls find a background response in progress, even with no `delay`."""
     port: int = 0
     generations: list[Generation] = field(default_factory=list, init=False)
     """Every run of the model, in order. A refused request or a resumed job adds none."""

@@ -33,16 +33,16 @@ class Saboteur:
         self._exchange, self._order, self._tally = exchange, order, tally
         self._ending = order.get("ending")
         kind = End if self._ending == "tidy end" else Cut
-        self._tripwire = Cutter("GET", kind(**order["place"]) if self._ending else None)
+        self._cutter = Cutter("GET", kind(**order["place"]) if self._ending else None)
         self._dice = random.Random(order["case"])
         self._write, exchange.raw = exchange.raw, self._take
         self._unsent = self._head = b""
 
     def _take(self, data):
-        out = self._tripwire.feed(data)
+        out = self._cutter.feed(data)
         self._unsent += out
         self._head = self._head or out
-        if self._tripwire.tripped:
+        if self._cutter.fault_reached:
             in_head = not self._head.endswith(b"\r\n\r\n")
             self._tally(f"{self._ending} in the headers" if in_head else self._ending)
             self.flush()
@@ -62,7 +62,7 @@ class Saboteur:
             deadline = time.monotonic() + 2
             while any(fcntl.ioctl(exchange, SIOCOUTQNSD, bytes(4))) and time.monotonic() < deadline:
                 time.sleep(0.005)
-        if self._tripwire.whole:
+        if self._cutter.whole:
             exchange.keep_alive()
         else:
             {"reset": exchange.reset, "stall": exchange.stall}.get(self._ending, exchange.cut)()
