@@ -62,7 +62,7 @@ class Call:
         )
 
     def settings(self) -> Settings:
-        """Without a transport, the stream gets one of its own, so that no cookie is shared."""
+        """The loop's settings. If no transport was given, a new one keeps cookies apart."""
         options = self.options
         return Settings(
             transport=options.get("transport") or default_transport(),
@@ -94,7 +94,7 @@ def checked_header(name: Any, value: Any) -> str:
         raise UsageError("A header's name is empty, or has a space, a colon or the like in it.")
     if not isinstance(value, str | bytes | int):
         raise UsageError(f"The header {name} must be a string, not {type(value).__name__}.")
-    # A key read from a file ends in a line break.
+    # The value is stripped, because a key that was read from a file ends in a line break.
     text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     if re.search("[\r\n\0\ud800-\udfff\ufeff]", text):
         raise UsageError(f"The header {name} has a line break or an invisible character in it.")
@@ -106,7 +106,7 @@ def _names_authorization(headers: Any) -> bool:
 
 
 def _headers_before_auth(headers: Any, auth: Any) -> tuple[Any, Any]:
-    """Both functions, with `auth` doing nothing when `headers` has just given credentials."""
+    """Wrap both functions, so that `auth` does nothing if `headers` has given credentials."""
     latest = None
 
     def fields() -> Any:
@@ -126,14 +126,14 @@ def _merge(layers: list[Any]) -> Headers:
         headers = headers.merge(
             {k: None if v is None else checked_header(k, v) for k, v in fields.items()}
         )
-    # The transport frames the body, which a continuation changes.
+    # The transport sets these itself, since a continuation changes the body's length.
     return headers.merge({"Content-Length": None, "Transfer-Encoding": None})
 
 
 def _split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
     """The URL with its parameters, and the user and password that were in it."""
     text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
-    text = text.lstrip("\ufeff").strip()  # As it was read from a file.
+    text = text.lstrip("\ufeff").strip()  # The URL may have been read from a file.
     try:
         parts, (scheme, host, _) = urlsplit(text), origin(text)
     except ValueError:
@@ -173,7 +173,7 @@ def _body(value: Any, data: Any) -> tuple[bytes | None, str | None]:
 
 
 def _read_once(pieces: Iterable[Any]) -> bytes:
-    """A reconnect sends the body again, which a file or a generator cannot do by itself."""
+    """Read a file or a generator into memory, so that a reconnect can send it again."""
     body = bytearray()
     for piece in pieces:
         body += _bytes(piece)

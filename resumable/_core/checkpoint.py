@@ -31,12 +31,12 @@ _ROTATING = re.compile(
 """Query parameters that surely are credentials. `key`, `code` or `session_id` may name the stream,
 and it is better to refuse a checkpoint than to take another stream's."""
 
-# A checkpoint as text, even if it was cut short, quoted twice or written with `str`.
+# Matches a checkpoint given as text, even if it was cut short, quoted twice or written with `str`.
 _AS_TEXT = re.compile(r"\bkind\W{3,8}(events|reply)\b|\bchecksum\W{3,8}[0-9a-f]{16}\b")
 
 
 class Checkpoints:
-    """Seals, opens and stores the checkpoints of one request."""
+    """Makes, verifies and stores the checkpoints of one request."""
 
     def __init__(self, kind: str, request: Request, options: Mapping[str, Any]) -> None:
         self._kind = kind
@@ -51,11 +51,11 @@ class Checkpoints:
         """What to go on from: the file if there is one, or else `resume_from`."""
         if self.path and (stored := _read(self.path)) is not None:
             content = self._open(stored, f"The checkpoint in {self.path}")
-            # So that a run which gets nowhere does not make the file look young.
+            # An unchanged position is not written again, since that would reset the file's age.
             self._written = {key: content[key] for key in content.keys() - _ENVELOPE}
             return content
         given = self._given
-        if isinstance(given, bytes | bytearray | memoryview):  # As Redis or a BLOB gives it back.
+        if isinstance(given, bytes | bytearray | memoryview):  # Redis and BLOBs return bytes.
             given = bytes(given).decode(errors="replace")
         if isinstance(given, str) and re.search(r"[./\\]", given) and os.path.isfile(given):
             given = Path(given)
@@ -69,13 +69,13 @@ class Checkpoints:
         return self._open(given, "The checkpoint")
 
     def seal(self, position: Checkpoint) -> Checkpoint:
-        """Wrap a position, so that it can be told whose it is and whether it is intact."""
+        """Make a checkpoint of a position, by adding the request's fingerprint and a checksum."""
         sealed = {"version": VERSION, "kind": self._kind, "request": self._fingerprint}
         sealed |= {"created": int(time.time()), **position}
         return sealed | {"checksum": _checksum(sealed)}
 
     def store(self, position: Checkpoint) -> None:
-        """Replace the file, all at once."""
+        """Write the position to the checkpoint file, atomically, if there is such a file."""
         if not self.path or position == self._written:
             return
         draft = self.path.with_name(f".{self.path.name}.tmp")
@@ -138,7 +138,7 @@ def damage_reported(name: str = "The checkpoint") -> Iterator[None]:
 
 
 def fingerprint(request: Request) -> str:
-    """Names a request, whatever credentials it carries today."""
+    """A hash of the request that stays the same when its credentials change."""
     query = parse_qsl(
         urlsplit(request.url).query, keep_blank_values=True, errors="backslashreplace"
     )
@@ -166,7 +166,7 @@ def _checksum(content: Checkpoint) -> str:
 
 
 def _canonical(text: str | bytes) -> bytes:
-    """A database may reorder keys, and write 1.0 as 1."""
+    """The JSON in one fixed form, since a database may reorder keys or write 1.0 as 1."""
     return json.dumps(json.loads(text, parse_float=_whole_if_possible), sort_keys=True).encode()
 
 

@@ -17,13 +17,13 @@ _Result = TypeVar("_Result")
 class StallClock:
     """Applies the two deadlines to a connection. Only time spent waiting for it is a stall."""
 
-    def __init__(self, connection: Connection, deadline: float, patience: float | None) -> None:
+    def __init__(self, connection: Connection, deadline: float, max_stall: float | None) -> None:
         self._connection = connection
         self._deadline = deadline
-        self._patience = patience or math.inf
+        self._max_stall = max_stall or math.inf
         self._stalled = 0.0
         self._seen = self.alive = 0
-        self.needed = min(deadline, self._patience) < math.inf
+        self.needed = min(deadline, self._max_stall) < math.inf
 
     def open(self, request: Request) -> Head:
         return self._timed(lambda: self._connection.open(request))
@@ -35,7 +35,7 @@ class StallClock:
 
     def _timed(self, call: Callable[[], _Result]) -> _Result:
         started = time.monotonic()
-        deadline = min(self._deadline, started + self._patience - self._stalled)
+        deadline = min(self._deadline, started + self._max_stall - self._stalled)
         if started >= deadline:
             raise self._overdue()
         self._connection.limit(deadline)
@@ -54,7 +54,7 @@ class StallClock:
     def _overdue(self) -> StreamError:
         if time.monotonic() >= self._deadline:
             return out_of_time()
-        message = f"Nothing but heartbeats came for {self._patience:g} s (progress_timeout)."
+        message = f"Nothing but heartbeats came for {self._max_stall:g} s (progress_timeout)."
         return TransportError(message, timed_out=True)
 
 

@@ -18,7 +18,7 @@ ERROR_BODY_SECONDS = 2.0
 
 
 class Connection:
-    """Only the thread that holds `_busy` touches the response. Others abort it."""
+    """One request and its response. A thread that does not hold `_busy` may only abort it."""
 
     def __init__(self, transport: Transport, secrets: Secrets) -> None:
         self._transport = transport
@@ -31,7 +31,7 @@ class Connection:
 
     @property
     def expired(self) -> bool:
-        """A deadline passed."""
+        """Whether a deadline has passed."""
         return bool(self._watchdog and self._watchdog.expired)
 
     def open(self, request: Request) -> Head:
@@ -52,7 +52,7 @@ class Connection:
         return head
 
     def judge(self, error: StreamError) -> None:
-        """A POST that was answered with a redirect to a GET has run, whatever the GET met."""
+        """Clear `refused` if a POST was redirected to a GET, since the POST has then run."""
         error.refused = error.refused and not self._acted
 
     def read(self, decode: bool) -> bytes:
@@ -78,7 +78,7 @@ class Connection:
         return body[:MAX_ERROR_BODY].decode(errors="replace")
 
     def limit(self, deadline: float) -> None:
-        """Abort at this `time.monotonic()`, unless told otherwise before. `inf` says never."""
+        """Abort at this `time.monotonic()`, unless a later call moves it. `inf` means never."""
         if self._watchdog:
             self._watchdog.move(deadline)
         elif deadline < math.inf:

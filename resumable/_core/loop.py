@@ -25,8 +25,8 @@ from resumable.wire.messages import Head, Headers, Request, public_url
 
 MAX_RECOVERIES = 100
 QUIET_RENEWAL = 20.0
-"""A connection that the server kept this long was healthy, even if it brought nothing. Below the
-25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
+"""A connection that lasted this many seconds was healthy, even if it brought nothing. This is below
+the 25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
 
 log = logging.getLogger("resumable")
 log.addHandler(logging.NullHandler())
@@ -41,7 +41,7 @@ class Settings:
     """The transport was made for this stream, and is closed with it."""
     retry: tenacity.Retrying | None = None
     headers: Callable[[], Headers] | None = None
-    """Called for each connection."""
+    """Gives the headers anew for each connection."""
     total_timeout: float | None = None
     progress_timeout: float | None = None
     on_recovery: Callable[[Recovery], object] | None = None
@@ -122,7 +122,8 @@ class Loop(Generic[Item]):
             while not reader.done and reader.pause is None:
                 if reader.notices:
                     self._report_notices()
-                if reader.replayed != replayed:  # Or a slow replay would be cut and tried for ever.
+                # Time spent on a replay is not quiet time, or a slow one would be retried for ever.
+                if reader.replayed != replayed:
                     self._quiet_since, replayed = time.monotonic(), reader.replayed
                 batch, out = out, []
                 yield batch
@@ -178,7 +179,7 @@ class Loop(Generic[Item]):
         try:
             return request.under_headers(self.settings.headers())
         except StreamError as error:
-            error.transient = False  # The caller's own, from a call of theirs.
+            error.transient = False  # It came from the caller's function, not from this stream.
             raise
 
     def _was_quietly_kept(self, error: StreamError) -> bool:
@@ -221,7 +222,7 @@ class Loop(Generic[Item]):
 
 
 def _drop_tracebacks(error: BaseException) -> None:
-    """Their frames would keep buffers, and the stream itself, alive in the list of recoveries."""
+    """A kept recovery's tracebacks would keep buffers, and the stream itself, alive."""
     seen = {id(None), id(sys.exc_info()[1])}
     errors: list[Any] = [error]
     while errors:

@@ -1,4 +1,4 @@
-"""What the loop drives: one kind of stream, as a machine that does no network I/O."""
+"""The interface between the loop and one kind of stream. A reader does no network I/O."""
 
 from __future__ import annotations
 
@@ -15,19 +15,26 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Recovery:
-    """One failure, and what was done about it."""
+    """One failure, and what was done about it. `on_recovery` and `.recoveries` give these.
+
+    Attributes:
+        cause: The error that cut the stream.
+        strategy: How the stream went on, such as `LastEventId`, `Restart` or `ByteRange`.
+        position: How much had been delivered: events, characters of a reply, or bytes of a file.
+        attempt: The number of failures since the last progress, this one included.
+        delay: The seconds waited before the next request.
+        detail: The id or cursor that was resumed from, or the form of a continuation.
+
+    Example:
+        resumable.events(url, on_recovery=lambda recovery: print(recovery.cause))
+    """
 
     cause: StreamError
     strategy: str
-    """How the stream went on, such as `LastEventId`, `Restart` or `ByteRange`."""
     position: int
-    """What had been delivered: events, characters of a reply, or bytes of a file."""
     attempt: int
-    """The failures since the last progress, this one included."""
     delay: float
-    """The seconds waited before the next request."""
     detail: str = ""
-    """The id or cursor resumed from, or the form of a continuation."""
 
     def __str__(self) -> str:
         detail = f" {self.detail!r}" if self.detail else ""
@@ -35,7 +42,7 @@ class Recovery:
 
 
 class Plan(NamedTuple):
-    """A reader's answer to a failure."""
+    """How a reader will go on after a failure. The loop reports it as a `Recovery`."""
 
     strategy: str
     detail: str = ""
@@ -60,17 +67,17 @@ class Reader(ABC, Generic[Item]):
     pause: float | None = None
     """Set by `end` when all is well but another request is needed: the seconds until then."""
     replay_advice = ""
-    """For the error after reconnects that only replay."""
+    """The advice to give if the retries run out because each reconnect only replayed."""
     floor = 0.0
     """The least wait after a failure, as the server asked inside the stream."""
 
     # The loop only looks at whether these counters moved.
     fresh = 0
-    """New items. They renew the retry budget."""
+    """Counts new items. They renew the retry budget."""
     replayed = 0
-    """Items that had arrived before."""
+    """Counts items that had arrived before."""
     alive = 0
-    """Items of any kind but heartbeats. They reset `progress_timeout`."""
+    """Counts all items but heartbeats. They reset `progress_timeout`."""
 
     notices: tuple[tuple[StreamError, Plan], ...] = ()
     """Recoveries made without a new request. The loop reports and clears them."""
@@ -94,7 +101,7 @@ class Reader(ABC, Generic[Item]):
 
     @abstractmethod
     def accept(self, head: Head, out: list[Item]) -> None:
-        """A wanted response begins."""
+        """Begin to read a response that `wants` approved."""
 
     @abstractmethod
     def feed(self, chunk: bytes, out: list[Item]) -> None:

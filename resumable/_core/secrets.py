@@ -61,7 +61,7 @@ class Secrets:
         self._clean(error, {id(spare)} - {id(error)})
 
     def _remember(self, fields: Fields) -> None:
-        """Tokens rotate, so only recent ones are kept."""
+        """Add these fields' credentials. Only the latest are kept, since tokens rotate."""
         for value in _credentials(fields):
             # A server may echo it inside a URL or JSON, where some escape even a slash.
             escaped = json.dumps(value)[1:-1]
@@ -93,7 +93,7 @@ class Secrets:
             self._clean((value.__cause__, value.__context__), seen)
             for name, field in list(vars(value).items()):
                 if isinstance(value, StreamError) and name in ("partial", "checkpoint"):
-                    continue  # The caller's own data.
+                    continue  # These hold the caller's own data, which must stay intact.
                 # requests hangs the whole request, headers included, on its exceptions.
                 whole = name in ("request", "response", "_request")
                 vars(value)[name] = None if whole else self._clean(field, seen)
@@ -109,7 +109,7 @@ def _form_fields(form: str) -> Fields:
 
 
 def _body_credentials(request: Request) -> Fields:
-    """Validation errors often quote the body. Most of it is no secret, so names decide."""
+    """The body's fields that are named like credentials. Validation errors often quote them."""
     body, fields = request.body or b"", []
     if "urlencoded" in request.headers.get("Content-Type", ""):
         fields = _form_fields(body.decode(errors="replace"))
@@ -120,7 +120,7 @@ def _body_credentials(request: Request) -> Fields:
 
 
 def _is_plain(header: str) -> bool:
-    """The SDKs describe themselves in ordinary words, which must stay readable in errors."""
+    """Whether a header holds no secret. The SDKs' own hold words that must stay readable."""
     return header in _PLAIN_HEADERS or header.startswith("x-stainless-")
 
 

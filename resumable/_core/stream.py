@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 class Stream(ABC, Generic[Item]):
-    """Hands out a loop's batches. One thread iterates; any thread may close.
+    """The base of `EventStream` and `Reply`. One thread iterates, and any thread may close.
 
-    Nothing that it holds refers back to it, so dropping it releases the connection at once.
+    It is part of no reference cycle, so dropping it releases the connection at once.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Stream(ABC, Generic[Item]):
 
     @property
     def recoveries(self) -> list[Recovery]:
-        """The latest 100, oldest first."""
+        """The latest 100 recoveries, oldest first."""
         return list(self._loop.recoveries)
 
     @property
@@ -58,29 +58,38 @@ class Stream(ABC, Generic[Item]):
 
     @property
     def finished(self) -> bool:
-        """The stream reached its end, and all of it was taken."""
+        """Whether the stream reached its end, and all of it was taken."""
         # A Ctrl-C can come between the reader's last batch and our taking it.
         return self._loop.reader.done and not length_hint(self._pending) and not self._failure
 
     def open(self) -> Self:
-        """Connect now, so that a refusal raises here. Otherwise the first read connects."""
+        """Connect now rather than at the first read, and return the stream.
+
+        Raises:
+            StreamError: If the server refuses the request, or cannot be reached.
+        """
         loop = self._loop
         while not (loop.head or loop.reader.done or length_hint(self._pending)) and self._refill():
             pass
         return self
 
     def close(self) -> None:
-        """Let go of the connection and end the iteration, from any thread."""
+        """Release the connection and end the iteration. Any thread may call this."""
         self._loop.close()
 
     def checkpoint(self) -> Checkpoint:
-        """The position after the item in hand, as JSON values, for `resume_from=`."""
+        """Return the position after the item that was yielded last, as JSON values.
+
+        Example:
+            saved = stream.checkpoint()
+            rest = resumable.events(url, resume_from=saved)
+        """
         self._settle()
         return self._checkpoints.seal(self._position())
 
     @abstractmethod
     def _advance(self, taken: list[Item]) -> None:
-        """The caller has taken these."""
+        """Record that the caller has taken these items."""
 
     @abstractmethod
     def _position(self) -> Checkpoint:
@@ -97,7 +106,10 @@ class Stream(ABC, Generic[Item]):
             )
 
     def _may_go_on(self) -> bool:
-        """The caller has asked for more, so the item in hand counts."""
+        """Save the position to the checkpoint file, and return whether the stream is still open.
+
+        This is called when the caller asks for more, which shows that it has handled the last item.
+        """
         if self._checkpoints.path:
             self._settle()
             try:
@@ -108,7 +120,7 @@ class Stream(ABC, Generic[Item]):
         return not self._loop.closed
 
     def _refill(self) -> bool:
-        """Wait for the next batch, which may be empty. False at the end."""
+        """Wait for the next batch, which may be empty. Return false at the end."""
         if length_hint(self._pending):  # Another iterator has fetched it.
             return True
         if self._failure:
@@ -133,6 +145,6 @@ class Stream(ABC, Generic[Item]):
     def _settle(self) -> None:
         taken = len(self._batch) - length_hint(self._pending)
         if taken > self._settled:
-            # In this order, so that a Ctrl-C between the two cannot leave the position behind.
+            # Advancing comes first, so that a Ctrl-C in between cannot leave the position behind.
             self._advance(self._batch[self._settled : taken])
             self._settled = taken

@@ -1,4 +1,4 @@
-"""The duplicate guard: which events at the start of a reconnect are a replay.
+"""The duplicate and gap check: which events at the start of a reconnect are a replay.
 
 Equal ids do not mean duplicates, since events inherit and share them. So an event is dropped only
 between a reconnect and the first new id, and only if it matches a delivered one by id and content.
@@ -23,10 +23,13 @@ _OR_REJOIN = "If it is a live feed that may lose events, pass strategy=Rejoin().
 
 
 class RestartFilter:
-    """Skips events that come again, by content alone, since a second run may renumber them."""
+    """Drops the events of a stream that starts over. It ignores ids, which may have changed."""
 
     def __init__(self, goal: Run, head: Sequence[int] = (), start: Run | None = None) -> None:
-        """`head` has the sums of the goal's first events, so that a difference shows early."""
+        """`goal` hashes all that was delivered, and `start` the part that will not come again.
+
+        `head` has a checksum for each of the first events, so that a difference shows early.
+        """
         self.dropped = 0
         self._goal = goal
         self._head = head
@@ -34,11 +37,11 @@ class RestartFilter:
 
     @property
     def over(self) -> bool:
-        """As many events have come as were delivered."""
+        """Whether as many events have come as were delivered."""
         return self._run.count >= self._goal.count
 
     def feed(self, events: list[Event]) -> Iterable[Event]:
-        """The new ones."""
+        """Return the events that are new."""
         for index, event in enumerate(events):
             if self.over:
                 return events[index:] if index else events
@@ -51,7 +54,7 @@ class RestartFilter:
         return []
 
     def skip(self, event: Event) -> bool:
-        """Count one event, and say whether all may still be the same."""
+        """Drop one event, and return whether the stream still matches what was delivered."""
         if event.event in SILENT:
             return True
         index, self._run = self._run.count, self._run.plus([event])
@@ -73,9 +76,9 @@ class ReplayFilter:
     """Filters one connection against the history as it stood at the cut."""
 
     def __init__(self, history: History, *, allow_gaps: bool, lenient: bool = False) -> None:
-        """A `lenient` guard drops replays too, but takes for new whatever it cannot explain."""
+        """A `lenient` filter never raises: whatever it cannot explain counts as new."""
         self.dropped = 0
-        """The replays with an id of their own. Any server may repeat the others."""
+        """How many dropped events had an id of their own. Any server may repeat the others."""
         self._allow_gaps = allow_gaps or lenient
         self._lenient = lenient
         self._last_id = history.last_id
@@ -83,39 +86,44 @@ class ReplayFilter:
         self._head, self._complete = list(history.head), history.complete
         self._latest = deepcopy(history.latest)
 
-        self._old: list[Mark] = []
+        self._with_ids: list[Mark] = []
         """The window's events that have an id of their own."""
-        self._under: dict[str | None, Counter[Mark]] = defaultdict(Counter)
-        """The others, by the id that they inherited."""
+        self._idless_under: dict[str | None, Counter[Mark]] = defaultdict(Counter)
+        """The window's other events, by the id that they inherited."""
         for mark in history.window:
             if mark.id is None:
-                self._under[self._old[-1].id if self._old else None][mark] += 1
+                self._idless_under[self._with_ids[-1].id if self._with_ids else None][mark] += 1
             else:
-                self._old.append(mark)
-        ids = list(dict.fromkeys(mark.id or "" for mark in self._old))
+                self._with_ids.append(mark)
+        ids = list(dict.fromkeys(mark.id or "" for mark in self._with_ids))
         self._recent_ids = ids if len(ids) > len(history.ids) else list(history.ids)
         self._ids = {*ids, *history.ids, *([self._first.id] if self._first else ())}
-        self._familiar = {mark.crc for marks in self._under.values() for mark in marks}
-        self._familiar.update(self._head[: self._lead.count])
+        self._idless_sums = {mark.crc for marks in self._idless_under.values() for mark in marks}
+        self._idless_sums.update(self._head[: self._lead.count])
         self._most_held = self._lead.count + max(
-            map(Counter.total, self._under.values()), default=0
+            map(Counter.total, self._idless_under.values()), default=0
         )
 
-        self._anchor: Mark | None = None
-        """The latest replayed event with an id, and in `_at` where the next one is expected."""
-        self._at = 0
+        self._last_replayed: Mark | None = None
+        """The latest replayed event that had an id."""
+        self._expected_at = 0
+        """Where in `_with_ids` the next replayed event is expected."""
         self._skipped: Counter[Mark] = Counter()
         """The id-less events that were dropped under that id."""
-        self._strangers: Counter[str] = Counter()
-        """Those that were not, by type."""
+        self._passed: Counter[str] = Counter()
+        """How many id-less events were passed on as new, by type."""
         self._held: list[Event] = []
-        self._rerun: RestartFilter | None = None
+        self._restart: RestartFilter | None = None
         self._tail_verified = self._greeted = False
         self._new_ids = self._idle = 0
-        self._live = self._watching = self._rising = False
+        self._live = False
+        """The replay is over, and events are passed on."""
+        self._watching = False
+        """Later ids are still checked, in case the first unknown id was an old one."""
+        self._rising = False
 
     def feed(self, events: list[Event]) -> Iterable[Event]:
-        """The new ones."""
+        """Return the events that are new."""
         if self._live and not self._watching:
             return events
         if self._new_ids > 1 and self._live and self._ids.isdisjoint([e.id for e in events]):
@@ -123,13 +131,13 @@ class ReplayFilter:
         return self._sift(events)
 
     def release(self) -> list[Event]:
-        """The events that waited for an id to show whether they are a replay."""
+        """Return the id-less events that were held until an id showed if they are a replay."""
         held, self._held = self._held, []
         return held
 
     def finish(self) -> None:
         """Raise if the stream ends in the middle of a replay."""
-        if self._rerun or (not self._live and self._stopped_short()):
+        if self._restart or (not self._live and self._stopped_short()):
             self._refuse(DivergedError("The server ended a replay before it reached the cut."))
 
     def _sift(self, events: list[Event]) -> Iterator[Event]:
@@ -140,7 +148,7 @@ class ReplayFilter:
                 self._watch(mark)
             if self._live:
                 yield event
-            elif self._rerun and self._skip_rerun(self._rerun, event):
+            elif self._restart and self._skip_restart(self._restart, event):
                 continue
             elif self._greeted and self._is_early(mark):
                 raise _other_content()
@@ -152,33 +160,35 @@ class ReplayFilter:
     def _without_id(self, event: Event, mark: Mark) -> Iterator[Event]:
         if self._is_idless_replay(event, mark):
             return
-        if event.inherited:  # Perhaps from a replayed event, and the position must not go back.
+        if event.inherited:  # A replayed event's id must not move the position back.
             event = event._replace(id=self._last_id, inherited=self._last_id is not None)
         if mark.name in SILENT:
-            # Two in a row show that the server is idle, so no replay is under way.
+            # Two heartbeats in a row show that the server is idle, so no replay is under way.
             yield from self.release() if self._idle > 1 else ()
             yield event
             return
-        # One that was seen before may open a replay from further back. The next id will show.
+        # An event that was seen before may begin a longer replay, so it waits for the next id.
         self._held.append(event)
-        if self._anchor or mark.crc not in self._familiar or len(self._held) > self._most_held:
-            self._strangers[mark.name] += 1
+        if (
+            self._last_replayed
+            or mark.crc not in self._idless_sums
+            or len(self._held) > self._most_held
+        ):
+            self._passed[mark.name] += 1
             yield from self.release()
         elif len(self._held) == len(self._head) < self._lead.count:
             self._refuse(NotResumableError("The server replays too many events without an id."))
 
     def _is_idless_replay(self, event: Event, mark: Mark) -> bool:
-        """In any order and with any left out: greetings move, and pings are seldom replayed."""
-        latest, anchor = self._latest, self._anchor
+        """Ignores order and omissions, since greetings move and pings are seldom replayed."""
+        latest, anchor = self._latest, self._last_replayed
         if self._tail_verified:
             return False
-        times = self._under[anchor.id][mark] if anchor and anchor.id != self._last_id else 0
-        # A replay opens the connection, but for greetings, of which the first had `lead` at most.
-        if not times and (
-            anchor or self._skipped or self._strangers[mark.name] <= self._lead.count
-        ):
+        times = self._idless_under[anchor.id][mark] if anchor and anchor.id != self._last_id else 0
+        # Only greetings may precede a replay, and no more than the first connection began with.
+        if not times and (anchor or self._skipped or self._passed[mark.name] <= self._lead.count):
             if mark == latest.tail_first and not latest.tail_complete:
-                return self._begin_rerun(RestartFilter(latest.tail_run), event)
+                return self._begin_restart(RestartFilter(latest.tail_run), event)
             times = latest.tail[mark]
             if times == 1 and not latest.tail_complete and mark.name not in SILENT:
                 self._refuse(NotResumableError("The server replays too many events without an id."))
@@ -189,30 +199,32 @@ class ReplayFilter:
 
     def _is_replay(self, event: Event, mark: Mark) -> bool:
         latest = self._latest
-        # The first event under an id that more events share than the window holds.
-        beyond = mark == latest.opener and latest.sharing > sum(o.id == mark.id for o in self._old)
-        index = None if beyond and not self._anchor else self._find(mark)
-        if index is None and (self._anchor or not (beyond or mark == self._first)):
+        # This is the first event of the latest id, and more events share that than are remembered.
+        beyond = mark == latest.opener and latest.sharing > sum(
+            o.id == mark.id for o in self._with_ids
+        )
+        index = None if beyond and not self._last_replayed else self._find(mark)
+        if index is None and (self._last_replayed or not (beyond or mark == self._first)):
             return False
-        if not self._anchor or self._anchor.id != mark.id:
+        if not self._last_replayed or self._last_replayed.id != mark.id:
             self._skipped.clear()
-        self._anchor = mark
+        self._last_replayed = mark
         self._held.clear()
         self.dropped += mark.name not in SILENT
         if index is not None:
-            self._at = index + 1
+            self._expected_at = index + 1
         elif mark == self._first:
-            self._at = len(self._old)
-            self._begin_rerun(RestartFilter(self._whole, self._head, self._lead), event)
+            self._expected_at = len(self._with_ids)
+            self._begin_restart(RestartFilter(self._whole, self._head, self._lead), event)
         else:
             self._refuse(NotResumableError("The server replays too many events under one id."))
         return True
 
     def _find(self, mark: Mark) -> int | None:
         # A replay may start again. But the latest id may bring the same content a second time.
-        for start in (self._at,) if mark.id == self._last_id else (self._at, 0):
+        for start in (self._expected_at,) if mark.id == self._last_id else (self._expected_at, 0):
             try:
-                return self._old.index(mark, start)
+                return self._with_ids.index(mark, start)
             except ValueError:
                 continue
         return None
@@ -222,9 +234,11 @@ class ReplayFilter:
             return  # It would only move the position back.
         if id_ != self._last_id:
             self._check_new_id(id_)
-            self._live, self._watching, self._new_ids = True, not self._anchor, 1
+            self._live, self._watching, self._new_ids = True, not self._last_replayed, 1
         elif not _is_empty(event):
-            if self._anchor and any(old.id == id_ for old in self._old[self._at :]):
+            if self._last_replayed and any(
+                old.id == id_ for old in self._with_ids[self._expected_at :]
+            ):
                 self._refuse(_changed(id_))
             self._live = True
         yield from self.release()
@@ -238,7 +252,7 @@ class ReplayFilter:
             self._refuse(DivergedError(message))
         *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
         self._rising = all(counts) and all(a < b for a, b in pairwise(counts))
-        # Two ids that rise may be chance, and in a complete window a replay would still show.
+        # Two rising ids may be chance. If the window holds every event, a replay would be found.
         if self._went_back(id_) and (len(old) >= 3 or not self._complete):
             self._refuse(
                 DivergedError(
@@ -261,19 +275,22 @@ class ReplayFilter:
         return bool(old) and all(counts) and all(a < b for a, b in pairwise(old)) and new < old[-1]
 
     def _stopped_short(self) -> bool:
-        """A replay was under way, and more of its kind was due. One event may be a greeting."""
-        name = self._anchor.name if self._anchor and self.dropped > 1 else ""
-        return name not in SILENT and any(old.name == name for old in self._old[self._at :])
+        """Whether a replay stopped with events of its type still due. One event is no replay."""
+        name = self._last_replayed.name if self._last_replayed and self.dropped > 1 else ""
+        return name not in SILENT and any(
+            old.name == name for old in self._with_ids[self._expected_at :]
+        )
 
     def _watch(self, mark: Mark) -> None:
-        """An unknown id is taken for new. If a delivered event follows, it was not."""
-        known = mark.id in self._ids and (mark == self._first or mark in self._old)
-        if not known and (self._old or mark.id != self._last_id):
+        """Raise if a delivered event follows ids that were taken for new, since those were old."""
+        known = mark.id in self._ids and (mark == self._first or mark in self._with_ids)
+        if not known and (self._with_ids or mark.id != self._last_id):
             self._new_ids += 1
             self._watching = not self._rising
             return
-        # Unless it was a greeting. What precedes the window's oldest may be an event, though.
-        greeting = known and self._new_ids == 1 and (self._complete or [mark] != self._old[:1])
+        # A single unknown id may have been a greeting. But if the window's oldest event follows
+        # it, it may just as well have been the forgotten event before that one.
+        greeting = known and self._new_ids == 1 and (self._complete or [mark] != self._with_ids[:1])
         if not greeting:
             self._refuse(
                 DivergedError(
@@ -284,23 +301,29 @@ class ReplayFilter:
         self._live = self._watching = False
 
     def _is_early(self, mark: Mark) -> bool:
-        """It was among the first events, and is neither a ping nor due for a replay."""
-        return self._head.count(mark.crc) == 1 and mark not in (*self._old, *self._latest.tail)
+        """Whether this is one of the first events, and neither a ping nor an expected replay."""
+        return self._head.count(mark.crc) == 1 and mark not in (*self._with_ids, *self._latest.tail)
 
-    def _begin_rerun(self, rerun: RestartFilter, event: Event) -> bool:
-        self._rerun = rerun
-        return self._skip_rerun(rerun, event)
+    def _begin_restart(self, restart: RestartFilter, event: Event) -> bool:
+        self._restart = restart
+        return self._skip_restart(restart, event)
 
-    def _skip_rerun(self, rerun: RestartFilter, event: Event) -> bool:
-        same = rerun.skip(event)
-        if not same and rerun.dropped == 2 and self._anchor and self._anchor == self._first:
-            self._rerun, self._greeted = None, not self._lenient  # A greeting with an id?
+    def _skip_restart(self, restart: RestartFilter, event: Event) -> bool:
+        same = restart.skip(event)
+        if (
+            not same
+            and restart.dropped == 2
+            and self._last_replayed
+            and self._last_replayed == self._first
+        ):
+            # Only the first event matched, so it may be a greeting that has an id.
+            self._restart, self._greeted = None, not self._lenient
             return False
         if not same:
             self._refuse(_other_content())
-        if rerun.over or not same:
-            self._rerun, self._tail_verified = None, same
-        self.dropped += rerun.dropped > 1 and not event.inherited and event.event not in SILENT
+        if restart.over or not same:
+            self._restart, self._tail_verified = None, same
+        self.dropped += restart.dropped > 1 and not event.inherited and event.event not in SILENT
         return same
 
     def _refuse(self, error: NotResumableError) -> None:
@@ -309,7 +332,7 @@ class ReplayFilter:
 
 
 def _is_empty(event: Event) -> bool:
-    """A heartbeat, or a block that is there only to set the id."""
+    """Whether this is a heartbeat, or a block that only sets the id."""
     return event.event in SILENT or (event.event == "message" and not event.data)
 
 

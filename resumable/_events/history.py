@@ -1,7 +1,7 @@
 """What was delivered, in bounded memory: enough to recognize it if a server sends it again.
 
-Every event passes through here and few are ever asked about. So events wait until there are
-enough to hash in one call, and get a mark of their own only at a cut or a checkpoint.
+Every event passes through here, but few are ever looked up. For speed, events are therefore hashed
+in batches, and each gets a `Mark` of its own only at a cut or a checkpoint.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ WINDOW = 1024
 SAVED_WINDOW = 64
 FOLD_EVENTS = 128
 FOLD_CHARACTERS = 256 * 1024
-"""Events wait until there are this many, or this much text."""
+"""A batch is hashed once it has this many events, or this much text."""
 
 _MARK, _RUN = (str | None, str, int), (int, int, int, int)
 _SAVED = {
@@ -44,17 +44,17 @@ _SAVED = {
 
 
 class Mark(NamedTuple):
-    """All that is kept of an event."""
+    """What is remembered of one event."""
 
     id: str | None
     """Its own id, not one that it inherited."""
     name: str
     crc: int
-    """Of its type and data."""
+    """The checksum of its type and data."""
 
 
 def mark_of(event: Event) -> Mark:
-    """Equal for two events with the same own id, type and data."""
+    """The event's mark, which is equal for two events with the same own id, type and data."""
     data, name, id_, inherited = event
     return Mark(None if inherited else id_, name[:64], crc32(f"{name}\n{data}".encode()))
 
@@ -69,7 +69,7 @@ class Run:
     data: int = 0
 
     def plus(self, events: list[Event]) -> Run:
-        """The same, however the events are split between calls."""
+        """The hash with these events added. It does not depend on how they are batched."""
         names = {event.event for event in events}
         if not SILENT.isdisjoint(names):
             return self.plus([event for event in events if event.event not in SILENT])
@@ -91,17 +91,17 @@ class Latest:
 
     def __init__(self) -> None:
         self.opener: Mark | None = None
-        """The first that named the id itself."""
+        """The first event that carried the id itself."""
         self.sharing = 0
-        """How many did."""
+        """How many events carried the id themselves."""
         self.tail: Counter[Mark] = Counter()
-        """Those that only inherited it. Counted, since pings repeat without end."""
+        """The events that only inherited the id. They are counted, since pings repeat for ever."""
         self.tail_complete = True
         self.tail_first: Mark | None = None
         self.tail_run = Run()
 
     def add(self, own: list[Event], inheriting: list[Event]) -> None:
-        """Both kinds of event, each in order."""
+        """Add the events that carry the id, and those that inherit it, each in order."""
         self.opener = self.opener or _first_mark(own)
         self.sharing += len(own)
         if not inheriting:
@@ -139,31 +139,34 @@ class Latest:
 
 
 class History:
-    """The first events, a running hash of all, and a window on the last. `settle` before use."""
+    """Remembers the first events, a running hash of all events, and a window of the last ones.
+
+    Call `settle` before reading any attribute but `last_id`.
+    """
 
     def __init__(self, last_id: str | None = None) -> None:
         self.last_id = last_id
         self.head: list[int] = []
-        """The sums of the first events."""
+        """The checksums of the first events."""
         self.first: Mark | None = None
         """The first event with an id of its own."""
         self.lead = Run()
         """The events before that one."""
         self.whole = Run()
         self.window: deque[Mark] = deque(maxlen=WINDOW)
-        """Without the tail of the latest id, so that no number of pings pushes the ids out."""
+        """The last events. Those in `latest.tail` are left out, so pings cannot push ids out."""
         self.complete = last_id is None
-        """The window reaches back to the start of the stream."""
+        """Whether the window reaches back to the start of the stream."""
         self.ids = [last_id] if last_id else []
-        """The last three."""
+        """The last three ids."""
         self.latest = Latest()
         self._waiting: list[Event] = []
         self._characters = 0
         self._unmarked: deque[Event] = deque(maxlen=WINDOW)
-        """The newest part of the window."""
+        """The newest events of the window, which have no marks yet."""
 
     def add(self, events: list[Event]) -> None:
-        """These were delivered."""
+        """Record that these events were delivered."""
         if not events:
             return
         self.last_id = events[-1].id
@@ -182,7 +185,7 @@ class History:
         self._mark()
 
     def only_heartbeats(self) -> bool:
-        """Something was delivered, but nothing that could be missed or repeated."""
+        """Whether something was delivered, but nothing that could be missed or repeated."""
         self.settle()
         return bool(self.window) and not self.whole.count
 
@@ -225,7 +228,8 @@ class History:
         if self.first is None:
             self._find_first(events, before)
         self._follow_ids(events)
-        # Only events that are known to be small may stay whole, and a run skips silent ones.
+        # To bound memory, events stay unmarked only if they are known to be small. The running
+        # hash gives their size, unless some are silent, which it skips.
         measured = self.whole.count - before.count == len(events)
         if not measured or self.whole.characters - before.characters >= FOLD_CHARACTERS:
             self._mark()

@@ -30,7 +30,7 @@ _HINT = (
 
 
 class EventReader(Reader[Event]):
-    """The items include id-only blocks, which move the position but are not for the caller."""
+    """Turns responses into events. Blocks with only an id are included, to move the position."""
 
     replay_advice = (
         "The server does not resume, or it has no end marker: if closing is how it ends, "
@@ -46,7 +46,7 @@ class EventReader(Reader[Event]):
         self._alive_before = 0
         self._predicate = until if callable(until) else None
         self._notable = SILENT | {"error", until if isinstance(until, str) else "end"}
-        """The types that may be anything but one more event."""
+        """The event types that need a closer look: heartbeats, errors and the end marker."""
 
     @property
     def position(self) -> int:

@@ -12,7 +12,20 @@ from resumable.wire.event import Event
 
 
 class EventStream(Stream[Event]):
-    """Events, each once and in order."""
+    """The events of an endpoint, each once and in order. `resumable.events` returns one.
+
+    It connects at the first read, and can be iterated once. Any thread may `close` it.
+
+    Raises:
+        StreamError: While iterating, if the stream cannot be completed. The error's `checkpoint`
+            is the position after the last event that you got.
+
+    Example:
+        with resumable.events(url) as stream:
+            for event in stream:
+                print(event.data)
+        print(stream.finished, stream.last_id)
+    """
 
     def __init__(
         self, reader: EventReader, settings: Settings, checkpoints: Checkpoints, url: str
@@ -34,7 +47,7 @@ class EventStream(Stream[Event]):
 
     @property
     def last_id(self) -> str | None:
-        """The id as of the event in hand."""
+        """The last id, as of the event that was yielded last."""
         self._settle()
         return self._reader.subscription.last_id
 
