@@ -57,6 +57,9 @@ class Subscription:
         self._history = _history_for(self.state, spec)
         self._filter: ReplayFilter | RestartFilter | None = None
         self._dropped_before = 0
+        # These two hooks run for every read, so they are called only if the state overrides them.
+        self._feeds = getattr(self.state.feed, "__func__", None) is not State.feed
+        self._advances = getattr(self.state.advance, "__func__", None) is not State.advance
 
     @property
     def sent(self) -> bool:
@@ -79,7 +82,7 @@ class Subscription:
 
     def sift(self, events: list[Event]) -> Iterable[Event]:
         """The events of one read that are new. Iterating may raise after the good ones."""
-        new = self.state.feed(events)
+        new = self.state.feed(events) if self._feeds else events
         if self._filter is None:
             return new
         return self._filter.feed(events) if new is events else _filtered(new, self._filter)
@@ -132,7 +135,8 @@ class Subscription:
         self.delivered += len(taken) - countOf(map(_TYPE, taken), "")
         if self._history:
             self._history.add(taken)
-        self.state.advance(taken)
+        if self._advances:
+            self.state.advance(taken)
 
     def release(self) -> list[Event]:
         """At an end with no marker, return the events that were held back as possible repeats."""

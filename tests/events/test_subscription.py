@@ -94,6 +94,13 @@ def test_a_state_gets_the_check_that_it_declares(members, second, expected):
     assert server.requests[1].url.endswith("?after=3")
 
 
+def test_a_state_is_told_of_each_new_event_once():
+    taken = []
+    with serving("123", "2345") as server:
+        read(server, After(advance=taken.extend))
+    assert [event.id for event in taken] == list("12345")
+
+
 def test_a_gap_is_an_error():
     with serving("123", "78") as server, pytest.raises(GapError):
         read(server, After())
