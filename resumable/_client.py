@@ -276,7 +276,7 @@ def _file_call(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) ->
     if call.options.get("until") not in (None, Until.EOF):
         raise UsageError("For a file, until= takes only Until.EOF.")
     if call.request.method == "HEAD":
-        raise UsageError("The answer to a HEAD has no file in it. Leave method= out.")
+        raise UsageError("The answer to a HEAD has no file in it. Use a GET.")
     if "Range" in call.request.headers:
         raise UsageError("Leave Range out of headers=. For part of a file, seek in open_url().")
     return call

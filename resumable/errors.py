@@ -96,7 +96,17 @@ def _rebuild(kind: type[StreamError], args: tuple[Any, ...]) -> StreamError:
 
 
 class TransportError(StreamError):
-    """The connection failed, or the body ended before the stream did."""
+    """The connection failed, or the body ended before the stream did.
+
+    Args:
+        message: What happened, with no URL query or header value in it.
+        transient: Asking again may help.
+        refused: Surely no byte of the request was sent.
+        timed_out: A timeout ran out.
+
+    Example:
+        >>> raise TransportError("The connection was refused.", refused=True)
+    """
 
     def __init__(
         self,
@@ -113,7 +123,13 @@ class TransportError(StreamError):
 
 
 class HTTPStatusError(StreamError):
-    """The server answered with a status that is not success."""
+    """The server answered with a status that is not success.
+
+    Attributes:
+        status_code: The status.
+        body: The start of the response's body, as text.
+        headers: The response's headers, without `Set-Cookie`.
+    """
 
     def __init__(
         self,
@@ -134,7 +150,13 @@ class ContentTypeError(StreamError):
 
 
 class ProviderError(StreamError):
-    """The server sent an error inside the stream. `error` is the object that it sent."""
+    """The server sent an error inside the stream.
+
+    Args:
+        message: What happened.
+        error: The object that the server sent, kept as the attribute `error`.
+        transient: Asking again may help.
+    """
 
     def __init__(self, message: str, *, error: Any = None, transient: bool = False) -> None:
         super().__init__(message)

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from resumable._core.connection import Connection
-from resumable.errors import StreamError, TotalTimeoutError, TransportError
+from resumable.errors import Advice, StreamError, TotalTimeoutError, TransportError
 from resumable.wire.messages import Head, Request
+
+MORE_TIME = Advice("it needs longer", "total_timeout=SECONDS")
 
 _Result = TypeVar("_Result")
 
@@ -60,4 +62,4 @@ class StallClock:
 
 def out_of_time() -> TotalTimeoutError:
     """The error for a stream that is past its deadline, or would be after its next wait."""
-    return TotalTimeoutError("The stream did not finish within total_timeout.")
+    return TotalTimeoutError("The stream did not finish within its time limit.").advise(MORE_TIME)

@@ -96,7 +96,10 @@ class Budget:
         if not reason and floor > wait and self._outlasts_budget(state, floor):
             reason = f"because the server asked for a wait of {floor:g} s, which is too long"
         if reason:
-            exhausted = RetriesExhaustedError(f"Gave up {reason}. The last failure: {error}")
+            exhausted = RetriesExhaustedError(
+                f"Gave up {reason}. The last failure: {error.problem}"
+            )
+            exhausted.advise(*error.advice)
             exhausted.retry_after = floor or None
             exhausted.refused = error.refused and not self.accepted
             raise exhausted from error

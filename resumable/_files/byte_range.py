@@ -11,23 +11,32 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from resumable.errors import NotResumableError, StreamError, UsageError
+from resumable.errors import Advice, NotResumableError, StreamError, UsageError
 from resumable.strategies.base import State, Strategy, StreamSpec
 from resumable.wire._status import timestamp
 from resumable.wire.messages import Head, Request
 
 VALIDATOR = re.compile(r"[ -~]{1,1024}")
-"""What can be sent back in a header."""
+"""Matches a validator that can be sent back in a header."""
 
 _NUMBER = "([0-9]{1,19})"
 _SLICE = re.compile(rf"bytes[ =] *{_NUMBER}-{_NUMBER}/(?:{_NUMBER}|\*)", re.IGNORECASE)
 _NO_SLICE = re.compile(rf"bytes[ =] *\*/{_NUMBER}", re.IGNORECASE)
 _NGINX_ETAG = re.compile(r'"([0-9a-f]{1,8})-[0-9a-f]+"')
-"""The modification time in whole seconds, and the size."""
+"""nginx builds its ETag from the modification time in whole seconds, and the size."""
 
 
 class ByteRange(Strategy):
-    """How `download` and `open_url` resume. Passing it lets them also send a POST again."""
+    """Resumes a file with a `Range` request, as `download` and `open_url` do by default.
+
+    Pass it only to tell them that a POST is safe to send again. It takes no arguments.
+
+    Raises:
+        UsageError: If it is given to `events` or `generate`.
+
+    Example:
+        >>> resumable.download(url, "report.csv", json=query, strategy=resumable.ByteRange())
+    """
 
     def start(self, source: StreamSpec) -> State:
         raise UsageError("ByteRange() is for download() and open_url(), not for events or replies.")
@@ -38,12 +47,12 @@ class Edition:
     """One version of a file, as far as the server tells versions apart."""
 
     etag: str | None = None
-    """Only a strong one."""
+    """The ETag, if it is a strong one."""
     modified: str | None = None
     """`Last-Modified`, only where it is a strong validator."""
     size: int | None = None
     encoded: bool = False
-    """It came compressed, so the server's offsets may not be ours."""
+    """The file came compressed, so the server's offsets may not be ours."""
     media_type: str = ""
 
     @property
@@ -51,8 +60,8 @@ class Edition:
         return self.etag or self.modified
 
     @property
-    def by_clock(self) -> bool:
-        """The validator is a time, which a rewrite can keep."""
+    def is_timestamp(self) -> bool:
+        """Whether the validator is only a time, which a rewritten file may keep."""
         return bool(self.modified or _NGINX_ETAG.fullmatch(self.etag or ""))
 
     def unvalidated(self) -> Edition:
@@ -66,24 +75,25 @@ class Edition:
         return theirs == self.validator
 
 
-class Verdict(enum.Enum):
+class BodyKind(enum.Enum):
     """What a response's body is."""
 
-    OPENING = enum.auto()
+    FROM_START = enum.auto()
     """The file from its first byte."""
-    SEQUEL = enum.auto()
+    CONTINUES = enum.auto()
     """More of the same edition, from the offset asked for or before it."""
     NOTHING_LEFT = enum.auto()
     """The same edition ends at the offset asked for."""
     MAYBE_NOTHING_LEFT = enum.auto()
-    """Some file may end there. Asking for earlier bytes will show which."""
+    """The file may end there, or may have changed. Asking for earlier bytes will show which."""
     USELESS = enum.auto()
+    """Nothing that can be joined to what we hold."""
 
 
 class Answer(NamedTuple):
     """The judgement of one response."""
 
-    verdict: Verdict
+    kind: BodyKind
     edition: Edition = Edition()
     """What the response itself says of the file."""
     span: range | None = None
@@ -91,7 +101,7 @@ class Answer(NamedTuple):
     same: bool | None = None
     """Whether it is the edition that we hold. `None` if that cannot be told."""
     reason: str = ""
-    """Why it is no sequel, if one was asked for."""
+    """Why the body does not continue the file, if a range was asked for."""
 
 
 class RangeState:
@@ -108,7 +118,7 @@ class RangeState:
 
     @property
     def resumable(self) -> bool:
-        """More bytes of the edition can be asked for, and told from another's."""
+        """Whether we can ask for more bytes, and can tell that they are of the same edition."""
         edition = self.edition
         if not edition or edition.encoded or not self.repeatable:
             return False
@@ -119,7 +129,7 @@ class RangeState:
         return self.edition.size if self.edition else None
 
     def request(self, start: int | None, stop: int | None = None) -> Request:
-        """Ask for these offsets, or with `None` for the whole file. Always of the original URL."""
+        """The request, to the original URL, for these offsets. `None` asks for the whole file."""
         if start is None or not self.edition:
             return self._request
         last = "" if stop is None else stop - 1
@@ -130,14 +140,13 @@ class RangeState:
         """Raise if sending the request again could run a side effect twice."""
         if self.repeatable or (failure and failure.refused):
             return
+        problem = failure.problem if failure else "The file needs another request."
         raise NotResumableError(
-            f"{failure or 'The file needs another request.'} A {self._request.method} is not sent "
-            "twice, since it may have side effects. If this one has none, pass "
-            "strategy=ByteRange()."
-        ) from failure
+            f"{problem} A {self._request.method} is not sent twice, since it may have side effects."
+        ).advise(Advice("this one has none", "strategy=ByteRange()")) from failure
 
-    def is_stand_in(self, head: Head) -> bool:
-        """Whether a login page or the like has answered where the file has been."""
+    def is_login_page(self, head: Head) -> bool:
+        """Whether a login page, or the like, came from a URL that served the file before."""
         held = self._last_held = self.edition or self._last_held
         if not held or head.status != 200 or held.matches(head):
             return False
@@ -162,34 +171,36 @@ class RangeState:
         resized = None not in (held.size, edition.size) and held.size != edition.size
         same = False if resized else named
 
-        def answer(verdict: Verdict, reason: str = "") -> Answer:
+        def answer(kind: BodyKind, reason: str = "") -> Answer:
             reason = "The file changed on the server." if same is False else reason
-            return Answer(verdict, edition, None if encoded else span, same, reason)
+            return Answer(kind, edition, None if encoded else span, same, reason)
 
         if sliced and (not span or (encoded and len(span) != size)):
-            return answer(Verdict.USELESS, "The server sent a slice that cannot be placed.")
+            return answer(BodyKind.USELESS, "The server sent a slice that cannot be placed.")
         if asked and not sliced and _may_be_a_slice(held, edition, named, asked):
             self.ranges_ignored = True
             reason = "The server answered a range with a 200 that may not be the whole file."
-            return Answer(Verdict.USELESS, same=named, reason=reason)
+            return Answer(BodyKind.USELESS, same=named, reason=reason)
         if not span or (span.start == 0 and not (asked == 0 and same)):
             if asked is not None and same is not False:
                 self.ranges_ignored = True
                 # Some CDNs answer 200 to any If-Range with an ETag, but serve a plain Range.
                 self._conditional = not held.etag
-            return answer(Verdict.OPENING, "" if asked is None else "The server ignored the range.")
+            return answer(
+                BodyKind.FROM_START, "" if asked is None else "The server ignored the range."
+            )
         if asked is None or span.start > asked or same is False:
             where = f"from byte {span.start:,}, not {asked or 0:,}"
-            return answer(Verdict.USELESS, f"The server sent the file {where}.")
+            return answer(BodyKind.USELESS, f"The server sent the file {where}.")
         if held.size is not None and span.stop > held.size:
-            return answer(Verdict.USELESS, "The server sent a slice past the end of the file.")
+            return answer(BodyKind.USELESS, "The server sent a slice past the end of the file.")
         # RFC 9110, 15.3.7: a 206 repeats the ETag, but need not repeat Last-Modified.
         if not same and not (held.modified and head.status == 206):
             if not self._has_digest:
-                return answer(Verdict.USELESS, "The server sent a slice without its validator.")
+                return answer(BodyKind.USELESS, "The server sent a slice without its validator.")
             held = held.unvalidated()  # A later run without the digest must not trust the join.
         self.edition = replace(held, size=held.size if size is None else size)
-        return answer(Verdict.SEQUEL)
+        return answer(BodyKind.CONTINUES)
 
     def _judge_refusal(self, head: Head, held: Edition, asked: int | None) -> Answer:
         match = _NO_SLICE.fullmatch(head.headers.get("Content-Range", "").strip())
@@ -197,10 +208,10 @@ class RangeState:
         if same is False or size not in (None, asked) or held.size not in (None, asked):
             changed = same is False or size not in (None, held.size)
             reason = "The file changed on the server." if changed else "The server refused a range."
-            return Answer(Verdict.USELESS, same=False if changed else None, reason=reason)
+            return Answer(BodyKind.USELESS, same=False if changed else None, reason=reason)
         if size is not None and (same or self._has_digest):
-            return Answer(Verdict.NOTHING_LEFT, same=same)
-        return Answer(Verdict.MAYBE_NOTHING_LEFT, reason="The server refused a range.")
+            return Answer(BodyKind.NOTHING_LEFT, same=same)
+        return Answer(BodyKind.MAYBE_NOTHING_LEFT, reason="The server refused a range.")
 
 
 def _may_be_a_slice(held: Edition, offered: Edition, named: bool | None, asked: int) -> bool:

@@ -33,7 +33,7 @@ def compressions(head: Head) -> list[str]:
 
 
 def treatment(head: Head, names: tuple[str, ...]) -> Treatment:
-    """Decode it, unless the file's name, here or on the server, says that it is compressed."""
+    """Whether to decode the body. A file whose name says that it is compressed is kept as it is."""
     label, codings = content_coding(head.headers), compressions(head)
     if not codings:
         return "plain"
@@ -81,7 +81,7 @@ class GzipInspector:
         return None if self._unreadable else self._inflater.whole
 
     def feed(self, chunk: bytes) -> bytes:
-        """Give the bytes back, once it is known whether the stream is `doubled`."""
+        """Return the bytes so far, or none until it is known whether the stream is `doubled`."""
         try:
             for data in () if self._unreadable else self._inflater.feed(chunk):
                 if not self.decided:

@@ -35,7 +35,7 @@ def parse_digest(given: object) -> str | None:
         given = given.hex() if len(given) == 32 else given.decode(errors="replace")
     match = isinstance(given, str) and _DIGEST.fullmatch(given.lstrip("\ufeff").strip().lower())
     if not match:
-        raise UsageError("sha256= takes a SHA-256 digest: 64 hexadecimal digits.")
+        raise UsageError("The sha256 digest must be 64 hexadecimal digits.")
     return match[1]
 
 
@@ -64,14 +64,14 @@ def save(
         except StreamError as error:
             if reader.offset:
                 then = "goes on from there" if transfer.state.resumable else "starts over"
-                kept = f"{reader.how_far()} are kept in {partial.data}, and another call {then}."
+                kept = f"{reader.how_far()} are kept in {partial.data}, and a rerun {then}."
                 extend_message(error, kept)
             raise
     return partial.path
 
 
 class DownloadReader(FileReader):
-    """Nothing has reached the caller, so whatever is in doubt is thrown away and fetched again."""
+    """Writes to the partial file. The caller has seen none of it, so any doubt means a refetch."""
 
     def __init__(self, transfer: Transfer, partial: Partial, digest: str | None) -> None:
         super().__init__(transfer)
@@ -137,7 +137,7 @@ class DownloadReader(FileReader):
         elif self._hash.hexdigest() == self._digest:
             self._finish()
         else:
-            raise TransportError("The connection closed, and the bytes so far fail sha256=.")
+            raise TransportError("The connection closed, and the bytes so far fail the digest.")
 
     def _discard(self) -> None:
         self._partial.empty()

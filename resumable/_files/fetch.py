@@ -1,4 +1,4 @@
-"""One run of bytes for `open_url`. What was handed over cannot be taken back, only confirmed."""
+"""Fetches one range for `open_url`, and checks it against the bytes that the caller has read."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Fetch(FileReader):
             self._wants_old = True
 
     def _go_on(self) -> None:
-        # The validator vouches for what is left to compare.
+        # The validator has matched, so the rest of the prefix needs no comparison.
         self._again, self._reopened = None, False
 
     def _store(self, chunk: bytes) -> None:

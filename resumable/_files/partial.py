@@ -1,4 +1,4 @@
-"""The files beside a target: the bytes so far, the record of whose they are, and a lock.
+"""The files beside a target: the bytes so far, a record of their edition, and a lock.
 
 The record never describes bytes of another edition: the bytes are emptied before it is replaced.
 """
@@ -21,6 +21,7 @@ from pathlib import Path
 from urllib.parse import unquote_plus, urlsplit
 
 from resumable._core.checkpoint import fingerprint
+from resumable._core.clock import MORE_TIME
 from resumable._files.byte_range import VALIDATOR, Edition
 from resumable.errors import CheckpointError, DownloadError, TotalTimeoutError, UsageError
 from resumable.wire.messages import Request
@@ -66,7 +67,7 @@ class Partial:
         """Wait for any other download of this target, then open the partial file."""
         with _locked(self._lock, deadline):
             with _reported(self.data):
-                # Private while the target is, so that replacing it exposes nothing.
+                # It gets the target's permissions, so that a private file is never exposed.
                 mode = _mode(self._target)
                 self._file = _open(self.data, "a+", 0o666 if mode is None else mode | 0o600)
                 self.size = self._file.seek(0, os.SEEK_END)
@@ -103,7 +104,7 @@ class Partial:
         return self._recorded
 
     def record(self, edition: Edition) -> None:
-        """Say whose the bytes are. A record that a crash tears only costs a fresh start."""
+        """Store the edition of the bytes. If a crash tears the record, a rerun starts over."""
         if edition == self._recorded or edition.encoded:
             return
         record = {"version": VERSION, "request": self._request, "etag": edition.etag}
@@ -131,7 +132,7 @@ class Partial:
             raise _cannot_write(self.data, error) from error
         self._unwritten += len(chunk)
         if self._unwritten >= _WRITE_BEHIND and sys.platform == "linux":
-            # Starts the disk on these pages without waiting, so the last fsync has little to do.
+            # This starts to write the pages without waiting, so the last fsync has little to do.
             start, self._unwritten = max(0, self.size - self._unwritten), 0
             with suppress(OSError):
                 os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
@@ -145,7 +146,7 @@ class Partial:
         self.size, self._recorded = 0, None
 
     def publish(self) -> None:
-        """Become the target, all at once."""
+        """Replace the target with the partial file, atomically."""
         with _reported(self._target):
             os.fsync(self._file.fileno())
             self._file.close()
@@ -174,7 +175,7 @@ def _target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
 
 
 def _identity(request: Request) -> str:
-    """Names the request, whatever signature its URL carries today."""
+    """A fingerprint of the request that stays the same when its URL is signed again."""
     parts = urlsplit(request.url)
     pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
     if any(name in _SIGNATURES for name, _ in pairs):
@@ -191,14 +192,16 @@ def _locked(path: Path, deadline: float) -> Iterator[None]:
     lock, announced = filelock.FileLock(path), False
     while True:
         # A holder removes the file as it leaves, so a lock counts only if its file is still there.
-        with _reported(path), _open(path, "a", 0o666) as witness, suppress(filelock.Timeout):
+        with _reported(path), _open(path, "a", 0o666) as opened, suppress(filelock.Timeout):
             lock.acquire(timeout=0)
             with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(witness.fileno()), path.stat()):
+                if os.path.samestat(os.fstat(opened.fileno()), path.stat()):
                     break
             lock.release()
         if time.monotonic() >= deadline:
-            raise TotalTimeoutError(f"Another download held {path} for all of total_timeout.")
+            raise TotalTimeoutError(f"Another download held {path} until time ran out.").advise(
+                MORE_TIME
+            )
         if not announced:
             log.warning("Waiting for another download to release %s.", path)
             announced = True

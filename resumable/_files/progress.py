@@ -22,7 +22,7 @@ def reporter(progress: bool | Progress | None, name: str) -> Iterator[Progress]:
 
     def draw(done: int, total: int | None) -> None:
         nonlocal bar
-        if bar is None:  # Only now, so that bytes from an earlier run do not count as speed.
+        if bar is None:  # It starts late, so that an earlier run's bytes do not count as speed.
             bar = tqdm(desc=label, initial=done, total=total, unit="B", unit_scale=True)
         if done < bar.n:
             bar.initial = 0

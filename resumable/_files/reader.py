@@ -6,9 +6,10 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 from resumable._core.reader import Plan, Reader
-from resumable._files.byte_range import Answer, RangeState, Verdict
+from resumable._files.byte_range import Answer, BodyKind, RangeState
 from resumable._files.coding import GzipInspector, treatment
 from resumable.errors import (
+    Advice,
     ContentTypeError,
     DivergedError,
     NotResumableError,
@@ -23,7 +24,7 @@ from resumable.wire.messages import Head, Request
 OVERLAP = 1024
 """The bytes that are fetched again and compared, where a validator alone is not enough."""
 MAX_STARTS_OVER = 10
-"""The loop's own budget cannot bound these: long connections and short slices renew it."""
+"""The retry budget cannot limit fresh starts, because long connections and slices renew it."""
 
 FROM_THE_START = Plan("ByteRange", "from the start")
 
@@ -46,7 +47,7 @@ class FileReader(Reader[None]):
 
     def __init__(self, transfer: Transfer, offset: int = 0, stop: int | None = None) -> None:
         self.offset = offset
-        """Of the next new byte."""
+        """The offset of the next new byte."""
         self.stop = stop
         self._transfer = transfer
         self._state = transfer.state
@@ -58,7 +59,7 @@ class FileReader(Reader[None]):
         self._ask_for_all = False
         self._asked: int | None = None
         self._starts_over = 0
-        # Of the current response:
+        # These describe the current response.
         self._at = 0
         self._span: range | None = None
         self._framed = False
@@ -81,7 +82,7 @@ class FileReader(Reader[None]):
     def wants(self, head: Head) -> bool:
         refused_range = head.status == 416 and self._asked is not None
         success = head.status in (200, 201, 203, 206)
-        return refused_range or (success and not self._state.is_stand_in(head))
+        return refused_range or (success and not self._state.is_login_page(head))
 
     def reject(self, head: Head, body: str) -> StreamError:
         if head.status != 200:
@@ -101,16 +102,16 @@ class FileReader(Reader[None]):
         self._gzip = GzipInspector() if how == "keep-gzip" else None
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
-        if answer.verdict is Verdict.OPENING:
+        if answer.kind is BodyKind.FROM_START:
             self._ask_for_all, self.stop = False, None
             self._open(answer)
-        elif answer.verdict is Verdict.SEQUEL:
+        elif answer.kind is BodyKind.CONTINUES:
             if self.stop is not None and answer.span:
                 self.stop = max(self.stop, answer.span.stop)
             self._go_on()
-        elif answer.verdict is Verdict.NOTHING_LEFT and not self._overlap:
+        elif answer.kind is BodyKind.NOTHING_LEFT and not self._overlap:
             self._finish()
-        elif answer.verdict is Verdict.MAYBE_NOTHING_LEFT and self._step_back():
+        elif answer.kind is BodyKind.MAYBE_NOTHING_LEFT and self._step_back():
             self.pause = 0
         elif self._asked is None:
             raise NotResumableError(f"{answer.reason} No range was asked for.")
@@ -163,7 +164,7 @@ class FileReader(Reader[None]):
             raise error
         self._state.permit_another_request(error)
         edition = self._state.edition
-        if edition and (edition.by_clock or self.offset == self.goal):
+        if edition and (edition.is_timestamp or self.offset == self.goal):
             self._step_back()
         start = self._resume_point()
         return FROM_THE_START if start is None else Plan("ByteRange", f"bytes={start}-")
@@ -175,11 +176,11 @@ class FileReader(Reader[None]):
 
     @abstractmethod
     def _open(self, answer: Answer) -> None:
-        """The body is the file from its first byte."""
+        """Prepare for a body that is the file from its first byte."""
 
     @abstractmethod
     def _go_on(self) -> None:
-        """The body is more of the same edition."""
+        """Prepare for a body that is more of the same edition."""
 
     @abstractmethod
     def _store(self, chunk: bytes) -> None:
@@ -197,7 +198,7 @@ class FileReader(Reader[None]):
         return worth_another_try(NotResumableError(reason))
 
     def _repeat(self, at: int, old: bytes) -> None:
-        """The server sent these again."""
+        """Check bytes that the server sent again against those that we hold."""
         if known := old[max(0, self.offset - len(self._overlap) - at) :]:
             if not self._overlap.startswith(known):
                 raise self._reject_held("The file changed on the server, under the same validator.")
@@ -209,13 +210,13 @@ class FileReader(Reader[None]):
         self.done = True
 
     def _end_unproven(self) -> None:
-        """A body with no length ended by closing, as a cut one does too."""
+        """Handle a body with no length that ended by closing, which a cut also looks like."""
         problem = "The server closed the connection without saying how long the file is"
         if self._state.resumable and not self._state.ranges_ignored and self.offset:
             raise TransportError(f"{problem}.")  # The answer to a range will say.
-        raise NotResumableError(
-            f"{problem}, so it may be cut short. If closing is how this server ends a file, pass "
-            "until=Until.EOF, or give download() a sha256=."
+        raise NotResumableError(f"{problem}, so it may be cut short.").advise(
+            Advice("closing is how this server ends a file", "until=Until.EOF"),
+            Advice("this is a download and you know its digest", "sha256=DIGEST"),
         )
 
     def _resume_point(self) -> int | None:
@@ -224,7 +225,7 @@ class FileReader(Reader[None]):
         return self.offset - len(self._overlap)
 
     def _step_back(self) -> bool:
-        """Have the next answer repeat the tail. Once an offset, so that short answers get by it."""
+        """Have the next answer repeat the tail. Only once an offset, or short answers stall."""
         if self._overlapped_at == self.offset != self.goal or not self._tail:
             return False
         self._overlap, self._overlapped_at = self._tail, self.offset
@@ -238,7 +239,7 @@ class FileReader(Reader[None]):
             )
 
     def _announce_start_over(self, answer: Answer) -> None:
-        """Count it, and report it if the last recovery promised a range."""
+        """Count a fresh start, and report it if the last recovery announced a range."""
         self._count_start_over(answer.reason or "The server gives no way to resume.")
         if self._asked is not None:
             kind = DivergedError if answer.same is False else NotResumableError
@@ -253,4 +254,4 @@ def worth_another_try(error: StreamError) -> StreamError:
 
 def extend_message(error: StreamError, sentence: str) -> None:
     """Add to an error on its way to the caller, keeping its type and cause."""
-    error.args = (f"{error} {sentence}",)
+    error.args = (f"{error.problem} {sentence}",)

@@ -30,13 +30,25 @@ CACHE_WITH_RANGES = 256 * 1024 * 1024
 
 
 class RemoteFile(io.BufferedReader):
-    """A binary file that is read over HTTP. One thread reads; any thread may close."""
+    """A seekable binary file that is read over HTTP. `open_url` makes one.
+
+    One thread reads it, and any thread may close it. After a read has failed, so does every other.
+
+    Raises:
+        DivergedError: From a read, if the file changed on the server.
+        NotResumableError: From a read, if the rest cannot be fetched safely.
+        RetriesExhaustedError: From a read, if the server stays away.
+
+    Example:
+        >>> with resumable.open_url(url) as file, zipfile.ZipFile(file) as archive:
+        ...     names = archive.namelist()
+    """
 
     def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
-        self._source = _Source(transfer, settings, name)
-        super().__init__(self._source, BLOCK)
+        self._raw_file = _RawFile(transfer, settings, name)
+        super().__init__(self._raw_file, BLOCK)
         try:
-            self._source.connect()
+            self._raw_file.connect()
         except BaseException:
             self.close()
             raise
@@ -44,24 +56,24 @@ class RemoteFile(io.BufferedReader):
     @property
     def size(self) -> int | None:
         """The file's length, if the server has said it or the end was reached."""
-        return self._source.size
+        return self._raw_file.size
 
     @property
     def recoveries(self) -> list[Recovery]:
-        """The latest 100, oldest first."""
-        return list(self._source.recoveries)
+        """The latest 100 recoveries, oldest first."""
+        return list(self._raw_file.recoveries)
 
     def close(self) -> None:
         """Let go of the connection. A read that is waiting raises."""
-        self._source.abort()  # First, because that read holds the buffer's lock.
+        self._raw_file.abort()  # This comes first, because that read holds the buffer's lock.
         try:
             super().close()
         except RuntimeError:  # A signal handler has interrupted that read.
-            self._source.close()
+            self._raw_file.close()
 
 
-class _Source(io.RawIOBase):
-    """Nothing that it holds refers back to it, so dropping it releases the connection at once."""
+class _RawFile(io.RawIOBase):
+    """The unbuffered file. It is in no reference cycle, so dropping it frees the connection."""
 
     mode = "rb"
 
@@ -73,8 +85,8 @@ class _Source(io.RawIOBase):
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
-        self._reach = BLOCK
-        self._roams = False
+        self._fetch_size = BLOCK
+        self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
         self._failure: StreamError | None = None
@@ -114,7 +126,7 @@ class _Source(io.RawIOBase):
             raise UsageError("whence must be 0, 1 or 2.")
         base = self._measure() if whence == os.SEEK_END else self._position if whence else 0
         if base + operator.index(offset) < 0:
-            # What a local file raises, and what zipfile expects of one that is too short.
+            # A local file raises this, and zipfile expects it of a file that is too short.
             raise OSError(22, "Cannot seek before the start of the file")
         self._position = base + offset
         return self._position
@@ -143,7 +155,7 @@ class _Source(io.RawIOBase):
 
     def _measure(self) -> int:
         self._check()
-        self._roams = True
+        self._random_access = True
         while self._state.size is None:
             self._pull()
         self._prefix.untouched = False
@@ -164,14 +176,14 @@ class _Source(io.RawIOBase):
 
     def _jump(self) -> None:
         self._state.permit_another_request()
-        self._roams = True
+        self._random_access = True
         start, stop = 0, None
         if self._has_ranges:
             onward = self._position == self._fetch.offset
-            self._reach = self._reach * 4 if onward else BLOCK
+            self._fetch_size = self._fetch_size * 4 if onward else BLOCK
             gap = self._cache.gap(self._position, self._state.size or 0)
             start = max(gap.start, self._position - (0 if onward else self._position % BLOCK))
-            stop = min(gap.stop, start + self._reach)
+            stop = min(gap.stop, start + self._fetch_size)
         self._loop.close()
         self._batches.close()
         self._begin(start, stop)
@@ -192,7 +204,7 @@ class _Source(io.RawIOBase):
         try:
             while True:
                 self._check()
-                if self._roams:
+                if self._random_access:
                     self._cache.limit = CACHE_WITH_RANGES if self._has_ranges else math.inf
                 ended = next(self._batches, None) is None
                 self._check()

@@ -30,7 +30,14 @@ COMMANDS = [
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one subcommand, and return the exit status."""
+    """Run one subcommand, and return the exit status. Errors are printed, not raised.
+
+    Args:
+        argv: The words after the program's name. The default is `sys.argv[1:]`.
+
+    Example:
+        >>> status = main(["download", url, "-o", "data.bin"])
+    """
     try:
         arguments = _parse(argv)
         status: int = arguments.run(arguments)
@@ -81,7 +88,7 @@ def _list_commands(arguments: argparse.Namespace) -> int:
 
 
 def _refuse(parser: argparse.ArgumentParser, unknown: list[str]) -> NoReturn:
-    """Values are not quoted, since a stray word may be half of an unquoted credential."""
+    """Report unknown arguments. Values are left out, since one may be part of a credential."""
     option = next((word for word in unknown if word.startswith("-")), None)
     if option is None:
         parser.error("too many arguments. Put quotes around a value that has spaces in it")

@@ -28,7 +28,7 @@ STRATEGIES = {
     "prefill": resumable.Continuation(prefill=True),
 }
 ANTHROPIC_MAX_TOKENS = 4096
-"""That API has no default, and every one of its models allows this many."""
+"""Anthropic's API has no default limit, and every one of its models allows this many."""
 
 _KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
 
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
                     out.write(text)
         except StreamError as error:
             if hint := _hint(error, provider, url, own_key):
-                error.args = (f"{error} {hint}",)
+                error.args = (f"{error.problem} {hint}",)
             raise
         return _conclude(reply, out)
 

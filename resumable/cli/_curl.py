@@ -31,7 +31,7 @@ _BODY_FLAGS = {
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:
-    """What to send."""
+    """Add the options that say what to send."""
     add = parser.add_argument_group("request, as in curl").add_argument
     add(
         "-H",
@@ -49,7 +49,7 @@ def add_request(parser: argparse.ArgumentParser) -> None:
 
 
 def add_transfer(parser: argparse.ArgumentParser) -> None:
-    """Where the data goes, and how long to keep trying."""
+    """Add the options that say where the data goes, and how long to keep trying."""
     add = parser.add_argument_group("transfer, as in curl").add_argument
     add("-o", "--output", type=values.path, metavar="FILE", help="write to this file")
     add("-m", "--max-time", type=values.seconds, metavar="SECONDS", help="give up after this long")

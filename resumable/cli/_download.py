@@ -92,7 +92,7 @@ def _say_above_bar(message: str) -> None:
         say(message)
 
 
-class _Messenger(logging.Handler):
+class _LogPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not hasattr(record, "strategy"):  # Recoveries are reported already.
             say(record.getMessage())
@@ -100,8 +100,8 @@ class _Messenger(logging.Handler):
 
 @contextmanager
 def _waits_reported() -> Iterator[None]:
-    """Only the log says that another download of the same file has to end first."""
-    log, messenger = logging.getLogger("resumable"), _Messenger(logging.WARNING)
+    """Show the library's log, which alone says when we wait for another download of the file."""
+    log, messenger = logging.getLogger("resumable"), _LogPrinter(logging.WARNING)
     log.addHandler(messenger)
     try:
         yield

@@ -43,12 +43,8 @@ _FLAGS = {
     "until=Until.EOF": "--until eof",
     "until=Until.FOREVER": "--until forever",
     "framing='sse' or 'ndjson'": "--framing sse or --framing ndjson",
-    "total_timeout=": "--max-time",
-    "total_timeout": "--max-time",
-    "give download() a sha256=": "--sha256",
-    "another call": "another run",
-    "sha256=": "--sha256",
-    "method=": "-X",
+    "total_timeout=SECONDS": "--max-time SECONDS",
+    "sha256=DIGEST": "--sha256 DIGEST",
 }
 """The library's advice names its Python options. These are the same options here."""
 _OPTION = re.compile(rf"(?<= )({'|'.join(map(re.escape, _FLAGS))})(?!\w)")

@@ -17,7 +17,7 @@ from resumable.errors import UsageError
 SUMMARY = "make a model API's streams resumable, for any client"
 
 THREADS = 256
-"""Each reader holds one. This leaves room beyond a relay's 200 producers."""
+"""Each reader holds a thread. This number leaves room beyond a relay's 200 producers."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         out.write(f"http://{host}:{listener.getsockname()[1]}\n")
         out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
-        # Not on this thread, where a signal would end the server before readers were told.
+        # The server gets its own thread: here a signal would end it before readers were told.
         serving = threading.Thread(target=server.run, daemon=True)
         serving.start()
         with suppress(KeyboardInterrupt):

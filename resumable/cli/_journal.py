@@ -33,7 +33,7 @@ class Journal:
         """Add one event."""
         data, start = encode(text), os.path.getsize(self._path)
         written = self._written_before(start, data)
-        # In place and of one length, so that it is never seen empty or half new.
+        # The record has one length and is overwritten in place, so it is never empty or torn.
         with open(os.open(self._note, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as note:
             note.write(b"%20d %20d\n" % (self._position, start - written))
         self._out.write_bytes(data[written:])
@@ -41,7 +41,7 @@ class Journal:
         self._unsettled_at = None
 
     def settle(self) -> None:
-        """All that this run wrote has been counted."""
+        """Call this once the checkpoint has counted all that this run wrote."""
         if self._unsettled_at is None:
             self._note.unlink(missing_ok=True)
 

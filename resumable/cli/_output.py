@@ -20,7 +20,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Text that a terminal will show, and not obey."""
+    """The text with its control characters escaped, so that a terminal only shows it."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
@@ -111,7 +111,7 @@ class Output:
 
 
 def encode(text: str) -> bytes:
-    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
+    """Encode as UTF-8, even if JSON brought half of a surrogate pair."""
     return text.encode("utf-8", "backslashreplace")
 
 

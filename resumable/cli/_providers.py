@@ -60,7 +60,7 @@ _ANTHROPIC_KEY_PREFIX = "sk-ant-"
 
 
 def choose(model: str, environment: Mapping[str, str]) -> Provider:
-    """The one that is set up. If both are, or neither, the model's name decides."""
+    """The provider that is set up. If both are, or neither, the model's name decides."""
     ready = [provider for provider in PROVIDERS.values() if provider.is_set_up(environment)]
     if len(ready) == 1:
         return ready[0]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 def text(word: str) -> str:
-    """Under the C locale, Python hands over UTF-8 as escaped bytes."""
+    """An argument as text. Under the C locale, Python hands over UTF-8 as escaped bytes."""
     try:
         return word.encode("utf-8", "surrogateescape").decode()
     except UnicodeError:
@@ -39,7 +39,7 @@ def port(word: str) -> int:
 
 
 def path(word: str) -> str:
-    """An unset shell variable gives an empty name."""
+    """A file's name. An empty one, as an unset shell variable gives, is refused."""
     if not word:
         raise ArgumentTypeError("takes a file's name, and this one is empty")
     return word

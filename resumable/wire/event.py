@@ -15,7 +15,13 @@ SILENT = HEARTBEATS | {""}
 
 
 class Event(NamedTuple):
-    """One server-sent event, or one line of NDJSON."""
+    """One server-sent event, or one line of NDJSON.
+
+    Example:
+        >>> event = Event('{"price": 3}', event="quote", id="7")
+        >>> event.json()
+        {'price': 3}
+    """
 
     data: str
     event: str = "message"
@@ -27,7 +33,12 @@ class Event(NamedTuple):
     """The id came from an earlier event: this one had no `id:` line."""
 
     def json(self) -> Any:
-        """Parse `data`."""
+        """Parse `data` as JSON.
+
+        Raises:
+            ValueError: If it is not JSON.
+            LimitError: If it is too deep or too large to parse.
+        """
         try:
             return json.loads(self.data)
         except (RecursionError, MemoryError):

@@ -14,7 +14,7 @@ TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 STREAM_ID = "Resumable-Stream-Id"
 """Names a stream in a request. A server that holds the stream confirms it in the response."""
 STREAM_ID_VALUE = re.compile(r"[A-Za-z0-9._~:=+/-]{1,128}")
-"""Such a name can stand in a header and in an `id:` line."""
+"""Matches a stream id, which must be valid both in a header and in an `id:` line."""
 STREAM_ID_RULE = "1 to 128 ASCII letters, digits and characters of ._~:=+/-"
 RESUME_ONLY = "Resumable-Resume"
 """Marks a request for a confirmed stream, which must never start a new one."""
@@ -23,7 +23,15 @@ STREAM_FAILED = "stream_failed"
 
 
 class Headers(Mapping[str, str]):
-    """Header fields, looked up in any case. A repeated field is joined with commas."""
+    """Header fields, looked up in any case. A repeated field is joined with commas.
+
+    Args:
+        fields: A mapping, or pairs of a name and a value.
+
+    Example:
+        >>> Headers([("Vary", "Accept"), ("vary", "Range")])["VARY"]
+        'Accept, Range'
+    """
 
     __slots__ = ("_fields", "removed")
 
@@ -58,7 +66,13 @@ class Headers(Mapping[str, str]):
 
 @dataclass(frozen=True, repr=False)
 class Request:
-    """One request, which can be sent any number of times."""
+    """One request, which can be sent any number of times. Its methods return changed copies.
+
+    Example:
+        >>> request = Request("GET", "https://example.com/feed")
+        >>> request.with_query({"after": "7"}).url
+        'https://example.com/feed?after=7'
+    """
 
     method: str
     url: str
@@ -70,7 +84,7 @@ class Request:
     auth: Any = None
     """A requests-style auth callable. A `(user, password)` pair is already in `headers`."""
     foreign: bool = False
-    """A redirect led to another origin: add no headers, cookies, auth or query of your own."""
+    """It goes to another origin, so a transport must add no headers, cookies, auth or query."""
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {public_url(self.url)}>"

@@ -9,7 +9,12 @@ from resumable.wire.event import Event
 
 
 class NDJSONDecoder(Decoder):
-    """Gives each line that is not blank as an event's data, unparsed. There are no ids."""
+    """Gives each line that is not blank as an event's data, unparsed. There are no ids.
+
+    Example:
+        >>> [event.json() for event in NDJSONDecoder().feed(b'{"n": 1}\\n{"n"')]
+        [{'n': 1}]
+    """
 
     @property
     def unfinished(self) -> bool:

@@ -32,12 +32,20 @@ _BLOCK = re.compile(
     """,
     re.VERBOSE,
 )
-# Half the cost of `Event(...)`, whose `__new__` is written in Python.
+# This costs half as much as `Event(...)`, whose `__new__` is written in Python.
 _new = tuple.__new__
 
 
 class SSEDecoder(Decoder):
-    """Decodes `text/event-stream`."""
+    """Decodes `text/event-stream`.
+
+    Args:
+        last_id: The id that an earlier connection reached, which events with no id inherit.
+
+    Example:
+        >>> SSEDecoder().feed(b"id: 1\\ndata: hello\\n\\n")
+        [Event(data='hello', event='message', id='1', inherited=False)]
+    """
 
     def __init__(self, last_id: str | None = None) -> None:
         super().__init__(last_id)
@@ -141,7 +149,7 @@ class SSEDecoder(Decoder):
                 self._exceed("an event id", MAX_ID_BYTES)
             elif b"\0" not in value:
                 self._id = value.decode("utf-8", "replace")
-        # Unlike their `str` and `int` cousins, these take only ASCII digits, and any number.
+        # `bytes.isdigit` accepts only ASCII digits, and `float` any number of them, unlike `int`.
         elif field == b"retry" and value.isdigit():
             self.retry = min(float(value) / 1000, MAX_RETRY_SECONDS)
 
@@ -163,9 +171,20 @@ class SSEDecoder(Decoder):
 
 
 def encode_event(event: Event, *, retry_ms: int | None = None) -> bytes:
-    """One block. Line breaks in the data arrive as LF, which is all that the format can say.
+    """Write an event as one block. Line breaks in its data arrive as LF, as the format demands.
 
     An event with neither type nor data is a block without a `data` line, as in decoding.
+
+    Args:
+        event: What to write.
+        retry_ms: How long the reader should wait before it reconnects.
+
+    Raises:
+        UsageError: If the id or the type holds a line break or a NUL.
+
+    Example:
+        >>> encode_event(Event("hello", id="1"))
+        b'id: 1\\ndata: hello\\n\\n'
     """
     lines = []
     if retry_ms is not None:

@@ -34,7 +34,7 @@ def test_wrong_digest_fails(cli, files):
     assert cli("download", files.url, "-o", "file", "--sha256", "0" * 64).status == 6
     assert cli("download", files.url, "-o", "-", "--sha256", "0" * 64).status == 6
     status, _, err = cli("download", files.url, "-o", "file", "--sha256", "abc")
-    assert (status, "--sha256 takes" in err, os.listdir()) == (2, True, [])
+    assert (status, "sha256 digest must" in err, os.listdir()) == (2, True, [])
 
 
 def test_pipe_gets_the_bytes_and_a_terminal_does_not(cli, on_terminal, files):

@@ -184,7 +184,7 @@ def test_empty_file(serve, fetch):
 @pytest.mark.parametrize("headers", [{}, TAG])
 def test_closing_does_not_prove_the_end(headers, serve, fetch):
     server = serve(whole(OLD, headers, framing="close"))
-    with pytest.raises(NotResumableError, match=r"until=Until.EOF.*30,000 bytes"):
+    with pytest.raises(NotResumableError, match=r"30,000 bytes.*until=Until.EOF"):
         fetch(server.url)
     assert fetch(server.url, until=Until.EOF) == OLD
 

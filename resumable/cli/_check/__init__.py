@@ -14,7 +14,7 @@ from resumable.cli import _failures as failures
 from resumable.cli import _values as values
 from resumable.cli._check.feed import check_feed
 from resumable.cli._check.file import check_file
-from resumable.cli._check.probe import Probe, Visit
+from resumable.cli._check.probe import OpenResponse, Probe
 from resumable.cli._check.report import Report, Verdict
 from resumable.cli._output import Output, one_line
 from resumable.errors import StreamError, UsageError
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _examine(probe: Probe, request: Request, report: Report) -> None:
     request = probe.with_stream_id(request)
-    with probe.visit(request) as first:
+    with probe.open(request) as first:
         if first.head.status == 406 and request.method == "GET":
             check_file(probe, request, report)  # It has nothing to offer as a stream.
             return
@@ -85,7 +85,7 @@ def _examine(probe: Probe, request: Request, report: Report) -> None:
             check_file(probe, request, report)
 
 
-def _doubt_about_file(request: Request, first: Visit) -> str | None:
+def _doubt_about_file(request: Request, first: OpenResponse) -> str | None:
     kind, body = quote(first.head.content_type or "no type"), first.body(16, decode=True)
     if body.lstrip().startswith(_SSE_OPENINGS):
         return f"It looks like SSE, but is sent as {kind}. Pass --framing sse."

@@ -66,7 +66,7 @@ def compare(first: Sequence[Event], point: int, again: Sample) -> Outcome:
 
 
 def repeats(first: Sequence[Event], again: Sequence[Event]) -> bool:
-    """The same content came again. Events that are all alike prove nothing."""
+    """Whether the same content came again. Events that are all alike prove nothing."""
     pairs = [(a[:2], b[:2]) for a, b in zip(first, again, strict=False)]
     return len(set(pairs)) > 1 and all(a == b for a, b in pairs)
 
@@ -99,7 +99,7 @@ def _opens_with_greeting(seen: Sequence[Event], got: Sequence[Event]) -> bool:
 
 
 def _lost_unnamed(expected: Sequence[Event], again: Sample) -> bool:
-    """Only as far as both connections went."""
+    """Compare the events only as far as both connections went."""
     got = set(again.named)
     reach = max(index for index, event in enumerate(expected) if event in got)
     rest = iter(again.events)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from resumable import dialects
 from resumable.cli._check.comparison import Outcome, compare, held_back, repeats, resume_points
-from resumable.cli._check.probe import Probe, Sample, Stop, Visit
+from resumable.cli._check.probe import OpenResponse, Probe, Sample, Stop
 from resumable.cli._check.report import Report, Verdict
 from resumable.errors import HTTPStatusError, NotResumableError, TransportError
 from resumable.strategies._auto import Auto
@@ -27,7 +27,7 @@ _REGENERATE = "generate() or `resumable chat`, which recovers by a new generatio
 _LONGER = "Try a longer --wait."
 
 _FINDINGS = {
-    # Last-Event-ID, replay, gap
+    # The columns are the findings on Last-Event-ID, replay and gap.
     Outcome.EXACT: ("honoured", "none", "none"),
     Outcome.OVERLAP: ("honoured", "the event with that id; resumable drops it", "none"),
     Outcome.UNNAMED_LOST: ("honoured", "none", "events without an id were not sent again"),
@@ -48,9 +48,9 @@ _FAILURES = {
 _RESUMED = (Outcome.EXACT, Outcome.OVERLAP)
 
 
-def check_feed(probe: Probe, request: Request, visit: Visit, report: Report) -> None:
-    """`visit` is the first connection, not yet read."""
-    first = visit.sample(FEW)
+def check_feed(probe: Probe, request: Request, response: OpenResponse, report: Report) -> None:
+    """`response` is the first connection, not yet read."""
+    first = response.sample(FEW)
     named = first.named
     report.findings["kind"] = (probe.framing or FRAMINGS[first.head.content_type]).upper()
     report.findings["held back"] = held_back(first)
@@ -83,8 +83,8 @@ def _check_ids(
     for point in dict.fromkeys((later, earlier)):
         asked.append(quote(first.events[point].id or "", 80))
         try:
-            with probe.visit(_resume(LastEventId(), request, first, point)) as visit:
-                again = visit.sample(MANY if point == earlier else FEW)
+            with probe.open(_resume(LastEventId(), request, first, point)) as response:
+                again = response.sample(MANY if point == earlier else FEW)
         except HTTPStatusError as error:
             if (
                 error.transient
@@ -93,7 +93,7 @@ def _check_ids(
             ):
                 raise
             report.findings["Last-Event-ID"] = f"refused (sent {asked[-1]})"
-            report.conclude(Verdict.DOES_NOT, str(error), _fallback(request, _NONE))
+            report.conclude(Verdict.DOES_NOT, error.problem, _fallback(request, _NONE))
             return
         outcome = compare(first.events, point, again)
         use, replay, gap = _FINDINGS[outcome]
@@ -118,8 +118,8 @@ def _check_without_ids(probe: Probe, request: Request, first: Sample, report: Re
         else:
             report.conclude(Verdict.DOES_NOT, "There is no id to resume from.", _REGENERATE)
         return
-    with probe.visit(request) as visit:
-        again = visit.sample(MANY)
+    with probe.open(request) as response:
+        again = response.sample(MANY)
     if first.stop is not Stop.MARKER:
         report.findings["end marker"] = _ending(again)
     whole = first.stop in (Stop.MARKER, Stop.CLOSED) and first.events == again.events

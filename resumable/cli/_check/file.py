@@ -5,8 +5,7 @@ Answers are judged by the rules that `download()` follows, so the two cannot dis
 
 from __future__ import annotations
 
-from resumable._files import byte_range
-from resumable._files.byte_range import Answer, Edition, RangeState
+from resumable._files.byte_range import Answer, BodyKind, Edition, RangeState
 from resumable._files.coding import compressions
 from resumable.cli._check.probe import Probe
 from resumable.cli._check.report import Report, Verdict
@@ -21,11 +20,11 @@ _AGAIN = "download(), which has to start from the first byte after a cut"
 def check_file(probe: Probe, request: Request, report: Report) -> None:
     """Offsets count stored bytes, so compression is turned off, as it is for a download."""
     request = request.with_headers({"Accept": "*/*", "Accept-Encoding": "identity"})
-    # As if with a digest, so that ranges are tried even without a validator.
+    # Claiming a digest makes the state try ranges even without a validator.
     state = RangeState(request, repeatable=True, has_digest=True)
-    with probe.visit(request) as visit:
-        visit.require_success()
-        head, start = visit.head, visit.body(SAMPLE_BYTES)
+    with probe.open(request) as response:
+        response.require_success()
+        head, start = response.head, response.body(SAMPLE_BYTES)
     state.edition = edition = state.judge(head, None, encoded=bool(compressions(head))).edition
     size = "unknown size" if edition.size is None else f"{edition.size:,} bytes"
     kind = quote(head.content_type or "no type")
@@ -41,14 +40,14 @@ def check_file(probe: Probe, request: Request, report: Report) -> None:
     offset = len(start) // 2
     asked = state.request(offset)
     answer, rest = _ask(probe, state, offset, len(start))
-    if state.request(offset) != asked and answer.verdict is byte_range.Verdict.OPENING:
+    if state.request(offset) != asked and answer.kind is BodyKind.FROM_START:
         answer, rest = _ask(probe, state, offset, len(start))  # Now without `If-Range`.
 
     if answer.same is False:
         reason = "The file changed between two requests, or its servers describe it differently."
         report.conclude(Verdict.UNKNOWN, reason)
-    elif answer.verdict is not byte_range.Verdict.SEQUEL or not answer.span:
-        ignored = answer.verdict is byte_range.Verdict.OPENING
+    elif answer.kind is not BodyKind.CONTINUES or not answer.span:
+        ignored = answer.kind is BodyKind.FROM_START
         report.findings["ranges"] = "ignored" if ignored else "unusable"
         report.conclude(Verdict.DOES_NOT, answer.reason, _AGAIN)
     elif not rest:
@@ -67,11 +66,11 @@ def check_file(probe: Probe, request: Request, report: Report) -> None:
 
 
 def _ask(probe: Probe, state: RangeState, offset: int, stop: int) -> tuple[Answer, bytes]:
-    with probe.visit(state.request(offset)) as visit:
-        if visit.head.status != 416:
-            visit.require_success()
-        answer = state.judge(visit.head, offset, encoded=bool(compressions(visit.head)))
-        return answer, visit.body(stop - offset)
+    with probe.open(state.request(offset)) as response:
+        if response.head.status != 416:
+            response.require_success()
+        answer = state.judge(response.head, offset, encoded=bool(compressions(response.head)))
+        return answer, response.body(stop - offset)
 
 
 def _agree(expected: bytes, got: bytes) -> bool:

@@ -20,7 +20,7 @@ from resumable.wire.framing import DECODERS, FRAMINGS
 from resumable.wire.messages import STREAM_ID, Head, Request
 
 MAX_BYTES = 16 * 1024 * 1024
-"""Of one response."""
+"""The most that is read of one response."""
 
 
 class Stop(enum.Enum):
@@ -37,7 +37,7 @@ class Arrival(NamedTuple):
     """One read that completed events."""
 
     seconds: float
-    """Since the request was sent."""
+    """The time since the request was sent."""
     events: int
 
 
@@ -90,13 +90,13 @@ class Probe:
 
     @staticmethod
     def with_stream_id(request: Request) -> Request:
-        """A POST is named, as `events()` names it, so that a relay can confirm that it has it."""
+        """Give a POST a stream id, as `events()` does, so that a relay can confirm the stream."""
         if request.method != "POST" or STREAM_ID in request.headers:
             return request
         return request.with_headers({STREAM_ID: uuid.uuid4().hex})
 
     @contextmanager
-    def visit(self, request: Request) -> Iterator[Visit]:
+    def open(self, request: Request) -> Iterator[OpenResponse]:
         """Send a request, and hang up afterwards."""
         connection = Connection(self._transport, self._secrets)
         started = time.monotonic()
@@ -111,13 +111,13 @@ class Probe:
                     f"No answer came within {self.wait:g} s: the server is slow, or a proxy holds "
                     "the response back. Try a longer --wait."
                 ) from None
-            yield Visit(connection, head, started, self.framing)
+            yield OpenResponse(connection, head, started, self.framing)
         finally:
             connection.close()
 
 
-class Visit:
-    """One response."""
+class OpenResponse:
+    """A response whose headers have arrived, and whose body is still to be read."""
 
     def __init__(
         self, connection: Connection, head: Head, started: float, framing: str | None
@@ -129,7 +129,7 @@ class Visit:
         self._framing = framing or FRAMINGS.get(head.content_type)
 
     def hang_up(self) -> None:
-        """Leave, whatever remains of the body."""
+        """Close the connection, without reading the rest of the body."""
         self._connection.close()
 
     def require_success(self) -> None:
@@ -138,7 +138,7 @@ class Visit:
             raise status_error(self.head, self._connection.excerpt(whole=True))
 
     def body(self, size: int, *, decode: bool = False) -> bytes:
-        """At least this many bytes, or all that come."""
+        """Read at least this many bytes, or all that come."""
         body = b""
         for chunk in self._chunks(decode):
             body += chunk
@@ -147,7 +147,7 @@ class Visit:
         return body
 
     def sample(self, count: int) -> Sample:
-        """At least this many events, or all that come. Then hang up."""
+        """Read at least this many events, or all that come. Then hang up."""
         self.require_success()
         sample = Sample(self.head)
         if self.head.status == 204:
