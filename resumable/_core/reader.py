@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from resumable.errors import StreamError
+from resumable.errors import Advice, StreamError
 from resumable.wire._status import status_error
 from resumable.wire.messages import Head, Request
 
@@ -66,7 +66,7 @@ class Reader(ABC, Generic[Item]):
     """The stream has no end, so outages of any length are waited out."""
     pause: float | None = None
     """Set by `end` when all is well but another request is needed: the seconds until then."""
-    replay_advice = ""
+    replay_advice: tuple[Advice, ...] = ()
     """The advice to give if the retries run out because each reconnect only replayed."""
     floor = 0.0
     """The least wait after a failure, as the server asked inside the stream."""

@@ -15,6 +15,7 @@ from collections.abc import Callable
 import tenacity
 
 from resumable.errors import (
+    Advice,
     HTTPStatusError,
     ProviderError,
     RetriesExhaustedError,
@@ -51,7 +52,11 @@ class Budget:
     """The retry state of one stream."""
 
     def __init__(
-        self, policy: tenacity.Retrying | None, *, forever: bool = False, advice: str = ""
+        self,
+        policy: tenacity.Retrying | None,
+        *,
+        forever: bool = False,
+        advice: tuple[Advice, ...] = (),
     ) -> None:
         """`advice` says what to do about a server that only replays."""
         self._advice = advice
@@ -99,7 +104,7 @@ class Budget:
             exhausted = RetriesExhaustedError(
                 f"Gave up {reason}. The last failure: {error.problem}"
             )
-            exhausted.advise(*error.advice)
+            exhausted.advise(*error.advice, *(self._advice if self._replays else ()))
             exhausted.retry_after = floor or None
             exhausted.refused = error.refused and not self.accepted
             raise exhausted from error
@@ -134,10 +139,13 @@ class Budget:
         if self._policy.stop is not _UNSET.stop:
             reason = f"as the retry policy says, at failure {self.attempt} in a row"
             return {reason: self._policy.stop}
-        replays = f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived"
+        replays = (
+            f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived. "
+            "The server does not resume, or it has no end marker"
+        )
         first_tries = tenacity.stop_after_attempt(MAX_FIRST_TRIES)
         return {
-            f"{replays}. {self._advice}".rstrip(". "): lambda _: self._replays >= MAX_REPLAYS,
+            replays: lambda _: self._replays >= MAX_REPLAYS,
             f"after {self.attempt} tries": tenacity.stop_never if self.accepted else first_tries,
             f"after {self._limit:g} s without progress": tenacity.stop_after_delay(self._limit),
         }

@@ -14,12 +14,12 @@ from copy import deepcopy
 from itertools import pairwise
 
 from resumable._events.history import History, Mark, Run, mark_of
-from resumable.errors import DivergedError, GapError, NotResumableError
+from resumable.errors import Advice, DivergedError, GapError, NotResumableError
 from resumable.wire._status import quote
 from resumable.wire.event import SILENT, Event
 
 _COUNTER = re.compile(r"[0-9]{1,30}([:-][0-9]{1,30})*")  # 7, Redis's 170-1, nchan's 170:1
-_OR_REJOIN = "If it is a live feed that may lose events, pass strategy=Rejoin()."
+_REJOIN = Advice("it is a live feed that may lose events", "strategy=Rejoin()")
 
 
 class RestartFilter:
@@ -248,8 +248,8 @@ class ReplayFilter:
         if id_ in self._ids:
             self._refuse(_changed(id_))
         if self._stopped_short():
-            message = f"The server left a replay before the cut, for id {quote(id_)}. {_OR_REJOIN}"
-            self._refuse(DivergedError(message))
+            message = f"The server left a replay before the cut, for id {quote(id_)}."
+            self._refuse(DivergedError(message).advise(_REJOIN))
         *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
         self._rising = all(counts) and all(a < b for a, b in pairwise(counts))
         # Two rising ids may be chance. If the window holds every event, a replay would be found.
@@ -257,8 +257,8 @@ class ReplayFilter:
             self._refuse(
                 DivergedError(
                     f"Asked for what follows id {quote(self._last_id or '')}, the server went back "
-                    f"to {quote(id_)}, too far to tell a replay from new events. {_OR_REJOIN}"
-                )
+                    f"to {quote(id_)}, too far to tell a replay from new events."
+                ).advise(_REJOIN)
             )
         if self._allow_gaps or not self._rising or len(old) < 3 or max(map(len, counts)) > 1:
             return
@@ -267,8 +267,8 @@ class ReplayFilter:
         if steady and new[0] - old[-1][0] - 1 > replayed:
             raise GapError(
                 f"Ids rose by one up to {self._last_id}, and the server resumed at {id_}, so "
-                "events are missing. If that is fine, pass strategy=LastEventId(allow_gaps=True)."
-            )
+                "events are missing."
+            ).advise(Advice("that is fine", "strategy=LastEventId(allow_gaps=True)"))
 
     def _went_back(self, id_: str) -> bool:
         *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
@@ -348,5 +348,5 @@ def _other_content() -> DivergedError:
 def _changed(id_: str) -> DivergedError:
     return DivergedError(
         f"The server sent id {quote(id_)} again with other content, so this is not the stream "
-        f"that was cut. {_OR_REJOIN}"
-    )
+        f"that was cut."
+    ).advise(_REJOIN)

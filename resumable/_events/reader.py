@@ -7,7 +7,7 @@ from typing import Any
 from resumable._core.options import End, Until
 from resumable._core.reader import Plan, Reader
 from resumable._events.subscription import Subscription
-from resumable.errors import ExpiredError, NotResumableError, StreamError, TransportError
+from resumable.errors import Advice, ExpiredError, NotResumableError, StreamError, TransportError
 from resumable.wire._shape import require
 from resumable.wire._status import error_in, provider_error
 from resumable.wire.event import SILENT, Event
@@ -23,19 +23,14 @@ _SAVED = {
     "state": dict,
 }
 
-_HINT = (
-    " That is `event: end` with a data line, or `data: [DONE]`. If closing is how this stream ends,"
-    " pass until=Until.EOF."
-)
+_HINT = " That is `event: end` with a data line, or `data: [DONE]`."
+_ENDS_AT_CLOSE = Advice("closing is how this stream ends", "until=Until.EOF")
 
 
 class EventReader(Reader[Event]):
     """Turns responses into events. Blocks with only an id are included, to move the position."""
 
-    replay_advice = (
-        "The server does not resume, or it has no end marker: if closing is how it ends, "
-        "pass until=Until.EOF"
-    )
+    replay_advice = (_ENDS_AT_CLOSE,)
 
     def __init__(self, subscription: Subscription, until: End, stream_id: str | None) -> None:
         self.subscription = subscription
@@ -114,7 +109,8 @@ class EventReader(Reader[Event]):
         proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
         if not (proven or self._until is Until.EOF):
             idle = self._until is None and self.alive == self._alive_before
-            raise TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
+            error = TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
+            raise error.advise(_ENDS_AT_CLOSE) if idle else error
         out += self.subscription.release()
         self._finish()
 
@@ -129,7 +125,8 @@ class EventReader(Reader[Event]):
         except NotResumableError as refusal:
             if subscription.opened:
                 raise refusal from error
-            raise NotResumableError(f"{refusal} The failure: {error}") from error
+            both = NotResumableError(f"{refusal.problem} The failure: {error.problem}")
+            raise both.advise(*refusal.advice, *error.advice) from error
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
         new = self.subscription.sift(events)

@@ -10,6 +10,7 @@ from resumable._core.reader import Plan
 from resumable._events.duplicates import ReplayFilter, RestartFilter
 from resumable._events.history import History
 from resumable.errors import (
+    Advice,
     CheckpointError,
     ContentTypeError,
     ExpiredError,
@@ -115,8 +116,10 @@ class Subscription:
         )
         error = ContentTypeError(
             f"{public_url(head.request.url)} answered with {quote(head.content_type or 'no type')}"
-            f", not a stream. {hint} If it is a stream under the wrong type, pass framing='sse' or "
-            f"'ndjson'. The body begins: {quote(body)}"
+            f", not a stream. {hint} The body begins: {quote(body)}"
+        ).advise(
+            Advice("it is SSE under the wrong type", "framing='sse'"),
+            Advice("it is NDJSON", "framing='ndjson'"),
         )
         # If this URL has served the stream before, a login or proxy page is likely to go away.
         error.transient = reconnect

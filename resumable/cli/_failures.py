@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from resumable import errors
 
 FAILED = 1
@@ -39,15 +37,14 @@ _FLAGS = {
     "strategy=Continuation(prefill=True)": "--strategy prefill",
     "strategy=Auto(hold=True)": "--strategy hold",
     "strategy=ByteRange()": "--strategy byte-range",
-    "strategy=Cursor(...)": "a Cursor, from Python",
     "until=Until.EOF": "--until eof",
     "until=Until.FOREVER": "--until forever",
-    "framing='sse' or 'ndjson'": "--framing sse or --framing ndjson",
+    "framing='sse'": "--framing sse",
+    "framing='ndjson'": "--framing ndjson",
     "total_timeout=SECONDS": "--max-time SECONDS",
     "sha256=DIGEST": "--sha256 DIGEST",
 }
-"""The library's advice names its Python options. These are the same options here."""
-_OPTION = re.compile(rf"(?<= )({'|'.join(map(re.escape, _FLAGS))})(?!\w)")
+"""The flag for each setting that an `Advice` may name."""
 
 
 def status_of(error: Exception) -> int:
@@ -59,4 +56,6 @@ def describe(error: Exception) -> str:
     """What went wrong, with any advice spelled as flags."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return _OPTION.sub(lambda match: _FLAGS[match[0]], f" {error}")[1:]
+    if isinstance(error, errors.StreamError):
+        return error.explain(lambda setting: _FLAGS.get(setting, f"{setting} from Python"))
+    return str(error)

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from resumable.errors import CheckpointError, DivergedError, GapError, NotResumableError, UsageError
+from resumable.errors import (
+    Advice,
+    CheckpointError,
+    DivergedError,
+    GapError,
+    NotResumableError,
+    UsageError,
+)
 from resumable.strategies.base import Cut, State, Strategy, StreamSpec
 from resumable.wire._shape import require
 from resumable.wire.messages import RESUME_ONLY, Head, Request, origin
@@ -101,9 +108,11 @@ class IdState(State):
         elif cut.last_id is None or not (request.method == "GET" or self._resend):
             raise NotResumableError(
                 f"Cut after {cut.events} of a {request.method}, which may have started "
-                "a job that a second one would start again. If the server resumes from an id, "
-                "pass strategy=LastEventId(); if the request is safe to repeat, "
-                "strategy=Restart(); if it resumes at another URL, strategy=Cursor(...)."
+                "a job that a second one would start again."
+            ).advise(
+                Advice("the server resumes from an id", "strategy=LastEventId()"),
+                Advice("the request is safe to repeat", "strategy=Restart()"),
+                Advice("it resumes at another URL", "strategy=Cursor(...)"),
             )
         return request.with_headers({"Last-Event-ID": cut.last_id})
 

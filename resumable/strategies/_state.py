@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from resumable.dialects.base import Traits
-from resumable.errors import NotResumableError, StreamError
+from resumable.errors import Advice, NotResumableError, StreamError
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_ID, Head, Request
 
@@ -108,9 +108,11 @@ class State(ABC):
     def no_id_error(self, cut: Cut) -> NotResumableError:
         """The error for a stream that is checked `by_id`, and was cut with no id to go on from."""
         return NotResumableError(
-            f"Cut after {cut.events} with no id, so asking again would repeat or "
-            "miss some. If the server replays the same events, pass strategy=Restart(); if it "
-            "is a live feed, strategy=Rejoin(); if closing is how it ends, until=Until.EOF."
+            f"Cut after {cut.events} with no id, so asking again would repeat or miss some."
+        ).advise(
+            Advice("the server replays the same events", "strategy=Restart()"),
+            Advice("it is a live feed", "strategy=Rejoin()"),
+            Advice("closing is how this stream ends", "until=Until.EOF"),
         )
 
 
