@@ -14,7 +14,7 @@ import tenacity
 from resumable._core.reader import Recovery
 from resumable.cli import _values as values
 from resumable.errors import UsageError
-from resumable.wire.messages import Headers
+from resumable.wire.messages import TOKEN, Headers
 
 MAX_INPUT_BYTES = 64 * 1024 * 1024
 
@@ -59,6 +59,8 @@ def add_transfer(parser: argparse.ArgumentParser) -> None:
 
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The library's options for `add_request`. Those that were not given are left out."""
+    if arguments.request and not TOKEN.fullmatch(arguments.request):
+        raise UsageError("-X takes an HTTP method, such as POST.")
     words = [*arguments.header, *arguments.data, *arguments.data_binary, *arguments.json]
     if words.count("@-") > 1:
         raise UsageError("Standard input can be read only once.")
