@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from resumable._client import Client, download, events, generate, open_url
+from resumable._core.endpoint import Endpoint
 from resumable._core.options import Until
 from resumable._core.reader import Recovery
 from resumable._core.version import __version__
@@ -58,6 +59,7 @@ __all__ = [
     "Dialect",
     "DivergedError",
     "DownloadError",
+    "Endpoint",
     "Event",
     "EventStream",
     "ExpiredError",

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resumable import dialects
 from resumable._core.call import Call, default_transport, snapshot
-from resumable._core.checkpoint import Checkpoints
 from resumable._core.options import (
-    ClientOptions,
     DownloadOptions,
     EventOptions,
     FileOptions,
     ReplyOptions,
+    SharedOptions,
     Until,
     check,
     lists_options,
@@ -29,34 +26,30 @@ from resumable._files.download import parse_digest, save
 from resumable._files.partial import Partial
 from resumable._files.reader import Transfer
 from resumable._files.remote import RemoteFile
-from resumable._replies.reader import ReplyReader
 from resumable._replies.reply import Reply
-from resumable._replies.setup import Setup
-from resumable.dialects._malformed import body_checked
+from resumable._replies.start import start_reply
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
-from resumable.wire.messages import STREAM_ID, public_url
+from resumable.wire.messages import public_url
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 FILE_READ_TIMEOUT = 60.0
 EVENTS_READ_TIMEOUT = 300.0
-REPLY_READ_TIMEOUT = 600.0
-MAX_GENERATIONS = 4
 
 _STREAM_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
 _FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
 
-@lists_options(ClientOptions)
+@lists_options(SharedOptions)
 class Client:
     """Shares options and connections between calls. One serves many threads, and survives a fork.
 
     A call's own option wins over the client's, and their `headers` are merged.
 
     Args:
-        **options: Any of `ClientOptions`, as defaults for each call.
+        **options: Any of `SharedOptions`, as defaults for each call.
 
     Raises:
         UsageError: If an option is unknown, or its value cannot work.
@@ -67,8 +60,8 @@ class Client:
                 print(event.data)
     """
 
-    def __init__(self, **options: Unpack[ClientOptions]) -> None:
-        check("Client", options, ClientOptions)
+    def __init__(self, **options: Unpack[SharedOptions]) -> None:
+        check("Client", options, SharedOptions)
         self._own_transport = None if options.get("transport") else default_transport()
         shared = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         shared["transport"] = options.get("transport") or self._own_transport
@@ -91,7 +84,7 @@ class Client:
     @lists_options(ReplyOptions)
     def generate(self, url: str, **options: Unpack[ReplyOptions]) -> Reply:
         """Read a model's reply, as `resumable.generate` does."""
-        return _generate(url, options, self._shared)
+        return start_reply(url, options, self._shared)
 
     @lists_options(DownloadOptions)
     def download(
@@ -158,7 +151,7 @@ def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
         for piece in resumable.generate(f"{base}/v1/chat/completions", json=body):
             print(piece, end="")
     """
-    return _generate(url, options, {})
+    return start_reply(url, options, {})
 
 
 @lists_options(DownloadOptions)
@@ -214,42 +207,6 @@ def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Ev
     accept = {"Accept": "application/x-ndjson"} if given.get("framing") == "ndjson" else {}
     headers = _STREAM_HEADERS | accept
     return event_stream(Call(url, given, shared, headers=headers, read_timeout=EVENTS_READ_TIMEOUT))
-
-
-def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Reply:
-    check("generate", given, ReplyOptions)
-    # Made first without the dialect, so that a mistake in the URL is named as such.
-    bare = Call(url, {}, {}, headers={}, read_timeout=REPLY_READ_TIMEOUT).request
-    dialect = dialects.choose(bare.url, given.get("dialect"))
-    headers = {**_STREAM_HEADERS, "Content-Type": "application/json", **dialect.headers}
-    call = Call(url, given, shared, headers=headers, read_timeout=REPLY_READ_TIMEOUT)
-    request, options = call.request, call.options
-    with body_checked(dialect, UsageError):
-        try:
-            body = request.json()
-        except json.JSONDecodeError as error:
-            raise UsageError(f"The body is not JSON: {error}.") from None
-        if not isinstance(body, dict):
-            raise UsageError("generate() needs the provider's request body as a dict, in json=.")
-        traits, prepared = dialect.traits(body), dialect.prepare(request)
-
-    checkpoints = Checkpoints("reply", request, options)
-    saved = checkpoints.load()
-    if isinstance(saved, str):
-        raise UsageError("A reply resumes from what checkpoint() gave, since that holds its text.")
-    header = options.get("stream_id_header", STREAM_ID)
-    setup = Setup(
-        request=prepared,
-        dialect=dialect,
-        traits=traits,
-        strategy=options.get("strategy") or Auto(),
-        framing=options.get("framing"),
-        stream_id=options.get("stream_id") or request.headers.get(header),
-        stream_id_header=header,
-        live_reasoning=bool(options.get("live_reasoning")),
-        max_generations=options.get("max_generations", MAX_GENERATIONS),
-    )
-    return Reply(ReplyReader(setup, saved), call.settings(), checkpoints, public_url(request.url))
 
 
 def _download(

@@ -49,13 +49,14 @@ class Call:
         layers += [login and {"Authorization": _basic(*login)}, own_headers]
         if auth and not callable(auth):
             layers.insert(len(layers) if "auth" in given else 2, {"Authorization": _basic(*auth)})
-        self._headers = (lambda: _merge(layers)) if any(map(callable, layers)) else None
+        self.headers = (lambda: _merge(layers)) if any(map(callable, layers)) else None
+        """Gives the headers anew for each connection, if any layer of them is a function."""
 
         timeout = options.get("timeout", (CONNECT_TIMEOUT, read_timeout))
         self.request = Request(
             method=(options.get("method") or ("GET" if body is None else "POST")).upper(),
             url=url,
-            headers=Headers() if self._headers else _merge(layers),
+            headers=Headers() if self.headers else _merge(layers),
             body=body,
             timeout=_pair(timeout),
             auth=auth if callable(auth) else None,
@@ -68,7 +69,7 @@ class Call:
             transport=options.get("transport") or default_transport(),
             private=not options.get("transport"),
             retry=options.get("retry"),
-            headers=self._headers,
+            headers=self.headers,
             total_timeout=options.get("total_timeout"),
             progress_timeout=options.get("progress_timeout"),
             on_recovery=options.get("on_recovery"),

@@ -16,6 +16,10 @@ MORE_TIME = Advice("it needs longer", "total_timeout=SECONDS")
 _Result = TypeVar("_Result")
 
 
+class LingeredError(TransportError):
+    """The server kept a connection open for long after its stream seemed to be over."""
+
+
 class StallClock:
     """Applies the two deadlines to a connection. Only time spent waiting for it is a stall."""
 
@@ -23,6 +27,7 @@ class StallClock:
         self._connection = connection
         self._deadline = deadline
         self._max_stall = max_stall or math.inf
+        self._max_linger = math.inf
         self._stalled = 0.0
         self._seen = self.alive = 0
         self.needed = min(deadline, self._max_stall) < math.inf
@@ -30,14 +35,16 @@ class StallClock:
     def open(self, request: Request) -> Head:
         return self._timed(lambda: self._connection.open(request))
 
-    def read(self, decode: bool) -> bytes:
+    def read(self, decode: bool, max_linger: float | None = None) -> bytes:
+        self._max_linger = max_linger or math.inf
         if self.alive != self._seen:
             self._seen, self._stalled = self.alive, 0.0
         return self._timed(lambda: self._connection.read(decode))
 
     def _timed(self, call: Callable[[], _Result]) -> _Result:
         started = time.monotonic()
-        deadline = min(self._deadline, started + self._max_stall - self._stalled)
+        patience = min(self._max_stall, self._max_linger)
+        deadline = min(self._deadline, started + patience - self._stalled)
         if started >= deadline:
             raise self._overdue()
         self._connection.limit(deadline)
@@ -56,6 +63,8 @@ class StallClock:
     def _overdue(self) -> StreamError:
         if time.monotonic() >= self._deadline:
             return out_of_time()
+        if self._max_linger < self._max_stall:
+            return LingeredError("The response stayed open after its last content.", timed_out=True)
         message = f"Nothing but heartbeats came for {self._max_stall:g} s (progress_timeout)."
         return TransportError(message, timed_out=True)
 

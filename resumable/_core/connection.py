@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
 from resumable.errors import StreamError, TransportError
@@ -17,13 +18,24 @@ MAX_ERROR_BODY = 64 * 1024
 ERROR_BODY_SECONDS = 2.0
 
 
+class Opened(NamedTuple):
+    """What came of a stream's first request, which someone else has sent."""
+
+    answer: Response | StreamError
+    abort: Abort
+    """The one that the response was opened with."""
+
+
 class Connection:
     """One request and its response. A thread that does not hold `_busy` may only abort it."""
 
-    def __init__(self, transport: Transport, secrets: Secrets) -> None:
+    def __init__(
+        self, transport: Transport, secrets: Secrets, opened: Opened | None = None
+    ) -> None:
         self._transport = transport
         self._secrets = secrets
-        self._abort = Abort()
+        self._abort = opened.abort if opened else Abort()
+        self._answer = opened.answer if opened else None
         self._busy = threading.Lock()
         self._response: Response | None = None
         self._watchdog: _Watchdog | None = None
@@ -41,7 +53,10 @@ class Connection:
             self._check()
             self._acted = self._acted or hop.method != request.method
             self._secrets.learn(hop)
-            response = self._response = self._transport.send(hop, self._abort)
+            answer, self._answer = self._answer, None
+            if isinstance(answer, StreamError):
+                raise answer
+            response = self._response = answer or self._transport.send(hop, self._abort)
             if response.sent:
                 self._secrets.learn(response.sent)
             return response
@@ -101,7 +116,8 @@ class Connection:
     def _release(self, *, whole: bool) -> None:
         if self._watchdog:
             self._watchdog.stop()
-        response, self._response = self._response, None
+        response = self._answer if isinstance(self._answer, Response) else self._response
+        self._response = self._answer = None
         if response:
             response.finish() if whole else response.close()
 

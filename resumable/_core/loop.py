@@ -7,6 +7,7 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -15,15 +16,17 @@ from typing import Any, Generic
 import tenacity
 
 from resumable._core.clock import StallClock, out_of_time
-from resumable._core.connection import Connection
+from resumable._core.connection import Connection, Opened
 from resumable._core.reader import Item, Plan, Reader, Recovery
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports.base import Transport
+from resumable.wire._status import status_error
 from resumable.wire.messages import Head, Headers, Request, public_url
 
 MAX_RECOVERIES = 100
+ASK_SECONDS = 30.0
 QUIET_RENEWAL = 20.0
 """A connection that lasted this many seconds was healthy, even if it brought nothing. This is below
 the 25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
@@ -65,11 +68,26 @@ class Loop(Generic[Item]):
         self._url = ""
         self._quiet_since = math.inf
         self._may_refresh = True
+        self._taken_over = False
+        ask = weakref.WeakMethod(self._ask)  # So that the two form no reference cycle.
+        reader.ask = lambda request: ask()(request)  # type: ignore[misc]
+
+    def first_request(self) -> Request:
+        """The request that would be sent first, for someone else to send. The clock starts now."""
+        self._start_clock()
+        return self._authorize(self.reader.request())
+
+    def start_from(self, opened: Opened) -> None:
+        """Take the answer to the first request from whoever sent it. Later ones are sent here."""
+        self._connection = Connection(self.settings.transport, self._secrets, opened)
+        self._taken_over = True
+        if self.closed:
+            self._connection.abort()
 
     def batches(self) -> Generator[list[Item], None, None]:
         """Yield the new items of each read. Also yields before a request and after its headers."""
         reader = self.reader
-        self._deadline = time.monotonic() + (self.settings.total_timeout or math.inf)
+        self._start_clock()
         try:
             while not reader.done and not self.closed:
                 fresh, replayed = reader.fresh, reader.replayed
@@ -105,9 +123,8 @@ class Loop(Generic[Item]):
         self._quiet_since = math.inf
         request = self._authorize(reader.request())
         yield []
-        connection = self._connection = Connection(self.settings.transport, self._secrets)
+        connection = self._next_connection()
         clock = StallClock(connection, self._deadline, self.settings.progress_timeout)
-        read = clock.read if clock.needed else connection.read
         out: list[Item] = []
         try:
             if self.closed:
@@ -127,17 +144,27 @@ class Loop(Generic[Item]):
                     self._quiet_since, replayed = time.monotonic(), reader.replayed
                 batch, out = out, []
                 yield batch
-                clock.alive = reader.alive
-                if chunk := read(reader.decode):
+                if clock.needed or reader.max_linger:
+                    clock.alive = reader.alive
+                    chunk = clock.read(reader.decode, reader.max_linger)
+                else:
+                    chunk = connection.read(reader.decode)
+                if chunk:
                     reader.feed(chunk, out)
                 else:
                     reader.end(out)
         except Exception as error:
-            if isinstance(error, StreamError):
-                connection.judge(error)
             connection.close()
-            yield out
-            raise
+            try:
+                if isinstance(error, StreamError) and not self.closed:
+                    connection.judge(error)
+                    reader.salvage(error, out)
+            except StreamError:
+                yield out
+                raise
+            if not reader.done:
+                yield out
+                raise
         finally:
             connection.close(whole=reader.done or reader.pause is not None)
             self._report_notices()
@@ -156,16 +183,47 @@ class Loop(Generic[Item]):
         plan = self.reader.recover(error, transient or refresh)
         if plan is None:
             return
-        delay = 0.0
-        if transient:
-            delay = self._budget.delay(error, max(error.retry_after or 0, self.reader.floor))
+        delay, floor = 0.0, plan.wait
+        if floor == "as_failed":
+            floor = max(error.retry_after or 0, self.reader.floor) if transient else None
+        if floor is not None:
+            delay = self._budget.delay(error, floor)
         if time.monotonic() + delay >= self._deadline:
             late = out_of_time()
             late.retry_after = error.retry_after
             raise late from error
         self._report(error, plan, delay)
-        if transient:
+        if floor is not None:
             self._budget.sleep(self._closing)
+        elif plan.wait is None:
+            self._budget.forgive()
+
+    def _start_clock(self) -> None:
+        deadline = time.monotonic() + (self.settings.total_timeout or math.inf)
+        self._deadline = min(self._deadline, deadline)
+
+    def _next_connection(self) -> Connection:
+        if not (self._taken_over and self._connection):
+            self._connection = Connection(self.settings.transport, self._secrets)
+        self._taken_over = False
+        return self._connection
+
+    def _ask(self, request: Request) -> str:
+        """Send a request beside the stream, once, and return the start of a successful answer."""
+        connection = self._next_connection()
+        deadline = min(self._deadline, time.monotonic() + ASK_SECONDS)
+        try:
+            if self.closed:
+                raise TransportError("The stream was closed.")
+            head = StallClock(connection, self._deadline, ASK_SECONDS).open(
+                self._authorize(request)
+            )
+            body = connection.excerpt(whole=True, deadline=deadline)
+        finally:
+            connection.close(whole=True)
+        if not 200 <= head.status < 300:
+            raise status_error(head, body)
+        return body
 
     def _pause(self) -> None:
         pause, self.reader.pause = self.reader.pause, None
@@ -174,7 +232,7 @@ class Loop(Generic[Item]):
 
     def _authorize(self, request: Request) -> Request:
         self._url = public_url(request.url)
-        if not self.settings.headers:
+        if request.foreign or not self.settings.headers:
             return request
         try:
             return request.under_headers(self.settings.headers())

@@ -6,11 +6,12 @@ import difflib
 import enum
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
 import tenacity
 
+from resumable._core.endpoint import Endpoint
 from resumable._core.reader import Recovery
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
@@ -73,6 +74,16 @@ class ClientOptions(TypedDict, total=False):
     on_recovery: Callable[[Recovery], object] | None
 
 
+class SharedOptions(ClientOptions, total=False):
+    """The options of `Client`.
+
+    Options:
+        fallbacks: For `generate`, the `Endpoint`s to go on at, in order, when a reply's own fails.
+    """
+
+    fallbacks: Sequence[Endpoint] | None
+
+
 class RequestOptions(ClientOptions, total=False):
     """What every call takes.
 
@@ -126,12 +137,15 @@ class ReplyOptions(StreamOptions, total=False):
     Options:
         dialect: The provider's format, as a name or a `Dialect`. By default, the URL's path tells.
         live_reasoning: Release reasoning as it arrives, and not in whole blocks.
-        max_generations: The most generations to ask for beyond the first. The default is 4.
+        max_generations: The most generations to ask for beyond the first. By default a reply gets
+            16 in all, and 4 in a row that add nothing.
+        fallbacks: The `Endpoint`s to go on at, in order, when this one fails, even in mid-answer.
     """
 
     dialect: Dialect | str | None
     live_reasoning: bool
     max_generations: int | None
+    fallbacks: Sequence[Endpoint] | None
 
 
 class FileOptions(RequestOptions, total=False):
@@ -160,6 +174,7 @@ _Documented = TypeVar("_Documented")
 
 # A TypedDict does not remember its bases before Python 3.12.
 _BASES: dict[type, type] = {
+    SharedOptions: ClientOptions,
     RequestOptions: ClientOptions,
     StreamOptions: RequestOptions,
     EventOptions: StreamOptions,
@@ -225,6 +240,10 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
         "an event's name, a function of an event, Until.EOF or Until.FOREVER",
     ),
     "progress": (lambda v: isinstance(v, bool) or callable(v), "True, or a function"),
+    "fallbacks": (
+        lambda v: isinstance(v, list | tuple) and all(isinstance(e, Endpoint) for e in v),
+        "a list of Endpoint objects, such as [resumable.Endpoint(url, headers=headers)]",
+    ),
     "max_generations": (lambda v: isinstance(v, int) and v >= 0, "a whole number, 0 or more"),
 }
 _ON_THE_SESSION = "Set it on a Session, and pass transport=RequestsTransport(session)."

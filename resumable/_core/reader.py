@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from resumable.errors import Advice, StreamError
 from resumable.wire._status import status_error
@@ -48,6 +49,9 @@ class Plan(NamedTuple):
     detail: str = ""
     splices: bool = False
     """The text will join two generations."""
+    wait: float | Literal["as_failed"] | None = "as_failed"
+    """By default, a transient failure is waited out as its server asked. For a request to another
+    server, this is the least wait, or `None` to go at once without spending a retry."""
 
 
 class Reader(ABC, Generic[Item]):
@@ -70,6 +74,10 @@ class Reader(ABC, Generic[Item]):
     """The advice to give if the retries run out because each reconnect only replayed."""
     floor = 0.0
     """The least wait after a failure, as the server asked inside the stream."""
+    max_linger: float | None = None
+    """Set while the stream needs no more than metadata: the seconds to wait for that."""
+    ask: Callable[[Request], str]
+    """Set by the loop. Sends a request beside the stream, and returns the start of its answer."""
 
     # The loop only looks at whether these counters moved.
     fresh = 0
@@ -110,6 +118,9 @@ class Reader(ABC, Generic[Item]):
     @abstractmethod
     def end(self, out: list[Item]) -> None:
         """The body ended tidily. Set `done` or `pause`, or raise."""
+
+    def salvage(self, error: StreamError, out: list[Item]) -> None:
+        """A response has failed. Set `done` if the stream is whole anyway, or raise its cause."""
 
     @abstractmethod
     def recover(self, error: StreamError, transient: bool) -> Plan | None:

@@ -91,6 +91,11 @@ class Budget:
             return bool(self._policy.retry(self._state))
         return error.transient
 
+    def forgive(self) -> None:
+        """Take back the last failure, since the next request goes to another server."""
+        assert self._state
+        self._state.attempt_number -= 1
+
     def delay(self, error: StreamError, floor: float) -> float:
         """The wait before the next try, at least `floor`. Raises if there is to be none."""
         state = self._state

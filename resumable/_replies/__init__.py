@@ -2,6 +2,7 @@
 
     events -> Generation (parse) -> Joiner (verify the seam) -> HoldBack (release) -> Reply
 
-`reader` moves each response along that path. After a failure, `planner` chooses the way back, and
-`ledger` begins the next generation and keeps what outlives each.
+`reader` moves each response along that path, and `ending` judges whether a generation is whole.
+After a failure, `recovery` picks the endpoint, asks the strategy for the next step and takes it.
+`generations` begins each generation, and keeps what outlives it.
 """

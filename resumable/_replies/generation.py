@@ -1,120 +1,136 @@
-"""One generation: its events parsed, and joined to what came before it."""
+"""One generation: the request for it, its events as frames, and its seam."""
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from resumable._events.subscription import Subscription
 from resumable._replies.jobs import Poll
 from resumable._replies.joiner import Joiner
-from resumable._replies.setup import Setup
+from resumable._replies.setup import Route, Setup
+from resumable.dialects._json import paired
 from resumable.dialects._malformed import MALFORMED, malformed
+from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, Frame, Job
 from resumable.errors import LimitError, StreamError
-from resumable.strategies.base import Ending, StreamSpec
+from resumable.strategies.base import Regeneration, StreamSpec
 from resumable.strategies.seams import RESTART_CHARS
 from resumable.wire.event import TOO_COMPLEX, Event
-from resumable.wire.messages import Request
+from resumable.wire.messages import Request, public_url
 
-Form = Literal["first", "restart", "prefill", "prompt", "replay"]
-"""How a generation was asked for. A `replay` reads an earlier one again, from its start."""
+
+class GenerationRecord(NamedTuple):
+    """One run of a model that went into a reply, and so may be billed."""
+
+    url: str
+    model: str
+    """As the stream named it, or else as the request did."""
+    id: str | None
+    """The provider's own."""
+    strategy: str | None
+    """How it was asked for, such as `Restart` or `Continuation`. `None` for the first."""
+    usage: dict[str, Any] | None
+    """`None` if it reported none, as is usual for one that was cut."""
 
 
 class Generation:
-    """May span several connections, if its server can resume."""
+    """It may span several connections, if its server can resume."""
 
     def __init__(
-        self, setup: Setup, request: Request, stream_id: str, joiner: Joiner | None, form: Form
+        self,
+        setup: Setup,
+        route: Route,
+        request: Request,
+        stream_id: str,
+        joiner: Joiner | None = None,
+        step: Regeneration | None = None,
     ) -> None:
+        self.route = route
+        self.request = request
         self.stream_id = stream_id
         self.joiner = joiner
-        """Until the seam is verified."""
-        self.form = form
-        self.continues = form in ("prefill", "prompt")
-        self.software = ""
-        """The `Server` header."""
+        """Holds the frames until the seam is verified, and is then `None`."""
+        self.step = step
+        """What the strategy asked for. `None` for the first generation."""
+        self.form = step.form if step else ""
+        self.continues = self.form in ("prefill", "prompt")
+        self.is_replay = False
+        """It reads an earlier generation again, from its start."""
+        self.must_call = False
+        self.repeated = 0
+        """The characters of its answer that lay before the seam."""
         self.job: Job | None = None
-        """Once the events come from a job's own URL."""
+        """Set once the events come from a job's own URL."""
         self.poll: Poll | None = None
-        """Once those have expired."""
-        self.request = request
-        self._setup = setup
-        self._body = setup.request.json()
-        self.parser = setup.dialect.parser(self._body)
-        header = setup.stream_id_header
-        source = StreamSpec(
-            request.with_headers({header: stream_id}), setup.traits, stream_id_header=header
+        """Set once the job's events have expired."""
+        self.parser = route.dialect.parser(route.body)
+        header, dialect = setup.stream_id_header, route.dialect
+        spec = StreamSpec(
+            request.with_headers({header: stream_id}), route.traits, stream_id_header=header
         )
-        self.subscription = Subscription(setup.strategy, source, setup.framing)
-        self._first_id: str | None = None
-        self._begun = self._opened = False
+        framing = setup.framing or (lambda head: dialect.decoder(head, b""))
+        self.subscription = Subscription(setup.strategy, spec, framing)
         self.opening = ""
-        """The first words of its answer."""
+        """The first characters of its answer."""
+        self.first_id: str | None = None
+        self.has_begun = self.had_opening = False
         self.doubted: Event | None = None
         """The first new event of the latest resume."""
+        self._halves: dict[str, str] = {}
 
-    def read(self, event: Event) -> Frame | None:
-        """Parse the next event."""
+    def read(self, events: list[Event]) -> Iterator[Frame]:
+        """The frames of one read. What the dialect cannot parse raises `MalformedError`."""
+        parser = self.parser
         try:
-            frame = self.parser.parse(event)
+            for frame in parser.read(events):
+                if len(self.opening) < RESTART_CHARS:
+                    self._note_start(frame)
+                if self._halves or (frame.texts and type(frame) is not Run):
+                    yield from self._in_whole_characters(frame)
+                else:
+                    yield frame
         except StreamError:
             raise
         except (RecursionError, MemoryError):
             raise LimitError(TOO_COMPLEX) from None
         except MALFORMED as error:
-            raise malformed(self._setup.dialect, event.data) from error
-        if frame:
-            frame.thinking = self.parser.thinking
-            if not self._begun:
-                self._first_id = self._first_id or event.id
-                self._begun, self._opened = frame.opens or bool(frame.texts), frame.opens
-            if len(self.opening) < RESTART_CHARS:
-                self.opening = (self.opening + frame.texts.get(ANSWER, ""))[:RESTART_CHARS]
-        return frame
+            raise malformed(
+                self.route.dialect, parser.event.data if parser.event else ""
+            ) from error
 
-    def join(self, frame: Frame | None) -> list[Frame]:
-        """The frames that are past the seam, once it is verified."""
-        assert self.joiner
-        parser = self.parser
-        ending: Ending = "truncated" if parser.truncated else "stopped"
-        frames = self.joiner.feed(frame, ending if parser.finished else "open")
-        if frames is not None:
-            self.joiner = None
-        return frames or []
-
-    def signs_of_another(self, event: Event) -> int:
-        """In how many ways this event, after a resume, looks like another generation's."""
-        frame, name = self._peek(event)
-        opens = bool(frame and frame.opens and self._begun)
-        renumbered = event.id is not None and not event.inherited and event.id == self._first_id
-        return opens + renumbered + (len({name, self.parser.generation} - {""}) > 1)
-
-    def is_named_by(self, event: Event) -> bool:
-        """Whether this event names the generation."""
-        return self._peek(event)[1] == self.parser.generation != ""
-
-    @property
-    def would_show_another(self) -> bool:
-        """Another generation would have an opening, or cannot come: a GET starts none, and a
-        strategy that only resumes is the caller's word for the server."""
-        regenerates = self._setup.strategy.can_regenerate(self._setup.traits)
-        return self._opened or self.subscription.next.method == "GET" or not regenerates
-
-    def is_blank(self, event: Event) -> bool:
-        """Whether this event has no content, and says nothing of whose it is."""
-        frame, name = self._peek(event)
-        content = frame and (frame.texts or frame.blocks)
-        return not (content or name or self.signs_of_another(event))
-
-    def answer_in(self, event: Event) -> str:
-        """The answer's text in an event that has not been read."""
-        frame = self._peek(event)[0]
-        return frame.texts.get(ANSWER, "") if frame else ""
-
-    def _peek(self, event: Event) -> tuple[Frame | None, str]:
-        parser = self._setup.dialect.parser(self._body)
+    def peek(self, event: Event) -> tuple[Frame | None, str, bool]:
+        """An event's frame and generation, and whether it ends one, without reading it."""
+        parser = self.route.dialect.parser(self.route.body)
         try:
             frame = parser.parse(event)
         except (StreamError, *MALFORMED):
             frame = None  # Out of context it may mean nothing. The real parser will judge it.
-        return frame, parser.generation
+        return frame, parser.generation, parser.ended or parser.finish_reason is not None
+
+    def record(self) -> GenerationRecord:
+        """What callers may know of it."""
+        parser, strategy = self.parser, self.step.strategy if self.step else None
+        url, model = public_url(self.request.url), parser.model or self.route.model
+        return GenerationRecord(url, model, parser.generation or None, strategy, parser.usage)
+
+    def _note_start(self, frame: Frame) -> None:
+        if not self.has_begun:
+            self.first_id = self.first_id or frame.event.id
+            self.has_begun, self.had_opening = frame.opens or bool(frame.texts), frame.opens
+        self.opening = (self.opening + frame.texts.get(ANSWER, ""))[:RESTART_CHARS]
+
+    def _in_whole_characters(self, whole: Frame) -> Iterator[Frame]:
+        """JavaScript servers split a character between two pieces. Its first half moves on."""
+        for frame in whole.frames() if type(whole) is Run else [whole]:
+            for track, text in list(frame.texts.items()):
+                if text.isascii() and track not in self._halves:
+                    continue
+                joined = self._halves.pop(track, "") + text
+                if "\ud800" <= joined[-1] <= "\udbff":
+                    joined, self._halves[track], frame.waits = joined[:-1], joined[-1], True
+                if (joined := paired(joined)) != text:
+                    frame.texts[track], frame.trimmed = joined, True
+                if not joined:
+                    del frame.texts[track]
+            yield frame

@@ -8,56 +8,72 @@ one place where another generation can be joined, and until then a reply can be 
 from __future__ import annotations
 
 from collections import defaultdict
-from io import StringIO
+from io import SEEK_END, StringIO
+from typing import Any
 
+from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, REASONING, Frame
 from resumable.errors import LimitError
-from resumable.wire.event import Event
 
 MAX_HELD_CHARS = 128 * 1024 * 1024
 MAX_TEXT_CHARS = 16 * 1024 * 1024
 """What is released is kept, for seams and checkpoints. This is some four million tokens."""
-_FRAME_COST = 400
+FRAME_COST = 400
 """About the bytes that a frame takes beside its data."""
 
 
 class HoldBack:
-    """Decides when frames are released, and remembers the text of those that were."""
+    """Decides when frames are released, and remembers the text of those that were.
+
+    What it releases are pieces of the answer, or frames if `keeps_events` is set.
+    """
 
     def __init__(self, *, live_reasoning: bool, eager: bool) -> None:
-        """`eager` says that no other generation can come, so structure need not wait."""
+        self.eager = eager
+        """No other generation can come, so a frame without text need not wait."""
         self.everything = False
         """Hold all until the generation has finished."""
         self.drafts_shown = False
         """The caller looks at the held text too, knowing that it may be replaced."""
+        self.keeps_events = False
         self.pieces = 0
         """How many pieces of the answer were released."""
         self.started = False
-        """A frame was released."""
+        """Whether a frame was released."""
         self.mid_reasoning = False
-        """The last that was released is inside a block of reasoning."""
+        """Whether the last frame that was released is inside a block of reasoning."""
+        self.drafts = 0
+        """How many times held text was thrown away."""
         self._live_reasoning = live_reasoning
-        self._eager = eager
-        self._released: dict[str, StringIO] = defaultdict(StringIO)
-        self._length = 0
-        self._held: list[Frame] = []
-        self._held_answer: StringIO | None = None
+        self._texts: dict[str, StringIO] = defaultdict(StringIO)
+        """Each track, with what is held at its end."""
+        self._released: dict[str, int] = {}
+        self._length = self._size = 0
         self._abandoned = ""
-        self._size = 0
-        self._blocked = False
+        self._clear()
 
     def tracks(self) -> dict[str, str]:
         """What was released, by track."""
-        return {track: text.getvalue() for track, text in list(self._released.items())}
+        return {track: self.text(track) for track in list(self._released)}
+
+    def lengths(self) -> dict[str, int]:
+        """How much was released, by track."""
+        return dict(self._released)
 
     def text(self, track: str) -> str:
         """What was released of a track."""
-        return self._released[track].getvalue() if track in self._released else ""
+        size = self._released.get(track)
+        return self._texts[track].getvalue()[:size] if size else ""
+
+    def since(self, track: str, start: int) -> str:
+        """A track from this offset on, released or not. Only the reading thread may call this."""
+        text = self._texts[track]
+        text.seek(start)
+        return text.read()
 
     def draft(self) -> str:
         """The answer so far, released or not."""
-        held = self._held_answer
-        return self.text(ANSWER) + (held.getvalue() if held else "")
+        return self._texts[ANSWER].getvalue()
 
     def fullest(self) -> str:
         """The draft, or that of a replaced generation if it got further."""
@@ -65,64 +81,85 @@ class HoldBack:
 
     def extent(self) -> int:
         """How much of the answer the caller can see."""
-        return len(self.draft() if self.drafts_shown else self.text(ANSWER))
+        return len(self.draft()) if self.drafts_shown else self._released.get(ANSWER, 0)
+
+    def reach(self) -> int:
+        """How far the reply has come. A generation that does not raise this adds nothing."""
+        held = len(self.fullest()) - self._released.get(ANSWER, 0) if self.everything else 0
+        return sum(self._released.values()) + held
 
     def restore(self, tracks: dict[str, str]) -> None:
-        """An earlier run released these."""
-        for track, text in tracks.items():
-            self._released[track].write(text)
-        self.started = bool(tracks)
+        """Set what counts as released, such as by an earlier run."""
+        self._texts.clear()
+        self._released = {track: self._texts[track].write(text) for track, text in tracks.items()}
+        self._length, self.started = sum(self._released.values()), bool(tracks)
 
-    def push(self, frame: Frame, out: list[Frame]) -> None:
+    def block(self) -> None:
+        """Hold the rest of this generation until it has finished."""
+        self._blocked = True
+
+    def push(self, frame: Frame, out: list[Any]) -> None:
         """Take the next frame, and append to `out` what may now go."""
-        self._blocked = self._blocked or frame.blocks
-        if not (self._blocked or self.everything) and (ANSWER in frame.texts or self._frees(frame)):
-            if self._held:
-                self.release(out)
-            self._let_go(frame, out)
-            return
-        self._held.append(frame)
-        if ANSWER in frame.texts:
-            self._held_answer = self._held_answer or StringIO()
-            self._held_answer.write(frame.texts[ANSWER])
-        self._size = within_limit(self._size, frame.event)
-
-    def release(self, out: list[Frame]) -> None:
-        """Let go of all that is held."""
-        held = self._held
-        self._clear()
-        for frame in held:
-            self._let_go(frame, out)
-
-    def discard(self) -> None:
-        """Forget what is held: its generation is over."""
-        self._abandoned = self.fullest()
-        self._clear()
-
-    def _let_go(self, frame: Frame, out: list[Frame]) -> None:
-        self.pieces += ANSWER in frame.texts
-        for track, text in frame.texts.items():
+        texts = frame.texts
+        for track, text in texts.items():
             self._length += len(text)
             if self._length > MAX_TEXT_CHARS:
                 raise LimitError(f"The reply is longer than {MAX_TEXT_CHARS:,} characters.")
-            self._released[track].write(text)
-        self.started, self.mid_reasoning, self._abandoned = True, frame.thinking, ""
-        out.append(frame)
+            self._texts[track].write(text)
+            self._unreleased.add(track)
+        if ANSWER in texts:
+            self._pieces += frame.pieces if type(frame) is Run else (texts[ANSWER],)
+        if self.keeps_events:
+            self._frames.append(frame)
+        self._thinking = frame.thinking
+        if frame.blocks:
+            self._blocked = True
+        waits = self._blocked or self.everything or frame.waits
+        if not waits and (ANSWER in texts or self._frees(frame)):
+            self.release(out)
+        elif self.keeps_events or frame.blocks or not texts:
+            self._size = within_limit(self._size, frame)
+        elif not self._blocked:
+            self._size = 0  # Only the text is kept, which has a limit of its own.
+
+    def release(self, out: list[Any]) -> None:
+        """Let go of all that is held."""
+        for track in self._unreleased:
+            self._released[track] = self._texts[track].tell()
+        out += self._frames if self.keeps_events else self._pieces
+        self.pieces += len(self._pieces)
+        self.started, self.mid_reasoning, self._abandoned = True, self._thinking, ""
+        self._clear()
+
+    def discard(self) -> None:
+        """Forget what is held, because its generation is over."""
+        self._abandoned = self.fullest()
+        self.drafts += ANSWER in self._unreleased
+        for track in self._unreleased:
+            self._texts[track].truncate(self._released.get(track, 0))
+            self._texts[track].seek(0, SEEK_END)
+        self._length = sum(self._released.values())
+        self._clear()
 
     def _clear(self) -> None:
-        self._held, self._held_answer, self._size, self._blocked = [], None, 0, False
+        self._frames: list[Frame] = []
+        self._pieces: list[str] = []
+        self._unreleased: set[str] = set()
+        self._size = 0
+        self._blocked, self._thinking = False, self.mid_reasoning
 
     def _frees(self, frame: Frame) -> bool:
         if self._live_reasoning and frame.texts:
             return True
         if frame.thinking:
             return False
-        return self._eager or any(track != REASONING for track in frame.texts)
+        return self.eager or any(track != REASONING for track in frame.texts)
 
 
-def within_limit(size: int, event: Event) -> int:
-    """The size of a buffer once this event is in it."""
-    size += len(event.data) + _FRAME_COST
+def within_limit(size: int, frame: Frame) -> int:
+    """The size of a buffer once this frame is in it."""
+    events = len(frame.events) if type(frame) is Run else 1
+    size += (len(frame.event.data) + FRAME_COST) * events
     if size > MAX_HELD_CHARS:
         raise LimitError(f"More than {MAX_HELD_CHARS:,} bytes of the reply had to be held back.")
     return size

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from resumable._replies.holdback import within_limit
-from resumable.dialects.base import REASONING, Frame
+from resumable.dialects._parser import Run
+from resumable.dialects.base import ANSWER, REASONING, Frame
 from resumable.errors import DivergedError
-from resumable.strategies.base import Ending, Seam
+from resumable.strategies.base import Ending, Seam, Skip
 
 
 class Joiner:
@@ -17,24 +18,46 @@ class Joiner:
         self._seam = seam
         self._parallel = parallel
         self._new = dict.fromkeys(delivered, "")
-        self._skips: dict[str, int] = {}
+        self._skips: dict[str, Skip] = {}
         self._frames: list[Frame] = []
+        self._closing: Frame | None = None
+        """The first frame that came after all of the generation's text."""
         self._size = 0
 
-    def feed(self, frame: Frame | None, ending: Ending) -> list[Frame] | None:
+    @property
+    def answer(self) -> str:
+        """The new generation's answer so far."""
+        return self._new.get(ANSWER, "")
+
+    def feed(self, frame: Frame, *, calling: bool, stopped: bool) -> list[Frame] | None:
         """The frames from the seam on, or `None` until it is found. Raises `DivergedError`."""
-        texts = frame.texts if frame else {}
-        if frame:
-            self._frames.append(frame)
-            self._size = within_limit(self._size, frame.event)
-            if frame.blocks and ending == "open" and not self._parallel:
-                ending = "stopped"  # No text that was released came after a tool call.
+        self._frames.append(frame)
+        self._size = within_limit(self._size, frame)
+        for track in self._new.keys() & frame.texts.keys():
+            self._new[track] += frame.texts[track]
+        # No text that was released came after a tool call.
+        called = calling and not self._parallel
+        if not (called or stopped):
+            self._closing = None
+        elif self._closing is None or (frame.texts and not called):
+            self._closing = frame
+        return self._look("called") if called else self._look("open", frame)
+
+    def finish(self, ending: Ending) -> list[Frame]:
+        """The frames from the seam on, of a generation that has ended. Raises `DivergedError`."""
+        return self._look(ending) or []
+
+    def skip_all(self) -> list[Frame]:
+        """The closing frames of a generation that is known to add nothing."""
+        self._skips = {track: Skip(len(text), range(0)) for track, text in self._new.items()}
+        return self._cut()
+
+    def _look(self, ending: Ending, only: Frame | None = None) -> list[Frame] | None:
         for track in self._new.keys() - self._skips.keys():
-            if track in texts or ending != "open":
-                self._new[track] += texts.get(track, "")
+            if only is None or track in only.texts:
                 skip = self._seam(self._delivered[track], self._new[track], ending)
                 if skip is not None:
-                    self._skips[track] = skip
+                    self._skips[track] = skip if isinstance(skip, Skip) else Skip(skip, range(0))
         if len(self._skips) == len(self._new):
             return self._cut()
         if ending != "open":
@@ -42,24 +65,31 @@ class Joiner:
         return None
 
     def _cut(self) -> list[Frame]:
-        left, kept = self._skips, list[Frame]()
-        for index, frame in enumerate(self._frames):
-            texts, ours = {}, False
+        frames = [one for f in self._frames for one in (f.frames() if type(f) is Run else [f])]
+        skips, kept = self._skips, list[Frame]()
+        offsets, past = dict.fromkeys(skips, 0), not skips
+        for frame in frames:
+            texts = {}
             for track, text in frame.texts.items():
-                skip = min(left.get(track, 0), len(text))
-                if track in left:
-                    left[track] -= skip
-                    ours = True
+                if track in skips:
+                    at, offsets[track] = offsets[track], offsets[track] + len(text)
+                    texts[track] = _kept(text, at, skips[track])
                 # Reasoning before the seam leads to text that the caller already has.
-                if text[skip:] and (track in left or track != REASONING or self._parallel):
-                    texts[track] = text[skip:]
-            frame.texts, frame.trimmed = texts, texts != frame.texts
-            last = index == len(self._frames) - 1
-            if last or not left or (ours and not any(left.values())):
-                kept += self._frames[index:]
-                break
-            if texts or frame.blocks:
+                elif past or track != REASONING or self._parallel:
+                    texts[track] = text
+            reached = all(offsets[track] >= skip.start for track, skip in skips.items())
+            reached = reached and not skips.keys().isdisjoint(frame.texts)
+            past = past or reached or frame is self._closing or frame is frames[-1]
+            texts = {track: text for track, text in texts.items() if text}
+            frame.texts, frame.trimmed = texts, frame.trimmed or texts != frame.texts
+            if past or texts or frame.blocks:
                 kept.append(frame)
         if kept:
-            kept[0].joins = True
+            kept[0].joins, kept[0].skipped = True, skips[ANSWER].start if ANSWER in skips else 0
         return kept
+
+
+def _kept(text: str, at: int, skip: Skip) -> str:
+    """What a skip leaves of the piece that begins at this offset of its track."""
+    start, begin, end = (max(0, n - at) for n in (skip.start, skip.hole.start, skip.hole.stop))
+    return Skip(start, range(begin, end)).apply(text)

@@ -2,73 +2,121 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from codecs import BOM_UTF8
 from typing import Any
 
 from resumable._core.checkpoint import damage_reported
+from resumable._core.clock import LingeredError
 from resumable._core.reader import Plan, Reader
+from resumable._replies import saved
+from resumable._replies.ending import Endings
+from resumable._replies.generations import Generations
 from resumable._replies.jobs import POLL_SECONDS, Poll
-from resumable._replies.ledger import Ledger
-from resumable._replies.planner import Planner
+from resumable._replies.recovery import Recoverer
+from resumable._replies.requests import with_current_headers
 from resumable._replies.resume_check import ResumeCheck
-from resumable._replies.setup import Setup
+from resumable._replies.second_opening import SecondOpening
+from resumable._replies.setup import Route, Setup
+from resumable.dialects._malformed import malformed
+from resumable.dialects._parser import DONE
 from resumable.dialects.base import Frame
-from resumable.errors import ContentTypeError, ExpiredError, StreamError, TransportError
-from resumable.wire._status import error_in, provider_error, quote, status_error
+from resumable.errors import (
+    ContentTypeError,
+    DivergedError,
+    ExpiredError,
+    ProviderError,
+    StreamError,
+    TransportError,
+)
+from resumable.wire._status import error_in, provider_error, quote, status_error, stray_error
+from resumable.wire.decoder import MAX_STRAY_BYTES
 from resumable.wire.event import SILENT, Event
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Head, Request
 
+LINGER_SECONDS = 7.0
+"""How long a reply that has given its finish reason waits for its usage and its end marker."""
 
-class ReplyReader(Reader[Frame]):
-    """The items are the frames that were released."""
+_WHOLE_OBJECT = re.compile(rf"\s*(\{{.*\}}|{re.escape(DONE)})\s*", re.DOTALL)
 
-    def __init__(self, setup: Setup, saved: dict[str, Any] | None) -> None:
-        self.restored = saved is not None
+
+class ReplyReader(Reader[Any]):
+    """The items are what the hold-back buffer releases: pieces of the answer, or frames."""
+
+    def __init__(self, setup: Setup, routes: list[Route], state: dict[str, Any] | None) -> None:
+        self.restored = state is not None
         self.taken_before = 0
         """The characters of the answer that an earlier run took."""
-        self._reconnect = self._interrupted = False
-        self._probation: ResumeCheck | None = None
-        if saved is None:
-            self.ledger = Ledger(setup)
+        if state is None:
+            self.generations = Generations(setup, routes)
         else:
             with damage_reported():
-                self.ledger = Ledger(setup, saved["seed"])
-                self.ledger.restore(saved)
-                self.taken_before = int(saved["position"])
-            self.done = self.ledger.whole
-            self._interrupted = self.ledger.current.subscription.sent
-        self._planner = Planner(self.ledger)
-        self._cut_at = self.ledger.holdback.extent()
+                self.generations = Generations(setup, routes, state["seed"])
+                saved.restore(self.generations, state)
+                self.taken_before = int(state["position"])
+        self.recoverer = Recoverer(self.generations)
+        self.recoverer.refused = bool(
+            state and state.get("refused") == saved.means(self.generations)
+        )
+        self.done = self.generations.whole
+        self._interrupted = self.generations.current.subscription.sent
+        self._endings = Endings(self.generations)
+        self._cut_at = self.generations.holdback.extent()
+        self._head: Head | None = None
+        """The response that is being read."""
+        self._at_start = False
+        self._resume_check: ResumeCheck | None = None
+        self._second_opening: SecondOpening | None = None
+        self._unknown: Event | None = None
+        """The first event of this response that the dialect did not know."""
+        self._unreadable: StreamError | None = None
+        """Set once an event that could not be parsed was forwarded."""
 
     @property
     def position(self) -> int:
         """As of the latest cut, since a notice is reported only after the read that led to it."""
         return self._cut_at
 
+    def start_afresh(self) -> None:
+        """Forget the text of an earlier run, which could not be continued."""
+        old = self.generations
+        old.holdback.restore({})
+        old.holdback.pieces, old.calling, old.spliced = 0, False, False
+        old.routes[0].tried, self.recoverer.refused, self._cut_at = [], False, 0
+
     def request(self) -> Request:
         if self._interrupted:
+            if self.recoverer.refused:
+                raise DivergedError(
+                    "An earlier run tried every way to go on with this reply, so nothing was sent. "
+                    "To start afresh, call read(), or remove the checkpoint."
+                )
             self._interrupted = False
-            if notice := self._planner.from_checkpoint():
+            if notice := self.recoverer.from_checkpoint(self.ask):
                 self.notices += (notice,)
-        return self.ledger.current.subscription.request()
+        current = self.generations.current
+        self._head, self.max_linger = None, None
+        return with_current_headers(current.route, current.subscription.request())
 
     def wants(self, head: Head) -> bool:
-        current = self.ledger.current
+        current = self.generations.current
         return current.poll.wants(head) if current.poll else current.subscription.wants(head)
 
     def reject(self, head: Head, body: str) -> StreamError:
-        current = self.ledger.current
+        current = self.generations.current
         if 200 <= head.status < 300 and (error := error_in(body)):
             return provider_error(error)
         if current.job and head.status == 400:  # How OpenAI says that the events have expired.
             expired = ExpiredError("The server no longer has the job.")
             expired.__cause__ = status_error(head, body)
             return expired
-        return current.subscription.reject(head, body, reconnect=self._reconnect)
+        return current.subscription.reject(head, body, reconnect=True)
 
-    def accept(self, head: Head, out: list[Frame]) -> None:
-        current, subscription = self.ledger.current, self.ledger.current.subscription
-        self._reconnect, self._probation = True, None
+    def accept(self, head: Head, out: list[Any]) -> None:
+        generations, current = self.generations, self.generations.current
+        route, subscription = current.route, current.subscription
+        self._resume_check = self._unknown = None
         if current.poll:
             current.poll.accept(head)
             return
@@ -77,116 +125,267 @@ class ReplyReader(Reader[Frame]):
         subscription.accept(head)
         if head.status == 204:
             raise TransportError("The server answered 204, with no reply.")
-        current.software = head.headers.get("Server", "")
+        self._head, self._at_start = head, not generations.setup.framing
+        self.recoverer.opened.add(route)
+        route.server = route.server._replace(
+            software=route.server.software or head.headers.get("Server", "")
+        )
         trusted = subscription.state.confirmed or current.job
         if subscription.resuming and subscription.delivered and not trusted:
-            self._probation = ResumeCheck(current)
+            self._resume_check = ResumeCheck(current, generations.setup.strategy)
 
-    def feed(self, chunk: bytes, out: list[Frame]) -> None:
-        current = self.ledger.current
+    def feed(self, chunk: bytes, out: list[Any]) -> None:
+        current = self.generations.current
         if current.poll:
             current.poll.feed(chunk)
             return
+        if self._at_start:
+            self._choose_decoder(chunk)
         decoder = current.subscription.decoder
         if events := decoder.feed(chunk):
             self._take(events, out)
+        elif (stray := decoder.stray()) and (error := self._in_stray(stray, over=False)):
+            raise error
         if decoder.error and not self.done:
             raise decoder.error
 
-    def end(self, out: list[Frame]) -> None:
-        if poll := self.ledger.current.poll:
+    def end(self, out: list[Any]) -> None:
+        if poll := self.generations.current.poll:
             self._take_result(poll, out)
             return
-        subscription = self.ledger.current.subscription
-        self._take(subscription.decoder.finish(subscription.framed), out)
+        subscription = self.generations.current.subscription
+        decoder, framed = subscription.decoder, subscription.framed
+        stray, events = decoder.stray(), decoder.finish(framed)
+        cut_in_event = decoder.unfinished
+        if cut_in_event and not stray:
+            events = list(filter(self._is_last, decoder.feed(b"\n\n")))
+            cut_in_event = not events
+        self._take(events, out)
         if self.done:
             return
-        if error := error_in(subscription.decoder.stray()):
-            raise provider_error(error)
-        parser, decoder = self.ledger.current.parser, subscription.decoder
-        if not subscription.delivered and decoder.stray().lstrip()[:1] in ("{", "[", "<"):
-            raise self._not_a_stream(decoder.stray())
-        if decoder.unfinished:
-            # Some servers leave out the last blank line. Only the end marker is surely whole.
-            self._take([event for event in decoder.feed(b"\n\n") if event.data == "[DONE]"], out)
-        elif subscription.framed:
+        parser = self.generations.current.parser
+        if framed and not cut_in_event:
             parser.end()
-        if not parser.finished:
-            raise TransportError("The body ended before the reply had finished.")
-        self._pass_on(None, out)
-        self.done = True
+        if parser.finished or (self._forwards_unknown() and not cut_in_event):
+            self._conclude(out)
+            return
+        if not self._hidden_failure():
+            self._endings.note_tidy_end()
+        raise TransportError("The body ended before the reply had finished.")
+
+    def salvage(self, error: StreamError, out: list[Any]) -> None:
+        parser = self.generations.current.parser
+        if not (self._head and (error.transient or isinstance(error, TransportError))):
+            return
+        if isinstance(error, LingeredError):  # The server had time to go on, and did not.
+            parser.end()
+        if parser.finished and not parser.ended:  # Only metadata is lost.
+            self._conclude(out)
+        elif isinstance(error, TransportError) and (hidden := self._hidden_failure()):
+            raise hidden
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
-        subscription = self.ledger.current.subscription
+        subscription = self.generations.current.subscription
         subscription.fail(error)
         self.floor = subscription.floor
-        if self.ledger.whole and (transient or isinstance(error, TransportError)):
-            self.done = True  # Only metadata is lost.
-            return None
-        plan = self._planner.after_cut(error) if transient else self._planner.fall_back(error)
-        self._cut_at = self.ledger.holdback.extent()
+        if self._interrupted or self._unreadable:
+            raise error
+        plan = self.recoverer.after_failure(error, transient, self.ask)
+        if self.generations.current.subscription is not subscription:
+            self._second_opening = None  # Its frames belong to the generation that was cut.
+        self._cut_at = self.generations.holdback.extent()
         return plan
 
+    def _choose_decoder(self, chunk: bytes) -> None:
+        current, start = self.generations.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
+        self._at_start = not start
+        assert self._head
+        kind, subscription = current.route.dialect.decoder(self._head, start), current.subscription
+        if type(subscription.decoder) is not kind:
+            subscription.decoder = kind(subscription.last_id)
+
+    def _is_last(self, event: Event) -> bool:
+        """Whether an event that lacks only its blank line can be taken."""
+        if not _WHOLE_OBJECT.fullmatch(event.data):
+            return False
+        try:
+            event.data.startswith(DONE) or event.json()
+        except ValueError:
+            return False
+        # Its id may have been cut off, and a resume would then bring it again.
+        return event.id is None or self.generations.current.peek(event)[2]
+
+    def _hidden_failure(self) -> StreamError | None:
+        """What is really wrong with a response that seems only to have been cut."""
+        current = self.generations.current
+        stray = current.subscription.decoder.stray()
+        if error := current.parser.failure or self._in_stray(stray, over=True):
+            return error
+        if current.parser.understood or current.subscription.state.confirmed:
+            return None
+        if self._unknown:
+            return malformed(current.route.dialect, self._unknown.data)
+        is_page = self._head and self._head.content_type in ("text/html", "application/json")
+        return self._not_a_stream("") if is_page and self._at_start else None
+
+    def _in_stray(self, stray: str, *, over: bool) -> StreamError | None:
+        """The error for text that is no part of the stream's format, if it shows one."""
+        if error := stray_error(stray, over=over):
+            return error
+        start = stray.lstrip()[:1]
+        if not (start and self._head) or self.generations.current.subscription.delivered:
+            return None
+        labelled = self._head.content_type in FRAMINGS
+        complete = over or start == "<" or len(stray) >= MAX_STRAY_BYTES // 4
+        return self._not_a_stream(stray) if complete and (start in "{[<" or not labelled) else None
+
     def _not_a_stream(self, body: str) -> StreamError:
+        assert self._head
         error = ContentTypeError(
-            "The server answered in one piece, not with a stream, so it may ignore `stream`, or "
-            f"this may be the wrong path. The body begins: {quote(body)}"
+            f"The server answered in one piece, as {quote(self._head.content_type or 'no type')}, "
+            "and not with a stream. It may ignore `stream`, or this may be the wrong path. "
+            f"The body begins: {quote(body)}"
         )
-        error.transient = self.ledger.extra > 0  # A login page, where a stream has been.
+        # If this URL has served the stream before, a login or proxy page is likely to go away.
+        error.transient = self.generations.understood
         return error
 
-    def _take(self, events: list[Event], out: list[Frame]) -> None:
-        new = self._sift(events)
-        current, taken = self.ledger.current, []
-        try:
-            for event in new:
-                taken.append(event)
-                if frame := current.read(event):
-                    self._pass_on(frame, out)
-                    if current.parser.ended:
-                        self.done = True
-                        return
-        finally:
-            current.subscription.advance(taken)
-            if len(taken) < len(events):
-                self.replayed += any(event.event not in SILENT for event in events)
+    def _forwards_unknown(self) -> bool:
+        """Whether the response is in a format that only the other client may know."""
+        generations = self.generations
+        unknown = self._unknown and not (
+            generations.current.parser.understood or generations.understood
+        )
+        return bool(unknown) and generations.setup.forwards
 
-    def _sift(self, events: list[Event]) -> Iterable[Event]:
-        """The events that are new to the current generation, which this may change."""
-        if probation := self._probation:
-            new = probation.vet(events)
-            if new is None or probation.passed:
-                self._probation = None
-            if new is not None:
-                return new
-            self.notices += (self._planner.after_ignored_id(from_start=probation.from_start),)
-            self._cut_at, events = self.ledger.holdback.extent(), probation.seen
-        return self.ledger.current.subscription.sift(events)
+    def _take(self, events: list[Event], out: list[Any]) -> None:
+        """Read the events of one read."""
+        new: list[Event] | None = None
+        if check := self._resume_check:
+            new = check.vet(events)
+            if new is None or check.passed:
+                self._resume_check = None
+            if new is None:
+                self.generations.current.route.ids_work = False
+                why = "The server ignored the id, and began a new generation."
+                self._adopt(why, from_start=check.from_start)
+                events = check.seen
+        if new is None:
+            sifted = self.generations.current.subscription.sift(events)
+            new = events if sifted is events else []
+            try:
+                new += () if sifted is events else sifted
+            except StreamError:
+                self._read(new, out)
+                raise
+        if len(new) < len(events):
+            self.replayed += any(event.event not in SILENT for event in events)
+        self._read(new, out)
 
-    def _pass_on(self, frame: Frame | None, out: list[Frame]) -> None:
-        """Through the seam and the hold-back buffer."""
-        ledger, self.alive = self.ledger, self.alive + 1
-        current, holdback, before = ledger.current, ledger.holdback, len(out)
-        frames: Iterable[Frame] = (frame,) if frame else ()
-        if current.joiner:
-            frames = current.join(frame)
+    def _read(self, events: list[Event], out: list[Any]) -> None:
+        while events and not self.done:
+            current = self.generations.current
+            parser, again = current.parser, []
+            parser.taken = 0
+            try:
+                again = self._read_frames(events, out)
+            except ProviderError as error:
+                if error.error is not None or not self.generations.setup.forwards or current.step:
+                    raise
+                # The other client may make sense of it. But what we cannot parse, we never rebuy.
+                assert parser.event
+                self._unreadable, self.generations.holdback.eager = error, True
+                frame = Frame(parser.event, {})
+                frame.opaque = True
+                self._pass_on(frame, out)
+            finally:
+                taken = events if parser.taken == len(events) else events[: parser.taken]
+                current.subscription.advance(taken)
+            events = again + events[parser.taken :]
+            if not again and parser.ended:
+                self._conclude(out)
+            self.max_linger = LINGER_SECONDS if parser.may_linger else None
+
+    def _read_frames(self, events: list[Event], out: list[Any]) -> list[Event]:
+        """Stops at a second generation, and returns the events that it has begun with."""
+        current = self.generations.current
+        parser, opening, calls = current.parser, current.opening, len(current.parser.calls)
+        had_content = parser.had_content
+        for frame in current.read(events):
+            sign = had_content and (frame.opens or frame.renamed != "no")
+            if sign and not self._second_opening:
+                self._second_opening = SecondOpening(current, frame, opening, calls)
+            if suspect := self._second_opening:
+                self.alive += 1
+                if (verdict := suspect.judge(frame)) is None:
+                    continue
+                self._second_opening = None
+                if verdict != "same":
+                    self._adopt("The response opened a second time.", from_start=verdict == "new")
+                    return suspect.events
+                for held in suspect.frames:
+                    self._pass_on(held, out)
+            else:
+                self._pass_on(frame, out)
+            opening, calls, had_content = current.opening, len(parser.calls), parser.had_content
+        return []
+
+    def _adopt(self, why: str, *, from_start: bool) -> None:
+        self._second_opening = None
+        self.notices += (self.recoverer.after_new_generation(why, from_start=from_start),)
+        self._cut_at = self.generations.holdback.extent()
+
+    def _pass_on(self, frame: Frame, out: list[Any]) -> None:
+        """Send a frame through the seam and the hold-back buffer."""
+        generations, current = self.generations, self.generations.current
+        parser, holdback, frames = current.parser, generations.holdback, [frame]
+        content = bool(frame.texts) or frame.blocks
+        self.alive += content or self.max_linger is None
+        if frame.opaque and not parser.ended:
+            self._unknown = self._unknown or frame.event
+            if self._forwards_unknown():
+                out.append(frame)
+                return
+        # Whether the reply ends here is judged first, since a client stops at an end marker.
+        frame.waits = frame.waits or parser.ended or (parser.truncated and bool(current.step))
+        if joiner := current.joiner:
+            stopped = parser.stopped or parser.finished or parser.ended
+            frames = joiner.feed(frame, calling=parser.calling, stopped=stopped) or []
             self.replayed += not frames
+            if frames:
+                current.joiner, current.repeated = None, frames[0].skipped
+        released = len(out)
         for passed in frames:
             # An opening alone is no progress: an overloaded server sends one, then its error.
-            self.fresh += bool(passed.texts or passed.blocks or current.parser.resumed)
+            self.fresh += bool(passed.texts or passed.blocks or parser.resumed)
             holdback.push(passed, out)
-        if current.parser.finished:
-            ledger.finish(out)
-        if current.continues and len(out) > before:
-            ledger.spliced = True
+        if current.continues and len(out) > released:
+            generations.spliced = True
 
-    def _take_result(self, poll: Poll, out: list[Frame]) -> None:
-        events = poll.events(self.ledger.setup.dialect)
+    def _conclude(self, out: list[Any]) -> None:
+        """The generation has ended, or has finished and can say no more."""
+        generations, parser = self.generations, self.generations.current.parser
+        parser.ended, ended = True, parser.ended
+        generations.needs_marker = not ended
+        if self._forwards_unknown():
+            generations.needs_marker = False
+            generations.finish([], out)
+        elif error := self._hidden_failure():
+            raise error
+        elif not (parser.understood or parser.finished or generations.understood):
+            raise malformed(generations.current.route.dialect, DONE)
+        else:
+            self._endings.conclude(out)
+        self.done = True
+
+    def _take_result(self, poll: Poll, out: list[Any]) -> None:
+        events = poll.events(self.generations.current.route.dialect)
         if events is None:
             self.pause = POLL_SECONDS
             return
-        self.ledger.replay(poll.job.poll())
+        self.generations.replay(poll.job.poll())
         self._take(events, out)
-        if not self.ledger.whole:
+        if failure := self.generations.current.parser.failure:
+            raise failure
+        if not self.done:
             raise ExpiredError("The job's events have expired, and its result is unfinished.")
-        self.done = True

@@ -2,43 +2,53 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from resumable._core.checkpoint import Checkpoint, Checkpoints
 from resumable._core.loop import Loop, Settings
 from resumable._core.stream import Stream
-from resumable._replies import notebook
+from resumable._replies import notebook, saved
+from resumable._replies.generation import GenerationRecord
+from resumable._replies.generations import add
 from resumable._replies.jobs import CancelReader
 from resumable._replies.reader import ReplyReader
-from resumable.dialects._malformed import MALFORMED, malformed
-from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, Frame, Splicer, ToolCall
-from resumable.errors import LimitError, StreamError, UsageError
+from resumable._replies.requests import with_current_headers
+from resumable._replies.splicing import EventWriter
+from resumable.dialects._parser import Run
+from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
+from resumable.errors import StreamError, UsageError
 from resumable.wire.event import Event
 
-MAX_KEPT_BYTES = 256 * 1024 * 1024
-"""`events` keeps what it has yielded, since a splice has to go on from it."""
-_EVENT_COST = 200
 
+class Reply(Stream[Any]):
+    """A model's reply, as `generate` returns it. It is read once, through one of its views.
 
-class Reply(Stream[Frame]):
-    """Iterate it for the pieces of the answer, or call `read`, `snapshots` or `events`."""
+    Iterate it for the pieces of the answer, or call `read`, `snapshots`, `events` or `display`.
+
+    Raises:
+        StreamError: From any view, if the reply cannot be completed. `partial` is the text so far.
+
+    Example:
+        with resumable.generate(url, json=body) as reply:
+            for piece in reply:
+                print(piece, end="")
+        print(reply.finish_reason, reply.tool_calls)
+    """
 
     def __init__(
         self, reader: ReplyReader, settings: Settings, checkpoints: Checkpoints, url: str
     ) -> None:
         super().__init__(reader, settings, checkpoints, url)
         self._reader = reader
-        self._ledger = reader.ledger
-        self._holdback = reader.ledger.holdback
+        self._generations = reader.generations
+        self._holdback = reader.generations.holdback
         self._taken = reader.taken_before
-        self._half = ""
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
-            self._batch = [Frame(Event(""), {ANSWER: rest})]
+            self._batch = [rest]
             self._pending = iter(self._batch)
 
     def __iter__(self) -> Iterator[str]:
@@ -53,51 +63,65 @@ class Reply(Stream[Frame]):
         """The answer so far, with that of the checkpoint that it resumed from."""
         holdback = self._holdback
         if holdback.drafts_shown:
-            return _paired(holdback.draft() or holdback.fullest())
-        return _paired(holdback.text(ANSWER)[: self._taken])
+            return holdback.draft() or holdback.fullest()
+        self._settle()
+        return holdback.text(ANSWER)[: self._taken]
 
     @property
     def reasoning(self) -> str:
         """The model's reasoning, in whole blocks unless `live_reasoning=True`."""
-        return _paired(self._holdback.text(REASONING))
+        return self._holdback.text(REASONING)
 
     @property
     def refusal(self) -> str:
         """What the model said in place of an answer."""
-        return _paired(self._holdback.text(REFUSAL))
+        return self._holdback.text(REFUSAL)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Empty until the reply has finished."""
-        return list(self._ledger.tool_calls)
+        """The calls of the caller's tools. It is empty until the reply has finished."""
+        return list(self._generations.tool_calls)
 
     @property
     def finish_reason(self) -> str | None:
-        """The provider's own word."""
-        return self._ledger.finish_reason
+        """Why the reply ended, in the provider's own word."""
+        return self._generations.finish_reason
 
     @property
     def usage(self) -> dict[str, Any] | None:
         """The provider's own counts, added up over the generations that reported them."""
-        return self._ledger.usage
+        generations = self._generations
+        total: dict[str, Any] | None = add(generations.past_usage, generations.current.parser.usage)
+        return total
+
+    @property
+    def generations(self) -> list[GenerationRecord]:
+        """Each run of a model so far, with its `url`, `model`, `id`, `strategy` and `usage`."""
+        return self._generations.records
 
     @property
     def spliced(self) -> bool:
-        """The text joins two generations."""
-        return self._ledger.spliced
+        """Whether the text joins two generations."""
+        return self._generations.spliced
 
     @property
     def dialect(self) -> Dialect:
-        """The format that the reply is read in."""
-        return self._ledger.setup.dialect
+        """The format that the reply is being read in."""
+        return self._generations.current.route.dialect
 
     def read(self) -> str:
-        """The whole answer. Nothing is shown before the end, so any generation can be replaced."""
+        """Return the whole answer.
+
+        Nothing is shown before the end, so a generation that is cut can simply be replaced.
+
+        Example:
+            answer = resumable.generate(url, json=body).read()
+        """
         if not self.finished:
             self._begin()
             self._hold()
             with self._closed_if_interrupted():
-                for _ in self._pieces():
+                for _ in self._batches_taken():
                     pass
         if not self.finished:
             closed = StreamError(f"The reply was closed after {len(self.text)} characters.")
@@ -106,34 +130,48 @@ class Reply(Stream[Frame]):
         return self.text
 
     def snapshots(self) -> Iterator[str]:
-        """The whole answer so far, whenever it changes. After a cut it may start afresh."""
+        """Yield the whole answer so far, whenever it changes. After a cut it may start afresh.
+
+        Example:
+            for text in reply.snapshots():
+                redraw(text)
+        """
         self._begin()
         self._hold()
         return self._snapshots()
 
     def events(self) -> Iterator[Event]:
-        """The provider's own events, as one valid stream: one opening, one id, one ending."""
-        self._begin()
-        if self._reader.restored or self._settled or self._taken:
-            raise UsageError("events() needs the reply from its start.")
-        return self._events()
+        """Yield the provider's own events, as one valid stream: one opening, one id, one ending.
+
+        Raises:
+            UsageError: If the reply was begun in another view or run, or a fallback has another
+                dialect.
+
+        Example:
+            for event in reply.events():
+                print(event.event, event.data)
+        """
+        return self._events(self._event_writer())
 
     def display(self) -> None:
         """Stream the reply into a notebook's cell. An interrupt closes it, and keeps `text`."""
         cell = notebook.Cell(self)
         try:
             with self._closed_if_interrupted():
-                for _ in () if self._over else self.snapshots():
-                    cell.refresh()
+                if not self._over:
+                    self._hold()
+                    for _ in self._batches_taken():
+                        cell.refresh()
         finally:
             cell.draw()
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job if it has one. Closing alone does not."""
         self.close()
-        if not self._reader.done and (job := self._ledger.job()):
+        if not self._reader.done and (job := self._generations.job()):
+            request = with_current_headers(self._generations.current.route, job.cancel())
             settings = replace(self._loop.settings, on_recovery=None)
-            for _ in Loop(CancelReader(job.cancel()), settings).batches():
+            for _ in Loop(CancelReader(request), settings).batches():
                 pass
 
     def _repr_html_(self) -> str:
@@ -154,74 +192,86 @@ class Reply(Stream[Frame]):
         loop, stored = self._loop, self._checkpoints.path
         going = self._may_go_on()
         while going:
-            for frame in self._pending:
-                if text := frame.texts.get(ANSWER):
-                    self._taken += len(text)
-                    plain = text.isascii() and not self._half
-                    if not (plain or (text := self._whole_characters(text))):
-                        continue
-                    yield text
-                    if (stored or loop.closed) and not self._may_go_on():
-                        return
-            going = self._refill()
-
-    def _whole_characters(self, text: str) -> str:
-        """The first half of a surrogate pair waits for the next piece, and is not yet taken."""
-        text, self._taken = self._half + text, self._taken + len(self._half)
-        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
-        self._taken -= len(self._half)
-        return _paired(text)
-
-    def _snapshots(self) -> Iterator[str]:
-        shown, going = "", self._may_go_on()
-        while going:
-            self._taken += sum(len(frame.texts.get(ANSWER, "")) for frame in self._pending)
-            text = _paired(self._holdback.draft())
-            # Between two generations the old text stays up.
-            if text != shown and (text or self._reader.done):
-                yield (shown := text)
-            going = self._refill()
-
-    def _events(self) -> Iterator[Event]:
-        written: list[Event] = []
-        splicer: Splicer | None = None
-        kept = 0
-        going = self._may_go_on()
-        while going:
-            for frame in self._pending:
-                kept += len(frame.event.data) + _EVENT_COST
-                if kept > MAX_KEPT_BYTES:
-                    self._fail(LimitError(f"The reply's events pass {MAX_KEPT_BYTES:,} bytes."))
-                self._taken += len(frame.texts.get(ANSWER, ""))
-                events = [frame.event]
-                if frame.joins or splicer:
-                    splicer, events = self._splice(splicer, written, frame)
-                written += events
-                yield from events
-                if not self._may_go_on():
+            for piece in self._pending:
+                yield piece
+                if (stored or loop.closed) and not self._may_go_on():
                     return
             going = self._refill()
+
+    def _batches_taken(self) -> Iterator[list[Any]]:
+        """Take all that each read brings at once."""
+        going = self._may_go_on()
+        while going:
+            yield list(self._pending)
+            going = self._refill()
+
+    def _snapshots(self) -> Iterator[str]:
+        holdback, text, drafts = self._holdback, "", self._holdback.drafts
+        shown = 0
+        for _ in self._batches_taken():
+            if drafts != holdback.drafts:
+                text, drafts, shown = "", holdback.drafts, -1
+            text += holdback.since(ANSWER, len(text))
+            # Between two generations the old text stays up.
+            if len(text) != shown and (text or self._reader.done):
+                shown = len(text)
+                yield text
+
+    def _event_writer(self) -> EventWriter:
+        self._begin()
+        self._settle()
+        if self._reader.restored or self._holdback.pieces or self._holdback.drafts_shown:
+            raise UsageError("events() needs the reply from its start.")
+        if len({route.dialect.name for route in self._generations.routes}) > 1:
+            raise UsageError("events() gives one stream, so every fallback needs the same dialect.")
+        self._holdback.keeps_events = True
+        return EventWriter(self.dialect)
+
+    def _events(self, writer: EventWriter) -> Iterator[Event]:
+        going = self._may_go_on()
+        with self._closed_if_failed():
+            while going:
+                for whole in self._pending:
+                    for frame in whole.frames() if type(whole) is Run else (whole,):
+                        self._taken += len(frame.texts.get(ANSWER, ""))
+                        yield from writer.write(frame)
+                        if not self._may_go_on():
+                            return
+                going = self._refill()
+        yield from self._missing_marker()
+
+    def _event_batches(self) -> Iterator[list[Event]]:
+        """What `events` yields, a read at a time, for those who write it on to another client."""
+        writer = self._event_writer()
+        with self._closed_if_failed():
+            for frames in self._batches_taken():
+                events: list[Event] = []
+                try:
+                    for frame in frames:
+                        events += writer.write(frame)
+                        self._taken += len(frame.texts.get(ANSWER, ""))
+                except StreamError:
+                    yield events
+                    raise
+                if events:
+                    yield events
+        if marker := self._missing_marker():
+            yield marker
+
+    def _missing_marker(self) -> list[Event]:
         ending = self.dialect.ending
-        if self.finished and ending and not self._ledger.current.parser.ended:
-            yield ending
+        return [ending] if ending and self.finished and self._generations.needs_marker else []
 
-    def _splice(
-        self, splicer: Splicer | None, written: list[Event], frame: Frame
-    ) -> tuple[Splicer, list[Event]]:
+    @contextmanager
+    def _closed_if_failed(self) -> Iterator[None]:
+        """An error from a splicer ends the reply, as one from the loop does."""
         try:
-            try:
-                if frame.joins or not splicer:
-                    splicer = self.dialect.splicer(written)
-                return splicer, splicer.rewrite(frame)
-            except MALFORMED as error:
-                raise malformed(self.dialect, frame.event.data) from error
+            yield
         except StreamError as error:
-            self._fail(error)
-
-    def _fail(self, error: StreamError) -> NoReturn:
-        self.close()
-        self._describe(error)
-        raise error
+            if error.checkpoint is None:
+                self.close()
+                self._describe(error)
+            raise
 
     @contextmanager
     def _closed_if_interrupted(self) -> Iterator[None]:
@@ -233,22 +283,33 @@ class Reply(Stream[Frame]):
             raise
 
     def _hold(self) -> None:
+        generations = self._generations
         self._holdback.drafts_shown = True
-        if self._ledger.setup.strategy.may_hold and self._ledger.replaceable:
+        if generations.setup.strategy.holds_back(True) and generations.replaceable:
             self._holdback.everything = True
+            if self._reader.recoverer.refused:
+                self._reader.start_afresh()
+                self._batch, self._pending, self._settled, self._taken = [], iter(()), 0, 0
 
-    def _advance(self, taken: list[Frame]) -> None:
-        """Each view counts as it yields."""
+    def _advance(self, taken: list[Any]) -> None:
+        if not self._holdback.keeps_events:  # The views of events count as they yield.
+            self._taken += sum(map(len, taken))
 
     def _position(self) -> Checkpoint:
-        return self._ledger.save(self._taken)
+        state = saved.save(self._generations, self._reader.recoverer.refused)
+        return {"position": self._taken, "tracks": self._holdback.tracks(), **state}
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)
-        error.partial = _paired(self._holdback.fullest())
+        error.partial = self._holdback.fullest()
+        _add_cause(error, self._reader.recoverer.first_failure)
 
 
-def _paired(text: str) -> str:
-    """JavaScript servers split a character between two pieces. A last half is left out."""
-    units = text.encode("utf-16-le", "surrogatepass")
-    return codecs.getincrementaldecoder("utf-16-le")("replace").decode(units)
+def _add_cause(error: BaseException, first: BaseException | None) -> None:
+    """Put the failure that a recovery began with at the end of the chain of causes."""
+    chains: list[list[BaseException]] = [[error], [first] if first else []]
+    for chain in chains:
+        while chain and chain[-1].__cause__ and chain[-1].__cause__ not in chain:
+            chain.append(chain[-1].__cause__)
+    if first and not any(cause in chains[0] for cause in chains[1]):
+        chains[0][-1].__cause__ = first

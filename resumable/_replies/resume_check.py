@@ -14,7 +14,9 @@ import re
 
 from resumable._replies.generation import Generation
 from resumable._replies.holdback import within_limit
+from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import DivergedError, GapError
+from resumable.strategies.base import Strategy
 from resumable.strategies.seams import MIN_OVERLAP
 from resumable.wire.event import SILENT, Event
 
@@ -26,13 +28,19 @@ _MAX_STEP = 16
 class ResumeCheck:
     """Holds the start of one resumed connection, until it is seen to go on from the last."""
 
-    def __init__(self, generation: Generation) -> None:
+    def __init__(self, generation: Generation, strategy: Strategy) -> None:
         self.seen: list[Event] = []
         """What the connection has brought, replayed events included."""
         self.passed = False
         self._generation = generation
         self._last_id = generation.subscription.last_id
         self._size = 0
+        # A GET starts no generation, and a strategy that only resumes vouches for its server.
+        self._would_show_another = (
+            generation.had_opening
+            or generation.subscription.next.method == "GET"
+            or not strategy.can_regenerate(generation.route.traits)
+        )
         self._held: list[Event] = []
         self._opening = generation.opening
         self._text: str | None = None
@@ -41,13 +49,13 @@ class ResumeCheck:
     @property
     def from_start(self) -> bool:
         """What was seen is surely the start of a generation."""
-        return bool(self.seen) and self._generation.signs_of_another(self.seen[0]) >= 2
+        return bool(self.seen) and self._signs_of_another(self.seen[0]) >= 2
 
     def vet(self, events: list[Event]) -> list[Event] | None:
         """The new events that may go, or `None` if the connection does not go on from the last."""
         generation = self._generation
         for event in filter(_has_content, events):
-            self._size = within_limit(self._size, event)
+            self._size = within_limit(self._size, Frame(event, {}))
             self.seen.append(event)
         try:
             new = list(generation.subscription.sift(events))
@@ -55,14 +63,14 @@ class ResumeCheck:
             return None
         except GapError:
             # One counter may number all of a server's streams.
-            if self.seen and (generation.signs_of_another(self.seen[0]) or self._starts_over()):
+            if self.seen and (self._signs_of_another(self.seen[0]) or self._starts_over()):
                 return None
             raise
         self._held += new
         for event in filter(_has_content, new):
             if self.passed:
                 break
-            if self._text is None and generation.would_show_another and generation.is_blank(event):
+            if self._text is None and self._would_show_another and self._is_blank(event):
                 continue  # Such as Azure's first chunk. The opening would come after it.
             if (self._text is None and not self._follows(event)) or self._repeats(event):
                 return None
@@ -71,13 +79,32 @@ class ResumeCheck:
         held, self._held = self._held, []
         return held
 
+    def _signs_of_another(self, event: Event) -> int:
+        """In how many ways this event looks like another generation's."""
+        generation = self._generation
+        frame, name, _ = generation.peek(event)
+        opens = bool(frame and frame.opens and generation.has_begun)
+        own_id = event.id is not None and not event.inherited
+        renamed = len({name, generation.parser.generation} - {""}) > 1
+        return opens + (own_id and event.id == generation.first_id) + renamed
+
+    def _is_blank(self, event: Event) -> bool:
+        """Whether this event has no content, and does not show which generation sent it."""
+        frame, name, _ = self._generation.peek(event)
+        content = frame and (frame.texts or frame.blocks)
+        return not (content or name or self._signs_of_another(event))
+
+    def _answer_in(self, event: Event) -> str:
+        frame = self._generation.peek(event)[0]
+        return frame.texts.get(ANSWER, "") if frame else ""
+
     def _follows(self, first: Event) -> bool:
-        """The ties are a verified replay, an id that counts on, and the generation's name."""
+        """Whether a verified replay, an id that counts on or a name ties this to the last one."""
         generation, opening = self._generation, self._opening
-        if generation.signs_of_another(first):
+        if self._signs_of_another(first):
             return False
         # The same event under the same id twice cannot be two new generations.
-        if generation.would_show_another or first == generation.doubted:
+        if self._would_show_another or first == generation.doubted:
             self._opening = ""
             return True
         generation.doubted = first
@@ -86,11 +113,11 @@ class ResumeCheck:
             if len(opening) < MIN_OVERLAP or opening[: MIN_OVERLAP // 2] in opening[1:]:
                 self._opening = ""
             return True
-        return generation.is_named_by(first)
+        return generation.peek(first)[1] == generation.parser.generation != ""
 
     def _repeats(self, event: Event) -> bool:
         """Add an event's text. Passes once that is not the opening, or the text has paused."""
-        text = self._generation.answer_in(event)
+        text = self._answer_in(event)
         paused = bool(self._text) and not text
         self._text = (self._text or "") + text
         if self._opening and self._text.startswith(self._opening):
@@ -99,7 +126,7 @@ class ResumeCheck:
         return False
 
     def _starts_over(self) -> bool:
-        text = "".join(map(self._generation.answer_in, self.seen))
+        text = "".join(map(self._answer_in, self.seen))
         return bool(text and self._opening) and self._opening.startswith(text[: len(self._opening)])
 
 

@@ -10,10 +10,12 @@ from urllib.parse import urlsplit
 import resumable
 from resumable.cli import _curl as curl
 from resumable.cli import _failures as failures
+from resumable.cli import _fallbacks as fallbacks
 from resumable.cli import _providers as providers
 from resumable.cli import _values as values
 from resumable.cli._output import Output
 from resumable.cli._providers import ANTHROPIC, OPENAI, PROVIDERS, Provider
+from resumable.dialects._ends import Outcome, outcome_of
 from resumable.errors import ContentTypeError, HTTPStatusError, StreamError, UsageError
 from resumable.wire._status import quote
 
@@ -44,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--system", type=values.text, metavar="TEXT", help="a system prompt")
     add("--provider", choices=PROVIDERS, help="by default, the one whose variables are set")
     add("--strategy", choices=STRATEGIES, default="auto", help="how to go on after a cut")
+    fallbacks.add_option(parser)
     curl.add_request(parser)
     curl.add_transfer(parser)
 
@@ -57,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     request["headers"] |= {**credentials, "Content-Type": "application/json"}
     with Output(arguments.output) as out:
         request |= curl.transfer_options(arguments, out.say)
+        request["fallbacks"] = fallbacks.endpoints(arguments)
         strategy = STRATEGIES[arguments.strategy]
         try:
             with resumable.generate(url, json=body, strategy=strategy, **request) as reply:
@@ -103,10 +107,11 @@ def _hint(error: StreamError, provider: Provider, url: str, own_key: bool) -> st
 
 def _conclude(reply: resumable.Reply, out: Output) -> int:
     """Say what the text alone does not show."""
-    if reply.refusal or reply.finish_reason in ("refusal", "content_filter"):
+    outcome = outcome_of(reply.finish_reason)
+    if reply.refusal or outcome is Outcome.FILTERED:
         out.say(f"The model refused: {quote(reply.refusal or reply.finish_reason or '')}")
         return failures.REFUSED
-    if reply.finish_reason in ("length", "max_tokens", "model_context_window_exceeded"):
+    if outcome is Outcome.LIMITED:
         out.say("The reply stopped at its token limit.")
     for call in reply.tool_calls:
         out.say(f"The model asks for the tool call {call.name}({call.arguments}).")

@@ -35,6 +35,7 @@ _FLAGS = {
     "strategy=Rejoin()": "--strategy rejoin",
     "strategy=Continuation()": "--strategy continuation",
     "strategy=Continuation(prefill=True)": "--strategy prefill",
+    "strategy=Auto()": "--strategy auto",
     "strategy=Auto(hold=True)": "--strategy hold",
     "strategy=ByteRange()": "--strategy byte-range",
     "until=Until.EOF": "--until eof",

@@ -10,6 +10,7 @@ import socket
 import threading
 from contextlib import closing, suppress
 
+from resumable.cli import _fallbacks as fallbacks
 from resumable.cli import _values as values
 from resumable.cli._output import Output
 from resumable.errors import UsageError
@@ -27,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--port", type=values.port, default=8787, help="0 for any free one (default: 8787)")
     add("--store", default="memory://", metavar="URL", help="or sqlite:///FILE, or redis://HOST")
     add("--live-reasoning", action="store_true", help="pass reasoning on as it arrives")
+    fallbacks.add_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,7 +41,12 @@ def run(arguments: argparse.Namespace) -> int:
     from resumable.server.gateway import Gateway
     from resumable.server.gateway._caller import MAX_BODY_BYTES
 
-    gateway = Gateway(arguments.upstream, arguments.store, live_reasoning=arguments.live_reasoning)
+    gateway = Gateway(
+        arguments.upstream,
+        arguments.store,
+        live_reasoning=arguments.live_reasoning,
+        fallbacks=fallbacks.endpoints(arguments),
+    )
     with closing(gateway), Output() as out:
         listener = _listen(arguments.host, arguments.port)
         server = create_server(

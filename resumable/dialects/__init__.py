@@ -27,7 +27,7 @@ DIALECTS: tuple[Dialect, ...] = (
 def detect(url: str) -> Dialect | None:
     """The dialect that this URL's path names, if any."""
     path = unquote(urlsplit(url).path).rstrip("/")
-    return next((dialect for dialect in DIALECTS if path.endswith(dialect.paths)), None)
+    return next((dialect for dialect in DIALECTS if dialect.serves(path)), None)
 
 
 def choose(url: str, given: Dialect | str | None) -> Dialect:

@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, Splicer, dig, with_data
+from resumable.dialects._json import dig, last_logprobs, listed, text_of, with_data
+from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, Splicer
 from resumable.errors import DivergedError
 from resumable.wire.event import Event
 
@@ -23,41 +24,63 @@ TRACKS = {
 }
 TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
+_INDEXES = ("output_index", "content_index", "summary_index")
+
 _Place = tuple[Any, str, int]
-"""An item's id, which of its lists (`content` or `summary`), and the index in that."""
+"""An item, which of its lists (`content` or `summary`), and the index in that."""
 
 
 class ResponsesSplicer(Splicer):
-    """Moves the new generation's open part onto the old one's, and what follows along with it."""
+    """Moves the new generation's open part onto the old one's, and what follows along with it.
+
+    An item is known by its `output_index`, since some servers give it a new id in every event.
+    """
 
     def __init__(self, written: list[Event]) -> None:
         self._response_id: Any = None
         self._sequence = -1
         self._texts: dict[_Place, list[str]] = defaultdict(list)
+        self._lists: dict[tuple[_Place, str], list[Json]] = defaultdict(list)
+        """The logprobs and the annotations of each part."""
         self._parts: dict[Any, dict[_Place, Json]] = defaultdict(dict)
         self._items: dict[Any, Json] = {}
         self._seen: set[tuple[str, _Place]] = set()
         self._last_text: Json = {}
         self._joined: Any = object()
-        self._onto: Any = None
+        self._onto: Any = object()
         self._shifts: dict[str, int] = {}
+        self._offset = 0
+        """How far the joined text has moved, for the annotations that point into it."""
         for event in written:
-            self._note(event.json())
+            self._note({"type": event.event} | event.json())
 
     def rewrite(self, frame: Frame) -> list[Event]:
-        data, closing = frame.event.json(), []
-        if frame.joins and self._last_text:
-            if frame.trimmed or data["type"] in TRACKS:
-                self._join(data)
+        data, before = {"type": frame.event.event} | frame.event.json(), []
+        kind, last = data["type"], self._last_text
+        if (
+            kind in TERMINAL
+            and ANSWER in frame.texts
+            and TRACKS.get(last.get("type", "")) == ANSWER
+        ):
+            rest = last | {"delta": frame.texts[ANSWER], "logprobs": []}
+            self._seen.discard(("response.output_item.done", _place(last)))
+            before += self._write(Event("", last["type"]), rest)
+        if frame.joins and last:
+            self._onto = _place(last)[0]
+            self._items.setdefault(self._onto, _bare_item(last))
+            if kind in TRACKS:
+                self._join(data, frame)
             else:
-                closing = self._close_item(data)
+                before += self._close_item(data)
         self._move(data)
-        if frame.trimmed:
+        if frame.trimmed and kind in TRACKS:
             data["delta"] = "".join(frame.texts.values())
-        return closing + self._write(frame.event, data)
+            if data.get("logprobs"):
+                data["logprobs"] = last_logprobs(data["logprobs"], data["delta"])
+        return before + self._write(frame.event, data)
 
     def _write(self, event: Event, data: Json) -> list[Event]:
-        if (data["type"] in TRACKS and not data["delta"]) or self._was_written(data):
+        if (data["type"] in TRACKS and not text_of(data["delta"])) or self._was_written(data):
             return []
         self._restate(data)
         if "sequence_number" in data or self._sequence >= 0:
@@ -67,32 +90,39 @@ class ResponsesSplicer(Splicer):
 
     def _close_item(self, data: Json) -> list[Event]:
         """The new generation adds no text, so nothing of its own ends the open item."""
-        self._onto, index = self._last_text.get("item_id"), self._last_text.get("output_index", 0)
-        self._shifts["output_index"] = index + 1 - data.get("output_index", 0)
+        at = {key: self._last_text[key] for key in self._last_text.keys() & {"output_index"}}
+        self._shifts["output_index"] = at.get("output_index", 0) + 1 - data.get("output_index", 0)
         item = self._whole(self._items[self._onto]) | {"status": "completed"}
         steps = [
-            {"type": f"response.{kind}", "output_index": index, **rest}
+            {"type": f"response.{kind}", **at, **rest}
             for kind, rest in _steps_of(item)
             if kind.endswith(".done")
         ]
         return [event for step in steps for event in self._write(Event("", step["type"]), step)]
 
-    def _join(self, data: Json) -> None:
-        if data["type"] not in TRACKS or data["type"] != self._last_text.get("type"):
+    def _join(self, data: Json, frame: Frame) -> None:
+        last = self._last_text
+        if data["type"] != last["type"]:
             raise DivergedError("The new generation has the same text, but in other parts.")
-        self._joined, self._onto = data.get("item_id"), self._last_text.get("item_id")
-        for key in ("output_index", "content_index", "summary_index"):
-            self._shifts[key] = self._last_text.get(key, 0) - data.get(key, 0)
+        self._joined = _place(data)[0]
+        self._shifts = {key: last.get(key, 0) - data.get(key, 0) for key in _INDEXES}
+        self._offset = sum(map(len, self._texts[_place(last)])) - frame.skipped
 
     def _move(self, data: Json) -> None:
         joined = _place(data)[0] == self._joined and "response" not in data
         for key, shift in self._shifts.items():
             if key in data and (joined or key == "output_index"):
                 data[key] += shift
-        if joined and "item" in data:
-            data["item"]["id"] = self._onto
-        elif joined:
-            data["item_id"] = self._onto
+        if not joined:
+            return
+        if "item" in data:
+            data["item"]["id"] = self._items[self._onto].get("id")
+        elif "item_id" in data:
+            data["item_id"] = self._items[self._onto].get("id")
+        if _place(data) == _place(self._last_text) and (note := data.get("annotation")):
+            for key in note.keys() & {"start_index", "end_index", "index"}:
+                note[key] = max(0, note[key] + self._offset)
+            data["annotation_index"] = len(self._lists[_place(data), "annotations"])
 
     def _was_written(self, data: Json) -> bool:
         """A job that is read again from its start repeats its structure."""
@@ -110,58 +140,84 @@ class ResponsesSplicer(Splicer):
                 # The server stores the finished response under its own id, not the first one's.
                 response |= {"id": self._response_id, "last_generation_id": own}
             if kind in TERMINAL:
-                final = {item.get("id"): item for item in response.get("output") or ()}
-                response["output"] = [
-                    self._whole(item) if id_ == self._onto else final.get(id_, item)
-                    for id_, item in self._items.items()
-                ]
+                response["output"] = self._output(listed(response.get("output")))
                 if "output_text" in response:
-                    response["output_text"] = answer_in(response["output"])
+                    response["output_text"] = texts_in(response["output"]).get(ANSWER, "")
         elif place[0] == self._onto and kind.endswith(".done"):
             if "item" in data:
                 data["item"] = self._whole(data["item"])
             else:
                 self._fill(data.get("part", data), place)
 
+    def _output(self, own: list[Json]) -> list[Json]:
+        """The items that were written, and the calls that only the last event has."""
+        final = {item.get("id"): item for item in own}
+        output = [
+            self._whole(item) if key == self._onto else final.get(item.get("id"), item)
+            for key, item in self._items.items()
+        ]
+        known = {item.get("call_id") for item in output}
+        return output + [item for item in own if item.get("call_id") not in known | {None}]
+
     def _whole(self, item: Json) -> Json:
         """The joined item, with the parts that were written."""
+        parts = self._parts[self._onto]
+        if not parts:  # The server sends no events for parts.
+            own = [*listed(item.get("content")), {"type": "output_text", "annotations": []}]
+            places = [place for place in self._texts if place[0] == self._onto]
+            parts = {place: own[min(place[2], len(own) - 1)] for place in places}
         lists: dict[str, list[Json]] = defaultdict(list)
-        for place, part in self._parts[self._onto].items():
+        for place, part in parts.items():
             lists[place[1]].append(self._fill(dict(part), place))
-        if not lists:  # The server sends no events for parts.
-            for index, part in enumerate(item.get("content") or ()):
-                lists["content"].append(self._fill(dict(part), (self._onto, "content", index)))
         return item | lists
 
     def _fill(self, holder: Json, place: _Place) -> Json:
         if place in self._texts:
             holder["refusal" if "refusal" in holder else "text"] = "".join(self._texts[place])
+        for name in ("logprobs", "annotations"):
+            is_part = not str(holder.get("type")).startswith("response.")
+            if self._lists[place, name] and (is_part or name in holder):
+                holder[name] = list(self._lists[place, name])
         return holder
 
     def _note(self, data: Json) -> None:
-        kind, place = data.get("type", ""), _place(data)
+        kind, place = data["type"], _place(data)
         self._sequence = data.get("sequence_number", self._sequence)
         self._response_id = self._response_id or dig(data, "response", "id")
         if kind in TRACKS:
-            self._texts[place].append(data["delta"])
+            self._texts[place].append(text_of(data.get("delta")))
+            self._lists[place, "logprobs"] += listed(data.get("logprobs"))
             self._last_text = data
             return
         self._seen.add((kind, place))
-        if "item" in data:
+        if data.get("item"):
             self._items[place[0]] = data["item"]
-        elif "part" in data:
+        elif data.get("part"):
             self._parts[place[0]][place] = data["part"]
+        elif data.get("annotation"):
+            self._lists[place, "annotations"].append(data["annotation"])
 
 
-def answer_in(output: Iterable[Json]) -> str:
-    """The text of a response's messages."""
-    messages = (item for item in output if item["type"] == "message")
-    return "".join(part.get("text") or "" for m in messages for part in m.get("content") or ())
+def texts_in(output: Iterable[Json]) -> dict[str, str]:
+    """The text of these output items, by track."""
+    texts: dict[str, str] = defaultdict(str)
+    for item in output:
+        if (kind := item.get("type")) in ("message", "reasoning"):
+            for part in (*listed(item.get("summary")), *listed(item.get("content"))):
+                texts[REFUSAL] += text_of(part.get("refusal"))
+                texts[ANSWER if kind == "message" else REASONING] += text_of(part.get("text"))
+    return {track: text for track, text in texts.items() if text}
 
 
 def _place(data: Json) -> _Place:
     field = "summary" if "summary_index" in data else "content"
-    return data.get("item_id") or dig(data, "item", "id"), field, data.get(f"{field}_index", 0)
+    item = data.get("output_index", data.get("item_id") or dig(data, "item", "id"))
+    return item, field, data.get(f"{field}_index", 0)
+
+
+def _bare_item(delta: Json) -> Json:
+    """The item of a server that sends no events for items."""
+    return {"id": delta.get("item_id"), "type": "message", "role": "assistant", "content": []}
 
 
 def events_of(response: Json) -> list[Event]:

@@ -7,36 +7,34 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from resumable.dialects import _plain
+from resumable.dialects._bodies import extend_turn, is_deterministic, model_in_path
+from resumable.dialects._json import dig, listed, text_of, with_data
+from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
     Dialect,
     Frame,
     Json,
+    JsonParser,
     Parser,
     Prefill,
     Server,
     Splicer,
     Traits,
-    data_of,
-    dig,
-    extend_turn,
-    is_deterministic,
-    with_data,
 )
-from resumable.wire._status import provider_error
-from resumable.wire.event import HEARTBEATS, Event
+from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
 _TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?\d{1,2}(?!\d)))")
 """Claude 4.5 and earlier. Later models answer 400."""
-_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
-_NATURAL_ENDS = ("end_turn", "stop_sequence", "tool_use", "pause_turn")
+_ON_VERTEX = re.compile(r"/publishers/anthropic/models/[^/]+:streamRawPredict$")
 _TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
 
 
 class Anthropic(Dialect):
-    """`POST /messages`."""
+    """`POST /messages`, and Claude on Vertex."""
 
     name = "anthropic"
     paths = ("/messages",)
@@ -44,31 +42,40 @@ class Anthropic(Dialect):
     limit_paths = (("max_tokens",),)
     ending = Event('{"type":"message_stop"}', "message_stop")
 
+    def serves(self, path: str) -> bool:
+        return super().serves(path) or bool(_ON_VERTEX.search(path))
+
     def parser(self, body: Json) -> Parser:
-        return _MessagesParser()
+        return MessagesParser()
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _MessagesSplicer(written)
 
     def traits(self, body: Json) -> Traits:
-        tools = body.get("tools") or []
-        kinds = [str(dig(tool, "type") or "custom") for tool in tools]
-        hosted = [kind for kind in kinds if not kind.startswith(_CLIENT_TOOLS)]
-        hosted += [key for key in ("mcp_servers", "container") if body.get(key)]
         return Traits(
-            side_effects=f"a hosted tool ({hosted[0]})" if hosted else "",
+            side_effects=side_effects(body),
             deterministic=is_deterministic(body),
-            tools=bool(tools) and dig(body, "tool_choice", "type") != "none",
+            call_required=demands_call(body),
             structured=bool(body.get("output_format") or dig(body, "output_config", "format")),
+            # A resumption token is good only for the request that was paused.
+            promptable=not dig(body, "resumption", "token"),
         )
 
+    def with_model(self, request: Request, model: str) -> Request:
+        return model_in_path(request, model) or super().with_model(request, model)
+
     def prefill_support(self, body: Json, server: Server) -> Prefill:
-        model = server.model or str(body.get("model"))
-        if dig(body, "thinking", "type") not in (None, "disabled"):
+        thinks = dig(body, "thinking", "type") not in (None, "disabled")
+        if thinks or dig(body, "resumption", "token"):
             return Prefill.NEVER
-        if _TAKES_PREFILL.search(model) or "llama.cpp" in server.software:
-            return Prefill.HONOURED
-        return Prefill.UNKNOWN
+        if server.host != "api.anthropic.com":
+            return Prefill.UNKNOWN
+        model = server.model or str(body.get("model"))
+        return Prefill.HONOURED if _TAKES_PREFILL.search(model) else Prefill.NEVER
+
+    def probe(self, body: Json) -> Json | None:
+        kept = {key: body[key] for key in ("model", "anthropic_version") if key in body}
+        return kept | {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
@@ -79,62 +86,69 @@ class Anthropic(Dialect):
         extend_turn(body["messages"], text)
         body["messages"].append({"role": "user", "content": message})
 
-    def lower_limit(self, body: Json, spent: int, least: int) -> None:
-        budget = dig(body, "thinking", "budget_tokens")  # The limit must stay above it.
-        super().lower_limit(body, spent, least + (budget if isinstance(budget, int) else 0))
-
     def error_event(self, error: Any) -> Event:
         return Event(json.dumps({"type": "error", "error": error}), "error")
 
 
-class _MessagesParser(Parser):
-    def __init__(self) -> None:
-        super().__init__()
-        self._whole_inputs: dict[int, str] = {}
+class MessagesParser(JsonParser):
+    """Reads Messages events, wherever they are served."""
 
-    def parse(self, event: Event) -> Frame | None:
-        if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
-            return None
-        data = data_of(event)
-        kind = data.get("type") or event.event
-        frame = Frame(event, {})
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
+        index, reason = data.get("index"), None
         if kind == "content_block_delta":
-            delta = data["delta"]
-            frame.texts = _texts(delta)
-            if data.get("index") in self.calls and delta.get("partial_json"):
-                self.calls[data["index"]].append("" + delta["partial_json"])
-                frame.blocks = True
+            self._read_delta(index, data.get("delta") or {}, frame)
         elif kind == "content_block_start":
-            self._start_block(data["index"], data["content_block"], frame)
+            self._start_block(index, data.get("content_block") or {}, frame)
         elif kind == "content_block_stop":
             self.thinking = False
-            if len(call := self.calls.get(data["index"], [])) == 2:
-                call.append(self._whole_inputs[data["index"]])
+            if data.get("incomplete"):
+                self.calls.vacate(index, void=True)
         elif kind == "message_start":
-            message, frame.opens = data["message"], True
-            self.generation = str(message.get("id") or "")
+            message = data.get("message") or {}
+            frame.opens = True
+            self.note_name(frame, message.get("id"))
             self.model = str(message.get("model") or "")
             self._count(message.get("usage"))
+            for number, block in enumerate(listed(message.get("content"))):
+                self._start_block(number, block, frame)
+            # No block is open that a new generation could go on with, so its text has to wait.
+            frame.blocks, self.thinking = frame.blocks or bool(frame.texts), False
+            reason = message.get("stop_reason")
         elif kind == "message_delta":
             self._count(data.get("usage"))
-            if reason := dig(data, "delta", "stop_reason"):
-                self.finished, self.finish_reason = True, str(reason)
-                self.truncated = reason not in _NATURAL_ENDS
+            reason = dig(data, "delta", "stop_reason")
+            if dig(data, "usage", "output_tokens"):
+                self.note_closing_usage()
         elif kind == "message_stop":
-            self.finished = self.ended = True
-        elif kind == "error" or data.get("error"):
-            raise provider_error(data.get("error") or data)
-        elif kind in HEARTBEATS:
-            return None
+            self.mark_end()
+            return frame
+        else:
+            frame.opaque = True
+            return frame
+        self.note(frame.texts or frame.blocks, reason)
         return frame
 
-    def _start_block(self, index: int, block: Json, frame: Frame) -> None:
-        frame.texts = _texts(block)
-        self.thinking = block["type"] in ("thinking", "redacted_thinking")
-        if block["type"] == "tool_use":
+    def _read_delta(self, index: Any, delta: Json, frame: Frame) -> None:
+        _add_texts(delta, frame)
+        if delta.get("partial_json") and self.calls.holds(index):
+            self.calls.add(index, arguments=delta["partial_json"])
             frame.blocks = True
-            self.calls[index] = [str(block.get("id") or ""), str(block["name"])]
-            self._whole_inputs[index] = json.dumps(block["input"]) if block.get("input") else ""
+        elif len(frame.texts) == 1 and not self._ever_stopped:
+            field = "text" if ANSWER in frame.texts else "thinking"
+            decode, self.thinking = _plain.anthropic(field), field == "thinking"
+            self.more_text = _TEXT_FIELDS[field], lambda data: getattr(decode(data).delta, field)
+
+    def _start_block(self, index: Any, block: Json, frame: Frame) -> None:
+        _add_texts(block, frame)
+        kind = block.get("type")
+        self.thinking = kind in ("thinking", "redacted_thinking")
+        self.calls.vacate(index)
+        if kind == "tool_use":
+            frame.blocks = True
+            self.calls.open(index, block.get("id"), block["name"], block.get("input") or "")
+        elif kind == "fallback":  # Another model takes over, and the first one's calls are void.
+            self.calls.clear()
+            self.model = str(dig(block, "to", "model") or "")
 
     def _count(self, usage: Json | None) -> None:
         # Counts are cumulative, and a later event may leave some out.
@@ -146,21 +160,23 @@ class _MessagesSplicer(Splicer):
     """The block that the seam runs through goes on as the open one. Later ones are renumbered."""
 
     def __init__(self, written: list[Event]) -> None:
-        self._open: int = written[-1].json()["index"]
+        self._open: int = written[-1].json().get("index") or 0
         self._shift = 0
 
     def rewrite(self, frame: Frame) -> list[Event]:
         data, events = frame.event.json(), []
+        data.setdefault("type", frame.event.event)
+        if data["type"] == "message_start":
+            return self._unpack(data["message"], frame)
         if frame.joins:
             block = data.get("content_block") or {}
             if block.get("text") or block.get("thinking"):  # A block that opens with its text.
                 delta = {"type": f"{block['type']}_delta", block["type"]: block[block["type"]]}
                 data = {"type": "content_block_delta", "index": data["index"], "delta": delta}
             if data["type"] == "content_block_delta":
-                self._shift = self._open - data["index"]
+                self._shift = self._open - data.get("index", 0)
             else:
-                stop = {"type": "content_block_stop", "index": self._open}
-                events.append(Event(json.dumps(stop), "content_block_stop"))
+                events.append(_event("content_block_stop", index=self._open))
                 self._shift = self._open + 1 - data.get("index", 0)
         if "index" in data:
             data["index"] += self._shift
@@ -172,6 +188,30 @@ class _MessagesSplicer(Splicer):
                 return events
         return [*events, with_data(frame.event._replace(event=data["type"]), data)]
 
+    def _unpack(self, message: Json, frame: Frame) -> list[Event]:
+        """A stream has one opening, so the content of a later one becomes ordinary events."""
+        if not frame.joins:
+            return []
+        delta = {"type": "text_delta", "text": frame.texts.get(ANSWER, "")}
+        events = [_event("content_block_delta", index=self._open, delta=delta)]
+        events.append(_event("content_block_stop", index=self._open))
+        blocks = listed(message.get("content"))
+        calls = [block for block in blocks if block.get("type") == "tool_use"]
+        for index, block in enumerate(calls, self._open + 1):
+            events.append(_event("content_block_start", index=index, content_block=block))
+            events.append(_event("content_block_stop", index=index))
+        self._shift = self._open + 1 + len(calls) - len(blocks)
+        if reason := message.get("stop_reason"):
+            usage = {"output_tokens": 0} | (message.get("usage") or {})
+            events.append(_event("message_delta", delta={"stop_reason": reason}, usage=usage))
+        return events
 
-def _texts(part: Json) -> dict[str, str]:
-    return {track: "" + part[field] for field, track in _TEXT_FIELDS.items() if part.get(field)}
+
+def _event(kind: str, **fields: Any) -> Event:
+    return Event(json.dumps({"type": kind, **fields}), kind)
+
+
+def _add_texts(part: Json, frame: Frame) -> None:
+    for field, track in _TEXT_FIELDS.items():
+        if text := text_of(part.get(field)):
+            frame.texts[track] = frame.texts.get(track, "") + text

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import json
+import re
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from resumable.dialects._bodies import is_deterministic, model_in_path
+from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
+from resumable.dialects._parser import track_of
+from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
     Dialect,
     Frame,
     Json,
+    JsonParser,
     Parser,
     Splicer,
     Traits,
-    data_of,
-    dig,
-    is_deterministic,
-    posted_object,
-    with_data,
 )
-from resumable.wire._status import provider_error
-from resumable.wire.event import HEARTBEATS, Event
+from resumable.errors import TransportError
+from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
 
-_CLIENT_TOOLS = {"functionDeclarations", "function_declarations", "computerUse", "computer_use"}
 _CONFIGS = ("generationConfig", "generation_config")
+_STEP = re.compile(r"""\[(\d{1,6})\]|\['([^']*)'\]|\["([^"]*)"\]|\.([^.\[]+)""")
+"""One step of a JSON path: an index, or a key in any of its three spellings."""
 
 
 class Gemini(Dialect):
@@ -43,25 +46,26 @@ class Gemini(Dialect):
         return request.with_query({"alt": "sse"})
 
     def parser(self, body: Json) -> Parser:
-        return _GeminiParser(self.traits(body).choices)
+        return _GeminiParser(int(_settings(body).get("candidatecount") or 1))
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _GeminiSplicer(written)
 
     def traits(self, body: Json) -> Traits:
-        tools = [kind for tool in _listed(body.get("tools")) for kind in tool]
-        hosted = [kind for kind in tools if kind not in _CLIENT_TOOLS]
-        given = body.get(_config(body)) or {}
-        config = {key.replace("_", "").lower(): value for key, value in given.items()}
+        config = _settings(body)
         modalities = {str(kind).upper() for kind in config.get("responsemodalities") or ()}
         return Traits(
-            side_effects=f"a hosted tool ({hosted[0]})" if hosted else "",
+            side_effects=side_effects(body),
             deterministic=is_deterministic(config),
-            tools=bool(tools),
+            call_required=demands_call(body),
             structured=config.get("responsemimetype") not in (None, "text/plain")
-            or bool(modalities - {"TEXT"}),
+            or bool(config.get("responseformat")),
             choices=int(config.get("candidatecount") or 1),
+            promptable=modalities <= {"TEXT"},
         )
+
+    def with_model(self, request: Request, model: str) -> Request:
+        return model_in_path(request, model) or request
 
     def add_seed(self, body: Json, seed: int) -> bool:
         if dig(body, key := _config(body), "seed") is not None:
@@ -70,10 +74,10 @@ class Gemini(Dialect):
         return True
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        turns = body["contents"] = [{"role": "user"} | turn for turn in _listed(body["contents"])]
+        turns = body["contents"] = [{"role": "user"} | turn for turn in listed(body["contents"])]
         if turns[-1]["role"] != "model":
             turns.append({"role": "model", "parts": []})
-        turns[-1]["parts"] = [*_listed(turns[-1]["parts"]), {"text": text}]
+        turns[-1]["parts"] = [*listed(turns[-1]["parts"]), {"text": text}]
         turns.append({"role": "user", "parts": [{"text": message}]})
 
     def failure(self, message: str) -> Event:
@@ -81,61 +85,77 @@ class Gemini(Dialect):
         return Event(json.dumps({"error": error}))
 
 
-class _GeminiParser(Parser):
-    """There is no end marker, and some versions put a finish reason on every chunk.
-
-    So a reason counts at once only after a chunk without one, and otherwise at a tidy end.
-    """
+class _GeminiParser(JsonParser):
+    """There is no end marker, and some versions put a finish reason on every chunk."""
 
     def __init__(self, choices: int) -> None:
-        super().__init__()
-        self._choices = choices
-        self._stopped: set[int] = set()
-        self._reasons_are_final = False
+        super().__init__(choices)
+        self._arguments: Json | None = None
+        """Those of a call that Vertex is still sending in parts."""
+        self._strings: dict[str, list[str]] = {}
 
-    def parse(self, event: Event) -> Frame | None:
-        if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
-            return None
-        data = data_of(event)
-        if error := data.get("error"):
-            raise provider_error(error)
-        self.generation = self.generation or str(data.get("responseId") or "")
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
+        if data.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata")):
+            frame.opaque = True
+            return frame
+        self.note_name(frame, data.get("responseId"))
+        frame.opens = frame.renamed == "after_many"
         self.model = self.model or str(data.get("modelVersion") or "")
         if usage := data.get("usageMetadata"):
             self.usage = dict(usage)
-        frame = Frame(event, {})
-        for candidate in data.get("candidates") or ():
+        for candidate in listed(data.get("candidates")):
             self._read_candidate(candidate, frame)
         if blocked := dig(data, "promptFeedback", "blockReason"):
+            self.note(False, "other")
             self.finished, self.finish_reason = True, str(blocked)
-        elif self._reasons_are_final and len(self._stopped) >= self._choices:
-            self.finished = True
         return frame
 
-    def end(self) -> None:
-        self.finished = self.ended = self.finished or len(self._stopped) >= self._choices
-
     def _read_candidate(self, candidate: Json, frame: Frame) -> None:
-        index = candidate.get("index") or 0
-        for part in dig(candidate, "content", "parts") or ():
-            if part.get("text"):
+        index = (candidate.get("index") or 0) if self._choices > 1 else 0
+        content = False
+        for part in listed(dig(candidate, "content", "parts")):
+            if text := text_of(part.get("text")):
                 track = _track(part, index)
-                frame.texts[track] = frame.texts.get(track, "") + part["text"]
+                frame.texts[track] = frame.texts.get(track, "") + text
                 self.thinking = bool(part.get("thought"))
-            frame.blocks = frame.blocks or "functionCall" in part or "inlineData" in part
-            if (call := part.get("functionCall")) and not index:
-                fields = (call.get("id") or "", call["name"], json.dumps(call.get("args") or {}))
-                self.calls[len(self.calls)] = list(map(str, fields))
-        reason = candidate.get("finishReason")
-        if not reason or reason == "FINISH_REASON_UNSPECIFIED":
-            self._reasons_are_final = True
-            self._stopped.discard(index)
+            call = part.get("functionCall")
+            whole_only = call is not None or part.get("inlineData") is not None
+            frame.blocks, content = frame.blocks or whole_only, content or whole_only or bool(text)
+            if call is not None and not index:
+                self._read_call(call)
+        self.note(content, candidate.get("finishReason"), index)
+        if index in self._stopped:
+            frame.blocks = frame.blocks or self._choices > 1
+            if self._arguments is not None and not (index or self.truncated):
+                raise TransportError("The reply ended in the middle of a tool call.")
+
+    def _read_call(self, call: Json) -> None:
+        if call.get("name") and (self._arguments is None or not call.get("partialArgs")):
+            self._close_call()
+            self.calls.open(None, call.get("id"), call["name"], "{")
+            self._arguments = {}
+        if self._arguments is None:
+            if call:
+                raise ValueError("part of a call that was never begun")
             return
-        self._stopped.add(index)
-        frame.blocks = frame.blocks or self._choices > 1
-        if not index:
-            self.finish_reason = str(reason)
-            self.truncated = reason != "STOP"
+        self._arguments |= call.get("args") or {}
+        for item in listed(call.get("partialArgs")):
+            path = item["jsonPath"]
+            if "stringValue" in item:
+                if path not in self._strings:
+                    _put(self._arguments, path, "")
+                self._strings.setdefault(path, []).append(item["stringValue"])
+            elif value := item.keys() & {"numberValue", "boolValue", "nullValue"}:
+                _put(self._arguments, path, None if "nullValue" in value else item[value.pop()])
+        if not call.get("willContinue"):
+            self._close_call()
+
+    def _close_call(self) -> None:
+        if self._arguments is not None:
+            for path, pieces in self._strings.items():
+                _put(self._arguments, path, "".join(pieces))
+            self.calls.close(None, "", "", self._arguments)
+        self._arguments, self._strings = None, {}
 
 
 class _GeminiSplicer(Splicer):
@@ -147,25 +167,40 @@ class _GeminiSplicer(Splicer):
         if self._id:
             data["responseId"] = self._id
         if frame.trimmed:
-            left = dict(frame.texts)
-            for candidate in data.get("candidates") or ():
-                index, parts = candidate.get("index") or 0, dig(candidate, "content", "parts") or []
-                for part in parts:
-                    if part.get("text"):
+            left, candidates = dict(frame.texts), listed(data.get("candidates"))
+            alone = len(candidates) < 2 and not any("." in track for track in left)
+            for candidate in candidates:
+                index = 0 if alone else candidate.get("index") or 0
+                parts = dig(candidate, "content", "parts") or []
+                for part in listed(parts):
+                    if text_of(part.get("text")):
                         part["text"] = left.pop(_track(part, index), "")
-                parts[:] = [part for part in parts if part.get("text") or not part.get("thought")]
+                parts[:] = [p for p in listed(parts) if p.get("text") or not p.get("thought")]
         return [with_data(frame.event, data)]
 
 
+def _put(root: Json, path: str, value: Any) -> None:
+    """Set the value at a path such as `$.a.b[0].c`, making the objects and lists on the way."""
+    steps = [int(at) if at else a or b or c for at, a, b, c in _STEP.findall(path)]
+    holder: Any = root
+    for step, following in zip(steps, [*steps[1:], None], strict=True):
+        if isinstance(holder, list) and step == len(holder):
+            holder.append(None)
+        if following is None:
+            holder[step] = value
+        elif (holder[step] if isinstance(holder, list) else holder.get(step)) is None:
+            holder[step] = [] if isinstance(following, int) else {}
+        holder = holder[step]
+
+
 def _track(part: Json, index: int) -> str:
-    name = REASONING if part.get("thought") else ANSWER
-    return f"{name}.{index}" if index else name
+    return track_of(REASONING if part.get("thought") else ANSWER, index)
 
 
 def _config(body: Json) -> str:
     return next((key for key in _CONFIGS if key in body), _CONFIGS[0])
 
 
-def _listed(value: Json | list[Json] | None) -> list[Json]:
-    """The API takes one object where it declares a list."""
-    return [value] if isinstance(value, dict) else value or []
+def _settings(body: Json) -> Json:
+    """The generation config, with its keys in lower case and without underscores."""
+    return {k.replace("_", "").lower(): v for k, v in (body.get(_config(body)) or {}).items()}

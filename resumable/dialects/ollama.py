@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from resumable.dialects import _plain
+from resumable.dialects._bodies import extend_turn, is_deterministic
+from resumable.dialects._json import listed, posted_object, text_of, with_data
+from resumable.dialects._tools import side_effects
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
     Dialect,
     Frame,
     Json,
+    JsonParser,
     Parser,
     Prefill,
     Server,
     Splicer,
     Traits,
-    data_of,
-    extend_turn,
-    is_deterministic,
-    posted_object,
-    with_data,
 )
+from resumable.errors import ProviderError
 from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
@@ -53,8 +54,8 @@ class Ollama(Dialect):
 
     def traits(self, body: Json) -> Traits:
         return Traits(
+            side_effects=side_effects(body),
             deterministic=is_deterministic(body.get("options")),
-            tools=bool(body.get("tools")),
             structured=bool(body.get("format")),
             promptable="messages" in body,
         )
@@ -62,6 +63,13 @@ class Ollama(Dialect):
     def prefill_support(self, body: Json, server: Server) -> Prefill:
         # It depends on the model's template, and one that closes the turn answers afresh.
         return Prefill.UNKNOWN if "messages" in body else Prefill.NEVER
+
+    def probe(self, body: Json) -> Json | None:
+        # Other options would make the server load the model again.
+        kept = {key: body[key] for key in ("model", "keep_alive", "think") if key in body}
+        options = (body.get("options") or {}) | {"num_predict": 1}
+        asked = [{"role": "user", "content": "Hi"}]
+        return kept | {"messages": asked, "stream": False, "options": options}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
@@ -80,31 +88,35 @@ class Ollama(Dialect):
         return Event(json.dumps({"error": f"{STREAM_FAILED}: {message}"}))
 
 
-class _OllamaParser(Parser):
-    def parse(self, event: Event) -> Frame | None:
-        if not event.data:
-            return None
-        data = data_of(event)
-        if error := data.get("error"):
-            # It has no code. A bad request fails before the stream, so this is the model process.
-            raise provider_error(error, transient=not str(error).startswith(STREAM_FAILED))
-        message = data.get("message") or data
-        texts = {track: "" + message[f] for f, track in _TEXT_FIELDS.items() if message.get(f)}
-        if texts:
-            self.thinking = ANSWER not in texts
-        calls = message.get("tool_calls") or ()
-        for call in calls:
-            function = call["function"]
-            arguments = json.dumps(function.get("arguments") or {})
-            self.calls[len(self.calls)] = [str(call.get("id") or ""), function["name"], arguments]
-        if not (texts or calls or "done" in data):
-            raise ValueError("another format")
+class _OllamaParser(JsonParser):
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
+        message = data["message"] if isinstance(data.get("message"), dict) else data
+        fields = [field for field in _TEXT_FIELDS if text_of(message.get(field))]
+        frame.texts = {_TEXT_FIELDS[field]: text_of(message[field]) for field in fields}
+        if fields:
+            self.thinking = ANSWER not in frame.texts
+        for call in listed(message.get("tool_calls")):
+            function, frame.blocks = call["function"], True
+            self.calls.open(None, call.get("id"), function["name"], function.get("arguments") or {})
+        frame.opaque = not (fields or frame.blocks or "done" in data)
         if data.get("done"):
-            self.finished = self.ended = True
-            self.finish_reason = str(data.get("done_reason") or "stop")
-            self.truncated = self.finish_reason == "length"
+            self.note(False, data.get("done_reason") or "stop")
+            self.mark_end()
             self.usage = {k: v for k, v in data.items() if k.endswith("_count")} or None
-        return Frame(event, texts, bool(calls))
+        elif len(fields) == 1:
+            field, nested = fields[0], message is not data
+            decode = _plain.ollama(field, nested)
+
+            def text_in(text: str) -> str | None:
+                line = decode(text)
+                return None if line.done else getattr(line.message if nested else line, field)
+
+            self.more_text = _TEXT_FIELDS[field], text_in
+        return frame
+
+    def error(self, error: Any) -> ProviderError:
+        # It has no code. A bad request fails before the stream, so this is the model process.
+        return provider_error(error, transient=not str(error).startswith(STREAM_FAILED))
 
 
 class _OllamaSplicer(Splicer):

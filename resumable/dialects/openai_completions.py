@@ -15,19 +15,25 @@ class OpenAICompletions(OpenAIChat):
     name = "openai_completions"
     paths = ("/completions",)
 
-    def traits(self, body: Json) -> Traits:
-        traits, prompt = super().traits(body), body.get("prompt")
+    def choices(self, body: Json) -> int:
+        prompt = body.get("prompt")
         batch = isinstance(prompt, list) and not all(isinstance(item, int) for item in prompt)
-        return replace(
-            traits,
-            choices=traits.choices * (len(body["prompt"]) if batch else 1),
-            structured=traits.structured or _prompt(body) is None,
-            promptable=False,
-        )
+        return super().choices(body) * (len(body["prompt"]) if batch else 1)
+
+    def traits(self, body: Json) -> Traits:
+        return replace(super().traits(body), promptable=False)
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
-        # Ollama wraps the prompt in a chat template, so the model would answer it afresh.
-        return Prefill.UNKNOWN if server.software == "ollama" else Prefill.HONOURED
+        if _prompt(body) is None:
+            return Prefill.NEVER
+        # Many servers wrap the prompt in a chat template, and the model then answers it afresh.
+        return Prefill.HONOURED if server.host == "api.openai.com" else Prefill.UNKNOWN
+
+    def probe(self, body: Json) -> Json | None:
+        return {key: body[key] for key in body.keys() & {"model"}} | {
+            "prompt": "Hi",
+            "max_tokens": 1,
+        }
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()

@@ -3,48 +3,44 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
+from resumable.dialects import _plain
+from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._json import dig, listed, paired, text_of
 from resumable.dialects._responses_events import (
     TERMINAL,
     TRACKS,
     ResponsesSplicer,
-    answer_in,
     events_of,
+    texts_in,
 )
+from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
     ANSWER,
     Dialect,
     Frame,
     Job,
     Json,
+    JsonParser,
     Parser,
     Splicer,
     Traits,
-    data_of,
-    dig,
-    is_deterministic,
 )
 from resumable.errors import DivergedError
 from resumable.wire._status import provider_error
-from resumable.wire.event import HEARTBEATS, Event
+from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
 
-_CLIENT_TOOLS = {
-    *("function", "custom", "namespace", "local_shell", "apply_patch"),
-    *("computer", "computer_use_preview"),
-}
-_CLIENT_CALLS = {
-    *("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call"),
-    *("computer_call", "shell_call", "mcp_approval_request"),
-}
-_EFFECTS = {
-    "background": "a background job",
-    "conversation": "a stored conversation",
-    "prompt": "a stored prompt, which may hold hosted tools",
-}
+_FUNCTION_CALLS = ("function_call", "custom_tool_call")
+_OTHER_CLIENT_CALLS = (
+    *("local_shell_call", "apply_patch_call", "computer_call", "shell_call"),
+    "mcp_approval_request",
+)
+_ARGUMENTS = ("response.function_call_arguments", "response.custom_tool_call_input")
 
 
 class OpenAIResponses(Dialect):
@@ -53,6 +49,7 @@ class OpenAIResponses(Dialect):
     name = "openai_responses"
     paths = ("/responses",)
     limit_paths = (("max_output_tokens",),)
+    least_limit = 16
 
     def parser(self, body: Json) -> Parser:
         return _ResponsesParser()
@@ -61,13 +58,10 @@ class OpenAIResponses(Dialect):
         return ResponsesSplicer(written)
 
     def traits(self, body: Json) -> Traits:
-        kinds = [dig(tool, "type") for tool in body.get("tools") or ()]
-        effects = [effect for key, effect in _EFFECTS.items() if body.get(key)]
-        effects += [f"a hosted tool ({kind})" for kind in kinds if kind not in _CLIENT_TOOLS]
         return Traits(
-            side_effects=effects[0] if effects else "",
+            side_effects=side_effects(body),
             deterministic=is_deterministic(body),
-            tools=bool(kinds) and body.get("tool_choice") != "none",
+            call_required=demands_call(body),
             structured=dig(body, "text", "format", "type") not in (None, "text"),
         )
 
@@ -78,9 +72,6 @@ class OpenAIResponses(Dialect):
             {"role": "assistant", "content": text},
             {"role": "user", "content": message},
         ]
-
-    def lower_limit(self, body: Json, spent: int, least: int) -> None:
-        super().lower_limit(body, spent, max(least, 16))  # OpenAI rejects less.
 
     def job(self, request: Request, generation: str) -> Job | None:
         # Servers that cannot resume send sequence numbers too, so only the request tells.
@@ -96,71 +87,130 @@ class OpenAIResponses(Dialect):
         return Event(json.dumps({"type": "error", **flat, "error": error}), "error")
 
 
-class _ResponsesParser(Parser):
+class _ResponsesParser(JsonParser):
+    """Text counts from the deltas. What they lack is taken from the closing events, at the end."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._answer: list[str] = []
+        self._said: dict[str, list[str]] = defaultdict(list)
+        self._closed_parts: list[str] = []
+        self._closed_items: list[Json] = []
+        self._opening = ""
+        """Text that a part began with, before any delta."""
 
-    def parse(self, event: Event) -> Frame | None:
-        if event.event in HEARTBEATS or not event.data or event.data == "[DONE]":
-            return None
-        data = data_of(event)
-        kind = data.get("type") or event.event
-        if kind in HEARTBEATS:  # Its number counts its own connection's events.
-            return None
-        if kind == "error" or data.get("error"):
-            raise provider_error(data.get("error") or data)
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame | None:
         if isinstance(number := data.get("sequence_number"), int):
-            if self.resumed and self.cursor is not None and number <= self.cursor:
+            if self.resumed and isinstance(self.cursor, int) and number <= self.cursor:
                 return None
             self.cursor = number
-
-        frame = Frame(event, {})
-        if track := TRACKS.get(kind):
-            if data["delta"]:
-                frame.texts[track] = "" + data["delta"]
-                self._answer += [data["delta"]] if track == ANSWER else []
+        slot = data.get("output_index", data.get("item_id") or dig(data, "item", "id"))
+        if not kind.startswith("response."):
+            frame.opaque = True
+        elif kind in TRACKS:
+            self._read_text(kind, text_of(data.get("delta")), frame)
+        elif kind.startswith(_ARGUMENTS):
+            frame.blocks = True
+            if kind.endswith(".delta"):
+                self.calls.add(slot, arguments=data.get("delta"))
+            else:
+                self.calls.close(slot, "", "", data.get("arguments", data.get("input")))
         elif item := data.get("item"):
-            added = kind == "response.output_item.added"
-            self.thinking = added and item["type"] == "reasoning"
-            frame.blocks = item["type"] in _CLIENT_CALLS
-            if not added:
-                self._note_call(item)
+            self._read_item(slot, item, kind.endswith(".added"), frame)
+        elif kind == "response.output_text.done":
+            self._closed_parts.append(text_of(data.get("text")))
+        elif kind == "response.content_part.added" and dig(data, "part", "type") == "output_text":
+            self._opening = text_of(data["part"].get("text"))
         elif (response := data.get("response") or {}) or kind in TERMINAL:
             frame.opens = kind == "response.created"
-            self.generation = self.generation or str(response.get("id") or "")
+            if frame.opens or not self.generation:
+                self.note_name(frame, response.get("id"))
             self.model = self.model or str(response.get("model") or "")
             if kind in TERMINAL:
                 self._finish(kind, response, frame)
-        return frame
+        return None if self.failure else frame
+
+    def _read_text(self, kind: str, text: str, frame: Frame) -> None:
+        track, opening = TRACKS[kind], self._opening
+        if not text:
+            return
+        if track == ANSWER and opening:
+            self._opening = ""
+            if not (opening.startswith(text) or text.startswith(opening)):
+                text = opening + text
+        frame.texts[track] = text
+        said = self._said[track]
+        said.append(text)
+
+        def text_in(data: str) -> str | None:
+            event = _plain.responses(data)
+            if event.type != kind or self.resumed:
+                return None
+            if event.sequence_number is not None:
+                self.cursor = event.sequence_number
+            said.append(event.delta)
+            return event.delta
+
+        self.more_text = track, text_in
+
+    def _read_item(self, slot: Any, item: Json, added: bool, frame: Frame) -> None:
+        kind = item.get("type")
+        self.thinking = added and kind == "reasoning"
+        if kind in _FUNCTION_CALLS:
+            frame.blocks = True
+            (self.calls.open if added else self.calls.close)(slot, *_call_in(item))
+        elif kind in _OTHER_CLIENT_CALLS or item.get("execution") == "client":
+            frame.blocks = self.acts = True
+        elif added:
+            self._opening = texts_in([item]).get(ANSWER, self._opening)
+        else:
+            self._closed_items.append(item)
 
     def _finish(self, kind: str, response: Json, frame: Frame) -> None:
         self.usage = dict(response.get("usage") or {}) or None
-        if kind in ("response.failed", "response.cancelled"):
-            raise provider_error(response.get("error") or f"The response was {kind[9:]}.")
-        output = response.get("output") or ()
-        whole, seen = answer_in(output), "".join(self._answer)
-        if whole and whole != seen:
-            if self.resumed:
-                raise DivergedError(
-                    "The response's final text is not what its events added up to, so the "
-                    "reconnect lost or repeated some."
-                )
-            if not seen:
-                frame.texts[ANSWER] = whole
-        for item in output:
-            self._note_call(item)
-        self.finished = self.ended = True
-        self.truncated = kind == "response.incomplete"
-        self.finish_reason = str(dig(response, "incomplete_details", "reason") or kind[9:])
+        status = kind.removeprefix("response.")
+        if response.get("status") in ("failed", "cancelled", "incomplete"):
+            status = response["status"]
+        if status in ("failed", "cancelled"):
+            if response.get("error"):
+                raise provider_error(response["error"])
+            # Azure gives the reason in the next event.
+            self.failure = provider_error(f"The response was {status}.")
+            return
+        output = listed(response.get("output"))
+        closing = {ANSWER: "".join(self._closed_parts) or self._opening}
+        for track, whole in (closing | texts_in(self._closed_items) | texts_in(output)).items():
+            if rest := self._missing(track, whole):
+                frame.texts[track] = rest
+        calls = [item for item in output if item.get("type") in _FUNCTION_CALLS]
+        if len(calls) >= len(self.calls) and all(_call_in(item)[2] for item in calls):
+            self.calls.clear()
+            for item in calls:
+                self.calls.open(None, *_call_in(item))
+        else:
+            for item in calls:
+                self.calls.close(item.get("id"), *_call_in(item))
+        self.note(False, dig(response, "incomplete_details", "reason") or status)
+        self.mark_end()
 
-    def _note_call(self, item: Json) -> None:
-        if item["type"] in ("function_call", "custom_tool_call"):
-            id_, arguments = (
-                str(item.get("call_id") or ""),
-                item.get("arguments", item.get("input")),
+    def _missing(self, track: str, whole: str) -> str:
+        """What the closing events have that the deltas had not."""
+        seen = paired("".join(self._said[track]))
+        if whole.strip() in ("", seen.strip()) or (seen and track != ANSWER):
+            return ""
+        if self.resumed and seen:
+            raise DivergedError(
+                "The response's final text is not what its events added up to, so the "
+                "reconnect lost or repeated some."
             )
-            self.calls[id_ or item.get("id")] = [id_, str(item["name"]), "" + (arguments or "")]
+        if whole.startswith(seen):
+            return whole[len(seen) :]
+        if seen in whole:
+            raise ValueError("text that belongs before what the deltas gave")
+        return ""
+
+
+def _call_in(item: Json) -> tuple[Any, Any, Any]:
+    return item.get("call_id"), item.get("name"), item.get("arguments", item.get("input"))
 
 
 class _Background(Job):
@@ -168,12 +218,12 @@ class _Background(Job):
         self._request = request
         self._generation = quote(generation, safe="", errors="replace")
 
-    def resume(self, cursor: int | None) -> Request:
+    def resume(self, cursor: Any) -> Request:
         after = {} if cursor is None else {"starting_after": str(cursor)}
-        return self._at("").with_query({"stream": "true", **after})
+        return self._read().with_query({"stream": "true", **after})
 
     def poll(self) -> Request:
-        return self._at("").with_headers({"Accept": "application/json"})
+        return self._read().with_headers({"Accept": "application/json"})
 
     def replay(self, result: Json) -> list[Event] | None:
         return None if result["status"] in ("queued", "in_progress") else events_of(result)
@@ -181,6 +231,13 @@ class _Background(Job):
     def cancel(self) -> Request:
         request = self._at("/cancel").with_headers({"Accept": "application/json"})
         return replace(request, method="POST")
+
+    def _read(self) -> Request:
+        """A GET of the job, which does not inherit the `include` of the request that began it."""
+        request, include = self._at(""), listed(self._request.json().get("include"))
+        url = urlsplit(request.url)
+        query = "&".join(filter(None, [url.query, urlencode({"include[]": include}, doseq=True)]))
+        return replace(request, url=url._replace(query=query).geturl())
 
     def _at(self, action: str) -> Request:
         url = urlsplit(self._request.url)

@@ -2,35 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import ANSWER, Dialect, Prefill, Traits
-from resumable.errors import UsageError
-from resumable.strategies._continuation import Continuation
+from resumable.errors import DivergedError, NotResumableError, UsageError
+from resumable.strategies import seams
+from resumable.strategies._continuation import GUIDES, PROMPTS, by_guide, by_prefill, by_prompt
 from resumable.strategies._last_event_id import IdState
 from resumable.strategies._restart import Restart
-from resumable.strategies.base import Draft, Regeneration, State, Strategy, StreamSpec
+from resumable.strategies.base import (
+    Draft,
+    Regeneration,
+    Resume,
+    State,
+    Strategy,
+    StreamSpec,
+    replacement,
+)
 from resumable.wire.messages import Request
+
+LONGER_TAIL = 12
+"""The words that the second prompt asks for."""
+GUIDED_TRIES = 4
+"""For structured output, which has no other way to go on."""
 
 
 @dataclass(frozen=True)
 class Auto(Strategy):
-    """Resume where the server can, and otherwise join a new generation to a reply."""
+    """Resume where the server can, and otherwise join a new generation to a reply.
+
+    Args:
+        prefill: Whether the server honours a prefill. By default that has to be proven, by the
+            provider's own host or by two requests of one token each.
+        seed: Add a random seed to a request that has none, so that a sampled reply restarts
+            exactly.
+        hold: Release nothing of a reply until it has finished, so that a cut needs no seam.
+
+    Example:
+        resumable.generate(url, json=body, strategy=resumable.Auto(hold=True))
+    """
 
     prefill: bool | None = None
-    """Whether the server honours a prefill. By default, its host, model and headers tell."""
     seed: bool = False
-    """Add a random seed to a request that has none, so that a sampled reply restarts exactly."""
     hold: bool = False
-    """Release nothing of a reply until it has finished, so that any cut can be recovered."""
-
-    may_hold = True
-    follows_jobs = True
-
-    @property
-    def holds(self) -> bool:  # type: ignore[override]
-        return self.hold
 
     def start(self, source: StreamSpec) -> State:
         return IdState(source, resend=bool(source.traits and not source.traits.side_effects))
@@ -40,23 +58,65 @@ class Auto(Strategy):
         with body_checked(dialect, UsageError):
             return request.with_json(body) if body and dialect.add_seed(body, seed) else request
 
+    def holds_back(self, redraws: bool) -> bool:
+        return self.hold or redraws
+
     def can_regenerate(self, traits: Traits) -> bool:
         return not traits.side_effects
 
+    def recover(self, draft: Draft) -> Resume | Regeneration:
+        if draft.can_resume:
+            return draft.can_resume[0]
+        if not self.can_regenerate(draft.traits):
+            raise self._refusal(draft)
+        return self.regenerate(draft) if draft.released else replacement(draft)
+
     def regenerate(self, draft: Draft) -> Regeneration:
-        if draft.by_prompt_only and self.can_fall_back(draft):
-            return Continuation().regenerate(draft)
-        if not draft.by_prompt_only and self._can_prefill(draft):
-            return Continuation(prefill=True).regenerate(draft)
-        if draft.traits.deterministic or not self.can_fall_back(draft):
-            return Restart().regenerate(draft)
-        return Continuation().regenerate(draft)
+        for step in self._steps(draft):
+            with contextlib.suppress(NotResumableError):  # The dialect has no such request.
+                return step()
+        raise NotResumableError("No other way to go on fits this request.")
 
-    def can_fall_back(self, draft: Draft) -> bool:
-        return draft.continuable and draft.traits.plain and draft.traits.promptable
+    def _steps(self, draft: Draft) -> Iterator[Callable[[], Regeneration]]:
+        """The table. Each step comes only if it fits, and has not failed already."""
+        traits, restart = draft.traits, partial(Restart().regenerate, draft)
+        failed = [tried.form for tried in draft.tried]
+        rejected = {t.form for t in draft.tried if not isinstance(t.error, DivergedError)}
+        is_text = draft.continuable and not traits.structured
+        can_ask = draft.continuable and traits.promptable
 
-    def _can_prefill(self, draft: Draft) -> bool:
-        if not draft.traits.plain or draft.released != {ANSWER} or self.prefill is False:
-            return False
-        support = draft.dialect.prefill_support(draft.request.json(), draft.server)
-        return support is not Prefill.NEVER and (self.prefill or support is not Prefill.UNKNOWN)
+        if "" not in failed:
+            if traits.deterministic and draft.same_model:
+                yield restart
+            if any(isinstance(tried.error, seams.NothingAddedError) for tried in draft.tried):
+                yield lambda: replace(restart(), seam=seams.to_confirm)
+
+        if is_text and "prefill" not in failed and (support := self._prefill_support(draft)):
+            yield partial(by_prefill, draft, echoes=support is Prefill.ECHOED)
+
+        if is_text and can_ask and "prompt" not in rejected and (n := failed.count("prompt")) < 2:
+            words = LONGER_TAIL if n else seams.ANCHOR_WORDS
+            yield lambda: _strict(by_prompt(draft, PROMPTS[n], words), draft)
+
+        tries = GUIDED_TRIES if traits.structured else 1
+        if can_ask and "guided" not in rejected and (m := failed.count("guided")) < tries:
+            yield lambda: _strict(by_guide(draft, GUIDES[m % len(GUIDES)]), draft)
+
+        if "" not in failed and rejected.issuperset(failed):  # Nothing else fits.
+            yield restart
+
+    def _prefill_support(self, draft: Draft) -> Prefill | None:
+        if draft.released != {ANSWER} or self.prefill is False:
+            return None
+        if self.prefill:
+            support = draft.dialect.prefill_support(draft.request.json(), draft.server)
+            return None if support is Prefill.NEVER else support
+        support = draft.prefill_support()
+        return support if support in (Prefill.HONOURED, Prefill.ECHOED) else None
+
+
+def _strict(step: Regeneration, draft: Draft) -> Regeneration:
+    """A model that is asked to repeat some words may do only that, so that ends no reply."""
+    if draft.calling or not draft.text.strip():
+        return step
+    return replace(step, seam=seams.must_add(step.seam))

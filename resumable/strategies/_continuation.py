@@ -1,4 +1,4 @@
-"""Asking a model for the rest of its reply."""
+"""Asking a model to go on from the text that was delivered."""
 
 from __future__ import annotations
 
@@ -10,28 +10,55 @@ from functools import partial
 from typing import Any
 
 from resumable.dialects._malformed import body_checked
-from resumable.dialects.base import Prefill, Traits
-from resumable.errors import NotResumableError, UsageError
+from resumable.dialects.base import Json, Prefill, Traits
+from resumable.errors import Advice, NotResumableError, UsageError
 from resumable.strategies import seams
-from resumable.strategies.base import Draft, NoResume, Regeneration, State, Strategy, StreamSpec
-
-PROMPT = (
-    "Your last message was cut off. Write the rest of it, with no preamble, and do not start over. "
-    "Begin by repeating its last words exactly, which were: {tail}"
+from resumable.strategies.base import (
+    Draft,
+    NoResume,
+    Regeneration,
+    Seam,
+    State,
+    Strategy,
+    StreamSpec,
 )
+from resumable.wire.messages import Request
+
+PROMPTS = (
+    "Your last message was cut off. Write the rest of it, with no preamble, and do not start over. "
+    "Begin by repeating its last words exactly, which were: {tail}",
+    "Your answer was interrupted. Copy the words below exactly, and then go on to the end of the "
+    "answer. Write nothing before them.\n\n{tail}",
+)
+GUIDES = (
+    "Your last message was cut off. Write the whole of it again, to its end. It must begin with "
+    "exactly this text:\n\n{text}",
+    "Answer again in full. Copy the beginning below character for character, and then complete "
+    "it.\n\n{text}",
+)
+CALL_REMINDER = "After the text, make the tool call that you had begun. "
+
+Build = Callable[[dict[str, Any], str], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Continuation(Strategy):
-    """Send the delivered text back, and join what follows to it."""
+    """Send the delivered text back to the model, and join what follows to it.
+
+    Args:
+        prefill: Send the text as the start of the model's own turn. Use it only on servers that
+            honour that, since a reworded new answer cannot be told from a continuation.
+        prompt: Otherwise, the message that asks for the rest. `{tail}` stands for the words that
+            the model is to repeat.
+        build: Makes a prefill your own way, from a copy of the first body and the delivered text.
+
+    Example:
+        resumable.generate(url, json=body, strategy=resumable.Continuation(prefill=True))
+    """
 
     prefill: bool = False
-    """Send the text as the start of the model's own turn. Only for servers that honour that: a
-    reworded new answer cannot be told from a continuation."""
-    prompt: str = PROMPT
-    """Otherwise, the message that asks for the rest. `{tail}` stands for the words to repeat."""
-    build: Callable[[dict[str, Any], str], dict[str, Any]] | None = None
-    """Makes a prefill your own way, from a copy of the first body and the delivered text."""
+    prompt: str = PROMPTS[0]
+    build: Build | None = None
 
     def start(self, source: StreamSpec) -> State:
         if source.traits is None:
@@ -43,48 +70,78 @@ class Continuation(Strategy):
 
     def regenerate(self, draft: Draft) -> Regeneration:
         if not draft.continuable:
-            raise NotResumableError(
-                f"Cut after {len(draft.text)} characters, with more than an answer's text half "
-                "delivered, which only strategy=Restart() can go on with."
+            problem = "More than an answer's text was half delivered, so it cannot be continued."
+            raise NotResumableError(problem).advise(
+                Advice("the model repeats itself", "strategy=Restart()")
             )
-        # Models are thrown by trailing whitespace, and some servers reject it.
-        text = draft.text.rstrip()
-        if not text:
-            return Regeneration("Continuation", draft.request, seams.after_prefill)
         if self.prefill or self.build:
-            return self._by_prefill(draft, text)
-        return self._by_prompt(draft, text)
+            support = draft.dialect.prefill_support(draft.request.json(), draft.server)
+            return by_prefill(draft, echoes=support is Prefill.ECHOED, build=self.build)
+        return by_prompt(draft, self.prompt)
 
-    def _by_prefill(self, draft: Draft, text: str) -> Regeneration:
-        dialect, body = draft.dialect, draft.request.json()
-        dialect.pin(body, draft.server)
-        dialect.lower_limit(body, draft.tokens, least=1)
-        if self.build:
-            built = self.build(body, text)
-            if not isinstance(built, dict):
-                raise UsageError("The function in build= must return the request's body, a dict.")
-            request = draft.request.with_json(built)
-        else:
-            with _body_checked(draft):
-                request = dialect.prefill(draft.request.with_json(body), text, draft.server)
-        echoes = dialect.prefill_support(draft.request.json(), draft.server) is Prefill.ECHOED
-        seam = partial(seams.after_prefill, echoes=echoes)
-        return Regeneration("Continuation", request, seam, "prefill")
 
-    def _by_prompt(self, draft: Draft, text: str) -> Regeneration:
-        dialect, body, tail = draft.dialect, draft.request.json(), seams.anchor(text)
-        dialect.pin(body, draft.server)
-        # The repeated tail is dropped, so it must not use up what the caller has left.
-        repeated = math.ceil(draft.tokens * len(tail) / len(text))
-        least = len(tail.encode(errors="replace")) // 3 + 1
-        dialect.lower_limit(body, draft.tokens - repeated, least)
+def by_prefill(draft: Draft, *, echoes: bool, build: Build | None = None) -> Regeneration:
+    """Send the text as the start of the model's own turn."""
+    # Models are thrown by trailing whitespace, and some servers reject it.
+    if not (text := draft.text.rstrip()):
+        return _from_the_start(draft)
+    body = _pinned_body(draft)
+    draft.dialect.lower_limit(body, draft.tokens, least=1)
+    if build:
+        built = build(body, text)
+        if not isinstance(built, dict):
+            raise UsageError("The function in build= must return the request's body, a dict.")
+        request = draft.request.with_json(built)
+    else:
         with _body_checked(draft):
-            dialect.prompt(body, text, self.prompt.replace("{tail}", tail))
-            request = draft.request.with_json(body)
-        return Regeneration("Continuation", request, seams.after_prompt, "prompt")
+            request = draft.dialect.prefill(draft.request.with_json(body), text, draft.server)
+    seam = partial(seams.after_prefill, echoes=echoes)
+    return Regeneration("Continuation", request, seam, "prefill")
+
+
+def by_prompt(draft: Draft, prompt: str, words: int = seams.ANCHOR_WORDS) -> Regeneration:
+    """Ask the model to repeat the text's last words, and to go on from them."""
+    if not (text := draft.text.rstrip()):
+        return _from_the_start(draft)
+    body, tail = _pinned_body(draft), seams.anchor(text, words)
+    # The repeated tail is dropped, so it must not use up what the caller has left.
+    repeated = math.ceil(draft.tokens * len(tail) / len(text))
+    least = len(tail.encode(errors="replace")) // 3 + 1
+    spent = 0 if draft.keep_limit else draft.tokens - repeated
+    allowed = len(tail) if draft.dialect.lower_limit(body, spent, least) else None
+    seam = partial(seams.after_prompt, tail=tail)
+    request, seam_ = _asking(draft, body, prompt.replace("{tail}", tail), seam)
+    return Regeneration("Continuation", request, seam_, "prompt", allowed)
+
+
+def by_guide(draft: Draft, guide: str) -> Regeneration:
+    """Ask for the whole answer again, beginning with the text. Any schema stays in force."""
+    if not (text := draft.text.rstrip()):
+        return _from_the_start(draft)
+    message = guide.replace("{text}", text)
+    request, seam = _asking(draft, _pinned_body(draft), message, seams.after_guide)
+    return Regeneration("Restart", request, seam, "guided")
+
+
+def _asking(draft: Draft, body: Json, message: str, seam: Seam) -> tuple[Request, Seam]:
+    if draft.calling:
+        message, seam = CALL_REMINDER + message, seams.before_call(seam)
+    with _body_checked(draft):
+        draft.dialect.prompt(body, draft.text.rstrip(), message)
+        return draft.request.with_json(body), seam
+
+
+def _from_the_start(draft: Draft) -> Regeneration:
+    """Only whitespace was delivered."""
+    return Regeneration("Continuation", draft.request, seams.after_prefill)
+
+
+def _pinned_body(draft: Draft) -> Json:
+    body: Json = draft.request.json()
+    draft.dialect.pin(body, draft.server)
+    return body
 
 
 def _body_checked(draft: Draft) -> AbstractContextManager[None]:
     """A lenient server may have answered a request that has no place for the text."""
-    so = f", so the reply cannot be continued after {len(draft.text)} characters"
-    return body_checked(draft.dialect, NotResumableError, so)
+    return body_checked(draft.dialect, NotResumableError, ", so the reply cannot be continued")

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from resumable.errors import LimitError, NotResumableError, UsageError
-from resumable.strategies.base import Cut, State, Strategy, StreamSpec
+from resumable.strategies.base import Cut, Draft, Regeneration, Resume, State, Strategy, StreamSpec
 from resumable.wire._shape import require
 from resumable.wire.decoder import MAX_ID_BYTES
 from resumable.wire.event import HEARTBEATS, Event
@@ -68,9 +68,11 @@ class Cursor(Strategy):
         if isinstance(self.echo, str):
             object.__setattr__(self, "echo", (self.echo,))
 
-    @property
-    def follows_jobs(self) -> bool:  # type: ignore[override]
-        return self == Cursor()
+    def recover(self, draft: Draft) -> Resume | Regeneration:
+        # Only a bare cursor leaves it to the dialect where the position is.
+        if self == Cursor() and draft.can_resume:
+            return draft.can_resume[0]
+        return super().recover(draft)
 
     def start(self, source: StreamSpec) -> State:
         return _CursorState(self, source)

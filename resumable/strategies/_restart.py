@@ -21,7 +21,14 @@ from resumable.wire.messages import Request
 
 @dataclass(frozen=True)
 class Restart(Strategy):
-    """Send the request again, and hang up if the answer differs from what was delivered."""
+    """Send the request again, and hang up if the answer differs from what was delivered.
+
+    It is your consent to run the request twice. A model repeats itself only at temperature 0 or
+    with a seed, and any difference is a `DivergedError`.
+
+    Example:
+        resumable.events(url, json=query, strategy=resumable.Restart())
+    """
 
     def start(self, source: StreamSpec) -> State:
         if source.traits:

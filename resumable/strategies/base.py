@@ -1,8 +1,8 @@
 """The interface that a strategy implements.
 
 There are two ways back into a stream. The server may still hold it: a `State` says how to ask for
-the rest, and drops what is repeated. Or, for a model's reply, a new generation can be joined to
-the old one: `Strategy.regenerate` says how.
+the rest. Or, for a model's reply, a new generation can be joined to the old one. After each failure
+of a reply, `Strategy.recover` chooses between them, and is told what was already tried.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from resumable.dialects.base import Dialect, Server, Traits
-from resumable.errors import NotResumableError
+from resumable.dialects.base import Dialect, Prefill, Server, Traits
+from resumable.errors import Advice, NotResumableError, StreamError
 from resumable.strategies._state import Cut, NoResume, State, StreamSpec
 from resumable.wire.messages import Request
 
@@ -23,29 +23,86 @@ __all__ = [
     "Ending",
     "NoResume",
     "Regeneration",
+    "Resume",
     "Seam",
+    "Skip",
     "State",
     "Strategy",
     "StreamSpec",
+    "Tried",
+    "replacement",
 ]
 
-Ending = Literal["open", "stopped", "truncated"]
-"""Whether a generation goes on, ended by itself, or ran into its token limit."""
+Ending = Literal["open", "stopped", "called", "truncated"]
+"""Whether a generation's text goes on, or was ended by the model, by a tool call or by a limit."""
 
-Seam = Callable[[str, str, Ending], "int | None"]
+Form = Literal["", "guided", "prefill", "prompt"]
+"""How a generation is asked for. The first two write the whole answer, the others its rest."""
+
+
+class Skip(NamedTuple):
+    """A seam's answer that drops more than the new text's start."""
+
+    start: int
+    hole: range
+    """Later characters to leave out, such as a closing quote mark."""
+
+    def apply(self, new: str) -> str:
+        """What is kept of the new text."""
+        if not self.hole:
+            return new[self.start :]
+        return new[self.start : self.hole.start] + new[self.hole.stop :]
+
+
+Seam = Callable[[str, str, Ending], "int | Skip | None"]
 """Given the delivered text and a new generation's, how many characters of the new to skip.
 `None` asks for more text. Raises `DivergedError` if the two cannot be joined."""
 
 
 @dataclass(frozen=True)
+class Resume:
+    """Go on with the same generation, which costs nothing: by its `State`, or by its job."""
+
+    by: Literal["id", "job"]
+
+
+@dataclass(frozen=True)
+class Regeneration:
+    """A request for a new generation, and how its text joins the old.
+
+    A request to another origin keeps only harmless headers and those that the strategy has set.
+    """
+
+    strategy: str
+    """The name under which the recovery is reported."""
+    request: Request
+    seam: Seam
+    form: Form = ""
+    allowed_repeat: int | None = None
+    """If the token limit was lowered, how many repeated characters that left room for."""
+
+
+class Tried(NamedTuple):
+    """A new generation that was rejected, or could not be joined."""
+
+    strategy: str
+    form: Form
+    error: StreamError
+
+    def __str__(self) -> str:
+        return f"{self.strategy} {self.form}".strip()
+
+
+@dataclass(frozen=True)
 class Draft:
-    """A reply that was cut, and that the server cannot resume."""
+    """A reply that has failed, as it stands at the endpoint that is to be asked next."""
 
     request: Request
     """The caller's own, not that of an earlier continuation."""
     dialect: Dialect
     traits: Traits
     server: Server
+    error: StreamError
     text: str
     """The answer that was released."""
     tokens: int
@@ -54,30 +111,33 @@ class Draft:
     """The tracks, such as `text`, `reasoning` and `refusal`, of which something was released."""
     continuable: bool
     """Nothing is half released but the answer's text."""
-    by_prompt_only: bool = False
-    """A prefill was rejected, or a restart diverged."""
-
-
-@dataclass(frozen=True)
-class Regeneration:
-    """A request for a new generation, and how its text joins the old."""
-
-    strategy: str
-    request: Request
-    seam: Seam
-    form: Literal["", "prefill", "prompt"] = ""
-    """How it continues. Empty if it starts from the beginning."""
+    calling: bool
+    """A tool call had begun after the text, so a new generation must end in one."""
+    same_model: bool
+    """The text came from the model that is to be asked."""
+    keep_limit: bool
+    """A model has spent a lowered token limit on starting over, so it must not be lowered."""
+    can_resume: tuple[Resume, ...]
+    """The ways into the same generation that are still open."""
+    tried: tuple[Tried, ...]
+    """What has failed at this endpoint, oldest first. A cut alone does not count."""
+    prefill_support: Callable[[], Prefill]
+    """What the endpoint does with a prefill. If that is unknown, this sends two tiny requests."""
 
 
 class Strategy(ABC):
-    """Reusable configuration. Many streams and threads may share one."""
+    """Says how a stream goes on after a cut. It is only configuration, so threads can share it.
 
-    holds = False
-    """Release nothing of a reply until it has finished."""
-    may_hold = False
-    """`read()` and `snapshots()` hold everything, so that any generation can be replaced."""
-    follows_jobs = False
-    """Use the cursor that a dialect knows."""
+    Only `start` is required. For replies, either add `can_regenerate` and `regenerate`, which is
+    asked until one of its generations fails, or override `recover` to choose every step yourself.
+
+    Example:
+        class Twice(resumable.Restart):
+            def recover(self, draft):
+                if len(draft.tried) == 1:
+                    return self.regenerate(draft)
+                return super().recover(draft)
+    """
 
     @abstractmethod
     def start(self, source: StreamSpec) -> State:
@@ -87,14 +147,47 @@ class Strategy(ABC):
         """Adjust a reply's request before it is first sent. `seed` is random, and one a reply."""
         return request
 
+    def holds_back(self, redraws: bool) -> bool:
+        """Whether to release nothing of a reply until it has finished, so that it can be replaced.
+
+        `redraws` says that the caller would not mind, as with `read()` and `snapshots()`.
+        """
+        return False
+
+    def recover(self, draft: Draft) -> Resume | Regeneration:
+        """Choose the next step of a reply that has failed, or raise `NotResumableError`."""
+        if Resume("id") in draft.can_resume:
+            return Resume("id")
+        if draft.tried and draft.released:
+            raise NotResumableError("The strategy has no other way to go on.")
+        if not self.can_regenerate(draft.traits):
+            raise self._refusal(draft)
+        return self.regenerate(draft) if draft.released else replacement(draft)
+
     def can_regenerate(self, traits: Traits) -> bool:
-        """Whether `regenerate` may be called for such a request."""
+        """Whether a request like this may be sent a second time."""
         return False
 
     def regenerate(self, draft: Draft) -> Regeneration:
-        """Ask for a new generation, or raise `NotResumableError`."""
+        """Ask for a new generation, once something was released. Or raise `NotResumableError`."""
         raise NotResumableError(f"{type(self).__name__} does not start a new generation.")
 
-    def can_fall_back(self, draft: Draft) -> bool:
-        """Whether to call `regenerate` again after a rejected prefill or a diverged restart."""
-        return False
+    def _refusal(self, draft: Draft) -> NotResumableError:
+        if effect := draft.traits.side_effects:
+            why = f"the request has {effect}, which a second one would run again"
+            ways = [
+                Advice("that is safe", "strategy=Restart()"),
+                Advice(
+                    "that is safe and the model does not repeat itself", "strategy=Continuation()"
+                ),
+            ]
+        else:
+            why = f"{type(self).__name__} starts no new generation"
+            ways = [Advice("one may be paid for", "strategy=Auto()")]
+        problem = f"The server cannot resume, and {why}. The failure: {draft.error.problem}"
+        return NotResumableError(problem).advise(*ways)
+
+
+def replacement(draft: Draft) -> Regeneration:
+    """The same request again, for a reply of which nothing was released."""
+    return Regeneration("Replace", draft.request, lambda old, new, ending: 0)

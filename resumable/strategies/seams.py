@@ -1,16 +1,18 @@
 """Where a new generation's text joins what was delivered.
 
 Real models mostly start over or reword, so nothing is joined on trust. Each function takes the
-delivered text and the new generation's so far, and returns how much of the new to skip, or `None`
-while that is undecided.
+delivered text and the new generation's so far. It returns how much of the new to skip, or `None`
+while that is undecided, and raises `DivergedError` if the two cannot be joined.
 """
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Callable
 
 from resumable.errors import DivergedError
-from resumable.strategies.base import Ending
+from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
 
 RESTART_CHARS = 24
@@ -25,6 +27,15 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
+_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」"}
+_WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
+_WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)
+
+
+class NothingAddedError(DivergedError):
+    """The model only repeated the delivered text. Lazy models do so, which proves no end."""
 
 
 def exact(old: str, new: str, ending: Ending) -> int | None:
@@ -66,16 +77,94 @@ def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -
     return _skip_space(old, new, 0, ending)
 
 
-def after_prompt(old: str, new: str, ending: Ending) -> int | None:
-    """A prompt: the new text opens with the end of the old, or with all of it."""
+def after_prompt(old: str, new: str, ending: Ending, *, tail: str = "") -> int | Skip | None:
+    """A prompt: the new text opens with the end of the old, or with all of it.
+
+    `tail` is what the model was asked to repeat. A generation that adds nothing may end the
+    reply, if the text ends as a sentence does.
+    """
+    return _unwrapped(old, new, ending, lambda text: _after_tail(old, text, ending, tail))
+
+
+def after_guide(old: str, new: str, ending: Ending) -> int | Skip | None:
+    """A guided restart: the new text repeats all of the old, as the model was told to."""
+    if old.lstrip().startswith(("{", "[")):
+        return _unwrapped(old, new, ending, lambda text: _same_json(old, text, ending))
+    return _unwrapped(old, new, ending, lambda text: _after_restart(old, text, ending))
+
+
+def to_confirm(old: str, new: str, ending: Ending) -> int | None:
+    """A restart, for a text that may be whole: an answer in other words may also end like it."""
+    try:
+        return exact(old, new, ending)
+    except DivergedError:
+        if ending == "open":
+            return None
+        if ending == "truncated" or not new.rstrip().endswith(anchor(old)):
+            raise
+        if not _is_distinct(anchor(old)) or is_mid_sentence(old):
+            raise
+        return len(new)
+
+
+def must_add(seam: Seam) -> Seam:
+    """The seam, but a generation that only repeats the text and stops does not end the reply."""
+
+    def check(old: str, new: str, ending: Ending) -> int | Skip | None:
+        at = seam(old, new, ending)
+        if at is None or (at.apply(new) if isinstance(at, Skip) else new[at:]).strip():
+            return at
+        if ending == "open":
+            return None
+        if _is_whole_json(old) or (ending == "called" and not is_mid_sentence(old)):
+            return at
+        raise _nothing_added()
+
+    return check
+
+
+def before_call(seam: Seam) -> Seam:
+    """The seam, for a text that is known to be whole because a tool call had begun after it.
+
+    The new generation saw that text, so only its call is needed, whatever words lead up to it.
+    """
+
+    def check(old: str, new: str, ending: Ending) -> int | Skip | None:
+        if ending == "open":
+            return None
+        return len(new) if ending == "called" else seam(old, new, ending)
+
+    return check
+
+
+def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
+    """The end of the text that a model is asked to repeat: enough for `after_prompt` to accept."""
+    text = text.strip()
+    end = text[-MAX_OVERLAP:]
+    starts = [word.start() for word in _WORD.finditer(end)]
+    for tail in (end[start:] for start in reversed(starts[: -words + 1])):
+        # A repeat of words that the text also opens with could not be told from starting over.
+        like_opening = text.startswith(tail[:RESTART_CHARS]) and tail != text
+        if not (_lead_in(tail) or like_opening) and _is_distinct(tail):
+            return tail
+    return end if end == text else end[_lead_in(end) :]
+
+
+def is_mid_sentence(text: str) -> bool:
+    """Whether the text stops where no answer is likely to."""
+    return bool(_MID_SENTENCE.match(text.rstrip()[-1:])) or _in_fence(text)
+
+
+def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
     kept, start = old.strip(), new.lstrip()
-    opening = kept[:RESTART_CHARS]
-    if start.startswith(opening):
+    asked, opening = asked or anchor(old), kept[:RESTART_CHARS]
+    text = new[(lead := _lead_in(new)) :]
+    tails = [kept[-size:] for size in range(min(len(kept), MAX_OVERLAP), MIN_OVERLAP - 1, -1)]
+    # If the text differs from a restart, it may still be a tail that begins as the text does.
+    obeys = asked.startswith(opening) and text[: len(asked)] == asked[: len(text)]
+    if start.startswith(opening) and (start[: len(kept)] == kept[: len(start)] or not obeys):
         overlap, at = kept, _after_restart(old, new, ending)
     else:
-        lead = _lead_in(new)
-        text = new[lead:]
-        tails = [kept[-size:] for size in range(min(len(kept), MAX_OVERLAP), MIN_OVERLAP - 1, -1)]
         longer = (tail for tail in tails if len(tail) > len(text) and tail.startswith(text))
         if ending == "open" and (opening.startswith(start) or any(map(_is_distinct, longer))):
             return None
@@ -83,7 +172,7 @@ def after_prompt(old: str, new: str, ending: Ending) -> int | None:
         if not _is_distinct(overlap):
             raise DivergedError(
                 f"The continuation does not repeat the end of the delivered text, "
-                f"{quote(anchor(old), 80)}, so they cannot be joined. It begins {quote(new, 80)}."
+                f"{quote(asked, 80)}, so they cannot be joined. It begins {quote(new, 80)}."
             )
         at = _skip_space(old, new, lead + len(overlap), ending)
     if at is None:
@@ -92,20 +181,100 @@ def after_prompt(old: str, new: str, ending: Ending) -> int | None:
         if ending == "open":
             return None
         # Small models do just the first half of what the prompt asks, and then stop.
-        if ending == "truncated" or _MID_SENTENCE.match(kept[-1:]):
+        if ending == "truncated" or is_mid_sentence(kept):
             raise _nothing_added()
-    return at if overlap == anchor(old) else _unless_repetitive(overlap, new, at, ending)
+    return at if overlap == asked else _unless_repetitive(overlap, new, at, ending)
 
 
-def anchor(text: str) -> str:
-    """The end of the text that a model is asked to repeat: enough for `after_prompt` to accept."""
-    text = text.strip()
-    tail = text[-MAX_OVERLAP:]
-    starts = [word.start() for word in _WORD.finditer(tail)]
-    for start in reversed(starts[: -ANCHOR_WORDS + 1]):
-        if not _lead_in(tail[start:]) and _is_distinct(tail[start:]):
-            return tail[start:]
-    return tail if tail == text else tail[_lead_in(tail) :]
+def _unwrapped(
+    old: str, new: str, ending: Ending, find: Callable[[str], int | None]
+) -> int | Skip | None:
+    """Find the seam, also behind a quote mark or a code fence that the model put before it."""
+    try:
+        return find(new)
+    except DivergedError:
+        if ending == "open" and _WRAPPER_BEGUN.fullmatch(new):
+            return None
+        if not (wrapper := _WRAPPER.match(new)):
+            raise
+    lead, mark = wrapper.end(), wrapper[0][-1]
+    if mark == "\n" and _in_fence(old):  # The fence that it closes is the one that was left open.
+        at = find(new[lead:])
+        return None if at is None else lead + at
+    if ending == "open":  # Only all of the text shows whether it has a closing mark too many.
+        if len(new) < len(old) + MAX_OVERLAP and not _partners(new, lead, mark):
+            find(new[lead:])  # Hang up early if the words differ anyway.
+        return None
+    problem = DivergedError(f"The continuation opens a quote that it does not close: {quote(new)}")
+    for partner in (*_partners(new, lead, mark), range(0)):
+        text = Skip(0, partner).apply(new)
+        try:
+            at = find(text[lead:])
+        except DivergedError as error:
+            problem = error
+            continue
+        if at is not None and _is_balanced(old + text[lead + at :], mark):
+            if partner and partner.start < lead + at:
+                return lead + at + len(partner)
+            return Skip(lead + at, partner)
+    raise problem
+
+
+def _partners(new: str, lead: int, mark: str) -> list[range]:
+    """Where the mark that closes the opening one may be: the first such mark, or the last."""
+    if mark == "\n":
+        last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
+        return [range(*last.span())] if last else []
+    found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
+    ends_text = bool(found) and not new[found[-1].stop :].strip()
+    return found[:1] if len(found) < 2 or not ends_text else [found[-1], found[0]]
+
+
+def _marks(mark: str) -> re.Pattern[str]:
+    """An apostrophe inside a word is no quote mark."""
+    return re.compile(rf"(?<!\w){mark}|{mark}(?!\w)" if mark in "'’" else mark)
+
+
+def _is_balanced(text: str, mark: str) -> bool:
+    if mark == "\n":
+        return not _in_fence(text)
+    opened, closed = (len(_marks(m).findall(text)) for m in (mark, _QUOTES[mark]))
+    return opened % 2 == 0 if mark == _QUOTES[mark] else opened == closed
+
+
+def _in_fence(text: str) -> bool:
+    return len(_FENCE.findall(text)) % 2 == 1
+
+
+def _same_json(old: str, new: str, ending: Ending) -> int | None:
+    """JSON means the same whatever whitespace lies between its tokens."""
+    if new.startswith(old):
+        return len(old)
+    if ending == "open" and old.startswith(new):
+        return None
+    wanted, tokens = "".join(_JSON_TOKEN.findall(old)), list(_JSON_TOKEN.finditer(new))
+    left = exact(wanted, "".join(token[0] for token in tokens), ending)
+    for token in tokens if left else ():
+        assert left
+        if left > len(token[0]):
+            left -= len(token[0])
+            continue
+        at = token.start() + left
+        # The delivered `1 ` must not be joined to the `2` of `12`.
+        if not wanted[-1].isspace() and old[-1].isspace() and wanted[-1].isalnum():
+            if at == len(new) and ending == "open":
+                return None
+            if re.match(r"[\w.]", new[at:]):
+                raise DivergedError("The new generation goes on with a value that had ended.")
+        return at
+    return None
+
+
+def _is_whole_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _after_restart(old: str, new: str, ending: Ending) -> int | None:
@@ -127,7 +296,7 @@ def _unless_repetitive(overlap: str, new: str, at: int, ending: Ending) -> int |
 
 
 def _nothing_added() -> DivergedError:
-    return DivergedError(
+    return NothingAddedError(
         "The continuation added nothing to an unfinished text: it only repeated it, and then "
         "stopped or ran into the token limit."
     )

@@ -16,7 +16,7 @@ from resumable.testing._cutter import Cutter
 from resumable.testing._exchange import Exchange
 from resumable.testing._faults import Fault, Reset, Stall, random_faults
 from resumable.testing._server import LoopbackServer
-from resumable.wire.messages import Request, origin
+from resumable.wire.messages import PROBE, Request, origin
 
 _CONNECT_TIMEOUT = 10.0
 
@@ -97,7 +97,8 @@ class FlakyProxy(LoopbackServer):
         self.url = parts._replace(scheme="http", netloc=f"127.0.0.1:{self.port}").geturl()
 
     def _relay(self, exchange: Exchange) -> None:
-        fault = self._reserve_fault()
+        # A reply's test of the server is no part of its stream, and must not use up a fault.
+        fault = None if PROBE in exchange.request.headers else self._reserve_fault()
         cutter = Cutter(exchange.request.method, fault)
         try:
             last = self._forward(exchange, fault, cutter)

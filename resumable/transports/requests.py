@@ -144,7 +144,7 @@ class _Authorizer:
         request, session = self._request, self._session
         headers: Any = prepared.headers
         headers.update({name: v for name, v in self.headers.items() if v != v.lstrip()})
-        if request.foreign:
+        if request.foreign and request.auth is None:
             return prepared
         auth = request.auth or session.auth
         if auth is None:

@@ -52,7 +52,7 @@ class Urllib3Transport(Transport):
         self._managers: dict[int, dict[tuple[str | None, str | None], PoolManager]] = {}
 
     def send(self, request: Request, abort: Abort) -> Response:
-        if request.auth is not None and not request.foreign:
+        if request.auth is not None:
             raise UsageError(
                 "An `auth` callable needs requests. Use RequestsTransport, or pass the "
                 "credentials in `headers`, which may be a callable too."

@@ -8,11 +8,11 @@ import time
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from resumable.errors import HTTPStatusError, ProviderError
+from resumable.errors import HTTPStatusError, ProviderError, StreamError
 from resumable.wire.messages import STREAM_FAILED, Head, Headers, public_url
 
-TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
-REFUSED = frozenset({503, 529})
+TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529})
+REFUSED = frozenset({503, 521, 523, 529})
 """Beside 4xx, the statuses that say that the server did no work."""
 
 _TRANSIENT_KINDS = frozenset(
@@ -22,15 +22,23 @@ _TRANSIENT_KINDS = frozenset(
         *("UNAVAILABLE", "INTERNAL", "RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"),  # Gemini
         *("internal_error", "internal_server_error", "InternalServerError", "service_unavailable"),
         *("unavailable_error", "provider_unavailable", "provider_overloaded", "timeout"),
+        *("too_many_requests", "no_capacity"),  # Azure
     }
 )
-_PERMANENT_KINDS = frozenset(
+_SPENT_KINDS = frozenset(
     {
         *("insufficient_quota", "credit_balance_exhausted", "billing_not_active", "billing_error"),
         *("organization_spend_limit_exceeded", "project_spend_limit_exceeded"),
-        *("organization_usage_limit_exceeded", "enforced_spend_limit_reached", STREAM_FAILED),
+        *("organization_usage_limit_exceeded", "enforced_spend_limit_reached"),
+        "usage_limit_reached",
     }
 )
+_PERMANENT_KINDS = _SPENT_KINDS | {STREAM_FAILED}
+_FROM_ENVOY = re.compile(r"upstream connect error or disconnect/reset|upstream request timeout")
+_NEVER_CONNECTED = re.compile(r"reset reason: (\w+ )?(connection (failure|timeout)|overflow)")
+"""Envoy's own 503 may follow work. Only these reasons show that its upstream saw no request."""
+_RETRIED = re.compile(r"retried and the latest")
+_STRAY_FIELD = re.compile(r"^error: ?(.*)(\n|$)", re.MULTILINE)
 _HINTS = {
     401: "Check the key or token.",
     403: "Check the key or token, and what it is allowed to do.",
@@ -54,13 +62,17 @@ def status_error(head: Head, body: str) -> HTTPStatusError:
         body=body,
         headers=dict(head.headers.merge({"Set-Cookie": None})),
     )
-    error.transient = (
-        status in TRANSIENT
-        and head.headers.get("x-should-retry") != "false"
-        and _PERMANENT_KINDS.isdisjoint(_kinds(error_in(body)))
+    said, hint = error_in(body), head.headers.get("x-should-retry", "").strip().lower()
+    error.transient = hint == "true" or (
+        status in TRANSIENT and hint != "false" and _PERMANENT_KINDS.isdisjoint(_kinds(said))
     )
-    error.refused = status in REFUSED or 400 <= status < 500
+    may_have_run = _FROM_ENVOY.search(body) and (
+        _RETRIED.search(body) or not _NEVER_CONNECTED.search(body)
+    )
+    error.refused = (status in REFUSED and not may_have_run) or (400 <= status < 500)
     error.retry_after = retry_after(head.headers)
+    if error.retry_after is None:
+        error.retry_after = _retry_delay(said)
     return error
 
 
@@ -71,17 +83,45 @@ def provider_error(error: Any, *, transient: bool | None = None) -> ProviderErro
         transient = any(kind in _TRANSIENT_KINDS or _is_transient_status(kind) for kind in kinds)
     said = error.get("message") or json.dumps(error) if isinstance(error, dict) else error
     label = f" ({quote(kinds[0])[1:-1]})" if kinds else ""
-    return ProviderError(
+    failure = ProviderError(
         f"The server sent an error inside the stream{label}: {quote(str(said))}",
         error=error,
         transient=transient and _PERMANENT_KINDS.isdisjoint(kinds),
     )
+    failure.retry_after = _retry_delay(error)
+    return failure
+
+
+def stray_error(stray: str, *, over: bool) -> ProviderError | None:
+    """The error in text that is no part of a stream's format: bare JSON, or a field `error`.
+
+    Unless the response is `over`, a line that has not ended is left for later.
+    """
+    if (field := _STRAY_FIELD.search(stray)) and (over or field[2]):
+        said = error_in(field[1]) or error_in(f'{{"error": {field[1]}}}')
+        return provider_error(said or field[1])
+    said = error_in(stray) if stray.rstrip().endswith(("}", "]")) else None
+    return provider_error(said) if said else None
+
+
+def is_spent_quota(error: StreamError) -> bool:
+    """Whether the account has run out of money or of its allowance, which waiting will not mend."""
+    if isinstance(error, HTTPStatusError):
+        said = error_in(error.body)
+        if error.status_code in (402, 429):
+            return True
+    else:
+        said = getattr(error, "error", None)
+    # Anthropic says so in the message of a 400.
+    low_credit = isinstance(said, dict) and "credit balance is too low" in str(said.get("message"))
+    return low_credit or not (_SPENT_KINDS | {"402"}).isdisjoint(_kinds(said))
 
 
 def error_in(text: str) -> Any:
-    """The `error` member of a JSON object, or `None`."""
+    """The `error` member of a JSON object, or `None`. Google may put the object in a list."""
     try:
-        return json.loads(text)["error"]
+        value = json.loads(text)
+        return (value[0] if isinstance(value, list) else value)["error"]
     except (ValueError, LookupError, TypeError, RecursionError, MemoryError):
         return None
 
@@ -123,6 +163,16 @@ def _kinds(error: Any) -> list[str]:
     labels = [error.get(key) for key in ("type", "status", "code")]
     labels.append(details.get("error_code") if isinstance(details, dict) else None)
     return [str(label) for label in labels if label and label != "error"]
+
+
+def _retry_delay(error: Any) -> float | None:
+    """Google gives its wait in the error's details, as in `58s`."""
+    details = error.get("details") if isinstance(error, dict) else None
+    for detail in details if isinstance(details, list) else ():
+        delay = detail.get("retryDelay") if isinstance(detail, dict) else None
+        if _SECONDS.fullmatch(seconds := str(delay).removesuffix("s")):
+            return float(seconds)
+    return None
 
 
 def _is_transient_status(kind: str) -> bool:

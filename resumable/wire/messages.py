@@ -18,6 +18,8 @@ STREAM_ID_VALUE = re.compile(r"[A-Za-z0-9._~:=+/-]{1,128}")
 STREAM_ID_RULE = "1 to 128 ASCII letters, digits and characters of ._~:=+/-"
 RESUME_ONLY = "Resumable-Resume"
 """Marks a request for a confirmed stream, which must never start a new one."""
+PROBE = "Resumable-Probe"
+"""Marks a tiny request that only tests whether a server honours a prefill."""
 STREAM_FAILED = "stream_failed"
 """The `error.type` with which a relay ends a stream whose producer did not finish."""
 
@@ -84,7 +86,8 @@ class Request:
     auth: Any = None
     """A requests-style auth callable. A `(user, password)` pair is already in `headers`."""
     foreign: bool = False
-    """It goes to another origin, so a transport must add no headers, cookies, auth or query."""
+    """It is for a fallback or for another origin, so a transport must add no headers, cookies,
+    auth or query of its own."""
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {public_url(self.url)}>"
@@ -99,7 +102,9 @@ class Request:
 
     def under_headers(self, headers: Headers) -> Request:
         """A copy with these headers beneath its own, which win."""
-        return replace(self, headers=headers.merge(self.headers))
+        return replace(
+            self, headers=headers.merge(dict.fromkeys(self.headers.removed)).merge(self.headers)
+        )
 
     def with_json(self, body: Any) -> Request:
         """A copy with this body."""

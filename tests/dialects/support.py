@@ -8,6 +8,7 @@ import tenacity
 
 import resumable
 from resumable.testing import Cut, FakeModel, FlakyProxy
+from resumable.wire.messages import PROBE
 
 TEXT = "Zoë pours strong coffee aboard the night ferry 🌲 today."
 THOUGHT = "A story."
@@ -58,6 +59,8 @@ class CuttingModel(FakeModel):
         super().__post_init__()
 
     def _answer(self, exchange):
+        if PROBE in exchange.request.headers:
+            return super()._answer(exchange)
         fault, frames, send = self.script.popleft() if self.script else None, [], exchange.send
         if exchange.request.method == "GET" and self.expired:  # Polled, so not a stream.
             return super()._answer(exchange)

@@ -17,20 +17,22 @@ NEW = ["claude-opus-4-6", "claude-sonnet-4.6", "claude-opus-4-10", "claude-haiku
 
 @pytest.mark.parametrize("model", OLD + NEW)
 def test_only_older_models_are_known_to_take_a_prefill(model):
-    support = Anthropic().prefill_support({"model": model}, Server())
+    support = Anthropic().prefill_support({"model": model}, Server("api.anthropic.com"))
     assert (support is Prefill.HONOURED) == (model in OLD)
+    assert Anthropic().prefill_support({"model": model}, Server("other.example")) is Prefill.UNKNOWN
 
 
 @pytest.mark.parametrize(
-    ("extra", "mode"),
+    ("extra", "prefill", "mode"),
     [
-        ({"model": "claude-haiku-4-5"}, "prefill"),
-        ({"model": "claude-opus-5"}, "prompt"),
-        ({"model": "claude-haiku-4-5", "thinking": {"type": "adaptive"}}, "prompt"),
+        ({"model": "claude-haiku-4-5"}, "continue", "prefill"),
+        ({"model": "claude-haiku-4-5"}, "ignore", "prompt"),
+        ({"model": "claude-opus-5"}, "reject", "prompt"),
+        ({"model": "claude-haiku-4-5", "thinking": {"type": "adaptive"}}, "continue", "prompt"),
     ],
 )
-def test_overload_under_a_200_is_continued_as_the_model_allows(rig, extra, mode):
-    rig = rig(failures={0: Failure(after=7)})
+def test_overload_under_a_200_is_continued_as_the_model_allows(rig, extra, prefill, mode):
+    rig = rig(prefill=prefill, failures={0: Failure(after=7)})
     reply = rig.generate("anthropic", body_for("anthropic", **extra))
     assert assemble("anthropic", reply.events()) == Message(TEXT)
     assert [generation.mode for generation in rig.model.generations] == ["fresh", mode]

@@ -54,9 +54,9 @@ def test_failure_that_a_dialect_writes_is_permanent_when_read(name):
     assert not caught.value.transient
 
 
-def test_ollamas_error_string_is_a_cut_and_its_prefill_waits_to_be_asked_for(rig):
+def test_ollamas_error_string_is_a_cut(rig):
     rig = rig(failures={0: Failure(after=7), 2: Failure(after=7)}, diverge=False)
-    for strategy in (resumable.Auto(), resumable.Auto(prefill=True)):
+    for strategy in (resumable.Auto(prefill=False), resumable.Auto()):
         assert "".join(rig.generate("ollama", strategy=strategy)) == TEXT
     assert [g.mode for g in rig.model.generations] == ["fresh", "prompt", "fresh", "prefill"]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from resumable import Auto, Continuation, DivergedError, NotResumableError, Restart
+from resumable import Auto, Continuation, NotResumableError, Restart
 from resumable.testing import Cut, End
 from tests.dialects.assemblers import Message, assemble
 from tests.dialects.support import CALLS, PATHS, SHAPES, TEXT, THOUGHT, body_for, every_place
@@ -61,43 +61,22 @@ def test_reply_is_whole_wherever_it_is_cut(rig, dialect, shape, recovery):
     assert forms == {"fresh"} | ({recovery} & {"prefill", "prompt"})
 
 
-@pytest.mark.parametrize("dialect", PATHS)
-def test_sampled_reply_with_tools_is_whole_or_raises_with_its_text(rig, dialect):
-    if dialect == "openai_completions":
-        rig, body, shape = (
-            rig(proxied=False, diverge=True),
-            body_for(dialect, grammar="root"),
-            "text",
-        )
-    else:
-        rig, body, shape = (
-            rig(proxied=False, diverge=True, **SHAPES["tools"]),
-            body_for(dialect, "tools"),
-            "tools",
-        )
-    outcomes = set()
+@pytest.mark.parametrize("prefill", ["continue", "ignore"])
+@pytest.mark.parametrize("dialect", [name for name in PATHS if name != "openai_completions"])
+def test_sampled_reply_with_tools_is_whole_wherever_it_is_cut(rig, dialect, prefill):
+    rig = rig(proxied=False, diverge=True, prefill=prefill, **SHAPES["tools"])
     for place in every_place(rig):
         rig.plan(Cut(events=place))
-        reply, events = rig.generate(dialect, body), []
-        try:
-            events.extend(reply.events())
-        except DivergedError as error:
-            outcomes.add("raised")
-            assert error.partial == reply.text
-            assert TEXT.startswith(error.partial) and len(error.partial) > 16
-            assert not reply.tool_calls
-            assert not any("weather" in e.data for e in events if '"tool_choice"' not in e.data)
-        else:
-            outcomes.add("whole")
-            text = rig.model.generations[-1].text
-            assert assemble(dialect, events) == Message(text, "", expected(shape).calls)
-    assert outcomes == {"raised", "whole"}
+        reply = rig.generate(dialect, body_for(dialect, "tools"))
+        got, last = assemble(dialect, reply.events()), rig.model.generations[-1]
+        assert got == Message(last.text if last.mode == "fresh" else TEXT, "", CALLS)
+        assert len(rig.model.generations) <= 2
 
 
 @pytest.mark.parametrize(
     ("dialect", "extra"),
     [
-        ("openai_chat", {"web_search_options": {}}),
+        ("openai_chat", {"model": "groq/compound"}),
         ("openai_responses", {"tools": [{"type": "mcp", "server_label": "shop"}]}),
         ("openai_responses", {"conversation": "conv_1"}),
         ("anthropic", {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),

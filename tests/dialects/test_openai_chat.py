@@ -27,7 +27,7 @@ WHOLE = [*START, chunk(" three"), chunk({}, "stop"), DONE]
 
 
 def ask(server, body=(), dialect=None, **options):
-    body = body_for("openai_chat", temperature=0, **dict(body))
+    body = body_for("openai_chat", temperature=0) | dict(body)
     url = f"{server.url}/v1/chat/completions"
     return resumable.generate(url, json=body, dialect=dialect, retry=NO_WAIT, **options)
 
@@ -104,8 +104,8 @@ def test_prefill_is_asked_for_in_the_hosts_way(host, support, path, prefix, swit
     )
 
 
-def test_llama_cpp_is_known_by_its_header():
-    assert prefilled("localhost", "llama.cpp")[0] is Prefill.HONOURED
+def test_servers_name_proves_no_prefill():
+    assert prefilled("localhost", "llama.cpp")[0] is Prefill.UNKNOWN
 
 
 def test_mistrals_echo_is_dropped_however_short(scripted):
@@ -113,7 +113,8 @@ def test_mistrals_echo_is_dropped_however_short(scripted):
         def prefill_support(self, body, server):
             return super().prefill_support(body, Server("api.mistral.ai"))
 
-    reply = ask(scripted(START, [chunk("One two"), *WHOLE[3:]]), dialect=AsMistral())
+    server = scripted(START, [chunk("One two"), *WHOLE[3:]])
+    reply = ask(server, {"temperature": 1}, dialect=AsMistral())
     assert ("".join(reply), reply.recoveries[0].detail) == ("One two three", "prefill")
 
 
@@ -156,7 +157,7 @@ def test_reply_is_not_whole_until_every_choice_is(scripted, ending):
 
 def test_done_in_the_middle_of_a_tool_call_is_a_cut(scripted):
     half = [call('{"a"', id_="1", name="f")]
-    reply = ask(scripted([*half, DONE], [*half, call(":1}"), DONE]))
+    reply = ask(scripted([*half, DONE], [*half, call(":1}"), chunk({}, "tool_calls"), DONE]))
     reply.read()
     assert (reply.tool_calls, len(reply.recoveries)) == ([("1", "f", '{"a":1}')], 1)
 

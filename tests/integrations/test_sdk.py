@@ -123,8 +123,8 @@ def test_reconnect_has_the_calls_options_and_timeout(rig, name):
     rig.plan(Stall(events=8))
     api = Api(name, rig.proxy.url, event_hooks={"request": [hooked.append]})
     assert api.text(timeout=0.3, extra_headers={"X-Team": "a"}, extra_query={"v": "1"}) == TEXT
-    assert [request.extensions["timeout"]["read"] for request in hooked] == [0.3] * 2
-    first, second = rig.model.requests
+    assert [request.extensions["timeout"]["read"] for request in hooked] == [0.3] * 4  # Two probe.
+    first, *_, second = rig.model.requests
     assert second.url == first.url and second.url.endswith("?v=1")
     assert second.headers["X-Team"] == "a"
     assert "sk-secret-key" in str(dict(second.headers))
@@ -191,7 +191,7 @@ def test_closing_from_another_thread_ends_the_stream(rig, name, faults):
         assert stalled.wait(10)
         stream.close()
         assert TEXT.startswith(reading.result(10))
-    assert len(rig.model.requests) == len(faults)
+    assert len(rig.model.generations) == len(faults)
 
 
 @BOTH
@@ -275,7 +275,7 @@ def test_azure_client_is_healed(rig):
     )
     chunks = client.chat.completions.create(model="m", messages=ASK, stream=True)
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == TEXT
-    assert [request.headers["api-key"] for request in rig.model.requests] == ["k", "k"]
+    assert [request.headers["api-key"] for request in rig.model.requests] == ["k"] * 4
 
 
 def test_proxy_variables_apply(serve, monkeypatch):

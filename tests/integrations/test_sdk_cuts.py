@@ -54,7 +54,7 @@ def test_langchain_gets_the_whole_reply(rig, monkeypatch):
         monkeypatch.setenv(name, "false")
     from langchain_openai import ChatOpenAI
 
-    rig = rig()
+    rig = rig(prefill="ignore")
     client = http_client(retry=NO_WAIT)
     chat = ChatOpenAI(model="m", base_url=f"{rig.proxy.url}/v1", api_key="k", http_client=client)
     rig.plan(Cut(events=7), End(events=7))

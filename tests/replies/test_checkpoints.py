@@ -222,6 +222,7 @@ class Rerouted(Transport):
 
 def test_stored_sample_of_format_1_still_opens(script, transport):
     server, saved = script(finishes(REST)), (SAMPLES / "reply-1.json").read_text()
+    server.open_turn = True
     origin, rerouted = SimpleNamespace(url="http://127.0.0.1"), Rerouted(transport, server)
     reply = ask(origin, {"max_tokens": 50}, transport=rerouted, resume_from=json.loads(saved))
     assert ("".join(reply), reply.text) == (" leaves the harbour at nine," + REST, WHOLE)

@@ -72,14 +72,14 @@ def test_bare_close_does_not_confirm_a_finish_reason_that_every_chunk_has(script
     assert reply.read() == WHOLE
 
 
-def test_restart_that_finishes_before_the_cut_has_diverged(script):
-    reply = ask(script(says(START), finishes("The night ferry")), {"tools": TOOLS})
+def test_restart_that_finishes_before_the_cut_has_diverged(always):
+    reply = ask(always(says(START), finishes("The night ferry")), {"tools": TOOLS})
     text, error = until_error(reply, DivergedError)
     assert (text, reply.finish_reason, error.checkpoint["finished"]) == (START, None, False)
 
 
-def test_restart_that_calls_a_tool_before_the_cut_has_diverged(script):
-    reply = ask(script(says(START), says("The night", after=[call("{}")])), {"tools": TOOLS})
+def test_restart_that_calls_a_tool_before_the_cut_has_diverged(always):
+    reply = ask(always(says(START), says("The night", after=[call("{}")])), {"tools": TOOLS})
     assert (until_error(reply, DivergedError)[0], reply.tool_calls) == (START, [])
 
 
@@ -90,7 +90,7 @@ def test_event_of_another_format_names_the_dialect(script):
 
 def test_too_much_to_hold_is_an_error_whose_checkpoint_is_not_finished(script, monkeypatch):
     last = {"choices": [{"delta": {"content": "x" * 9000}, "finish_reason": "stop"}]}
-    monkeypatch.setattr(holdback, "MAX_HELD_CHARS", 9000)
+    monkeypatch.setattr(holdback, "MAX_TEXT_CHARS", 9000)
     with pytest.raises(LimitError) as caught:
         ask(script(stream([*chunks(START), last]))).read()
     assert caught.value.partial.startswith(START)

@@ -100,17 +100,17 @@ def test_mark_in_held_text_moves_to_the_start_when_that_is_replaced(script):
     assert shown(replaced).startswith(f"[1][2]{OTHER}\n")
 
 
-def test_failed_reply_does_not_look_whole(script):
-    reply = ask(script(says(START), finishes(OTHER)))
+def test_failed_reply_does_not_look_whole(always):
+    reply = ask(always(says(START), finishes(OTHER)))
     until_error(reply, DivergedError)
     assert "Unfinished: failed with DivergedError." in shown(reply)
 
 
-def test_all_that_a_server_says_stays_text(script):
+def test_all_that_a_server_says_stays_text(always):
     markup = '<img src=x onerror="alert(1)"> &amp;'
     failure = stream([{"error": {"type": "server_error", "message": markup}}])
     before, after = [{"reasoning": markup}], [{"refusal": markup}, call(markup)]
-    reply = ask(script(failure, finishes(markup, markup, before=before, after=after)))
+    reply = ask(always(failure, finishes(markup, markup, before=before, after=after)))
     reply.read()
     page = Page(reply._repr_html_())
     assert ("img" in page.tags, page.text.count(markup)) == (False, 6)

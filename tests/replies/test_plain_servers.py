@@ -113,7 +113,8 @@ def test_whole_message_in_place_of_deltas_is_the_answer(script):
 def test_end_marker_without_its_blank_line_ends_the_reply(script, end):
     def answer(exchange):
         exchange.start()
-        exchange.send(encode({"choices": [{"delta": {"content": START}}]}) + f"data: [DONE]{end}")
+        text, usage = {"choices": [{"delta": {"content": START}}]}, {"usage": {"total_tokens": 9}}
+        exchange.send(encode(text) + encode(usage) + f"data: [DONE]{end}")
 
     assert ask(script(answer), max_generations=0).read() == START
 
@@ -139,7 +140,8 @@ def test_json_under_a_streams_type_is_named(script):
 
 def test_character_split_between_two_pieces_is_joined(script):
     halves = ["A \ud83c", "\udf32", " and \ud83c", "\udf32."]
-    answer = stream([*(json.dumps({"choices": [{"delta": {"content": h}}]}) for h in halves), DONE])
+    pieces = [json.dumps({"choices": [{"delta": {"content": half}}]}) for half in halves]
+    answer = stream([*pieces, *chunks(finish="stop")[1:]])
     reply = ask(script(answer))
     assert (list(reply), reply.text) == (["A ", "🌲", " and ", "🌲."], "A 🌲 and 🌲.")
     assert list(ask(script(answer)).snapshots())[-1] == "A 🌲 and 🌲."

@@ -6,7 +6,6 @@ from resumable import (
     Auto,
     DivergedError,
     ExpiredError,
-    HTTPStatusError,
     NotResumableError,
     RetriesExhaustedError,
 )
@@ -80,7 +79,7 @@ def test_background_job_goes_on_by_its_cursor(expired, expected):
 )
 @pytest.mark.parametrize("view", [iter, lambda reply: reply.read()], ids=["iterate", "read"])
 def test_side_effects_are_never_run_twice(script, answer, partial, view):
-    with pytest.raises(NotResumableError, match=r"web_search_options.*Restart\(\)") as caught:
+    with pytest.raises(NotResumableError, match=r"code_interpreter.*Restart\(\)") as caught:
         list(view(ask(script(answer), HOSTED)))
     assert caught.value.partial == partial
 
@@ -98,7 +97,7 @@ def test_reply_of_which_nothing_was_released_is_replaced(script, first):
 @pytest.mark.parametrize(("headers", "prefill"), [(LLAMA, None), (None, True)])
 def test_plain_text_is_prefilled_where_that_is_honoured(script, headers, prefill):
     server = script(says(START, headers), finishes(REST))
-    reply = ask(server, {"temperature": 0}, strategy=Auto(prefill=prefill))
+    reply = ask(server, {"tools": TOOLS}, strategy=Auto(prefill=prefill))
     assert ("".join(reply), ways(reply)) == (WHOLE, ["Continuation prefill"])
     assert bodies(server)[1]["messages"] == [*MESSAGES, {"role": "assistant", "content": START}]
 
@@ -113,8 +112,8 @@ def test_prefill_can_be_ruled_out(script):
     [
         ({"temperature": 0}, None),
         ({"seed": 7}, None),
-        ({"tools": TOOLS}, LLAMA),
-        ({"response_format": {"type": "json_object"}}, LLAMA),
+        ({"seed": 7, "response_format": {"type": "json_object"}}, LLAMA),
+        ({"audio": {"voice": "a"}}, LLAMA),
     ],
 )
 def test_deterministic_or_uncontinuable_reply_is_restarted(script, body, headers):
@@ -156,7 +155,7 @@ def test_legacy_completion_goes_on_from_a_longer_prompt():
     with FakeModel() as model, FlakyProxy(model.url, [Cut(events=8)]) as proxy:
         reply = ask(proxy, {"prompt": "A story: "}, path="/v1/completions")
         assert ("".join(reply), ways(reply)) == (model.text, ["Continuation prefill"])
-        assert bodies(model)[1]["prompt"] == f"A story: {START}"
+        assert bodies(model)[-1]["prompt"] == f"A story: {START}"
 
 
 def test_legacy_completion_is_not_prefilled_on_ollama_behind_a_proxy(script):
@@ -181,29 +180,13 @@ def test_diverged_restart_goes_on_by_prompt_from_then_on(script):
     assert ("".join(reply), ways(reply)) == (WHOLE, ["Restart", *["Continuation prompt"] * 2])
 
 
-@pytest.mark.parametrize(
-    ("body", "later", "kind"),
-    [
-        ({"tools": TOOLS}, [finishes(OTHER)], DivergedError),
-        ({}, [finishes(OTHER)], DivergedError),
-        ({}, [refuses(400)], HTTPStatusError),
-        ({"seed": 1}, [refuses(400)], HTTPStatusError),
-        ({"seed": 1}, [finishes(OTHER), finishes(OTHER)], DivergedError),
-    ],
-    ids=["no prompt allowed", "no seam", "prompt rejected", "restart rejected", "both diverge"],
-)
-def test_there_is_no_other_fallback(script, body, later, kind):
-    text, error = until_error(ask(script(says(START), *later), body), kind)
-    assert text == error.partial == START
-
-
 @pytest.mark.parametrize("status", [204, 404, 410])
 def test_lost_position_is_an_error_and_no_new_generation(script, status):
     text, _ = until_error(ask(script(stream(BEFORE), refuses(status))), ExpiredError)
     assert text == START
 
 
-@pytest.mark.parametrize(("limit", "requests"), [(None, 5), (0, 1), (6, 7)])
+@pytest.mark.parametrize(("limit", "requests"), [(None, 16), (0, 1), (6, 7), (20, 21)])
 def test_extra_generations_are_limited_even_while_each_adds_text(serve, limit, requests):
     server = serve(lambda exchange: says(f" word{exchange.number}", LLAMA)(exchange))
     text, error = until_error(ask(server, max_generations=limit), RetriesExhaustedError)

@@ -217,14 +217,14 @@ def test_recovery_is_listed_passed_on_and_logged(
     assert [record.levelno for record in caplog.records] == [level]
 
 
-def test_seam_that_failed_is_no_splice(script):
-    reply = ask(script(says(START), finishes(OTHER)))
+def test_seam_that_failed_is_no_splice(always):
+    reply = ask(always(says(START), finishes(OTHER)))
     assert (until_error(reply, DivergedError)[0], reply.spliced) == (START, False)
 
 
 @pytest.mark.parametrize("last", [finishes(OTHER), refuses(401), stream([{"error": "Flagged."}])])
-def test_error_pickles_with_its_partial_text_and_checkpoint(script, last):
-    _, error = until_error(ask(script(says(START), last)), StreamError)
+def test_error_pickles_with_its_partial_text_and_checkpoint(always, last):
+    _, error = until_error(ask(always(says(START), last)), StreamError)
     twin = pickle.loads(pickle.dumps(error))
     assert (type(twin), str(twin), twin.partial) == (type(error), str(error), START)
     assert twin.checkpoint == error.checkpoint is not None

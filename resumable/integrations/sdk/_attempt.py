@@ -6,6 +6,7 @@ decides on retries. After that the SDK sees only a body, and we decide.
 
 from __future__ import annotations
 
+import threading
 import time
 import uuid
 from collections.abc import Mapping
@@ -14,19 +15,27 @@ from typing import Any
 
 import httpx2
 
-from resumable._client import generate
+from resumable._replies import handover
+from resumable._replies.reply import Reply
+from resumable._replies.start import start_reply
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, UsageError
 from resumable.integrations.sdk._body import HealedBody, for_sdk
-from resumable.integrations.sdk._transport import Httpx2Response, Httpx2Transport, Send
-from resumable.transports.base import Abort, Response
+from resumable.integrations.sdk._transport import (
+    NETWORK_ERRORS,
+    Httpx2Response,
+    Httpx2Transport,
+    Send,
+    send_failure,
+)
+from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
-from resumable.wire.messages import STREAM_ID, Head, Request
+from resumable.wire.messages import STREAM_ID
 
 REPLY = "resumable.reply"
 """The response's extension that holds the `Reply`."""
 
-_OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
+_OF_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
 @dataclass(repr=False)
@@ -37,13 +46,6 @@ class Tries:
     stream_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     started: float = field(default_factory=time.monotonic)
     seeded_body: bytes | None = None
-
-
-class _NotAStream(Exception):
-    """Carries a response out through the reconnect loop."""
-
-    def __init__(self, response: httpx2.Response) -> None:
-        self.response = response
 
 
 def attempt(
@@ -57,89 +59,72 @@ def attempt(
     if headers.get("host") == request.url.netloc.decode():
         del headers["host"]
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)
-    timed = bool(total or options.get("progress_timeout"))
-    transport = _CallTransport(send, request, call, timed=timed)
+    transport = Httpx2Transport(send, request.extensions)
     options |= {"headers": headers, "dialect": dialect, "transport": transport}
+    options["data"] = call.seeded_body or request.content
     try:
-        reply = generate(str(request.url), data=call.seeded_body or request.content, **options)
+        reply = start_reply(str(request.url), options, {}, forwards=True)
     except UsageError:
         return send(request)  # The server can say better what is wrong with the request.
+    ours, abort = handover.first_request(reply), Abort()
+    call.seeded_body, outgoing = ours.body, transport.build(ours)
     try:
-        reply.open()
-    except _NotAStream as other:
-        return other.response
+        first = _send_first(transport, outgoing, abort, options)
+    except NETWORK_ERRORS as error:
+        if handover.has_fallbacks(reply) and handover.fail_over(
+            reply, send_failure(error, outgoing)
+        ):
+            return _from_fallback(reply, request, started)
+        raise
+    if not first.is_success and handover.has_fallbacks(reply):
+        first.read()
+        if handover.fail_over(reply, Httpx2Response(first, abort)):
+            return _from_fallback(reply, request, started)
+    media_type = first.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if not first.is_success or first.status_code == 204 or FRAMINGS.get(media_type) == "ndjson":
+        return first
+    try:
+        handover.take_over(reply, Httpx2Response(first, abort), abort)
     except StreamError as error:
         raise for_sdk(error) from error.__cause__
-    first = transport.take_first()
-    healed = httpx2.Response(
-        first.status_code,
-        headers=[field for field in first.headers.raw if not _describes_wire(field[0])],
-        stream=HealedBody(reply, started),
-        request=first.request,
-        extensions={**first.extensions, REPLY: reply},
-        history=first.history,
-    )
-    healed.extensions.pop("network_stream", None)
+    healed = _healed(reply, first.headers.raw, first.request, started)
+    healed.history = first.history
+    healed.extensions |= {k: v for k, v in first.extensions.items() if k != "network_stream"}
     return healed
 
 
-def _describes_wire(name: bytes) -> bool:
-    return name.lower().decode("latin-1") in _OF_THE_WIRE
+def _send_first(
+    transport: Httpx2Transport, outgoing: httpx2.Request, abort: Abort, options: Mapping[str, Any]
+) -> httpx2.Response:
+    """Only a deadline can abort this, so without one the SDK's hooks keep their thread."""
+    limits = [options[key] for key in ("total_timeout", "progress_timeout") if options.get(key)]
+    if not limits:
+        return transport.send_directly(outgoing)
+    timer = threading.Timer(min(*limits, threading.TIMEOUT_MAX), abort.fire)
+    timer.daemon = True
+    timer.start()
+    try:
+        return transport.exchange(outgoing, abort)
+    finally:
+        timer.cancel()
+        abort.on_fire(None)
 
 
-class _CallTransport(Httpx2Transport):
-    """Sends every request of one reply with the options of the SDK's own."""
+def _from_fallback(reply: Reply, request: httpx2.Request, started: float) -> httpx2.Response:
+    assert reply.response
+    # The SDK's cookie jar must not take a fallback's cookies for those of its own endpoint.
+    headers = reply.response.headers.merge({"Set-Cookie": None})
+    return _healed(reply, [(k.encode(), v.encode()) for k, v in headers.items()], request, started)
 
-    def __init__(self, send: Send, original: httpx2.Request, call: Tries, *, timed: bool) -> None:
-        super().__init__(send)
-        self._original = original
-        self._call = call
-        self._timed = timed
-        self._opened = False
-        self._type: str | None = None
-        self._first: httpx2.Response | None = None
 
-    def take_first(self) -> httpx2.Response:
-        """The response that opened the stream."""
-        first, self._first = self._first, None
-        assert first
-        return first
-
-    def build(self, request: Request) -> httpx2.Request:
-        outgoing = super().build(request)
-        # The timeouts stay one shared dict: Anthropic's SDK changes it once the stream is open.
-        outgoing.extensions |= self._original.extensions
-        return outgoing
-
-    def send(self, request: Request, abort: Abort) -> Response:
-        if not self._opened:
-            return self._open(request, abort)
-        response = super().send(request, abort)
-        if 300 <= response.status < 400:  # httpx2 has followed all that the caller allows.
-            response.headers = response.headers.merge({"Location": None})
-        return self._as_sse(response)
-
-    def _open(self, request: Request, abort: Abort) -> Response:
-        if request.body != self._original.content:
-            self._call.seeded_body = request.body
-        outgoing = self.build(request)
-        # Only a deadline can abort this, so without one the SDK's hooks keep their thread.
-        first = self.exchange(outgoing, abort) if self._timed else self._send(outgoing)
-        response = Httpx2Response(first, abort)
-        head = Head(response.status, response.headers, request)
-        if (
-            not first.is_success
-            or head.status == 204
-            or FRAMINGS.get(head.content_type) == "ndjson"
-        ):
-            abort.on_fire(None)
-            raise _NotAStream(first)
-        self._opened, self._first = True, first
-        self._type = response.headers.get("Content-Type")
-        return self._as_sse(response)
-
-    def _as_sse(self, response: Response) -> Response:
-        """The SDKs read a stream under any type, so whichever opened it stands for SSE."""
-        if response.headers.get("Content-Type") == self._type and 200 <= response.status < 300:
-            response.headers = response.headers.merge({"Content-Type": "text/event-stream"})
-        return response
+def _healed(
+    reply: Reply, headers: list[tuple[bytes, bytes]], request: httpx2.Request, started: float
+) -> httpx2.Response:
+    assert reply.response
+    return httpx2.Response(
+        reply.response.status,
+        headers=[field for field in headers if field[0].lower() not in _OF_THE_WIRE],
+        stream=HealedBody(reply, started),
+        request=request,
+        extensions={REPLY: reply},
+    )

@@ -12,6 +12,7 @@ import httpx2
 
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TotalTimeoutError
+from resumable.integrations.sdk import _previous_ids as previous_ids
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
 
@@ -27,12 +28,14 @@ class HealedBody(httpx2.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            yield from map(_encode, self._reply.events())
+            for events in self._reply._event_batches():
+                previous_ids.remember(self._reply)
+                yield _encode(events)
         except StreamError as error:
             # The provider's own error goes on as it came, and the SDK raises what it always does.
             said = error if isinstance(error, ProviderError) else error.__cause__
             if isinstance(said, ProviderError) and said.error:
-                yield _encode(self._reply.dialect.error_event(said.error))
+                yield _encode([self._reply.dialect.error_event(said.error)])
             raise for_sdk(error) from error.__cause__
 
     def close(self) -> None:
@@ -67,11 +70,14 @@ def _hybrid(ours: Any, theirs: Any) -> type[StreamError]:
     return type(ours.__name__, (ours, theirs), members)
 
 
-def _encode(event: Event) -> bytes:
-    """Without its id: that belongs to one generation, and no SDK sends it back."""
-    data = event.data
-    if "\n" in data or not data.isascii():
-        return encode_event(Event(data, event.event))
-    if event.event == "message":
-        return f"data: {data}\n\n".encode()
-    return f"event: {event.event}\ndata: {data}\n\n".encode()
+def _encode(events: list[Event]) -> bytes:
+    """Without their ids: those belong to one generation, and no SDK sends them back."""
+    text = "".join(
+        [
+            f"data: {data}\n\n" if name == "message" else f"event: {name}\ndata: {data}\n\n"
+            for data, name, _, _ in events
+        ]
+    )
+    if not any("\n" in event[0] for event in events):
+        return text.encode("utf-8", "backslashreplace")
+    return b"".join(encode_event(Event(event.data, event.event)) for event in events)

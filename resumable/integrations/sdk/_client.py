@@ -12,6 +12,7 @@ from resumable import dialects
 from resumable._core.options import ReplyOptions, check
 from resumable.dialects.base import Dialect
 from resumable.errors import TransportError, UsageError
+from resumable.integrations.sdk import _previous_ids as previous_ids
 from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._attempt import REPLY, Tries, attempt
 from resumable.transports.base import Transport
@@ -19,7 +20,7 @@ from resumable.wire.messages import Request
 
 _OURS = (
     *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
-    *("dialect", "live_reasoning", "max_generations", "stream_id_header"),
+    *("dialect", "live_reasoning", "max_generations", "stream_id_header", "fallbacks"),
 )
 _THEIRS = tuple(inspect.signature(httpx2.Client).parameters)
 _Options = TypedDict("_Options", dict.fromkeys((*_OURS, *_THEIRS), Any))  # type: ignore[misc]
@@ -34,7 +35,8 @@ def http_client(**options: Any) -> httpx2.Client:
     """A client for `openai.OpenAI` or `anthropic.Anthropic`, whose streams survive cuts.
 
     It takes `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
-    `live_reasoning`, `max_generations` and `stream_id_header`, as `generate` does. Every other
+    `live_reasoning`, `max_generations`, `fallbacks` and `stream_id_header`,
+    as `generate` does. Every other
     option, `timeout` and `headers` included, is `httpx2.Client`'s.
     """
     check("http_client", dict.fromkeys(options), _Options)
@@ -60,6 +62,7 @@ class ResumableClient(httpx2.Client):
     def send(
         self, request: httpx2.Request, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
+        request = _after_join(request)
         redirects.guard(self, request)
         dialect = self._dialect_of(request) if stream and not self.is_closed else None
         if dialect is None:
@@ -92,3 +95,15 @@ class ResumableClient(httpx2.Client):
         last: Tries | None = getattr(self._failed, "call", None)
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
         return last if retried and last and last.fingerprint == fingerprint else Tries(fingerprint)
+
+
+def _after_join(request: httpx2.Request) -> httpx2.Request:
+    """The request, naming the generation that finished if it goes on from a joined reply."""
+    if not isinstance(request.stream, httpx2.ByteStream):
+        return request
+    if (body := previous_ids.replaced(request.read())) == request.content:
+        return request
+    headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
+    return httpx2.Request(
+        request.method, request.url, headers=headers, content=body, extensions=request.extensions
+    )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx2
 
+from resumable._core.call import default_transport
 from resumable.errors import TransportError
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
@@ -21,41 +23,47 @@ Send = Callable[[httpx2.Request], httpx2.Response]
 
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _PERMANENT = (httpx2.UnsupportedProtocol, httpx2.TooManyRedirects)
-_NETWORK_ERRORS = (httpx2.RequestError, OSError)
+NETWORK_ERRORS = (httpx2.RequestError, OSError)
 """httpx2 lets some of `ssl`'s errors through as they are."""
 
 
 class Httpx2Transport(Transport):
-    """`send` is an `httpx2.Client`'s, with `stream=True`."""
+    """`send` is an `httpx2.Client`'s, with `stream=True`. Each request gets the `extensions`."""
 
-    def __init__(self, send: Send) -> None:
-        self._send = send
+    def __init__(self, send: Send, extensions: Mapping[str, Any] | None = None) -> None:
+        self.send_directly = send
+        self._extensions = extensions or {}
 
     def send(self, request: Request, abort: Abort) -> Response:
+        if request.foreign:  # The client's auth, hooks and cookies are for its own endpoint.
+            return _bare_transport().send(request, abort)
         outgoing = self.build(request)
         try:
-            response = self.exchange(outgoing, abort)
-        except _NETWORK_ERRORS as exc:
-            # An auth flow or a redirect may have sent another request before the one that failed.
-            refused = isinstance(exc, _UNSENT) and exc.request is outgoing
-            raise _failure(f"No response from {public_url(request.url)}", exc, refused) from None
-        return Httpx2Response(response, abort)
+            response = Httpx2Response(self.exchange(outgoing, abort), abort)
+        except NETWORK_ERRORS as exc:
+            raise send_failure(exc, outgoing) from None
+        # For an SDK's call, httpx2 has followed all the redirects that the caller allows.
+        if self._extensions and 300 <= response.status < 400:
+            response.headers = response.headers.merge({"Location": None})
+        return response
 
     def build(self, request: Request) -> httpx2.Request:
         """Our request as one of httpx2's."""
         connect, read = request.timeout
+        # The SDK's timeouts stay one shared dict: Anthropic's changes it once the stream is open.
+        timeout = httpx2.Timeout(read, connect=connect).as_dict()
         return httpx2.Request(
             request.method,
             request.url,
             headers=[(name.encode(), value.encode()) for name, value in request.headers.items()],
             content=request.body,
-            extensions={"timeout": httpx2.Timeout(read, connect=connect).as_dict()},
+            extensions={"timeout": timeout, **self._extensions},
         )
 
     def exchange(self, outgoing: httpx2.Request, abort: Abort) -> httpx2.Response:
         """Send on another thread, since httpx2 shows no socket to shut down before the headers."""
         try:
-            return sockets.open_unless_aborted(lambda: self._send(outgoing), abort)
+            return sockets.open_unless_aborted(lambda: self.send_directly(outgoing), abort)
         except ConnectionAbortedError:
             if not abort.fired:
                 raise
@@ -87,7 +95,7 @@ class Httpx2Response(Response):
             for piece in self._pieces:
                 if piece:
                     return piece
-        except _NETWORK_ERRORS as exc:
+        except NETWORK_ERRORS as exc:
             raise _failure("The body broke off", exc, refused=False) from None
         return b""
 
@@ -137,6 +145,16 @@ def _own_socket(response: httpx2.Response) -> socket.socket | None:
         return None
     sock: socket.socket | None = network.get_extra_info("socket")
     return sock
+
+
+_bare_transport = cache(default_transport)
+
+
+def send_failure(exc: Exception, outgoing: httpx2.Request) -> TransportError:
+    """Our error for a request that got no response."""
+    # An auth flow or a redirect may have sent another request before the one that failed.
+    refused = isinstance(exc, _UNSENT) and exc.request is outgoing
+    return _failure(f"No response from {public_url(str(outgoing.url))}", exc, refused)
 
 
 def _failure(what: str, exc: Exception, refused: bool) -> TransportError:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from resumable import dialects
-from resumable._client import generate
+from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
-from resumable._replies.reply import Reply
+from resumable._replies.start import start_reply
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.server._ending import Ending
@@ -22,7 +22,7 @@ from resumable.server.gateway._caller import owner_of, read_body
 from resumable.server.gateway._leg import (
     Answered,
     App,
-    FirstAnswerPasses,
+    Leg,
     Lines,
     events_of,
     kept_headers,
@@ -31,7 +31,6 @@ from resumable.server.gateway._leg import (
 from resumable.server.gateway._upstream import Forwarded, Upstream
 from resumable.server.stores import Store, StoreError
 from resumable.strategies.base import Strategy
-from resumable.transports import base as transports
 from resumable.transports.urllib3 import Urllib3Transport
 from resumable.wire.messages import STREAM_ID, Headers, Request
 
@@ -50,6 +49,11 @@ class Gateway:
         upstream: Each request's path is appended to it.
         store: As for `Relay`, which also takes the other options.
         strategy, live_reasoning: As for `generate`, on the upstream leg.
+        fallbacks: As for `generate`. One that has credentials is used only after the upstream has
+            accepted the caller's request, or a stranger could spend them during an outage.
+
+    Example:
+        app = Gateway("https://api.openai.com", "sqlite:///streams.db")
     """
 
     def __init__(
@@ -59,12 +63,13 @@ class Gateway:
         *,
         strategy: Strategy | None = None,
         live_reasoning: bool = False,
+        fallbacks: Sequence[Endpoint] = (),
         **relay_options: Any,
     ) -> None:
-        check("Gateway", {"strategy": strategy}, ReplyOptions)
+        options = {"strategy": strategy, "live_reasoning": live_reasoning, "fallbacks": fallbacks}
+        check("Gateway", options, ReplyOptions)
         self._upstream = Upstream(upstream)
-        self._strategy = strategy
-        self._live_reasoning = live_reasoning
+        self._options = options
         self._id_header = relay_options.get("id_header", STREAM_ID)
         self._relay = Relay(store, **_RELAY_DEFAULTS | relay_options)
         # Not requests, which would lend this machine's .netrc to callers that have no key.
@@ -101,38 +106,38 @@ class Gateway:
         if not dialect or not (reads or dialect.asks_for_stream(request)):
             return self._forward(request)
         if dialect.framing == "ndjson" and "text/event-stream" not in headers.get("Accept", ""):
-            return Lines(self._reply(request, dialect).open())
+            return Lines(self._leg(request, dialect).open())
 
         def produce() -> Source:
-            reply = self._reply(request, dialect)
+            leg = self._leg(request, dialect)
             # A caller that has left may still be polling its background job.
             return Source(
-                events_of(reply),
-                lambda: kept_headers(reply.open().response),
-                close=reply.close,
-                cancel=reply.cancel,
+                events_of(leg.reply),
+                lambda: kept_headers(leg.open().response),
+                close=leg.close,
+                cancel=leg.cancel,
             )
 
         ending = Ending(end=None, failure=lambda code, message: dialect.failure(message))
         return self._relay.respond(incoming, None if reads else produce, owner=owner, ending=ending)
 
-    def _reply(self, request: Request, dialect: Dialect) -> Reply:
+    def _leg(self, request: Request, dialect: Dialect) -> Leg:
         ours = ("Accept", "Accept-Encoding", "Last-Event-ID", self._id_header)
+        options = {
+            **self._options,
+            "data": request.body,
+            "headers": request.headers.merge(dict.fromkeys(ours)),
+            "dialect": dialect,
+            "transport": self._transport,
+        }
         try:
-            return generate(
-                request.url,
-                data=request.body,
-                headers=request.headers.merge(dict.fromkeys(ours)),
-                dialect=dialect,
-                strategy=self._strategy,
-                live_reasoning=self._live_reasoning,
-                transport=FirstAnswerPasses(self._transport),
-            )
+            reply = start_reply(request.url, options, {}, forwards=True, guards_fallbacks=True)
         except UsageError:  # The upstream can say better what is wrong with the request.
             raise Answered(self._forward(request)) from None
+        return Leg(reply, self._transport)
 
     def _forward(self, request: Request) -> App:
-        return Forwarded(send(self._transport, request, transports.Abort()))
+        return Forwarded(send(self._transport, request))
 
     def _control(self, method: str, path: str, owner: str | None) -> Response:
         if path == f"{PREFIX}health" and method in ("GET", "HEAD"):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
+from resumable._core.connection import MAX_ERROR_BODY
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
+from resumable._replies import handover
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
@@ -22,32 +25,93 @@ log = logging.getLogger("resumable.server")
 
 App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
+_SSE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
 _KEPT_HEADERS = ("x-", "request-id", "openai-", "anthropic-", "access-control-")
 
 
 class Answered(Exception):
-    """Carries an answer for the caller out through the reconnect loop and the relay."""
+    """Carries an answer for the caller out through the relay."""
 
     def __init__(self, answer: App) -> None:
         self.answer = answer
 
 
-class FirstAnswerPasses(transports.Transport):
-    """Until a stream opens, the caller decides on retries. Ours would multiply its own."""
+class Leg:
+    """Opens a reply at the upstream. An answer that is no stream goes to the caller as it is."""
 
-    def __init__(self, transport: transports.Transport) -> None:
+    def __init__(self, reply: Reply, transport: transports.Transport) -> None:
+        self.reply = reply
         self._transport = transport
-        self._opened = False
+        self._abort = transports.Abort()
 
-    def send(self, request: Request, abort: transports.Abort) -> transports.Response:
-        if self._opened:
-            return self._transport.send(request, abort)
-        response = send(self._transport, request, abort)
-        head = Head(response.status, response.headers, request)
-        if head.status != 200 or head.content_type not in FRAMINGS:
-            raise Answered(Forwarded(response))
-        self._opened = True
-        return response
+    def open(self) -> Reply:
+        """Return the reply once its stream has opened, or raise `Answered`."""
+        reply, abort = self.reply, self._abort
+        try:
+            response = _Peekable(self._transport.send(handover.first_request(reply), abort))
+            if response.is_stream():
+                return handover.take_over(reply, response, abort)
+            if response.status >= 400 and handover.has_fallbacks(reply):
+                response.peek(MAX_ERROR_BODY)
+                if handover.fail_over(reply, response.copy()):
+                    response.close()
+                    return reply
+        except TransportError as error:
+            if abort.fired or (handover.has_fallbacks(reply) and handover.fail_over(reply, error)):
+                return reply
+            raise _unreachable(error) from None
+        raise Answered(Forwarded(response))
+
+    def close(self) -> None:
+        """From any thread."""
+        self.reply.close()
+        self._abort.fire()
+
+    def cancel(self) -> None:
+        """Close the reply, and stop its background job if it has one."""
+        self.close()
+        self.reply.cancel()
+
+
+class _Peekable(transports.Response):
+    """A response whose first bytes can be looked at, and are still read afterwards."""
+
+    def __init__(self, response: transports.Response | None) -> None:
+        self._response, self._start = response, b""
+        if response:
+            self.status, self.headers, self.sent = response.status, response.headers, response.sent
+
+    def is_stream(self) -> bool:
+        media_type = self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        if self.status != 200 or media_type in FRAMINGS:
+            return self.status == 200
+        return bool(_SSE_START.match(self.peek(len("retry:"))))
+
+    def peek(self, size: int) -> bytes:
+        """At least so many bytes, if there are as many. A compressed body is left alone."""
+        while self._response and len(self._start) < size and "Content-Encoding" not in self.headers:
+            if not (chunk := self._response.read()):
+                break
+            self._start += chunk
+        return self._start
+
+    def copy(self) -> _Peekable:
+        """A response with only the bytes that were looked at."""
+        twin = _Peekable(None)
+        twin.status, twin.headers, twin._start = self.status, self.headers, self._start
+        return twin
+
+    def read(self, decode: bool = True) -> bytes:
+        start, self._start = self._start, b""
+        return start or (self._response.read(decode) if self._response else b"")
+
+    def close(self) -> None:
+        if self._response:
+            self._response.close()
+
+    def finish(self) -> None:
+        if self._response:
+            self._response.finish()
 
 
 class Lines:
@@ -70,24 +134,27 @@ class Lines:
                 yield f"{failed.event.data}\n".encode()
 
 
-def send(
-    transport: transports.Transport, request: Request, abort: transports.Abort
-) -> transports.Response:
+def send(transport: transports.Transport, request: Request) -> transports.Response:
+    """Send a request that only passes through."""
     try:
-        return transport.send(request, abort)
+        return transport.send(request, transports.Abort())
     except TransportError as error:
-        if abort.fired:
-            raise
-        log.warning("The upstream did not answer: %s", error)
-        # 503 tells a client that nothing ran, so that even a job is safe to ask for again.
-        status = 503 if error.refused and error.transient else 504 if error.timed_out else 502
-        refusal = Refusal(status, "upstream_unreachable", "The upstream did not answer.")
-        raise Answered(refusal.response) from None
+        raise _unreachable(error) from None
+
+
+def _unreachable(error: TransportError) -> Answered:
+    log.warning("The upstream did not answer: %s", error)
+    # 503 tells a client that nothing ran, so that even a job is safe to ask for again.
+    status = 503 if error.refused and error.transient else 504 if error.timed_out else 502
+    return Answered(
+        Refusal(status, "upstream_unreachable", "The upstream did not answer.").response
+    )
 
 
 def events_of(reply: Reply) -> Iterator[Event]:
     try:
-        yield from reply.events()
+        for events in reply._event_batches():
+            yield from events
     except StreamError as error:
         said = error if isinstance(error, ProviderError) else error.__cause__
         reason = f" {said}" if isinstance(said, ProviderError) else ""

@@ -8,14 +8,14 @@ from http.client import responses
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from resumable._client import REPLY_READ_TIMEOUT
 from resumable._core.call import CONNECT_TIMEOUT
+from resumable._replies.start import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal
 from resumable.transports.base import Response
 from resumable.wire.messages import RESUME_ONLY, STREAM_ID, Headers, Request, origin
 
-TIMEOUT = (CONNECT_TIMEOUT, REPLY_READ_TIMEOUT)
+TIMEOUT = (CONNECT_TIMEOUT, READ_TIMEOUT)
 
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),

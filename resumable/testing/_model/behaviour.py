@@ -42,6 +42,9 @@ _ASIDES = (
     " — mark this —",
 )
 _SHORTEST_ANCHOR = 12
+_CLOSED_TURN_TOKENS = 6
+_GUIDED = re.compile(r"\A[^\n:]*\b(whole of it again|again in full)\b")
+_FIRST_VALUE = re.compile(r'\s*\{[^:]*:\s*"[^"\\]*')
 
 
 @dataclass(eq=False, repr=False)
@@ -62,7 +65,9 @@ class Behaviour:
     _wordings: dict[int, int] = field(default_factory=dict, init=False)
 
     def _generate(self, prompt: Prompt, number: int) -> Generation:
-        mode: Literal["fresh", "prefill", "prompt"] = "fresh"
+        mode: Literal["fresh", "prefill", "prompt", "guided"] = "fresh"
+        if self.prefill == "ignore" and prompt.turns[-1].role in ("assistant", "prompt"):
+            prompt = replace(prompt, template_tokens=_CLOSED_TURN_TOKENS)
         wording = self._wording(prompt, number)
         texts = [_reword(self.text, wording + index) for index in range(prompt.choices)]
         reasoning, echo = _reword(self.reasoning, wording), ""
@@ -70,14 +75,15 @@ class Behaviour:
             mode, reasoning, (echo, rest) = "prefill", "", prefilled
             texts = [rest] * prompt.choices
         elif prompted := self._prompted(prompt):
-            mode, texts = "prompt", [prompted] * prompt.choices
+            mode = "guided" if _GUIDED.search(prompt.turns[-1].text) else "prompt"
+            texts = [prompted] * prompt.choices
         choices = [self._choice(reasoning, echo, text, prompt.limit) for text in texts]
         if self.rechunk and number:
             choices = [_rechunked(choice, 2 + number % 3) for choice in choices]
         return Generation(prompt, choices, mode, self.failures.get(number))
 
     def _wording(self, prompt: Prompt, number: int) -> int:
-        sampled = number and 1 + (number - 1) % (len(_ASIDES) - 1)
+        sampled = number > 0 and 1 + (number - 1) % (len(_ASIDES) - 1)
         if self.diverge is not None:
             return sampled if self.diverge else 0
         if prompt.temperature == 0:
@@ -142,6 +148,8 @@ def _reword(text: str, wording: int) -> str:
     tokens = _TOKEN.findall(text)
     shared = min(_SHARED_TOKENS, len(tokens) - 1)
     aside = _ASIDES[wording % len(_ASIDES)] if text else ""
+    if value := _FIRST_VALUE.match(text):  # JSON stays valid.
+        return value[0] + aside + text[value.end() :]
     return "".join([*tokens[:shared], aside, *tokens[shared:]])
 
 

@@ -59,10 +59,12 @@ class Prompt:
     temperature: float | None = None
     seed: int | None = None
     choices: int = 1
+    template_tokens: int = 0
+    """What a template adds when it closes the last turn, or wraps a bare prompt."""
 
     @property
     def tokens(self) -> int:
-        return sum(len(turn.text.split()) for turn in self.turns)
+        return sum(len(turn.text.split()) for turn in self.turns) + self.template_tokens
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Generation:
 
     prompt: Prompt
     choices: list[Choice]
-    mode: Literal["fresh", "prefill", "prompt"]
+    mode: Literal["fresh", "prefill", "prompt", "guided"]
     """Whether it continued a partial reply, and how it was asked to."""
     failure: Failure | None = None
     cancelled: bool = False

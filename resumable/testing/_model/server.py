@@ -20,6 +20,7 @@ from resumable.testing._model.behaviour import Behaviour
 from resumable.testing._model.generation import Format, Generation, Prompt, RejectedError
 from resumable.testing._model.playback import Playback
 from resumable.testing._server import LoopbackServer
+from resumable.wire.messages import PROBE
 
 _FORMATS: dict[str, Format] = {
     "/chat/completions": openai_chat,
@@ -53,10 +54,12 @@ class FakeModel(Behaviour, LoopbackServer):
             do, unless the request has temperature 0 or a seed that was used before.
         rechunk: Whether later generations split the same text at other places.
         prefill: What it does with a final assistant message, or with its own text at the end of a
-            prompt: `"continue"`, `"echo"`, `"ignore"` or `"reject"`.
+            prompt: `"continue"`, `"echo"`, `"ignore"` or `"reject"`. `"ignore"` is a template that
+            closes the turn, which shows in the usage as it does on a real server.
         continuation: What it does when a user message follows its partial reply. `"obey"` repeats
             the quoted tail and goes on, `"restart"` starts over, and `"disobey"` goes on after a
-            preamble and without the tail.
+            preamble and without the tail. A guided restart quotes all of the text, so the first
+            two obey it.
         failures: A `Failure` to send inside the stream, by the index of the generation.
         api_key: If this is set, any other key gets a 401.
         delay: Seconds before each piece.
@@ -78,6 +81,8 @@ class FakeModel(Behaviour, LoopbackServer):
     port: int = 0
     generations: list[Generation] = field(default_factory=list, init=False)
     """Every run of the model, in order. A refused request or a resumed job adds none."""
+    probes: list[Generation] = field(default_factory=list, init=False)
+    """The runs of one token with which a client tested the prefill. They are listed only here."""
 
     def __post_init__(self) -> None:
         self._jobs: dict[str, Playback] = {}
@@ -110,8 +115,9 @@ class FakeModel(Behaviour, LoopbackServer):
         try:
             prompt = _read(exchange, api)
             with self._lock:
-                generation = self._generate(prompt, len(self.generations))
-                self.generations.append(generation)
+                is_probe = PROBE in exchange.request.headers
+                generation = self._generate(prompt, -1 if is_probe else len(self.generations))
+                (self.probes if is_probe else self.generations).append(generation)
         except RejectedError as error:
             _refuse(exchange, api, 400, str(error))
             return

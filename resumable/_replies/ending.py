@@ -1,0 +1,114 @@
+"""Judges a generation that has ended: whether the reply is whole, or needs another one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from resumable._replies import known
+from resumable._replies.generation import Generation
+from resumable._replies.generations import Generations
+from resumable._replies.setup import Route
+from resumable.dialects._ends import Outcome
+from resumable.dialects._malformed import MALFORMED, malformed
+from resumable.dialects.base import Frame, ToolCall
+from resumable.errors import DivergedError, NotResumableError, TransportError
+from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
+
+MAX_SAME_ENDS = 3
+
+
+class LimitSpentError(DivergedError):
+    """The model started over, and so ran into a token limit that was lowered for a continuation."""
+
+
+class Endings:
+    """Remembers how the earlier generations of a reply ended, since a repeat can be evidence."""
+
+    def __init__(self, generations: Generations) -> None:
+        self._generations = generations
+        self._bare: tuple[Route, str, list[str]] | None = None
+        """Where a generation ended with only an end marker, with the text and the calls by then."""
+        self._tidy: list[tuple[int, str]] = []
+
+    def conclude(self, out: list[Any]) -> None:
+        """The current generation is over. Release the rest of the reply, or raise."""
+        generations, current = self._generations, self._generations.current
+        parser, key = current.parser, known.key_of(current.route) if known.bare_ends else None
+        if parser.finished and parser.finish_reason and known.bare_ends.get(key):
+            known.bare_ends.set(key, None)
+        if parser.finished or (parser.may_be_whole and known.bare_ends.get(key)):
+            _check_limit(current)
+            self._join(out)
+        else:
+            self._judge_bare_end(out)
+        if current.must_call and not (parser.calling or parser.truncated):
+            raise DivergedError("The new generation did not end in a tool call, as it had to.")
+        generations.finish(self._tool_calls(), out)
+
+    def note_tidy_end(self) -> None:
+        """The body ended tidily before the reply had. Raise if every generation does just that."""
+        current = self._generations.current
+        if current.opening and not current.parser.resumed:
+            end = current.subscription.delivered, current.opening
+            self._tidy = [*self._tidy, end] if self._tidy[-1:] == [end] else [end]
+        if len(self._tidy) >= MAX_SAME_ENDS:
+            raise NotResumableError(
+                f"{MAX_SAME_ENDS} generations ended at the same place, with no finish reason and "
+                "no end marker. So the reply may be whole, but nothing shows it."
+            )
+
+    def _join(self, out: list[Any]) -> None:
+        current = self._generations.current
+        if joiner := current.joiner:
+            self._pass(joiner.finish("truncated" if current.parser.truncated else "stopped"), out)
+
+    def _pass(self, frames: list[Frame], out: list[Any]) -> None:
+        self._generations.current.joiner = None
+        for frame in frames:
+            self._generations.holdback.push(frame, out)
+
+    def _judge_bare_end(self, out: list[Any]) -> None:
+        """An end marker alone is a cut, unless a new generation adds nothing and ends alike."""
+        current, holdback = self._generations.current, self._generations.holdback
+        cut = TransportError("The end marker came before the reply had finished.")
+        if not current.parser.may_be_whole:
+            raise cut
+        again = self._bare if self._bare and self._bare[0] is current.route else None
+        calls = [call[1] for call in current.parser.calls.values()]
+        # A proxy whose upstream is down also sends the marker with nothing before it.
+        if not (current.opening or calls):
+            raise NothingAddedError(cut.problem) if again and current.form == "prefill" else cut
+        if again and (joiner := current.joiner):
+            try:
+                self._join(out)
+            except NothingAddedError:
+                self._pass(joiner.skip_all(), out)
+        text = holdback.draft()
+        if again and calls == again[2] and (calls or text == again[1]):
+            known.bare_ends.set(known.key_of(current.route), True)
+            return
+        self._bare = current.route, text, calls
+        if again and holdback.drafts_shown and not calls:
+            # Each replacement has other words, so only a continuation can add nothing.
+            holdback.everything = False
+            holdback.release(out)
+        raise cut
+
+    def _tool_calls(self) -> list[ToolCall]:
+        current = self._generations.current
+        try:
+            return current.parser.tool_calls()
+        except MALFORMED as error:
+            if self._generations.setup.forwards:
+                return []  # The other client puts the calls together in its own way.
+            raise malformed(
+                current.route.dialect, str(list(current.parser.calls.values()))
+            ) from error
+
+
+def _check_limit(current: Generation) -> None:
+    allowed = current.step.allowed_repeat if current.step else None
+    repeated = len(current.joiner.answer) if current.joiner else current.repeated
+    limited = current.parser.outcome is Outcome.LIMITED
+    if limited and allowed is not None and repeated > allowed + MIN_OVERLAP:
+        raise LimitSpentError("The model started over, and spent its token limit on the repeat.")

@@ -1,0 +1,44 @@
+"""Starts a reply from a first response that another client has opened, as an SDK does.
+
+Until a stream opens, that client decides on retries, since ours would multiply its own. So an
+answer that is no stream goes back to it untouched, unless a fallback can do better.
+"""
+
+from __future__ import annotations
+
+import logging
+
+from resumable._core.connection import Opened
+from resumable._replies.reply import Reply
+from resumable.errors import StreamError
+from resumable.transports.base import Abort, Response
+from resumable.wire.messages import Request
+
+log = logging.getLogger("resumable")
+
+
+def first_request(reply: Reply) -> Request:
+    """The request to send for this reply. It names the stream, and has any seed that was added."""
+    return reply._loop.first_request()
+
+
+def take_over(reply: Reply, stream: Response, abort: Abort) -> Reply:
+    """Read the reply from this response on. `abort` is the one that it was opened with."""
+    reply._loop.start_from(Opened(stream, abort))
+    return reply.open()
+
+
+def has_fallbacks(reply: Reply) -> bool:
+    """Whether `fail_over` has anywhere to go."""
+    return len(reply._generations.routes) > 1
+
+
+def fail_over(reply: Reply, failure: Response | StreamError) -> bool:
+    """After a first request that failed, try each fallback once. Say whether a stream opened."""
+    reply._loop.start_from(Opened(failure, Abort()))
+    try:
+        return reply.open().response is not None
+    except StreamError as error:
+        if reply.recoveries:
+            log.warning("No fallback answered either: %s", error)
+        return False

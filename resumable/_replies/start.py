@@ -1,0 +1,113 @@
+"""Turns a call of `generate` into a reply that has not been sent yet."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from resumable import dialects
+from resumable._core.call import Call
+from resumable._core.checkpoint import Checkpoints
+from resumable._core.endpoint import Endpoint
+from resumable._core.options import ReplyOptions, check
+from resumable._replies.reader import ReplyReader
+from resumable._replies.reply import Reply
+from resumable._replies.setup import Route, Setup
+from resumable.dialects._bodies import drop_signed_reasoning
+from resumable.dialects._malformed import body_checked
+from resumable.dialects.base import Dialect, Json
+from resumable.errors import UsageError
+from resumable.strategies._auto import Auto
+from resumable.transports._redirects import is_same_origin
+from resumable.wire.messages import STREAM_ID, Request, public_url
+
+READ_TIMEOUT = 600.0
+
+_HEADERS = {
+    "Accept": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "Content-Type": "application/json",
+}
+
+
+def start_reply(
+    url: str,
+    given: Mapping[str, Any],
+    shared: Mapping[str, Any],
+    *,
+    forwards: bool = False,
+    guards_fallbacks: bool = False,
+) -> Reply:
+    """`shared` are a client's options. `Setup` explains the last two arguments."""
+    check("generate", given, ReplyOptions)
+    # Made first without the dialect, so that a mistake in the URL is named as such.
+    bare = Call(url, {}, {}, headers={}, read_timeout=READ_TIMEOUT).request
+    dialect = dialects.choose(bare.url, given.get("dialect"))
+    call = _call(url, given, shared, dialect)
+    request, options = call.request, call.options
+    with body_checked(dialect, UsageError):
+        _require_object(request)
+        routes = [Route(dialect.prepare(request), dialect)]
+    for endpoint in options.get("fallbacks") or ():
+        # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
+        if not forwards or endpoint.dialect_beside(dialect).name == dialect.name:
+            routes.append(_fallback(endpoint, request, dialect))
+
+    checkpoints = Checkpoints("reply", request, options)
+    saved = checkpoints.load()
+    if isinstance(saved, str):
+        raise UsageError("A reply resumes from what checkpoint() gave, since that holds its text.")
+    header = options.get("stream_id_header", STREAM_ID)
+    setup = Setup(
+        strategy=options.get("strategy") or Auto(),
+        framing=options.get("framing"),
+        stream_id=options.get("stream_id") or request.headers.get(header),
+        stream_id_header=header,
+        live_reasoning=bool(options.get("live_reasoning")),
+        max_generations=options.get("max_generations"),
+        forwards=forwards,
+        guards_fallbacks=guards_fallbacks,
+    )
+    reader = ReplyReader(setup, routes, saved)
+    return Reply(reader, call.settings(), checkpoints, public_url(request.url))
+
+
+def _call(url: str, given: Mapping[str, Any], shared: Mapping[str, Any], dialect: Dialect) -> Call:
+    headers = {**_HEADERS, **dialect.headers}
+    return Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT)
+
+
+def _require_object(request: Request) -> None:
+    try:
+        body = request.json()
+    except json.JSONDecodeError as error:
+        raise UsageError(f"The body is not JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise UsageError("generate() needs the provider's request body as a dict, in json=.")
+
+
+def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Route:
+    dialect, body = endpoint.dialect_beside(first_dialect), endpoint.json
+    if body is None:
+        if dialect.name != first_dialect.name:
+            raise UsageError(
+                f"{endpoint!r} speaks {dialect.name}, not {first_dialect.name}, and requests are "
+                "not translated. Give it a body of its own, in json=."
+            )
+        body = _body_for(endpoint, first)
+    own = {"headers": endpoint.headers, "auth": endpoint.auth, "json": body}
+    call = _call(endpoint.url, own | {"timeout": first.timeout}, {}, dialect)
+    request = replace(call.request, foreign=True)
+    with body_checked(dialect, UsageError):
+        request = dialect.with_model(request, endpoint.model) if endpoint.model else request
+        secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(str(endpoint.url))
+        return Route(dialect.prepare(request), dialect, call.headers, has_credentials=bool(secret))
+
+
+def _body_for(endpoint: Endpoint, first: Request) -> Json:
+    body: Json = first.json()
+    if not is_same_origin(str(endpoint.url).strip(), first.url):
+        drop_signed_reasoning(body)
+    return body

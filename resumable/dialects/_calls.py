@@ -1,0 +1,200 @@
+"""Puts tool calls together from their fragments, for every dialect.
+
+Servers disagree on what names a fragment's call: an index may be missing or shared, and an id may
+be missing, constant or new each time. So the arguments decide. A call whose arguments are whole
+takes no more, and one whose arguments are unfinished goes on.
+"""
+
+from __future__ import annotations
+
+import json
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from resumable.dialects._json import paired
+from resumable.errors import LimitError
+
+MAX_CALLS = 1000
+
+_Call = list[str]
+"""A call's id, its name, and the fragments of its arguments."""
+
+
+class ToolCall(NamedTuple):
+    """A whole call of one of the caller's tools.
+
+    Example:
+        for call in reply.tool_calls:
+            result = tools[call.name](**json.loads(call.arguments))
+    """
+
+    id: str
+    name: str
+    arguments: str
+    """JSON text."""
+
+
+class Calls(dict[Any, _Call]):
+    """The calls of one generation, in order. A `slot` is whatever index the format gives one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_slot: dict[Any, _Call] = {}
+        self._by_id: dict[str, _Call] = {}
+        self._latest: _Call | None = None
+        self._opened = 0
+        self._ids_change = False
+
+    def open(self, slot: Any, id_: Any, name: Any, arguments: Any = "") -> None:
+        """Begin a call, in a format that says where one begins."""
+        if self._opened >= MAX_CALLS:
+            raise LimitError(f"The reply makes more than {MAX_CALLS:,} tool calls.")
+        self._opened += 1
+        call = self[self._opened] = [str(id_ or ""), str(name or "")]
+        self._extend(call, slot, call[0], _as_text(arguments))
+
+    def add(self, slot: Any, id_: Any = "", name: Any = "", arguments: Any = "") -> None:
+        """Take a fragment, which may begin a call or go on with one."""
+        id_, name, text = str(id_ or ""), str(name or ""), _as_text(arguments)
+        in_slot = self._latest if slot is None else self._by_slot.get(slot)
+        # Some servers give every call the same id, so a slot that is new counts for more.
+        call = self._by_id.get(id_) if slot is None or (in_slot and in_slot[0] != id_) else None
+        call = call or in_slot
+        if call is None and not name:  # Some servers count fragments in the index.
+            latest = self._latest
+            call = self._by_id.get(id_) or (latest if latest and not _is_whole(latest) else None)
+        if call is None or self._begins_another(call, id_, name, text):
+            self.open(slot, id_, name, text)
+            return
+        self._ids_change = self._ids_change or bool(id_ and call[0] and id_ != call[0])
+        call[0] = call[0] or id_
+        call[1] = name if name.startswith(call[1]) else call[1] + name
+        self._extend(call, slot, id_, text)
+
+    def close(self, slot: Any, id_: Any, name: Any, arguments: Any) -> None:
+        """Take a closing event, which repeats the call, or is all that the server sends of it."""
+        call = self._by_slot.get(slot)
+        if call is None or (id_ and call[0] not in ("", id_)):
+            call = self._by_id.get(id_) or (None if name else self._latest)
+        if call is None:
+            self.open(slot, id_, name, arguments)
+        else:
+            call[:2] = call[0] or str(id_ or ""), str(name or call[1])
+            call[2:] = [text] if (text := _as_text(arguments)) else call[2:]
+
+    def holds(self, slot: Any) -> bool:
+        """Whether the latest thing in this slot is a call."""
+        return slot in self._by_slot
+
+    def vacate(self, slot: Any, *, void: bool = False) -> None:
+        """Free a slot for another use. A `void` call is forgotten."""
+        call = self._by_slot.pop(slot, None)
+        for key in [key for key, known in self.items() if void and known is call]:
+            del self[key]
+
+    def clear(self) -> None:
+        """Forget every call."""
+        super().clear()
+        self._by_slot, self._by_id, self._latest = {}, {}, None
+
+    def _extend(self, call: _Call, slot: Any, id_: str, text: str) -> None:
+        self._latest = self._by_slot[slot] = call
+        if id_ and id_ == call[0]:
+            self._by_id[id_] = call
+        if text:
+            call.append(text)
+
+    def _begins_another(self, call: _Call, id_: str, name: str, text: str) -> bool:
+        if not (name and call[1]):
+            return False
+        new_id, empty = bool(id_ and call[0] and id_ != call[0]), len(call) == 2
+        if name != call[1]:  # Unless the name itself comes in pieces.
+            return not empty or new_id or not (call[0] or name.startswith(call[1]))
+        # What is left are servers that repeat the name in every fragment.
+        if text.strip() and not text.lstrip().startswith("{"):
+            return False
+        if empty:
+            return new_id and not text
+        if not _is_whole(call):
+            return new_id and not self._ids_change and not text.startswith(call[2])
+        if new_id:
+            return bool(text) or not self._ids_change
+        if id_ or (call[0] and not text):  # An opener's `{}`, or a summary, is the same call.
+            return bool(text) and not text.startswith(so_far := _joined(call)) and so_far != "{}"
+        return True
+
+
+def whole_calls(calls: dict[Any, _Call], *, stopped_short: bool) -> list[ToolCall]:
+    """The finished calls. Raises `ValueError` if fragments of two calls cannot be told apart."""
+    made = [ToolCall(call[0], call[1], _joined(call)) for call in calls.values() if any(call[1:])]
+    if stopped_short:
+        # An earlier call with no arguments was finished, since another came after it.
+        made = [
+            call
+            for number, call in enumerate(made, 1)
+            if _is_json(call.arguments) or (number < len(made) and call.arguments[:1] != "{")
+        ]
+    for call in made:
+        if not call.name or _holds_two(call.arguments):
+            raise ValueError("fragments of tool calls that cannot be told apart")
+    return [call._replace(arguments=paired(call.arguments) or "{}") for call in made]
+
+
+def are_whole(calls: dict[Any, _Call]) -> bool:
+    """Whether no call has arguments that stop in the middle, and the last one has some."""
+    *earlier, last = list(calls.values()) or [["", "", "{}"]]
+    return _is_whole(last) and all(len(call) == 2 or _is_whole(call) for call in earlier)
+
+
+def _joined(call: _Call) -> str:
+    """The arguments. Fragments usually add up, but some repeat or replace those before them."""
+    fragments = call[2:]
+    text = "".join(fragments)
+    if len(fragments) < 2 or _is_json(text):
+        return text
+    first, rest = fragments[0].strip(), "".join(fragments[1:])
+    before, last = "".join(fragments[:-1]), fragments[-1]
+    if first == "{}" or (_is_json(first) and _is_json(rest) and _covers(rest, first)):
+        return _joined([*call[:2], *fragments[1:]])
+    if last.strip() == "{}" and _is_json(before):
+        return before
+    cumulative = all(_covers(later, earlier) for earlier, later in pairwise(fragments))
+    return last if cumulative or _covers(last, before) else text
+
+
+def _covers(later: str, earlier: str) -> bool:
+    """Whether `later` says all that `earlier` does, as text or as the members of an object."""
+    if later.startswith(earlier):
+        return True
+    try:
+        return bool(json.loads(earlier).items() <= json.loads(later).items())
+    except (ValueError, AttributeError, RecursionError):
+        return False
+
+
+def _is_whole(call: _Call) -> bool:
+    return len(call) > 2 and _is_json(_joined(call))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _holds_two(text: str) -> bool:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return error.msg == "Extra data" and text[0] == text[error.pos] == "{"
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _as_text(arguments: Any) -> str:
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments)

@@ -1,0 +1,194 @@
+"""Reads chat completion chunks, and rewrites them after a seam.
+
+Legacy completions have the same shape, with `text` in place of `delta`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from resumable.dialects import _plain
+from resumable.dialects._json import dig, last_logprobs, listed, text_of, with_data
+from resumable.dialects._parser import track_of
+from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, JsonParser, Splicer
+from resumable.wire._status import provider_error
+from resumable.wire.event import Event
+
+_TRACK_FIELDS = {
+    "content": ANSWER,
+    "refusal": REFUSAL,
+    "reasoning": REASONING,
+    "reasoning_content": REASONING,
+}
+_WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
+
+
+class ChatParser(JsonParser):
+    """With one choice asked for, every index means that choice."""
+
+    opens_once = False
+
+    def __init__(self, choices: int) -> None:
+        super().__init__(choices)
+        self._with_content: set[int] = set()
+        self._counts_run: bool | None = None
+        """Whether chunks of content carry usage. Then usage says nothing of the end."""
+        self._roles: int | None = 0
+        """How many chunks of content have named the role. `None` once one has not."""
+
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
+        if data.get("object") == "error":
+            raise provider_error(data)
+        if "x_groq" in data and (error := dig(data, "x_groq", "error")):
+            raise provider_error(error, transient=True)
+        usage = data.get("usage") or dig(data, "x_groq", "usage")
+        if "choices" not in data:
+            frame.opaque = not (usage and self.understood)
+            if frame.opaque:
+                return frame
+        self.note_name(frame, data.get("id"))
+        if not self.model:  # Azure's first chunks have none.
+            self.model = str(data.get("model") or "")
+            self.software = "router" if data.get("provider") else ""
+        choices, earlier = listed(data.get("choices")), self._counts_run
+        for choice in choices:
+            self._read_choice(choice, frame)
+        if usage:
+            self.usage = dict(usage)
+            self.more_text = None
+        content = bool(frame.texts or frame.blocks)
+        if content:
+            self._counts_run = bool(usage)
+        if usage and any(usage.values()) and (earlier is False or (earlier and not choices)):
+            self.note_closing_usage()
+        return frame
+
+    def _read_choice(self, choice: Json, frame: Frame) -> None:
+        index = (choice.get("index") or 0) if self._choices > 1 else 0
+        reason = choice.get("finish_reason")
+        if choice.get("error"):
+            raise provider_error(choice["error"])
+        delta = choice.get("delta") or self._in_place_of_delta(choice, index)
+        texts, role = _texts(delta), bool(delta.get("role"))
+        for name, text in texts.items():
+            track = track_of(name, index)
+            frame.texts[track] = frame.texts.get(track, "") + text
+        if texts and not index:
+            self.thinking = ANSWER not in texts and REASONING in texts
+        whole_only = any(map(delta.get, _WHOLE_ONLY))
+        if whole_only and not index:
+            self._read_calls(delta)
+        content = bool(texts or whole_only)
+        self.note(content, reason, index)
+        if not (index or reason or whole_only):
+            # Some servers name the role in every chunk, and then it marks nothing.
+            usual = self._roles is not None and (content or self._roles > 1)
+            frame.opens = role and (not usual or frame.renamed == "after_many")
+        if content:
+            self._with_content.add(index)
+            self._roles = self._roles + 1 if role and self._roles is not None else None
+        # Another generation could not take back the end of one choice among several.
+        frame.blocks = frame.blocks or whole_only or (self._choices > 1 and index in self._stopped)
+        if len(texts) == self._choices == 1 and not (self._ever_stopped or whole_only):
+            field = "text" if "delta" not in choice else next(filter(delta.get, _TRACK_FIELDS), "")
+            if field == "text" or isinstance(delta.get(field), str):
+                self.more_text = (next(iter(texts)), self._same_again(field, frame.name))
+
+    def _same_again(self, field: str, name: str) -> Callable[[str], str | None]:
+        decode, names = _plain.chat(field), (name, name or None)
+        role = "assistant" if self._roles else None
+        if self._roles == 1:
+            return lambda data: None
+
+        def text_in(data: str) -> str | None:
+            chunk = decode(data)
+            if chunk.id not in names:
+                return None
+            if field == "text":
+                return chunk.choices[0].text  # type: ignore[no-any-return]
+            delta = chunk.choices[0].delta
+            return getattr(delta, field) if delta.role == role else None
+
+        return text_in
+
+    def _in_place_of_delta(self, choice: Json, index: int) -> Json:
+        """Some servers stream one whole `message`. After deltas, it only sums them up."""
+        message = choice.get("message")
+        if not message:
+            return {"content": choice.get("text")}
+        if index in self._with_content:
+            return {} if self.calls else {"tool_calls": message.get("tool_calls")}
+        if not choice.get("finish_reason") and (_texts(message) or message.get("tool_calls")):
+            raise ValueError("a message that may or may not be whole")
+        return dict(message)
+
+    def _read_calls(self, delta: Json) -> None:
+        old_style = [{"function": call, "index": 0} for call in listed(delta.get("function_call"))]
+        for part in listed(delta.get("tool_calls")) or old_style:
+            function = part.get("function") or part.get("custom") or {}
+            arguments = function.get("arguments", function.get("input"))
+            self.calls.add(part.get("index"), part.get("id"), function.get("name"), arguments)
+
+
+class ChatSplicer(Splicer):
+    """Gives later chunks the first generation's id, and each choice only one role."""
+
+    def __init__(self, written: list[Event]) -> None:
+        chunks = [event.json() for event in written]
+        first: Json = next((chunk for chunk in chunks if chunk.get("id")), {})
+        self._identity = {key: first[key] for key in ("id", "created", "model") if key in first}
+        self._opened = {c.get("index") or 0 for k in chunks for c in listed(k.get("choices"))}
+
+    def rewrite(self, frame: Frame) -> list[Event]:
+        chunk = frame.event.json()
+        if chunk.get("id"):
+            chunk |= self._identity
+        for choice in listed(chunk.get("choices")):
+            index, delta = choice.get("index") or 0, choice.get("delta")
+            if delta is not None:
+                # SDKs join strings across chunks, so a second role would be appended to the first.
+                delta.pop("role", None)
+                if index not in self._opened:
+                    delta["role"] = "assistant"
+            self._opened.add(index)
+            if frame.trimmed:
+                alone = not any("." in track for track in frame.texts) and len(chunk["choices"]) < 2
+                _trim(choice, 0 if alone else index, frame.texts)
+        return [with_data(frame.event, chunk)]
+
+
+def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
+    delta = choice.get("delta") or choice.get("message")
+    holder, fields = (delta, _TRACK_FIELDS) if delta else (choice, {"text": ANSWER})
+    for field, name in fields.items():
+        if holder.get(field) not in (None, ""):
+            holder[field] = texts.get(track_of(name, index), "")
+    thought = texts.get(track_of(REASONING, index), "")
+    if thought and not any(map(holder.get, ("reasoning", "reasoning_content"))):  # Mistral.
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+        holder["content"] = [thinking, {"type": "text", "text": holder["content"]}]
+    for detail in listed(holder.get("reasoning_details")):  # OpenRouter repeats the text here.
+        for field in ("text", "summary"):
+            if detail.get(field):
+                detail[field], thought = thought, ""
+    if entries := dig(choice, "logprobs", "content"):
+        kept = texts.get(track_of(ANSWER, index), "")
+        choice["logprobs"]["content"] = last_logprobs(entries, kept)
+    elif choice.get("logprobs"):
+        choice["logprobs"] = None
+
+
+def _texts(delta: Json) -> dict[str, str]:
+    texts = {}
+    for field, name in _TRACK_FIELDS.items():
+        value = delta.get(field)
+        if value is None:
+            continue
+        if field == "content" and isinstance(value, list):  # Mistral's reasoning models.
+            thoughts = [inner for part in listed(value) for inner in listed(part.get("thinking"))]
+            if thought := "".join(text_of(part.get("text")) for part in thoughts):
+                texts[REASONING] = thought
+            value = "".join(text_of(part.get("text")) for part in listed(value))
+        if text := text_of(value):
+            texts[name] = text
+    return texts

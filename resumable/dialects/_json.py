@@ -1,0 +1,72 @@
+"""Reading and changing the JSON that providers send and take."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from resumable.wire.event import Event
+from resumable.wire.messages import Request
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value at this path, or `None`."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    """The members of a list, without nulls. Some APIs take one object in place of a list."""
+    return [value] if isinstance(value, dict) else [item for item in value or () if item]
+
+
+def text_of(value: Any) -> str:
+    """A piece of text. Some servers parse each token as JSON, so that `6` arrives as a number."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if value:
+        raise TypeError(f"{type(value).__name__} in place of text")
+    return ""
+
+
+def paired(text: str) -> str:
+    """The text with its surrogate halves joined. JavaScript servers split them between pieces."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def with_data(event: Event, data: Json) -> Event:
+    """The event with this JSON."""
+    return event._replace(data=json.dumps(data, separators=(",", ":")))
+
+
+def posted_object(request: Request) -> Json | None:
+    """The body of a POST, if it is a JSON object."""
+    try:
+        body = request.json() if request.method == "POST" else None
+    except (ValueError, RecursionError):
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def last_logprobs(entries: Any, text: str) -> list[Json]:
+    """The entries for the end of a piece, `text`, when a seam has dropped the piece's start."""
+    kept: list[Json] = []
+    left = len(text)
+    for entry in reversed(listed(entries)):
+        if left <= 0:
+            break
+        token = entry.get("token") or ""
+        if len(token) > left:
+            entry = entry | {"token": token[-left:]}
+            if entry.get("bytes"):
+                entry["bytes"] = list(token[-left:].encode(errors="replace"))
+        kept.append(entry)
+        left -= len(token)
+    return kept[::-1]

@@ -1,0 +1,309 @@
+"""Reading one generation's events, and the rules by which its end is proven.
+
+A reply is whole only on evidence. A finish reason is such evidence, unless content follows it, or
+the server puts one on every chunk. An end marker with no reason before it proves little, since
+proxies add one when their upstream dies.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from resumable.dialects._calls import Calls, ToolCall, are_whole, whole_calls
+from resumable.dialects._ends import Outcome, outcome_of
+from resumable.dialects._json import Json
+from resumable.errors import ProviderError
+from resumable.wire._status import provider_error
+from resumable.wire.event import HEARTBEATS, SILENT, Event
+
+ANSWER, REASONING, REFUSAL = "text", "reasoning", "refusal"
+"""The tracks of a reply. Those of a second choice are `text.1` and so on."""
+DONE = "[DONE]"
+
+_TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
+_decode = msgspec.json.Decoder().decode
+
+
+class Frame:
+    """One of a provider's events, with what it adds to the reply.
+
+    Args:
+        event: The event as it came.
+        texts: New text by track. No value is empty.
+        blocks: Neither this nor anything after it is released until the generation has finished.
+        opens: Only the start of a generation looks like this.
+    """
+
+    name = ""
+    """The provider's id for the generation, if this event has one."""
+    renamed: Literal["no", "once", "after_many"] = "no"
+    """Whether the name differs from that of the one event before, or of all the many before."""
+    opaque = False
+    """The event is an end marker, or of an unknown kind. A splicer never sees it."""
+    thinking = False
+    """It is inside a block of reasoning. The parser's `thinking` is copied here."""
+    waits = False
+    """It ends in half a character, so it is released only with the next text."""
+    joins = False
+    """It is the first frame after a seam."""
+    skipped = 0
+    """On a frame that joins, the characters of its generation's answer that the seam dropped."""
+    trimmed = False
+    """`texts` differs from the event's own text, because a seam ran through it."""
+
+    def __init__(
+        self, event: Event, texts: dict[str, str], blocks: bool = False, opens: bool = False
+    ) -> None:
+        self.event = event
+        self.texts = texts
+        self.blocks = blocks
+        self.opens = opens
+
+
+class Run(Frame):
+    """Events in a row that each add a piece to one track and do nothing else, as most do."""
+
+    blocks = opens = False
+
+    def __init__(self, events: list[Event], track: str, pieces: list[str]) -> None:
+        self.events = events
+        self.track = track
+        self.pieces = pieces
+        self.event = events[-1]
+        self.texts = {track: "".join(pieces)}
+
+    def frames(self) -> list[Frame]:
+        """A frame for each event."""
+        frames = [Frame(e, {self.track: t}) for e, t in zip(self.events, self.pieces, strict=True)]
+        for frame in frames:
+            frame.thinking = self.thinking
+        return frames
+
+
+class Parser(ABC):
+    """Reads the events of one generation. Only `parse` is required.
+
+    Say how the generation ends by calling `note` and `mark_end`, which apply the rules that all
+    dialects share. Or set `finished` and `ended` yourself.
+    """
+
+    finished = False
+    """The content is whole, so a cut from now on loses only metadata."""
+    ended = False
+    """Nothing can follow. If it is not also `finished`, the end marker came with no proof."""
+    truncated = False
+    """A limit or a filter stopped it short."""
+    outcome: Outcome | None = None
+    finish_reason: str | None = None
+    failure: ProviderError | None = None
+    """The generation has failed, and a later event may still say why."""
+    understood = False
+    """Some event was of this format."""
+    had_content = False
+    thinking = False
+    acts = False
+    """The generation asks the caller to act, in a way that `calls` cannot hold."""
+    usage: Json | None = None
+    generation = ""
+    """The provider's id for it."""
+    model = ""
+    software = ""
+    cursor: int | str | None = None
+    """Where a `Job` resumes."""
+    resumed = False
+    """Set from outside, once events come from a second connection."""
+    opens_once = True
+    """Only the first event of a generation ever looks like an opening."""
+    more_text: tuple[str, Callable[[str], str | None]] | None = None
+    """A track, and a quick way to read an event's data if it is only one more piece of that.
+    It may return nothing or raise `ValueError`, and then `parse` gets the event."""
+
+    def __init__(self, choices: int = 1) -> None:
+        self.calls = Calls()
+        """For each tool call: its id, its name, and the fragments of its arguments."""
+        self.event: Event | None = None
+        """The event that `parse` was last given."""
+        self.taken = 0
+        """How many events of the latest read have been looked at."""
+        self._choices = choices
+        self._started: set[int] = set()
+        self._stopped: set[int] = set()
+        self._ever_stopped: set[int] = set()
+        self._reasons_are_final: bool | None = None
+        self._usage_closes = self._name_varies = False
+        self._name, self._named = "", 0
+
+    @abstractmethod
+    def parse(self, event: Event) -> Frame | None:
+        """Return `None` for a heartbeat or a repeat. Raise `ProviderError` for an error.
+
+        An event of the wrong shape may raise what it will, such as `KeyError`.
+        """
+
+    def read(self, events: list[Event]) -> Iterator[Frame]:
+        """The frames of one read. At each, the attributes are as of that frame."""
+        at, count = 0, len(events)
+        while at < count and not self.ended:
+            if self.more_text:
+                (track, text_in), start, pieces = self.more_text, at, []
+                try:
+                    while at < count and (piece := text_in(events[at][0])):
+                        pieces.append(piece)
+                        at += 1
+                except (ValueError, RecursionError):
+                    pass
+                if pieces:
+                    self.taken, run = at, Run(events[start:at], track, pieces)
+                    run.thinking = self.thinking
+                    self._named += len(pieces)
+                    yield run
+                    if at == count:
+                        return
+            self.event, self.more_text = events[at], None
+            self.taken = at = at + 1
+            if frame := self.parse(self.event):
+                self.understood = self.understood or not frame.opaque
+                self.had_content = self.had_content or frame.blocks or bool(frame.texts)
+                frame.thinking = self.thinking
+                yield frame
+
+    @property
+    def calling(self) -> bool:
+        """Whether a tool call has begun."""
+        return bool(self.calls) or self.acts
+
+    def note_name(self, frame: Frame, name: object) -> None:
+        """Record the id that an event gives its generation."""
+        frame.name = str(name or "")
+        if not frame.name or self._name_varies:
+            return
+        if self._name in ("", frame.name):
+            self._named += 1
+        elif self.had_content:
+            # Some servers make a new id for each chunk, or one from the clock.
+            steady = self._named > 1 and not _TIME.search(frame.name)
+            frame.renamed, self._name_varies = "after_many" if steady else "once", True
+        else:
+            self._named = 1
+        self._name = frame.name
+        self.generation = self.generation or frame.name
+
+    def note(self, content: object, reason: object = None, choice: int = 0) -> None:
+        """Record whether an event had content, and its finish reason. Raises if that failed."""
+        outcome = outcome_of(reason) if reason else None
+        if outcome in (Outcome.FAILED, Outcome.INVALID):
+            message = f"The generation ended with {reason!r}."
+            raise provider_error(message, transient=outcome is Outcome.FAILED)
+        self._started.add(choice)
+        if content:
+            self._usage_closes = False
+            if choice in self._stopped:
+                self._stopped.discard(choice)
+                self._reasons_are_final = False
+        if self._reasons_are_final is None and not (content and outcome):
+            self._reasons_are_final = True
+        if outcome:
+            self._stopped.add(choice)
+            self._ever_stopped.add(choice)
+            if not choice:
+                self.outcome, self.finish_reason = outcome, str(reason)
+                self.truncated = outcome is not Outcome.FINISHED
+        self.finished = bool(self._reasons_are_final) and self.stopped
+
+    @property
+    def stopped(self) -> bool:
+        """Whether every choice has given a finish reason, and no content since."""
+        return len(self._stopped) >= max(self._choices, len(self._started))
+
+    @property
+    def may_linger(self) -> bool:
+        """Whether only metadata is likely to follow, so that it is not worth a long wait."""
+        unrefuted = self._reasons_are_final is None and self.stopped
+        return self.finished or unrefuted or self.failure is not None
+
+    def note_closing_usage(self) -> None:
+        """The server has sent its final counts, which a proxy whose upstream died cannot."""
+        self._usage_closes = True
+
+    def mark_end(self) -> None:
+        """The format's end marker has come."""
+        reasons = len(self._ever_stopped) >= max(self._choices, len(self._started))
+        by_usage = self._usage_closes and not self._ever_stopped
+        self.finished = self.stopped or ((reasons or by_usage) and are_whole(self.calls))
+        self.ended = True
+
+    @property
+    def may_be_whole(self) -> bool:
+        """The end marker came with no finish reason at all, which is how a few servers end."""
+        return self.ended and not self._ever_stopped and are_whole(self.calls)
+
+    def end(self) -> None:
+        """The body ended, and HTTP framing shows that it was not cut."""
+        self.finished = self.finished or self.stopped
+
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls, without any that a limit or a filter left unfinished."""
+        return whole_calls(self.calls, stopped_short=self.truncated)
+
+
+class JsonParser(Parser):
+    """A parser for events that are JSON objects. It skips heartbeats, nulls and unknown events."""
+
+    def parse(self, event: Event) -> Frame | None:
+        text = event.data
+        if event.event in SILENT or (len(text) < 16 and text.strip() in _NOTHING):
+            return None
+        frame = Frame(event, {})
+        if text.startswith(DONE):
+            self.mark_end()
+            frame.opaque = True
+            return frame
+        try:
+            data = data_of(event)
+        except ValueError:
+            if event.event == "error":
+                raise provider_error(text) from None
+            if event.event == "message" or text.lstrip().startswith("{"):
+                raise  # It may be content that was damaged on the way.
+            data = None
+        if not isinstance(data, dict):
+            if event.event == "error":
+                raise provider_error(data)
+            frame.opaque = True
+            return frame
+        kind = data.get("type") or event.event
+        if data.get("error") or kind == "error" or event.event == "error":
+            raise self.error(data.get("error") or data)
+        if isinstance(kind, str) and kind in HEARTBEATS:
+            return None
+        return self.parse_object(data, kind, frame)
+
+    @abstractmethod
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame | None:
+        """Fill in the frame and return it. Set `opaque` on it if the event is unknown."""
+
+    def error(self, error: Any) -> ProviderError:
+        """The error for what the provider sent as one."""
+        return provider_error(error)
+
+
+_NOTHING = HEARTBEATS | {""}
+
+
+def data_of(event: Event) -> Any:
+    """The event's JSON."""
+    try:
+        return _decode(event.data)
+    except ValueError:  # Only the standard library takes lone surrogates, and `-Infinity`.
+        return json.loads(event.data)
+
+
+def track_of(name: str, choice: int) -> str:
+    """The name of a choice's track."""
+    return f"{name}.{choice}" if choice else name
