@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 FILE_READ_TIMEOUT = 60.0
 EVENTS_READ_TIMEOUT = 300.0
+
+FileUrl = str | Callable[[], str]
 
 _STREAM_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
 _FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
@@ -88,13 +90,13 @@ class Client:
 
     @lists_options(DownloadOptions)
     def download(
-        self, url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
+        self, url: FileUrl, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
     ) -> Path:
         """Save a file and return its path, as `resumable.download` does."""
         return _download(url, path, options, self._for_files)
 
     @lists_options(FileOptions)
-    def open_url(self, url: str, **options: Unpack[FileOptions]) -> RemoteFile:
+    def open_url(self, url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
         """Open a file for reading and seeking, as `resumable.open_url` does."""
         return _open_url(url, options, self._for_files)
 
@@ -155,11 +157,13 @@ def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
 
 
 @lists_options(DownloadOptions)
-def download(url: str, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]) -> Path:
+def download(
+    url: FileUrl, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
+) -> Path:
     """Save a file, and go on from the last byte after a cut or in a later run.
 
     Args:
-        url: The file's URL.
+        url: The file's URL, or a function that gives one for each connection, if it expires.
         path: Where to save it. The file appears there only once it is whole.
         **options: Any of `DownloadOptions`.
 
@@ -179,11 +183,11 @@ def download(url: str, path: str | os.PathLike[str], **options: Unpack[DownloadO
 
 
 @lists_options(FileOptions)
-def open_url(url: str, **options: Unpack[FileOptions]) -> RemoteFile:
+def open_url(url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
     """Open a remote file for reading and seeking, and go on from the last byte after a cut.
 
     Args:
-        url: The file's URL.
+        url: The file's URL, or a function that gives one for each connection, if it expires.
         **options: Any of `FileOptions`.
 
     Returns:
@@ -210,7 +214,7 @@ def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Ev
 
 
 def _download(
-    url: str, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
+    url: FileUrl, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
 ) -> Path:
     check("download", given, DownloadOptions)
     call = _file_call(url, given, shared)
@@ -220,14 +224,21 @@ def _download(
     return save(transfer, partial, call.settings(), digest, given.get("progress"))
 
 
-def _open_url(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
+def _open_url(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
     check("open_url", given, FileOptions)
     call = _file_call(url, given, shared)
     return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url))
 
 
-def _file_call(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
-    call = Call(url, given, shared, headers=_FILE_HEADERS, read_timeout=FILE_READ_TIMEOUT)
+def _file_call(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
+    call = Call(
+        url,
+        given,
+        shared,
+        headers=_FILE_HEADERS,
+        read_timeout=FILE_READ_TIMEOUT,
+        url_may_change=True,
+    )
     if not isinstance(call.options.get("strategy"), ByteRange | Auto | None):
         raise UsageError("For a file, strategy= takes only ByteRange().")
     if call.options.get("until") not in (None, Until.EOF):

@@ -6,7 +6,7 @@ import base64
 import json
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -25,17 +25,25 @@ class Call:
 
     def __init__(
         self,
-        url: str,
+        url: str | Callable[[], str],
         options: Mapping[str, Any],
         shared: Mapping[str, Any],
         *,
         headers: Mapping[str, str],
         read_timeout: float,
+        url_may_change: bool = False,
     ) -> None:
         """`shared` are the client's options. `headers` are sent unless the caller gives others."""
         given = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         self.options = options = {**shared, **given}
-        url, login = _split_url(url, options.get("params"))
+        self._url: Callable[[], str] | None = None
+        if not callable(url):
+            url, login = _split_url(url, options.get("params"))
+        elif url_may_change:
+            url, self._url = _changing_url(url, options.get("params"))
+            login = None
+        else:
+            raise UsageError("Only download() and open_url() take a function as the URL.")
         body, content_type = _body(options.get("json"), options.get("data"))
         auth, own_headers = options.get("auth"), given.get("headers")
         if "auth" not in given:  # The call's own credentials win over the client's.
@@ -70,6 +78,7 @@ class Call:
             private=not options.get("transport"),
             retry=options.get("retry"),
             headers=self.headers,
+            url=self._url,
             total_timeout=options.get("total_timeout"),
             progress_timeout=options.get("progress_timeout"),
             on_recovery=options.get("on_recovery"),
@@ -149,6 +158,21 @@ def _split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]
     if parts.username is None:
         return url, None
     return url, (unquote(parts.username), unquote(parts.password or ""))
+
+
+def _changing_url(function: Callable[[], str], params: Any) -> tuple[str, Callable[[], str]]:
+    """The function's first URL, and a function that gives that one and then a new one each time."""
+
+    def fresh() -> str:
+        if (given := function()) is None:
+            raise UsageError("The function that gives the URL returned None.")
+        url, login = _split_url(given, params)
+        if login:
+            raise UsageError("A URL from a function cannot hold a password. Pass it in auth=.")
+        return url
+
+    unused = [fresh()]
+    return unused[0], lambda: unused.pop() if unused else fresh()
 
 
 def _body(value: Any, data: Any) -> tuple[bytes | None, str | None]:

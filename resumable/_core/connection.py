@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
 from resumable.errors import StreamError, TransportError
+from resumable.transports._cookies import Cookies
 from resumable.transports._redirects import follow
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Head, Request
@@ -30,10 +31,15 @@ class Connection:
     """One request and its response. A thread that does not hold `_busy` may only abort it."""
 
     def __init__(
-        self, transport: Transport, secrets: Secrets, opened: Opened | None = None
+        self,
+        transport: Transport,
+        secrets: Secrets,
+        opened: Opened | None = None,
+        cookies: Cookies | None = None,
     ) -> None:
         self._transport = transport
         self._secrets = secrets
+        self._cookies = cookies or Cookies()
         self._abort = opened.abort if opened else Abort()
         self._answer = opened.answer if opened else None
         self._busy = threading.Lock()
@@ -62,7 +68,7 @@ class Connection:
             return response
 
         with self._busy:
-            _, head = follow(send, request)
+            _, head = follow(send, request, self._cookies)
         self._check()
         return head
 

@@ -10,7 +10,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import tenacity
@@ -21,6 +21,7 @@ from resumable._core.reader import Item, Plan, Reader, Recovery
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
+from resumable.transports._cookies import Cookies
 from resumable.transports.base import Transport
 from resumable.wire._status import status_error
 from resumable.wire.messages import Head, Headers, Request, public_url
@@ -45,6 +46,10 @@ class Settings:
     retry: tenacity.Retrying | None = None
     headers: Callable[[], Headers] | None = None
     """Gives the headers anew for each connection."""
+    url: Callable[[], str] | None = None
+    """Gives a file's URL anew for each connection."""
+    cookies: Cookies = field(default_factory=Cookies)
+    """What redirects have set. Because of these, settings serve one call only."""
     total_timeout: float | None = None
     progress_timeout: float | None = None
     on_recovery: Callable[[Recovery], object] | None = None
@@ -79,7 +84,7 @@ class Loop(Generic[Item]):
 
     def start_from(self, opened: Opened) -> None:
         """Take the answer to the first request from whoever sent it. Later ones are sent here."""
-        self._connection = Connection(self.settings.transport, self._secrets, opened)
+        self._connection = self._new_connection(opened)
         self._taken_over = True
         if self.closed:
             self._connection.abort()
@@ -204,9 +209,12 @@ class Loop(Generic[Item]):
 
     def _next_connection(self) -> Connection:
         if not (self._taken_over and self._connection):
-            self._connection = Connection(self.settings.transport, self._secrets)
+            self._connection = self._new_connection()
         self._taken_over = False
         return self._connection
+
+    def _new_connection(self, opened: Opened | None = None) -> Connection:
+        return Connection(self.settings.transport, self._secrets, opened, self.settings.cookies)
 
     def _ask(self, request: Request) -> str:
         """Send a request beside the stream, once, and return the start of a successful answer."""
@@ -231,10 +239,12 @@ class Loop(Generic[Item]):
             self._closing.wait(min(pause, self._deadline - time.monotonic()))
 
     def _authorize(self, request: Request) -> Request:
-        self._url = public_url(request.url)
-        if request.foreign or not self.settings.headers:
-            return request
         try:
+            if self.settings.url:
+                request = replace(request, url=self.settings.url())
+            self._url = public_url(request.url)
+            if request.foreign or not self.settings.headers:
+                return request
             return request.under_headers(self.settings.headers())
         except StreamError as error:
             error.transient = False  # It came from the caller's function, not from this stream.
@@ -245,9 +255,10 @@ class Loop(Generic[Item]):
         return by_the_server and time.monotonic() - self._quiet_since >= QUIET_RENEWAL
 
     def _take_refresh(self, error: StreamError) -> bool:
-        """A 401 gets one more try, if the headers may have changed by then."""
-        expired = isinstance(error, HTTPStatusError) and error.status_code == 401
-        if not (expired and self.settings.headers and self._may_refresh):
+        """A 401 gets one more try with new headers or a new URL, and a 403 with a new URL."""
+        statuses = (401, 403) if self.settings.url else (401,) if self.settings.headers else ()
+        expired = isinstance(error, HTTPStatusError) and error.status_code in statuses
+        if not (expired and self._may_refresh):
             return False
         self._may_refresh = False
         return True

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin, urlsplit
 
 from resumable.errors import HTTPStatusError, LimitError
+from resumable.transports._cookies import Cookies
 from resumable.transports.base import Response
 from resumable.wire.messages import Head, Headers, Request, origin, public_url
 
@@ -21,15 +24,18 @@ HARMLESS_HEADERS = frozenset(
 """The only headers that follow a redirect to another origin."""
 
 
-def follow(send: Callable[[Request], Response], request: Request) -> tuple[Response, Head]:
+def follow(
+    send: Callable[[Request], Response], request: Request, cookies: Cookies
+) -> tuple[Response, Head]:
     """Send a request, and return the first response that is not a redirect."""
     first = request
     for _ in range(MAX_REDIRECTS + 1):
-        response = send(request)
+        response = send(cookies.add_to(request))
         head = Head(response.status, response.headers, request)
         if head.status not in REDIRECTS or "Location" not in head.headers:
             return response, head
         response.finish()
+        cookies.learn(request, response)
         request = _next_request(head)
     raise LimitError(f"{public_url(first.url)} redirected more than {MAX_REDIRECTS} times.")
 
@@ -53,8 +59,10 @@ def confine(request: Request, home_url: str) -> Request:
 
 def _next_request(head: Head) -> Request:
     request = head.request
+    if not (location := head.headers["Location"].strip(" \t")):
+        raise _refuse(head, "an empty Location")
     try:
-        url = urljoin(request.url, head.headers["Location"])
+        url = _resolve(location, request.url)
         scheme, host, _ = origin(url)
     except ValueError:
         raise _refuse(head, "a malformed URL") from None
@@ -73,6 +81,22 @@ def _next_request(head: Head) -> Request:
             "If you trust it, use that URL",
         )
     return confine(moved, request.url)
+
+
+def _resolve(location: str, base: str) -> str:
+    """The URL that a `Location` names, with each raw byte of its path and query escaped once."""
+    # The HTTP libraries read a header as Latin-1. A mock may give text, which needs no repair.
+    with suppress(UnicodeEncodeError):
+        location = location.encode("latin-1").decode(errors="surrogateescape")
+    url = urljoin(base, location)
+    if url.isascii():
+        return url
+    parts = urlsplit(url)
+    path, query = (
+        quote(part, string.punctuation, errors="surrogateescape")
+        for part in (parts.path, parts.query)
+    )
+    return parts._replace(path=path, query=query, fragment="").geturl()
 
 
 def _refuse(head: Head, where: str) -> HTTPStatusError:

@@ -59,6 +59,8 @@ class Response(ABC):
     headers: Headers
     sent: Request | None = None
     """The request as it went out, if the transport added credentials: errors then omit them."""
+    keeps_cookies = False
+    """The transport stores this response's cookies, and will send them back by itself."""
 
     @abstractmethod
     def read(self, decode: bool = True) -> bytes:

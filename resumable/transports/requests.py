@@ -63,9 +63,13 @@ class RequestsTransport(Transport):
                 response = self._request(request, session, auth)
                 sent = as_sent(request, response.request.url or "", response.request.headers)
                 headers = Headers(response.headers)
-                return Urllib3Response(
+                ours = Urllib3Response(
                     _body(response), attempt, response.status_code, headers, sent
                 )
+                # requests sends nothing from its jar if it is given a `Cookie` header.
+                explicit = "Cookie" in request.headers or "Cookie" in session.headers
+                ours.keeps_cookies = session is not self._bare and not explicit
+                return ours
         except (*NETWORK_ERRORS, ValueError) as exc:
             if auth.failed:
                 raise

@@ -13,3 +13,15 @@ def client(transport):
 @pytest.fixture
 def target(tmp_path):
     return tmp_path / "file.bin"
+
+
+@pytest.fixture(params=["download", "open_url"])
+def fetch(request, client, target):
+    def read(url, **options):
+        with client.open_url(url, **options) as file:
+            return file.read()
+
+    def download(url, **options):
+        return client.download(url, target, **options).read_bytes()
+
+    return download if request.param == "download" else read

@@ -136,18 +136,6 @@ def early_end(exchange):
     send(exchange, 206, OLD[THIRD : THIRD + 5], headers, framing="chunked")
 
 
-@pytest.fixture(params=["download", "open_url"])
-def fetch(request, client, target):
-    def read(url, **options):
-        with client.open_url(url, **options) as file:
-            return file.read()
-
-    def download(url, **options):
-        return client.download(url, target, **options).read_bytes()
-
-    return download if request.param == "download" else read
-
-
 @pytest.mark.parametrize("fault", SAME_FILE)
 def test_unchanged_file_arrives_whole(fault, serve, fetch):
     handlers, ranges = SAME_FILE[fault]

@@ -1,0 +1,65 @@
+"""The cookies that redirects set during one call. Some servers redirect until theirs comes back.
+
+A cookie goes only to the origin that set it, whatever its `Domain` says. The standard jar would
+share it between the ports of a host, so each origin has a jar of its own.
+"""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from email.message import Message
+from types import SimpleNamespace
+from typing import Any
+
+from resumable.transports.base import Response
+from resumable.wire.messages import Request, origin
+
+# Repeated headers are joined with commas. The comma in an `Expires` date has no name after it.
+_BETWEEN_COOKIES = re.compile(r", (?=[^\s;,=]+=)")
+
+
+class Cookies:
+    """One call's cookies. A foreign request neither adds to them nor gets any."""
+
+    def __init__(self) -> None:
+        self._jars: dict[object, Any] = {}
+        self._from_transport: dict[object, str] = {}
+        """The `Cookie` header that a session or pool adds, which ours would otherwise replace."""
+
+    def learn(self, request: Request, redirect: Response) -> None:
+        """Keep what the answer to `request` sets, unless the caller's session does that."""
+        header = redirect.headers.get("Set-Cookie")
+        if not header or request.foreign or redirect.keeps_cookies:
+            return
+        from http.cookiejar import CookieJar  # This is slow to import, and seldom needed.
+
+        fields = Message()
+        with suppress(UnicodeError):
+            header = header.encode("latin-1").decode()
+        for cookie in _BETWEEN_COOKIES.split(header):
+            fields["Set-Cookie"] = cookie
+        home = origin(request.url)
+        if home not in self._jars and redirect.sent and "Cookie" not in request.headers:
+            self._from_transport[home] = redirect.sent.headers.get("Cookie", "")
+        jar = self._jars.setdefault(home, CookieJar())
+        jar.extract_cookies(SimpleNamespace(info=lambda: fields), _for_jar(request))
+
+    def add_to(self, request: Request) -> Request:
+        """The request with its origin's cookies, which win over any of the same name."""
+        if not self._jars or request.foreign or (home := origin(request.url)) not in self._jars:
+            return request
+        self._jars[home].add_cookie_header(carrier := _for_jar(request))
+        if not (learned := carrier.get_header("Cookie")):
+            return request
+        names = {pair.partition("=")[0] for pair in learned.split("; ")}
+        given = request.headers.get("Cookie") or self._from_transport.get(home, "")
+        pairs = filter(None, map(str.strip, given.split(";")))
+        kept = [pair for pair in pairs if pair.partition("=")[0] not in names]
+        return request.with_headers({"Cookie": "; ".join([*kept, learned])})
+
+
+def _for_jar(request: Request) -> Any:
+    import urllib.request
+
+    return urllib.request.Request(request.url)
