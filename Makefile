@@ -37,7 +37,7 @@ soak outage limits: $(VENV)/.dev
 	$(BIN)/python -m tests.benchmarks.$@
 
 bench-models: $(VENV)/.dev
-	bash tests/real/install.sh
+	bash tests/real/install.sh large
 	$(BIN)/python -m tests.benchmarks.models
 
 $(BIN)/python:

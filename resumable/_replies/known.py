@@ -108,7 +108,7 @@ def _probe(route: Route, ask: Ask) -> Prefill:
     first = ask(plain)
     if not (size := _prompt_size(first)):
         return Prefill.UNKNOWN
-    if not route.dialect.traits(body).promptable:
+    if "prompt" in body:  # A plain completion, which has no turn to leave open.
         return Prefill.HONOURED if size <= MAX_BARE_PROMPT else Prefill.UNKNOWN
     second = ask(route.dialect.prefill(plain, "Yes", route.server))
     if _prompt_size(second) - size not in (1, 2) or _MODEL.findall(first) != _MODEL.findall(second):

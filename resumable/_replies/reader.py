@@ -351,7 +351,7 @@ class ReplyReader(Reader[Any]):
         if joiner := current.joiner:
             stopped = parser.stopped or parser.finished or parser.ended
             frames = joiner.feed(frame, calling=parser.calling, stopped=stopped) or []
-            self.replayed += not frames
+            self.replayed += current.is_replay and not frames
             if frames:
                 current.joiner, current.repeated = None, frames[0].skipped
         released = len(out)

@@ -1,4 +1,4 @@
-"""`resumable demo`: three cut streams, each read by a naive retry loop and by this library."""
+"""`resumable demo`: four cut streams, each read by a naive retry loop and by this library."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import chain, cycle, islice, repeat
 from typing import TYPE_CHECKING, Any
 
 import resumable
@@ -16,7 +17,7 @@ from resumable.cli._output import Output
 if TYPE_CHECKING:
     from requests import Session
 
-SUMMARY = "see three streams cut and recovered, with no key and no network"
+SUMMARY = "see four streams cut and recovered, with no key and no network"
 
 TEXT = "The last boat sails at nine."
 CUT = "✂"
@@ -34,10 +35,12 @@ class Scene:
     """`{detail}` and `{position}` come from the recovery."""
     temperature: float | None = None
     """`None` for a plain feed."""
+    fails_over: bool = False
+    """The server stays down after the cut, and a second one is there."""
 
     @property
     def name(self) -> str:
-        return type(self.strategy).__name__
+        return "Failover" if self.fails_over else type(self.strategy).__name__
 
     @property
     def body(self) -> dict[str, Any] | None:
@@ -60,6 +63,13 @@ SCENES = (
         "a model that words each answer differently",
         "sent the text back, asked for the rest, verified the seam",
         temperature=1,
+    ),
+    Scene(
+        resumable.Auto(prefill=False),
+        "a provider that goes down in mid-answer, and a spare one",
+        "the first stayed down, so the spare wrote the rest",
+        temperature=1,
+        fails_over=True,
     ),
 )
 
@@ -84,55 +94,60 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _play(scene: Scene, session: Session, out: Output) -> bool:
-    naive = _through_a_cut(scene, lambda url: _read_naively(scene, url, session))
+    naive = _through_a_cut(scene, lambda urls: _read_naively(scene, urls, session))
     recoveries: list[resumable.Recovery] = []
-    ours = _through_a_cut(scene, lambda url: _read(scene, url, session, recoveries))
+    ours = _through_a_cut(scene, lambda urls: _read(scene, urls, session, recoveries))
     out.write(f"\n{scene.name}: {scene.subject}\n")
     out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
-    for recovery in recoveries:
+    for recovery in recoveries[-1:]:
         out.write(f"{'':16}({scene.how.format_map(vars(recovery))})\n")
-    return _is_right(ours) and [recovery.strategy for recovery in recoveries] == [scene.name]
+    expected = ["Continuation"] * 2 if scene.fails_over else [scene.name]
+    return _is_right(ours) and [recovery.strategy for recovery in recoveries] == expected
 
 
-def _through_a_cut(scene: Scene, read: Callable[[str], str]) -> str:
+def _through_a_cut(scene: Scene, read: Callable[[list[str]], str]) -> str:
     """Each reader gets servers of its own, so that both meet the same stream and the same cut."""
     from resumable.testing import Cut, FakeModel, FeedServer, FlakyProxy
 
     first, *rest = TEXT.split()
     server = FakeModel(TEXT) if scene.body else FeedServer([first, *(f" {w}" for w in rest)])
-    path = "/v1/chat/completions" if scene.body else "/feed"
+    url = server.url + ("/v1/chat/completions" if scene.body else "/feed")
     # A model's first event holds only its role.
     cut = Cut(events=_WORDS_BEFORE_CUT + bool(scene.body))
-    with server, FlakyProxy(server.url + path, [cut]) as proxy:
-        return read(proxy.url)
+    outage = repeat(Cut(bytes=0)) if scene.fails_over else ()
+    with server, FlakyProxy(url, chain([cut], outage)) as proxy:
+        return read([proxy.url, url] if scene.fails_over else [proxy.url])
 
 
-def _read(scene: Scene, url: str, session: Session, recoveries: list[resumable.Recovery]) -> str:
-    pieces = []
+def _read(
+    scene: Scene, urls: list[str], session: Session, recoveries: list[resumable.Recovery]
+) -> str:
+    pieces: list[str] = []
 
     def note(recovery: resumable.Recovery) -> None:
+        pieces.extend([] if recoveries else [CUT])
         recoveries.append(recovery)
-        pieces.append(CUT)
 
     with closing(resumable.RequestsTransport(session)) as transport:
         client = resumable.Client(transport=transport, strategy=scene.strategy, on_recovery=note)
         texts: Iterable[str]
         if scene.body:
-            texts = client.generate(url, json=scene.body)
+            spares = [resumable.Endpoint(url) for url in urls[1:]]
+            texts = client.generate(urls[0], json=scene.body, fallbacks=spares)
         else:
-            texts = (event.data for event in client.events(url))
+            texts = (event.data for event in client.events(urls[0]))
         for text in texts:
             pieces.append(text)
     return "".join(pieces)
 
 
-def _read_naively(scene: Scene, url: str, session: Session) -> str:
-    """The usual hand-written loop: on an error, send the request again and keep appending."""
+def _read_naively(scene: Scene, urls: list[str], session: Session) -> str:
+    """The usual hand-written loop: on an error, ask again, at any spare, and keep appending."""
     from requests import RequestException
 
     method, body = ("POST", {**scene.body, "stream": True}) if scene.body else ("GET", None)
     text = ""
-    for _ in range(_NAIVE_TRIES):
+    for url in islice(cycle(urls), _NAIVE_TRIES):
         with (
             suppress(RequestException),
             session.request(method, url, json=body, stream=True, timeout=10) as response,

@@ -37,6 +37,11 @@ def extend_turn(messages: list[Json], text: str) -> Json:
     return turn
 
 
+def extend_prompt(prompt: str, text: str, message: str) -> str:
+    """A bare prompt that also shows the model its text and a message, for want of turns."""
+    return f"{prompt}\n\nYour answer so far:\n{text}\n\n---\n{message}"
+
+
 def reasoning_budget(settings: Json, path: str = "") -> float:
     """The tokens that a request sets aside for reasoning, however it spells that.
 

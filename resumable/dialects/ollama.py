@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import extend_turn, is_deterministic
+from resumable.dialects._bodies import extend_prompt, extend_turn, is_deterministic
 from resumable.dialects._json import listed, posted_object, text_of, with_data
 from resumable.dialects._tools import side_effects
 from resumable.dialects.base import (
@@ -57,7 +57,7 @@ class Ollama(Dialect):
             side_effects=side_effects(body),
             deterministic=is_deterministic(body.get("options")),
             structured=bool(body.get("format")),
-            promptable="messages" in body,
+            promptable=not (body.get("raw") or body.get("suffix")),
         )
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
@@ -80,7 +80,8 @@ class Ollama(Dialect):
 
     def prompt(self, body: Json, text: str, message: str) -> None:
         if "messages" not in body:
-            super().prompt(body, text, message)
+            body["prompt"] = extend_prompt(body["prompt"], text, message)
+            return
         extend_turn(body["messages"], text)
         body["messages"].append({"role": "user", "content": message})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from resumable.dialects._bodies import extend_prompt
 from resumable.dialects.base import Dialect, Json, Prefill, Server, Traits
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire.messages import Request
@@ -21,7 +22,8 @@ class OpenAICompletions(OpenAIChat):
         return super().choices(body) * (len(body["prompt"]) if batch else 1)
 
     def traits(self, body: Json) -> Traits:
-        return replace(super().traits(body), promptable=False)
+        fills_in = body.get("echo") or body.get("suffix")
+        return replace(super().traits(body), promptable=not (fills_in or _prompt(body) is None))
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
         if _prompt(body) is None:
@@ -46,7 +48,10 @@ class OpenAICompletions(OpenAIChat):
         return request.with_json(body | {"prompt": text if echoed else prompt + text})
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        Dialect.prompt(self, body, text, message)
+        if (prompt := _prompt(body)) is None:
+            Dialect.prompt(self, body, text, message)
+        else:
+            body["prompt"] = extend_prompt(prompt, text, message)
 
 
 def _prompt(body: Json) -> str | None:

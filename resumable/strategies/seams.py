@@ -161,7 +161,7 @@ def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
     text = new[(lead := _lead_in(new)) :]
     tails = [kept[-size:] for size in range(min(len(kept), MAX_OVERLAP), MIN_OVERLAP - 1, -1)]
     # If the text differs from a restart, it may still be a tail that begins as the text does.
-    obeys = asked.startswith(opening) and text[: len(asked)] == asked[: len(text)]
+    obeys = any(t.startswith(opening) and text[: len(t)] == t[: len(text)] for t in tails)
     if start.startswith(opening) and (start[: len(kept)] == kept[: len(start)] or not obeys):
         overlap, at = kept, _after_restart(old, new, ending)
     else:
@@ -213,21 +213,22 @@ def _unwrapped(
         except DivergedError as error:
             problem = error
             continue
-        if at is not None and _is_balanced(old + text[lead + at :], mark):
-            if partner and partner.start < lead + at:
-                return lead + at + len(partner)
+        if at is None or not _is_balanced(old + text[lead + at :], mark):
+            continue
+        if partner and partner.start <= lead + at:
+            return lead + at + len(partner)
+        if not (partner and new[partner.stop :].strip()):
             return Skip(lead + at, partner)
     raise problem
 
 
 def _partners(new: str, lead: int, mark: str) -> list[range]:
-    """Where the mark that closes the opening one may be: the first such mark, or the last."""
+    """Where the mark that closes the opening one may be: right after the repeat, or at the end."""
     if mark == "\n":
         last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
         return [range(*last.span())] if last else []
     found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
-    ends_text = bool(found) and not new[found[-1].stop :].strip()
-    return found[:1] if len(found) < 2 or not ends_text else [found[-1], found[0]]
+    return found[:1] + found[1:][-1:]
 
 
 def _marks(mark: str) -> re.Pattern[str]:

@@ -12,12 +12,17 @@ def rows(out, label):
 def test_each_strategy_recovers_what_a_naive_retry_garbles(cli):
     status, out, err = cli("demo")
     assert (status, err) == (0, "")
-    assert re.findall(r"^(\w+):", out, re.MULTILINE) == ["LastEventId", "Restart", "Continuation"]
-    assert rows(out, "resumable") == [("✓", "The last boat sails✂ at nine.")] * 3
+    assert re.findall(r"^(\w+):", out, re.MULTILINE) == [
+        "LastEventId",
+        "Restart",
+        "Continuation",
+        "Failover",
+    ]
+    assert rows(out, "resumable") == [("✓", "The last boat sails✂ at nine.")] * 4
     assert rows(out, "naive retry") == [
         ("✗", "The last boat sails✂The last boat sails at nine."),
         ("✗", "The last boat sails✂The last boat sails at nine."),
-        ("✗", "The last boat sails✂The last boat, as it happens, sails at nine."),
+        *[("✗", "The last boat sails✂The last boat, as it happens, sails at nine.")] * 2,
     ]
     assert max(map(len, out.splitlines())) <= 80
 

@@ -61,12 +61,12 @@ def test_ollamas_error_string_is_a_cut(rig):
     assert [g.mode for g in rig.model.generations] == ["fresh", "prompt", "fresh", "prefill"]
 
 
-def test_ollamas_generate_is_restarted(rig):
-    rig = rig(diverge=False, rechunk=True)
+def test_ollamas_generate_is_continued_by_a_longer_prompt(rig):
+    rig = rig(rechunk=True)
     rig.plan(Cut(events=4))
     reply = rig.client.generate(f"{rig.proxy.url}/api/generate", json={"prompt": "Once:"})
     assert "".join(event.json()["response"] for event in reply.events()) == TEXT
-    assert reply.recoveries[0].strategy == "Restart"
+    assert reply.recoveries[0].detail == "prompt"
 
 
 class Tokens(resumable.Dialect):

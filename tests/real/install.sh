@@ -42,12 +42,16 @@ python_packages() {
 urllib3_future() {
     "${PYTHON:-python3}" -m venv --clear "$home/urllib3-future"
     "$home/urllib3-future/bin/python" -m pip install -q \
-        urllib3-future requests tenacity filelock tqdm pytest pytest-timeout trustme
+        urllib3-future requests tenacity msgspec filelock tqdm pytest pytest-timeout trustme
 }
 
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once venv python_packages
 once urllib3-future urllib3_future
-once smol "$home/venv/bin/python" "$here/support/fetch_model.py" "$home/smol.gguf"
+once smol "$home/venv/bin/python" "$here/support/fetch_model.py" 135M "$home/smol.gguf"
+# Only `make bench-models` needs the larger model, which takes 5 GB more.
+if [ "${1:-}" = large ]; then
+    once smol-1.7b "$home/venv/bin/python" "$here/support/fetch_model.py" 1.7B "$home/smol-1.7b.gguf"
+fi
 echo "The real servers are installed in $home"

@@ -1,14 +1,16 @@
 """A real model's reply, cut on its way. At temperature 0 the uncut reply is the right answer."""
 
 import functools
+from contextlib import suppress
 
 import pytest
 
 import resumable
-from resumable import Auto, Continuation, Restart
+from resumable import Continuation, Restart
 from resumable.testing import Cut, End, FlakyProxy
 from tests.dialects.assemblers import assemble
 from tests.integrations.support import APIS, Api
+from tests.real.support import servers
 from tests.real.support.servers import MODEL
 
 ASK = [{"role": "user", "content": "Explain how TCP works."}]
@@ -59,7 +61,7 @@ def test_restart_on_ollama_gives_the_uncut_text(ollama, dialect):
 def test_prefill_on_ollama_gives_the_uncut_text(ollama, dialect, fault):
     whole = uncut(ollama.url, dialect)
     with FlakyProxy(ollama.url, [fault]) as proxy:
-        reply = generate(proxy.url, dialect, strategy=Auto(prefill=True))
+        reply = generate(proxy.url, dialect, strategy=Continuation(prefill=True))
         assert "".join(reply) == whole
     assert recoveries(reply) == [("Continuation", "prefill")]
 
@@ -81,15 +83,58 @@ def test_prompt_on_ollama_gives_a_verified_seam_or_a_correct_prefix(ollama, dial
     assert recoveries(reply) == [("Continuation", "prompt")]
 
 
-@pytest.mark.parametrize("dialect", ["openai_chat", "anthropic"])
-def test_auto_chooses_a_prefill_on_llama_cpp(llamacpp, dialect):
-    # The 16th token is a near tie, which the state of the server's prompt cache decides.
-    path, body = ENDPOINTS[dialect][0], _CHAT | {"max_tokens": 15}
-    whole = resumable.generate(llamacpp.url + path, json=body).read()
-    with FlakyProxy(llamacpp.url, [Cut(events=8), End(events=6)]) as proxy:
-        reply = resumable.generate(proxy.url + path, json=body)
-        assert assemble(dialect, reply.events()).text == whole
-    assert recoveries(reply) == [("Continuation", "prefill")] * 2
+def probed(server, dialect):
+    """How Auto goes on with a sampled reply, and whether its text survives."""
+    path, body = ENDPOINTS.get(dialect) or ("/v1/completions", {"model": MODEL, "prompt": "TCP is"})
+    body = {key: value for key, value in body.items() if key != "temperature"}
+    body |= {"options": {"num_predict": TOKENS}} if dialect == "ollama" else {"max_tokens": TOKENS}
+    with FlakyProxy(server.url, [Cut(events=5)]) as proxy:
+        reply = resumable.generate(proxy.url + path, json=body, max_generations=1)
+        with suppress(resumable.DivergedError):
+            list(reply)
+    return reply.recoveries[0].detail
+
+
+@pytest.mark.parametrize("dialect", ["openai_chat", "anthropic", "openai_completions"])
+def test_probe_proves_llama_cpps_prefill(llamacpp, dialect):
+    assert probed(llamacpp, dialect) == "prefill"
+
+
+def test_probe_finds_llama_cpps_prefill_switched_off():
+    with servers.llamacpp("--no-prefill-assistant") as server:
+        assert probed(server, "anthropic") == "prompt"
+
+
+@pytest.mark.parametrize("dialect", ["openai_chat", "anthropic", "ollama"])
+def test_probe_proves_an_open_template(ollama, dialect):
+    assert probed(ollama, dialect) == "prefill"
+
+
+def test_probe_finds_a_closed_template_and_a_wrapped_prompt():
+    with servers.ollama(servers.CLOSED_TURN_TEMPLATE) as server:
+        found = [probed(server, d) for d in ("openai_chat", "anthropic", "ollama")]
+        assert (found, probed(server, "openai_completions")) == (["prompt"] * 3, "prompt")
+
+
+@pytest.mark.parametrize("through", ["generate", "openai"])
+def test_reply_finishes_on_ollama_when_llama_cpp_is_killed(ollama, through):
+    path, body = ENDPOINTS["openai_chat"][0], _CHAT | {"temperature": 0.8, "max_tokens": 150}
+    spare, text = resumable.Endpoint(ollama.url + path), ""
+    with servers.llamacpp() as first:
+        if through == "generate":
+            pieces = reply = resumable.generate(first.url + path, json=body, fallbacks=[spare])
+        else:
+            api = Api("openai_chat", first.url, fallbacks=[spare])
+            stream = api.resource.create(**body, stream=True)
+            pieces, reply = api.pieces(stream), stream.response.extensions["resumable.reply"]
+        for number, piece in enumerate(pieces):
+            text += piece
+            if number == 4:
+                first.process.kill()
+    assert reply.generations[-1].url == spare.url
+    assert reply.generations[0].url == first.url + path
+    assert (reply.text, reply.spliced, reply.recoveries[-1].detail) == (text, True, "prefill")
+    assert reply.finish_reason and len(text) > reply.recoveries[0].position > 0
 
 
 @pytest.mark.parametrize("dialect", APIS)

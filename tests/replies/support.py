@@ -25,9 +25,11 @@ OVERLOADED = {"error": {"type": "server_error", "message": "Overloaded."}}
 def chunks(text="", *, finish=None, before=(), after=(), name="one", model="m", usage=None):
     """A generation's events: a delta a word, between other deltas. Without `finish` it is cut."""
     words = [{"content": word} for word in re.findall(r"\s*\S+|\s+", text)]
-    choices = [{"delta": delta} for delta in (OPENING, *before, *words, *after)]
+    choices = [
+        {"delta": delta, "finish_reason": None} for delta in (OPENING, *before, *words, *after)
+    ]
     choices += [{"delta": {}, "finish_reason": finish}] if finish else []
-    events = [{"id": name, "model": model, "choices": [choice]} for choice in choices]
+    events = [{"id": name, "created": 1, "model": model, "choices": [choice]} for choice in choices]
     events += [{"id": name, "choices": [], "usage": usage}] if usage else []
     return events + [DONE] * bool(finish)
 

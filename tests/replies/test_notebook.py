@@ -106,14 +106,16 @@ def test_failed_reply_does_not_look_whole(always):
     assert "Unfinished: failed with DivergedError." in shown(reply)
 
 
-def test_all_that_a_server_says_stays_text(always):
+@pytest.mark.parametrize("has_call", [False, True])
+def test_all_that_a_server_says_stays_text(always, has_call):
     markup = '<img src=x onerror="alert(1)"> &amp;'
     failure = stream([{"error": {"type": "server_error", "message": markup}}])
     before, after = [{"reasoning": markup}], [{"refusal": markup}, call(markup)]
-    reply = ask(always(failure, finishes(markup, markup, before=before, after=after)))
+    reason = "tool_calls" if has_call else markup  # An unknown reason withholds such a call.
+    reply = ask(always(failure, finishes(markup, reason, before=before, after=after)))
     reply.read()
     page = Page(reply._repr_html_())
-    assert ("img" in page.tags, page.text.count(markup)) == (False, 6)
+    assert ("img" in page.tags, page.text.count(markup)) == (False, 5)
 
 
 def test_display_outside_a_notebook_says_what_to_do(script):

@@ -164,7 +164,7 @@ def test_legacy_completion_is_not_prefilled_on_ollama_behind_a_proxy(script):
         return stream(events, {"Server": "nginx"})
 
     server = script(completion({"text": START}), completion({"text": OTHER}))
-    reply = ask(server, {"prompt": "A story: "}, path="/v1/completions")
+    reply = ask(server, {"prompt": "A story: ", "suffix": "End."}, path="/v1/completions")
     assert (until_error(reply, DivergedError)[0], ways(reply)) == (START, ["Restart"])
 
 

@@ -20,6 +20,7 @@ from resumable.testing._model.generation import (
     Generation,
     Prompt,
     RejectedError,
+    Turn,
 )
 
 TEXT = (
@@ -44,6 +45,7 @@ _ASIDES = (
 _SHORTEST_ANCHOR = 12
 _CLOSED_TURN_TOKENS = 6
 _GUIDED = re.compile(r"\A[^\n:]*\b(whole of it again|again in full)\b")
+_ASKED_IN_A_PROMPT = re.compile(r"\n\nYour answer so far:\n(.*?)\n\n---\n(.*)", re.DOTALL)
 _FIRST_VALUE = re.compile(r'\s*\{[^:]*:\s*"[^"\\]*')
 
 
@@ -68,14 +70,17 @@ class Behaviour:
         mode: Literal["fresh", "prefill", "prompt", "guided"] = "fresh"
         if self.prefill == "ignore" and prompt.turns[-1].role in ("assistant", "prompt"):
             prompt = replace(prompt, template_tokens=_CLOSED_TURN_TOKENS)
+        chat = prompt
+        if asked := _ASKED_IN_A_PROMPT.search(prompt.turns[-1].text):
+            chat = replace(prompt, turns=[Turn("assistant", asked[1]), Turn("user", asked[2])])
         wording = self._wording(prompt, number)
         texts = [_reword(self.text, wording + index) for index in range(prompt.choices)]
         reasoning, echo = _reword(self.reasoning, wording), ""
-        if prefilled := self._prefilled(prompt):
+        if prefilled := self._prefilled(chat):
             mode, reasoning, (echo, rest) = "prefill", "", prefilled
             texts = [rest] * prompt.choices
-        elif prompted := self._prompted(prompt):
-            mode = "guided" if _GUIDED.search(prompt.turns[-1].text) else "prompt"
+        elif prompted := self._prompted(chat):
+            mode = "guided" if _GUIDED.search(chat.turns[-1].text) else "prompt"
             texts = [prompted] * prompt.choices
         choices = [self._choice(reasoning, echo, text, prompt.limit) for text in texts]
         if self.rechunk and number:

@@ -1,14 +1,12 @@
-"""A proxy in front of the model server, which keeps what each generation was asked and sent.
+"""A proxy in front of the model server, which cuts a reply and keeps what each generation sent.
 
 It reads the stream with the standard library alone, so that it shares no fault with the client.
 """
 
 import http.client
 import json
-import re
 import select
 import threading
-import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
@@ -21,40 +19,40 @@ PATH = "/v1/chat/completions"
 class Generation:
     body: dict
     pieces: list[str] = field(default_factory=list)
-    """The text of each event, empty ones included, so that a cut's place is an index."""
+    """The pieces of text that were passed on."""
     finish: str | None = None
-    finished_at: int | None = None
-    """The number of events up to and including the one with the finish reason."""
-    tokens: int = 0
+    calls: dict[int, list[str]] = field(default_factory=dict)
+    """The name and the arguments of each call."""
+    call_events: int = 0
+    was_cut: bool = False
 
     @property
     def text(self):
         return "".join(self.pieces)
 
-    def note(self, data):
-        chunk = {} if data == b"[DONE]" else json.loads(data)
-        choice = (chunk.get("choices") or [{}])[0]
-        self.pieces.append(choice.get("delta", {}).get("content") or "")
-        self.tokens += bool(self.pieces[-1])
-        if choice.get("finish_reason"):
-            self.finish, self.finished_at = choice["finish_reason"], len(self.pieces)
-        if chunk.get("usage"):
-            self.tokens = chunk["usage"]["completion_tokens"]
+    def note(self, choice):
+        delta = choice.get("delta") or {}
+        self.pieces += filter(None, [delta.get("content")])
+        self.finish = choice.get("finish_reason") or self.finish
+        self.call_events += bool(delta.get("tool_calls"))
+        for part in delta.get("tool_calls") or ():
+            call = self.calls.setdefault(part["index"], ["", ""])
+            call[0] += part["function"].get("name") or ""
+            call[1] += part["function"].get("arguments") or ""
 
 
 class Recorder(LoopbackServer):
-    """Hangs up on the server as soon as its own client has, as a direct connection would.
+    """Hangs up on the server as soon as its own client has, as a direct connection would."""
 
-    With `metered`, tokens come from llama.cpp's count of decoding steps, which includes those
-    that nobody read. Otherwise they are the reported usage, or for a generation that did not
-    get that far, its events with text.
-    """
-
-    def __init__(self, server, metered):
-        self._upstream_port, self._metered = server.port, metered
-        self._generations = []
+    def __init__(self, server):
+        self._upstream_port = server.port
+        self._generations, self._cut = [], None
         self._turn = threading.Lock()
         super().__init__(self._relay, record=False)
+
+    def plan(self, is_due, how):
+        """End the next generation by `cut`, `reset` or `end`, once that is due."""
+        self._cut = is_due, how
 
     def take(self):
         """The generations since the last call, once the server is done with them."""
@@ -63,46 +61,33 @@ class Recorder(LoopbackServer):
         return taken
 
     def _relay(self, exchange):
-        with self._turn:
-            generation = Generation(json.loads(exchange.request.body))
-            self._generations.append(generation)
-            before = self._steps()
-            with closing(self._connect()) as upstream, suppress(ConnectionError):
-                headers = {"Content-Type": "application/json"}
-                upstream.request("POST", PATH, exchange.request.body, headers)
-                with upstream.getresponse() as response:
-                    _pass_on(response, exchange, generation)
-            if self._metered:
-                generation.tokens = self._steps() - before
-
-    def _connect(self):
-        return http.client.HTTPConnection("127.0.0.1", self._upstream_port, timeout=120)
-
-    def _steps(self):
-        while self._metered:
-            with closing(self._connect()) as connection:
-                connection.request("GET", "/metrics")
-                page = connection.getresponse().read().decode()
-            metrics = dict(re.findall(r"^llamacpp:(\w+) (\S+)$", page, re.MULTILINE))
-            if metrics["requests_processing"] == "0":
-                return int(metrics["n_decode_total"])
-            time.sleep(0.01)
-        return 0
+        body = json.loads(exchange.request.body)
+        upstream = http.client.HTTPConnection("127.0.0.1", self._upstream_port, timeout=600)
+        with self._turn, closing(upstream), suppress(ConnectionError):
+            headers = {"Content-Type": "application/json"}
+            upstream.request("POST", PATH, exchange.request.body, headers)
+            with upstream.getresponse() as response:
+                kind = response.getheader("Content-Type")
+                if not body.get("stream") or response.status != 200:
+                    exchange.respond(response.status, response.read(), content_type=kind)
+                    return
+                self._generations.append(Generation(body))
+                exchange.start(content_type=kind)
+                cut, self._cut = self._cut, None
+                _pass_on(response, exchange, self._generations[-1], cut)
 
 
-def _pass_on(response, exchange, generation):
-    # Auto knows llama.cpp by this header.
-    named = {"Server": name} if (name := response.getheader("Server")) else {}
-    exchange.start(response.status, named, response.getheader("Content-Type"))
-    event = b""
+def _pass_on(response, exchange, generation, cut):
     for line in response:
-        event += line
-        if line.startswith(b"data: "):
-            generation.note(line[6:].strip())
-        elif not line.strip():
-            if select.select([exchange], [], [], 0)[0]:
-                break
-            exchange.send(event)
-            event = b""
-    else:
-        exchange.send(event)
+        if not line.startswith(b"data: "):
+            continue
+        if select.select([exchange], [], [], 0)[0]:
+            return
+        chunk = {} if b"[DONE]" in line[:12] else json.loads(line[6:])
+        choice = (chunk.get("choices") or [{}])[0]
+        if cut and not generation.finish and cut[0](generation, choice):
+            generation.was_cut = True
+            getattr(exchange, cut[1])()
+            return
+        generation.note(choice)
+        exchange.send(line + b"\n")

@@ -11,9 +11,9 @@ ASK = [{"role": "user", "content": "Go."}]
 def trial(form, old, new, text, finish="stop", **refusal):
     turn = [{"role": "assistant", "content": old.rstrip()}]
     added = {"whole": [], "prefill": turn, "prompt": turn + ASK}[form]
-    first = Generation({"messages": ASK}, [old, " never arrived"])
+    first = Generation({"messages": ASK}, [old])
     last = Generation({"messages": ASK + added}, [new], finish)
-    return Trial([first, last], 1, False, text, **refusal)
+    return Trial([first, last], text, **refusal)
 
 
 @pytest.mark.parametrize(
@@ -50,4 +50,12 @@ def test_a_bad_join_or_an_early_end_is_wrong(case):
 def test_a_refusal_must_hold_what_arrived():
     assert fault(trial("prompt", "a b", "x", "a b", error="Diverged", partial="a b")) is None
     assert fault(trial("prompt", "a b", "x", "a b", error="Diverged", partial="a"))
-    assert fault(trial("prompt", "a b", "x", "a bx", error="Diverged", partial="a bx"))
+    assert fault(trial("prompt", "a b", "x", "a by", error="Diverged", partial="a by"))
+
+
+def test_calls_must_be_the_last_generations_and_a_begun_one_must_come():
+    begun = Generation({"messages": ASK}, calls={0: ["f", '{"a"']})
+    called = Generation({"messages": ASK}, [], "tool_calls", {0: ["f", "{}"]})
+    assert fault(Trial([begun, called], "", [["f", "{}"]])) is None
+    assert fault(Trial([begun, called], "", [["f", '{"a"']]))
+    assert fault(Trial([begun, Generation({"messages": ASK}, ["No."], "stop")], "No."))

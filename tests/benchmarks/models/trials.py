@@ -1,128 +1,84 @@
-"""Seeded cuts of one model server's replies."""
+"""Seeded cuts of one model server's replies, which are sampled and read with no option set."""
 
 import itertools
-import json
 import random
-import subprocess
-import sys
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-
-import requests
+import time
+from dataclasses import dataclass, field
 
 import resumable
-from resumable.testing import Cut, End, FlakyProxy, Reset
-from tests.benchmarks.models import oracle
-from tests.benchmarks.models.prompts import PROMPTS
+from tests.benchmarks.models import oracle, prompts
 from tests.benchmarks.models.recorder import PATH
 from tests.real.support.servers import MODEL
 
-TOKENS = 32
-SAMPLED = 0.8
+TOKENS = 64
+TEMPERATURE = 0.8
+MAX_TRIES = 10
+"""For each cut that is wanted. A reply may end before its cut, or not be of the kind asked for."""
 
 
 @dataclass(frozen=True)
-class Mode:
+class Kind:
     name: str
-    temperature: float
-    strategy: resumable.Strategy | None = None
-    read: bool = False
-    gateway: bool = False
+    prompts: list[str]
+    extra: dict = field(default_factory=dict)
+    in_call: bool = False
+
+    def place(self, dice):
+        """A function that says whether the cut comes before this event."""
+        if self.in_call:
+            # Ollama sends a call in one event, so there the cut comes before the finish reason.
+            events = dice.randint(1, 6)
+            return lambda made, next_: (
+                made.call_events >= events or (made.calls and next_.get("finish_reason"))
+            )
+        pieces = dice.randint(2, 20)
+        return lambda made, next_: len(made.pieces) >= pieces
 
 
-class Bench:
-    def __init__(self, recorder, prompts=PROMPTS, tokens=TOKENS):
-        self._recorder, self._tokens = recorder, tokens
-        self._prompts = [(kind, text) for kind, texts in prompts.items() for text in texts]
-        self._uncut = {}
+_JSON = {"type": "json_schema", "json_schema": {"name": "thing", "schema": prompts.SCHEMA}}
+KINDS = [
+    Kind("Plain text", prompts.TEXT),
+    Kind("Tools offered", prompts.TEXT, {"tools": [prompts.WEATHER]}),
+    Kind("Inside a tool call", prompts.CALLS, {"tools": [prompts.WEATHER]}, in_call=True),
+    Kind("JSON schema", prompts.THINGS, {"response_format": _JSON}),
+]
 
-    def run(self, mode, cuts, seed):
-        """Yield a record of each cut. A reply that finished before its cut does not count."""
-        dice = random.Random(seed)
-        prompts = itertools.cycle(dice.sample(self._prompts, len(self._prompts)))
-        url = self._recorder.url
-        with _gateway(url) if mode.gateway else nullcontext(url) as base:
-            while cuts:
-                kind, prompt = next(prompts)
-                fault = dice.choice((Cut, Reset, End))(events=dice.randint(2, self._tokens - 2))
-                trial, chosen = self._cut(base, mode, prompt, fault)
-                finished_at = trial.generations[0].finished_at
-                if finished_at is None or finished_at > fault.events:
-                    cuts -= 1
-                    about = {"kind": kind, "prompt": prompt, "cut": repr(fault), "chosen": chosen}
-                    yield about | self._judge(trial)
 
-    def _cut(self, base, mode, prompt, fault):
-        body = {
-            "model": MODEL,
-            "messages": [{"role": "user", "content": prompt}],
-            "temperature": mode.temperature,
-            "max_tokens": self._tokens,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        text, error, partial = "", None, None
-        with (
-            FlakyProxy(base, [fault]) as proxy,
-            resumable.generate(proxy.url + PATH, json=body, strategy=mode.strategy) as reply,
-        ):
-            try:
-                for piece in [reply.read()] if mode.read else reply:
-                    text += piece
-            except resumable.StreamError as refusal:
-                error, partial = f"{type(refusal).__name__}: {refusal}", refusal.partial
-        chosen = [
-            r.detail if r.strategy == "Continuation" else r.strategy for r in reply.recoveries
-        ]
-        generations = self._recorder.take()
-        return oracle.Trial(generations, fault.events, mode.read, text, error, partial), chosen
-
-    def _judge(self, trial):
-        first = trial.generations[0]
-        uncut, fault = self._whole(first.body), oracle.fault(trial)
-        # A prefill draws its random numbers from the start again, so a seed does not repeat it.
-        seeded = "seed" in first.body and trial.form != "prefill"
-        repeatable = first.body["temperature"] == 0 or seeded
-        compared = repeatable and not trial.error
-        return {
+def run(recorder, kind, cuts, seed):
+    """Yield a record of each cut."""
+    dice = random.Random(seed)
+    asked = itertools.cycle(dice.sample(kind.prompts, len(kind.prompts)))
+    for prompt in itertools.islice(asked, cuts * MAX_TRIES):
+        started = time.monotonic()
+        recorder.plan(kind.place(dice), dice.choice(("cut", "reset", "end")))
+        trial, chosen = _read(recorder, kind, prompt)
+        if not trial.generations[0].was_cut:
+            continue
+        fault = oracle.fault(trial)
+        yield {
             "verdict": "wrong" if fault else "refused" if trial.error else "recovered",
             "why": fault or trial.error,
-            "before_cut": trial.before_cut,
+            "prompt": prompt,
+            "chosen": chosen,
             "text": trial.text,
-            "uncut": uncut.text,
-            "matches_uncut": oracle.matches_uncut(trial, uncut) if compared else None,
-            "generations": [
-                {"text": g.text, "finish": g.finish, "tokens": g.tokens} for g in trial.generations
-            ],
-            "tokens": sum(generation.tokens for generation in trial.generations),
-            "cut_tokens": first.tokens if len(trial.generations) > 1 else self._direct(trial),
-            "uncut_tokens": uncut.tokens,
+            "calls": trial.calls,
+            "generations": [[g.text, g.finish, g.calls] for g in trial.generations],
+            "seconds": round(time.monotonic() - started, 1),
         }
-
-    def _direct(self, trial):
-        """The tokens of the same cut with no gateway, where it stops the generation."""
-        with (
-            FlakyProxy(self._recorder.url, [Cut(events=trial.cut)]) as proxy,
-            suppress(requests.exceptions.ChunkedEncodingError),
-        ):
-            requests.post(proxy.url + PATH, json=trial.generations[0].body, timeout=120)
-        (generation,) = self._recorder.take()
-        return generation.tokens
-
-    def _whole(self, body):
-        """The same request with no cut and no `resumable`, asked once."""
-        key = json.dumps(body, sort_keys=True)
-        if key not in self._uncut:
-            requests.post(self._recorder.url + PATH, json=body, timeout=120).raise_for_status()
-            (self._uncut[key],) = self._recorder.take()
-        return self._uncut[key]
+        if not (cuts := cuts - 1):
+            return
 
 
-@contextmanager
-def _gateway(upstream):
-    command = [sys.executable, "-m", "resumable", "gateway", "--port=0", "--upstream", upstream]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def _read(recorder, kind, prompt):
+    body = {"model": MODEL, "messages": [{"role": "user", "content": prompt}], **kind.extra}
+    body |= {"temperature": TEMPERATURE, "max_tokens": TOKENS}
+    text, error, partial = "", None, None
+    with resumable.generate(recorder.url + PATH, json=body) as reply:
         try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
+            for piece in reply:
+                text += piece
+        except resumable.StreamError as refusal:
+            error, partial = f"{type(refusal).__name__}: {refusal}", refusal.partial
+    chosen = [recovery.detail or recovery.strategy.lower() for recovery in reply.recoveries]
+    calls = [[call.name, call.arguments] for call in reply.tool_calls]
+    return oracle.Trial(recorder.take(), text, calls, error, partial), chosen

@@ -6,6 +6,8 @@ from zlib import crc32
 
 ORDER = "Soak-Order"
 """The header in which a request says what to serve, and how to break it."""
+SPARE = "/spare"
+"""What the path of a fallback begins with."""
 REASONING = "They ask for a story, so I will tell a short one."
 CALLS = [("weather", {"at": "Ålesund", "days": 3}), ("time", {})]
 

@@ -5,13 +5,15 @@ from itertools import islice
 
 import resumable
 from resumable.testing._model.behaviour import _ASIDES, TEXT, _reword
-from tests.benchmarks.soak.content import CALLS, REASONING
+from tests.benchmarks.soak.content import CALLS, REASONING, SPARE
 from tests.benchmarks.soak.script import Wrong, check
 from tests.dialects.assemblers import Message, assemble
 from tests.dialects.support import PATHS, body_for
 
 TEXTS = [_reword(TEXT, n) for n in range(len(_ASIDES))]
 THOUGHTS = [_reword(REASONING, n) for n in range(len(_ASIDES))]
+DOCUMENT = json.dumps({"story": TEXT, "pages": [1, 22, 333], "true": True}, ensure_ascii=False)
+DOCUMENTS = [_reword(DOCUMENT, n) for n in range(len(_ASIDES))]
 """All that the fake model can say. At temperature 0 it says the first."""
 MOST_FAULTS = 4
 SHAPES = {
@@ -19,18 +21,26 @@ SHAPES = {
     "reasoning": {"reasoning": REASONING},
     "tools": {"tool_calls": CALLS},
     "blocks": {"text_blocks": 3},
+    "json": {"text": DOCUMENT},
 }
 WAYS = {"restart": 8, "prompt": 6, "prefill": 4, "read": 4, "background": 1, "dead end": 2}
+FAILOVER_SHARE = 0.25
+AS_JSON = {
+    "openai_chat": {"response_format": {"type": "json_object"}},
+    "openai_responses": {"text": {"format": {"type": "json_object"}}},
+    "anthropic": {"output_config": {"format": {"type": "json_schema"}}},
+    "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
+    "ollama": {"format": "json"},
+}
 
 
 def replies(client, url, script, directory):
     dice = script.dice
     way, dialect = dice.choices(list(WAYS), list(WAYS.values()))[0], dice.choice(list(PATHS))
     dialect = "openai_responses" if way == "background" else dialect
-    # A sampled reply with tools can only be replaced, so only `read` is sure to get it.
-    shape = dice.choice([s for s in SHAPES if s != "tools" or way not in ("prompt", "prefill")])
+    shape = dice.choice(list(SHAPES))
     bare = dialect == "openai_completions"
-    shape, way = ("text" if bare else shape), ("prefill" if bare and way == "prompt" else way)
+    shape = "text" if bare else shape
     behaviour, extra, orders = dict(SHAPES[shape]), {}, _orders(script)
     if way == "restart":
         extra = _cold(dialect)
@@ -41,19 +51,32 @@ def replies(client, url, script, directory):
         script.setting["once"] = True
     elif way == "dead end":
         way, dialect, shape, behaviour, extra, orders = _dead_end(script, dialect)
+    if way == "prompt":
+        behaviour["prefill"] = "ignore"
+    if shape == "json":
+        for key, value in AS_JSON[dialect].items():
+            extra[key] = extra[key] | value if key in extra else value
+    if dialect != "gemini":  # What a probe has found is remembered by the model's name.
+        extra["model"] = f"prefill-{behaviour.get('prefill')}"
     view = "read" if way == "read" else dice.choice(["pieces", "pieces", "events"])
     script.name = f"{dialect}, {shape}, {way}, {view}"
     script.setting["behaviour"] = behaviour
     wordings = slice(1 if way == "restart" else None)
 
+    options = script.follow(orders)
+    if not script.expected and script.chance(FAILOVER_SHARE):
+        # Both endpoints draw from one script, so each setback moves the reply to the other.
+        script.name += ", failover"
+        spare = resumable.Endpoint(url + SPARE + PATHS[dialect], headers=options["headers"])
+        options = {"fallbacks": [spare], "auth": ("first", "secret"), **options}
     reply = client.generate(
         url + PATHS[dialect],
         json=body_for(dialect, shape, **extra),
-        strategy=resumable.Auto(prefill=True) if way == "prefill" else None,
-        **script.follow(orders),
+        **options,
     )
     message = _take(reply, view, dialect)
-    check(message.text in TEXTS[wordings], f"The text is {message.text!r}.")
+    texts = DOCUMENTS if shape == "json" else TEXTS
+    check(message.text in texts[wordings], f"The text is {message.text!r}.")
     thoughts = THOUGHTS[wordings] if shape == "reasoning" else [""]
     check(message.reasoning in thoughts, f"The reasoning is {message.reasoning!r}.")
     check(message.calls == (CALLS if shape == "tools" else []), f"The calls are {message.calls}.")
@@ -67,7 +90,10 @@ def _take(reply, view, dialect):
         text = reply.read() if view == "read" else None
     except resumable.StreamError as error:
         partial = error.partial
-        check(any(text.startswith(partial) for text in TEXTS), f"The partial is {partial!r}.")
+        check(
+            any(text.startswith(partial) for text in TEXTS + DOCUMENTS),
+            f"The partial is {partial!r}.",
+        )
         check(view != "pieces" or partial.startswith("".join(taken)), "The partial lacks text.")
         raise
     if view != "events":
@@ -106,7 +132,7 @@ def _background_orders(script):
 
 def _dead_end(script, dialect):
     dice, cut = script.dice, [script.fault(events=script.dice.randint(20, 40))]
-    way = dice.choice(["permanent error", "hosted tool", "disobedient", "diverged"])
+    way = dice.choice(["permanent error", "hosted tool", "disobedient"])
     talker = "anthropic" if dialect == "openai_completions" else dialect
     if way == "permanent error":
         script.expected = resumable.ProviderError
@@ -115,11 +141,9 @@ def _dead_end(script, dialect):
         return way, dialect, "text", {}, {}, [{"failure": [dice.randint(0, 40), False]}]
     if way == "hosted tool":
         script.expected, script.setting["once"] = resumable.NotResumableError, True
-        return way, "openai_responses", "text", {}, {"tools": [{"type": "web_search"}]}, cut
+        return way, "openai_responses", "text", {}, {"tools": [{"type": "code_interpreter"}]}, cut
     script.expected = resumable.DivergedError
-    if way == "disobedient":
-        return way, talker, "text", {"continuation": "disobey", "prefill": "reject"}, {}, cut
-    return way, talker, "tools", SHAPES["tools"], {}, cut
+    return way, talker, "text", {"continuation": "disobey", "prefill": "reject"}, {}, cut
 
 
 def _cold(dialect):

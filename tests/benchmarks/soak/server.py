@@ -139,6 +139,10 @@ class SoakServer(LoopbackServer):
     def _serve_replies(self, exchange, order, tally, flush):
         model, number = copy.copy(self._model), order["try"]
         vars(model).update(order["behaviour"], generations=[None] * number, failures={})
+        model.probes = []
+        if exchange.path.startswith(content.SPARE) and "Authorization" in exchange.request.headers:
+            exchange.respond(400, "A credential of the first endpoint has reached the fallback.")
+            return
         if failure := order.get("failure"):
             model.failures = {number: Failure(*failure)}
         if order.get("once") and exchange.request.method == "POST":

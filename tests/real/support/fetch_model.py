@@ -1,6 +1,6 @@
-"""Download SmolLM2-135M-Instruct and write it as the 8-bit GGUF file that both model servers load.
+"""Download a SmolLM2 Instruct model and write it as the 8-bit GGUF file that both servers load.
 
-Usage: python fetch_model.py OUT.gguf. llama.cpp's own converter would need torch.
+Usage: python fetch_model.py 135M OUT.gguf. llama.cpp's own converter would need torch.
 """
 
 import json
@@ -10,8 +10,6 @@ from pathlib import Path
 import gguf
 import numpy
 from huggingface_hub import snapshot_download
-
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def describe_architecture(writer, config):
@@ -66,10 +64,10 @@ def add_weights(writer, folder, config):
         writer.add_tensor(target, gguf.quantize(weights, kind), raw_dtype=kind)
 
 
-def main(target):
+def main(size, target):
     download = snapshot_download(
-        REPOSITORY,
-        local_dir=target.parent / "SmolLM2-135M-Instruct",
+        f"HuggingFaceTB/SmolLM2-{size}-Instruct",
+        local_dir=target.parent / f"SmolLM2-{size}-Instruct",
         allow_patterns=["*.json", "merges.txt", "model.safetensors"],
         ignore_patterns=["*/*"],
     )
@@ -86,4 +84,4 @@ def main(target):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -39,20 +39,41 @@ location /files/ { alias www/; }
 location /gzip/ { alias www/; gzip on; gzip_types *; }
 """
 
-# The template that Ollama picks by itself closes a final assistant turn, which defeats a prefill.
 MODELFILE = '''FROM {weights}
 PARAMETER num_ctx 2048
 PARAMETER num_thread 1
 PARAMETER stop <|im_end|>
 TEMPLATE """{template}"""
 '''
-OPEN_TURN_TEMPLATE = (
+HOW_TO_CALL = (
+    "<|im_start|>system\nAnswer in words, unless a function is needed. Call one like this: "
+    '<tool_call>{"name": "...", "arguments": {...}}</tool_call>\nFunctions: '
+)
+_TURNS = (
+    "{{ if .Tools }}"
+    + HOW_TO_CALL
+    + "{{ range .Tools }}{{ .Function }}{{ end }}<|im_end|>\n{{ end }}"
     "{{ range $i, $turn := .Messages }}"
     "{{ if $i }}<|im_end|>\n{{ end }}"
     "<|im_start|>{{ .Role }}\n{{ .Content }}"
-    '{{ if and (eq (len (slice $.Messages $i)) 1) (ne .Role "assistant") }}'
-    "<|im_end|>\n<|im_start|>assistant\n"
-    "{{ end }}{{ end }}"
+    '{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", '
+    '"arguments": {{ .Function.Arguments }}}{{ end }}</tool_call>{{ end }}'
+)
+_NEW_TURN = "<|im_end|>\n<|im_start|>assistant\n"
+OPEN_TURN_TEMPLATE = (
+    _TURNS
+    + '{{ if and (eq (len (slice $.Messages $i)) 1) (ne .Role "assistant") }}'
+    + _NEW_TURN
+    + "{{ end }}{{ end }}"
+)
+CLOSED_TURN_TEMPLATE = _TURNS + "{{ end }}" + _NEW_TURN
+"""Like the one that Ollama picks by itself, it closes the model's turn and so defeats a prefill."""
+JINJA_WITH_TOOLS = (
+    "{% if tools %}" + HOW_TO_CALL + "{% for t in tools %}{{ t.function | tojson }}{% endfor %}"
+    "<|im_end|>\n{% endif %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
+    '{% for c in m.tool_calls or [] %}<tool_call>{"name": "{{ c.function.name }}", "arguments": '
+    "{{ c.function.arguments | tojson }}}</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
 
@@ -93,8 +114,8 @@ def _nginx(locations):
 
 
 @contextmanager
-def ollama():
-    """Ollama with SmolLM2-135M-Instruct as the model `smol`."""
+def ollama(template=OPEN_TURN_TEMPLATE, weights="smol.gguf"):
+    """Ollama with these weights, by default SmolLM2-135M-Instruct, as the model `smol`."""
     program = installed("ollama/bin/ollama")
     with place() as server:
         env = {
@@ -104,20 +125,21 @@ def ollama():
             "OLLAMA_KEEP_ALIVE": "-1",
             "OLLAMA_NO_CLOUD": "1",
         }
-        modelfile = MODELFILE.format(weights=installed("smol.gguf"), template=OPEN_TURN_TEMPLATE)
+        modelfile = MODELFILE.format(weights=installed(weights), template=template)
         (server.folder / "Modelfile").write_text(modelfile)
         with server.running([program, "serve"], env, health="/api/version"):
-            subprocess.run([program, "create", MODEL], cwd=server.folder, env=env, check=True)
+            create = [program, "create", MODEL]
+            subprocess.run(create, cwd=server.folder, env=env, check=True, capture_output=True)
             yield server
 
 
 @contextmanager
-def llamacpp(*arguments):
+def llamacpp(*arguments, weights="smol.gguf"):
     """llama.cpp's server with the same model, one thread and one slot."""
     with place() as server:
         command = [
             installed("llama.cpp/bin/llama-server"),
-            *("--model", installed("smol.gguf"), "--alias", MODEL, "--offline"),
+            *("--model", installed(weights), "--alias", MODEL, "--offline"),
             *("--host", "127.0.0.1", "--port", server.port),
             *("--threads", 1, "--threads-batch", 1, "--ctx-size", 2048, "--parallel", 1),
             *arguments,

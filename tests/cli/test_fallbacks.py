@@ -1,0 +1,28 @@
+import pytest
+
+from resumable.testing import Cut, FakeModel, FlakyProxy
+
+
+def test_chat_finishes_at_a_fallback_with_the_key_that_its_variable_holds(cli, monkeypatch):
+    faults = [Cut(events=9), Cut(bytes=0)]
+    with FakeModel() as one, FakeModel(api_key="sk-two") as two, FlakyProxy(one.url, faults) as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-one")
+        monkeypatch.setenv("SPARE_KEY", "sk-two\n")
+        fallback = f"{two.url}/v1/chat/completions, Model=other, key_env=SPARE_KEY"
+        status, out, _ = cli("chat", "Hi", "--model", "m", "--fallback", fallback)
+    assert (status, out.strip(), two.generations[0].prompt.model) == (0, one.text, "other")
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ("/v1/chat/completions,key=sk-typed", "key-env=VARIABLE"),
+        ("/v1/chat/completions,key-env=sk-typed", "is not set"),
+        ("/v1", "add the path"),
+    ],
+)
+def test_mistake_in_a_fallback_is_named_and_no_key_is_shown(cli, settings, named):
+    fallback = f"http://127.0.0.1:9{settings}"
+    status, _, err = cli("gateway", "--upstream", "http://127.0.0.1:9", "--fallback", fallback)
+    assert (status, named in err, "sk-typed" in err) == (2, True, False)
