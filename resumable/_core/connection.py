@@ -88,8 +88,8 @@ class Connection:
     def excerpt(self, *, whole: bool, deadline: float = math.inf) -> str:
         """The start of an unwanted body: one read of it, or all that comes soon."""
         body = b""
-        self.limit(min(time.monotonic() + ERROR_BODY_SECONDS, deadline))
         try:
+            self.limit(min(time.monotonic() + ERROR_BODY_SECONDS, deadline))
             while len(body) < MAX_ERROR_BODY and (whole or not body):
                 if not (chunk := self.read(True)):
                     break
@@ -103,7 +103,12 @@ class Connection:
         if self._watchdog:
             self._watchdog.move(deadline)
         elif deadline < math.inf:
-            self._watchdog = _Watchdog(deadline, self._abort.fire)
+            try:
+                self._watchdog = _Watchdog(deadline, self._abort.fire)
+            except RuntimeError:
+                unsent = not (self._response or self._answer)
+                message = "This process cannot start another thread."
+                raise TransportError(message, refused=unsent) from None
 
     def abort(self) -> None:
         """From any thread: wake the reader, or close the response if nobody is reading it."""

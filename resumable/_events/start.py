@@ -11,6 +11,7 @@ from resumable._events.reader import EventReader
 from resumable._events.stream import EventStream
 from resumable._events.subscription import Subscription
 from resumable.strategies._auto import Auto
+from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import StreamSpec
 from resumable.wire.messages import STREAM_ID, public_url
 
@@ -26,7 +27,10 @@ def event_stream(call: Call) -> EventStream:
     header = options.get("stream_id_header", STREAM_ID)
     stream_id = (saved or {}).get("stream_id") or options.get("stream_id")
     stream_id = stream_id or request.headers.get(header)
-    if not stream_id and request.method == "POST" and last_id is None:
+    # A relay runs its producer again for a request with no name, if that has had no event yet.
+    names_a_get = isinstance(options.get("strategy") or Auto(), Auto | LastEventId)
+    named = request.method == "POST" or (request.method == "GET" and names_a_get)
+    if not stream_id and named and last_id is None:
         stream_id = uuid.uuid4().hex
     request = request.with_headers({header: stream_id, "Last-Event-ID": None})
 

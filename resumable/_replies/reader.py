@@ -33,7 +33,7 @@ from resumable.wire._status import error_in, provider_error, quote, status_error
 from resumable.wire.decoder import MAX_STRAY_BYTES
 from resumable.wire.event import SILENT, Event
 from resumable.wire.framing import FRAMINGS
-from resumable.wire.messages import Head, Request
+from resumable.wire.messages import SPLICED, Head, Request
 
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
@@ -301,6 +301,8 @@ class ReplyReader(Reader[Any]):
             finally:
                 taken = events if parser.taken == len(events) else events[: parser.taken]
                 current.subscription.advance(taken)
+                if taken and (taken[-1].id or "").rpartition(":")[0].endswith(SPLICED):
+                    self.generations.spliced = True
             events = again + events[parser.taken :]
             if not again and parser.ended:
                 self._conclude(out)

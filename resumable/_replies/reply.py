@@ -21,6 +21,7 @@ from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
 from resumable.errors import StreamError, UsageError
 from resumable.wire.event import Event
+from resumable.wire.messages import CANCEL
 
 
 class Reply(Stream[Any]):
@@ -166,12 +167,28 @@ class Reply(Stream[Any]):
             cell.draw()
 
     def cancel(self) -> None:
-        """Close the reply, and stop its background job if it has one. Closing alone does not."""
+        """Close the reply, and stop its background job or its generation at a gateway.
+
+        Closing alone stops neither, since both can be resumed.
+        """
         self.close()
-        if not self._reader.done and (job := self._generations.job()):
-            request = with_current_headers(self._generations.current.route, job.cancel())
-            settings = replace(self._loop.settings, on_recovery=None)
-            for _ in Loop(CancelReader(request), settings).batches():
+        if self._reader.done:
+            return
+        current, settings = (
+            self._generations.current,
+            replace(self._loop.settings, on_recovery=None),
+        )
+        requests = [job.cancel()] if (job := self._generations.job()) else []
+        if (
+            current.subscription.state.confirmed
+            and self.response
+            and CANCEL in self.response.headers
+        ):
+            name = {self._generations.setup.stream_id_header: current.stream_id, CANCEL: "1"}
+            requests.append(replace(current.request.as_get().with_headers(name), method="DELETE"))
+        for request in requests:
+            reader = CancelReader(with_current_headers(current.route, request))
+            for _ in Loop(reader, settings).batches():
                 pass
 
     def _repr_html_(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import errno
 import queue
 import socket
 import threading
@@ -79,7 +80,10 @@ def open_unless_aborted(open_: Callable[[], _Closeable], abort: Abort) -> _Close
     outcome.add_done_callback(lambda _: woken.put(None))
     abort.on_fire(lambda: woken.put(None))
     try:
-        threading.Thread(target=run, name="resumable-connect", daemon=True).start()
+        try:
+            threading.Thread(target=run, name="resumable-connect", daemon=True).start()
+        except RuntimeError:
+            raise OSError(errno.EAGAIN, "this process cannot start another thread") from None
         woken.get()
         raise_if_aborted(abort)
         return outcome.result()

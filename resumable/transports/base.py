@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,6 +25,7 @@ class Abort:
         # The lock is reentrant, because a signal handler may call `fire` while we hold it.
         self._lock = threading.RLock()
         self._wake: Callable[[], object] | None = None
+        self._pid = 0
         self.fired = False
 
     def on_fire(self, wake: Callable[[], object] | None) -> None:
@@ -33,7 +35,7 @@ class Abort:
         raise. Pass `None` before the connection goes back to a pool.
         """
         with self._lock:
-            self._wake = wake
+            self._wake, self._pid = wake, os.getpid()
             if wake and self.fired:
                 wake()
 
@@ -41,7 +43,8 @@ class Abort:
         """Abort the request. Safe from any thread, any number of times."""
         with self._lock:
             self.fired = True
-            if self._wake:
+            # A forked child shares the socket, and shutting it down would cut the parent too.
+            if self._wake and self._pid == os.getpid():
                 self._wake()
 
 

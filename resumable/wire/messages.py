@@ -18,6 +18,12 @@ STREAM_ID_VALUE = re.compile(r"[A-Za-z0-9._~:=+/-]{1,128}")
 STREAM_ID_RULE = "1 to 128 ASCII letters, digits and characters of ._~:=+/-"
 RESUME_ONLY = "Resumable-Resume"
 """Marks a request for a confirmed stream, which must never start a new one."""
+CANCEL = "Resumable-Cancel"
+"""In a response, says that a DELETE with this header and the stream's id stops the stream."""
+UNFRAMED = "Resumable-Unframed"
+"""Says that a proxy got this body with no framing, so that the proxy's own proves nothing."""
+SPLICED = "+spliced"
+"""Comes before the position in a gateway's event ids, once it has joined two generations."""
 PROBE = "Resumable-Probe"
 """Marks a tiny request that only tests whether a server honours a prefill."""
 STREAM_FAILED = "stream_failed"
@@ -141,7 +147,8 @@ class Head:
     def framed(self) -> bool:
         """HTTP framing can prove that the body is complete. A bare close proves nothing."""
         chunked = "chunked" in self.headers.get("Transfer-Encoding", "").lower()
-        return chunked or self.headers.get("Content-Length", "").isdecimal()
+        sized = self.headers.get("Content-Length", "").isdecimal()
+        return (chunked or sized) and UNFRAMED not in self.headers
 
 
 def content_coding(headers: Mapping[str, str]) -> str:
