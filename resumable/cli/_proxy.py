@@ -31,7 +31,7 @@ _PLACE = re.compile(r"([0-9]{1,15}) ?([kmg]?b)?", re.IGNORECASE)
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Each response takes the next fault, in the order given, round and round; with none given, "
-        "--cut 3. WHERE is a number of events, or a size such as 500b, 64kb or 2mb."
+        "--cut 3 --streams-only. WHERE is a number of events, or a size such as 500b, 64kb or 2mb."
     )
     add = parser.add_argument
     add("url", type=values.text, metavar="URL", help="the server to forward to")
@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             help=meaning,
         )
     add("--pass", action="append_const", dest="script", const=None, help="leave a response whole")
+    add("--streams-only", action="store_true", help="leave all but SSE and NDJSON responses whole")
     add("--seed", type=values.count, metavar="N", help="random faults, the same for the same N")
     add("--max-faults", type=values.count, metavar="N", help="behave after this many")
 
@@ -62,7 +63,7 @@ def start(arguments: argparse.Namespace) -> FlakyProxy:
     """The running proxy. It keeps no record, since it may run for days."""
     from resumable.testing import Cut, FlakyProxy
 
-    default = [Cut(events=3)] if arguments.seed is None else []
+    default = [] if arguments.script or arguments.seed is not None else [Cut(events=3)]
     if arguments.script and arguments.seed is not None:
         raise UsageError("Give faults or --seed, not both.")
     try:
@@ -71,6 +72,7 @@ def start(arguments: argparse.Namespace) -> FlakyProxy:
             arguments.script or default,
             repeat=arguments.seed is None,
             seed=arguments.seed,
+            streams_only=arguments.streams_only or bool(default),
             max_faults=arguments.max_faults,
             on_fault=_report,
             port=arguments.port,

@@ -7,11 +7,12 @@ body anew, so that it falls between chunks: some clients deliver nothing of an u
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from enum import Enum, auto
 
 from resumable.testing._exchange import LAST_CHUNK, chunk
 from resumable.testing._faults import End, Fault
+from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Headers
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -126,30 +127,44 @@ class _EventCounter:
 
 
 class Cutter:
-    """Turns what the upstream sends into what the client gets."""
+    """Turns what the upstream sends into what the client gets.
 
-    def __init__(self, method: str, fault: Fault | None) -> None:
+    If the head shows that the body is a stream, `stream_fault` is called for the fault to use.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        fault: Fault | None,
+        stream_fault: Callable[[], Fault | None] | None = None,
+    ) -> None:
         self.fault_reached = False
         """The fault's place was reached, and nothing more may be forwarded."""
         self.whole = False
         """What was forwarded is a complete response."""
-        self._fault = fault
+        self._stream_fault = stream_fault
         self._scanner = _Scanner(method)
-        self._events = _EventCounter(fault.events or 0 if fault else 0)
-        self._exact = fault is None or (fault.bytes is not None and not isinstance(fault, End))
         self._wire_bytes = 0
         self._body_bytes = 0
+        self._aim(fault)
+
+    def _aim(self, fault: Fault | None) -> None:
+        self.fault = fault
+        self._events = _EventCounter(fault.events or 0 if fault else 0)
+        self._exact = fault is None or (fault.bytes is not None and not isinstance(fault, End))
 
     def feed(self, data: bytes) -> bytes:
         """The bytes to forward."""
         out = []
         for part, piece in self._scanner.feed(data):
+            if part is _Part.HEAD and self._stream_fault and self._content_type in FRAMINGS:
+                self._aim(self._stream_fault())
             place = self._find(part, piece)
             out.append(self._frame(part, piece[:place]))
             if place is not None:
                 self.fault_reached = True
                 in_body = part is not _Part.HEAD or place == len(piece)
-                self.whole = isinstance(self._fault, End) and self._scanner.chunked and in_body
+                self.whole = isinstance(self.fault, End) and self._scanner.chunked and in_body
                 break
         else:
             self.whole = self._scanner.complete
@@ -162,6 +177,10 @@ class Cutter:
         return b"" if self._reframing else self._scanner.pending
 
     @property
+    def _content_type(self) -> str:
+        return self._scanner.headers.get("Content-Type", "").partition(";")[0].strip()
+
+    @property
     def _reframing(self) -> bool:
         return self._scanner.chunked and not self._exact
 
@@ -171,7 +190,7 @@ class Cutter:
         return chunk(piece) if part is _Part.BODY else b""
 
     def _find(self, part: _Part, piece: bytes) -> int | None:
-        fault, place = self._fault, None
+        fault, place = self.fault, None
         if fault is None:
             return None
         if fault.bytes is not None:
@@ -183,6 +202,5 @@ class Cutter:
             place = fault.body_bytes - self._body_bytes
             self._body_bytes += len(piece)
         elif part is _Part.BODY:
-            sse = "text/event-stream" in self._scanner.headers.get("Content-Type", "")
-            place = self._events.find(piece, sse)
+            place = self._events.find(piece, sse=self._content_type == "text/event-stream")
         return place if place is not None and place <= len(piece) else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import selectors
 import socket
 import ssl
@@ -34,7 +35,8 @@ class FlakyProxy(LoopbackServer):
 
     `.url` is the upstream's URL, path and query included, at the proxy's address, in plain HTTP.
     Each request gets an upstream connection of its own, which a fault closes. An upstream that
-    cannot be reached is a 502.
+    cannot be reached is a 502. An `Origin` or `Referer` that names the proxy is changed to name the
+    upstream, so that a page that was loaded through the proxy passes the upstream's CSRF check.
 
     Args:
         upstream_url: The server to forward to.
@@ -42,6 +44,7 @@ class FlakyProxy(LoopbackServer):
             has run out, every response passes.
         repeat: Go through the script again and again.
         seed: Short for the script `random_faults(seed)`.
+        streams_only: Let all but SSE and NDJSON responses pass, without using up the script.
         max_faults: Let every response pass after this many faults.
         on_fault: A function that is called with the `Injection` of each fault.
         port: The port to listen on. By default, a free one is chosen.
@@ -66,6 +69,7 @@ class FlakyProxy(LoopbackServer):
         *,
         repeat: bool = False,
         seed: int | None = None,
+        streams_only: bool = False,
         max_faults: int | None = None,
         on_fault: Callable[[Injection], object] | None = None,
         port: int = 0,
@@ -87,9 +91,11 @@ class FlakyProxy(LoopbackServer):
         self.faults = []
         self._script = itertools.cycle(script) if repeat else iter(script)
         self._faults_left = math.inf if max_faults is None else max_faults
+        self._streams_only = streams_only
         self._on_fault = on_fault
         self._address = (host, upstream_port)
         self._host = parts.netloc.rpartition("@")[2]
+        self._upstream_origin = f"{scheme}://{self._host}"
         self._upstream_tls = (
             upstream_tls or ssl.create_default_context() if scheme == "https" else None
         )
@@ -98,16 +104,21 @@ class FlakyProxy(LoopbackServer):
 
     def _relay(self, exchange: Exchange) -> None:
         # A reply's test of the server is no part of its stream, and must not use up a fault.
-        fault = None if PROBE in exchange.request.headers else self._reserve_fault()
-        cutter = Cutter(exchange.request.method, fault)
+        if PROBE in exchange.request.headers:
+            cutter = Cutter(exchange.request.method, None)
+        elif self._streams_only:
+            cutter = Cutter(exchange.request.method, None, self._reserve_fault)
+        else:
+            cutter = Cutter(exchange.request.method, self._reserve_fault())
         try:
-            last = self._forward(exchange, fault, cutter)
+            last = self._forward(exchange, cutter)
         finally:
-            if fault and not cutter.fault_reached:
+            if cutter.fault and not cutter.fault_reached:
                 with self._lock:
                     self._faults_left += 1
+        fault = cutter.fault if cutter.fault_reached else None
         # The fault is recorded before the last bytes are sent, so a test sees it once it is cut.
-        if fault and cutter.fault_reached:
+        if fault:
             injection = Injection(exchange.number, fault)
             if self._record:
                 self.faults.append(injection)
@@ -115,7 +126,7 @@ class FlakyProxy(LoopbackServer):
                 self._on_fault(injection)
         if last is not None:
             exchange.raw(last)
-            _finish(exchange, fault if cutter.fault_reached else None, cutter.whole)
+            _finish(exchange, fault, cutter.whole)
 
     def _reserve_fault(self) -> Fault | None:
         with self._lock:
@@ -123,7 +134,7 @@ class FlakyProxy(LoopbackServer):
             self._faults_left -= fault is not None
             return fault
 
-    def _forward(self, exchange: Exchange, fault: Fault | None, cutter: Cutter) -> bytes | None:
+    def _forward(self, exchange: Exchange, cutter: Cutter) -> bytes | None:
         """Forward a response but for its last bytes. Return those, or `None` if it broke off."""
         try:
             upstream = self._connect()
@@ -132,7 +143,7 @@ class FlakyProxy(LoopbackServer):
             return None
         with upstream, selectors.DefaultSelector() as selector:
             try:
-                upstream.sendall(self._encode(exchange.request, fault))
+                upstream.sendall(self._encode(exchange.request, cutter.fault))
             except OSError:
                 exchange.reset()
                 return None
@@ -164,7 +175,11 @@ class FlakyProxy(LoopbackServer):
         changes = {"Host": self._host, "Expect": None, "Transfer-Encoding": None}
         if request.body is not None:
             changes["Content-Length"] = str(len(request.body))
-        if fault and fault.events:
+        ours = rf"^http://(127\.0\.0\.1|localhost):{self.port}(?=/|$)"
+        for name in ("Origin", "Referer"):
+            if name in request.headers:
+                changes[name] = re.sub(ours, lambda _: self._upstream_origin, request.headers[name])
+        if self._streams_only or (fault and fault.events):
             changes["Accept-Encoding"] = "identity"  # Compressed events cannot be counted.
         target = urlsplit(request.url)._replace(scheme="", netloc="").geturl() or "/"
         fields = "".join(f"{k}: {v}\r\n" for k, v in request.headers.merge(changes).items())

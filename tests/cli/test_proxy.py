@@ -1,10 +1,12 @@
 import argparse
 import signal
+from contextlib import nullcontext
 
 import pytest
+import requests
 
 from resumable.cli import _proxy as proxy
-from resumable.testing import FeedServer
+from resumable.testing import FeedServer, LoopbackServer
 
 
 @pytest.fixture
@@ -39,6 +41,50 @@ def test_faults_come_in_order_and_nothing_is_kept(cli, feed):
         "resumable: Response 3: End(events=2)",
     ]
     assert (running.requests, running.faults) == ([], [])
+
+
+def lines(exchange):
+    exchange.respond(200, "data: x\n\n" * 5, content_type=exchange.query["type"])
+
+
+@pytest.mark.parametrize(
+    ("words", "content_type", "cut"),
+    [
+        ([], "text/html", False),
+        ([], "application/json", False),
+        ([], "Text/Event-Stream; charset=utf-8", True),
+        ([], "application/x-ndjson", True),
+        (["--cut", "3"], "text/html", True),
+        (["--cut", "3", "--streams-only"], "text/html", False),
+    ],
+)
+def test_only_streams_are_cut_unless_a_fault_is_given(words, content_type, cut):
+    with LoopbackServer(lines) as server, start(server.url, *words) as running:
+        broken = pytest.raises(requests.exceptions.ChunkedEncodingError)
+        with broken if cut else nullcontext():
+            assert requests.get(running.url, {"type": content_type}).text.count("x") == 5
+
+
+def test_a_page_does_not_use_up_a_streams_fault():
+    words = ["--cut", "1", "--pass", "--streams-only"]
+    with LoopbackServer(lines) as server, start(server.url, *words) as running:
+        requests.get(running.url, {"type": "text/html"})
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            requests.get(running.url, {"type": "text/event-stream"})
+
+
+def test_only_the_proxys_own_origin_becomes_the_servers():
+    with LoopbackServer(lines) as server, start(server.url) as running:
+        for sent, seen in [
+            (running.url, server.url),
+            (f"http://localhost:{running.port}", server.url),
+            (f"{running.url}0", f"{running.url}0"),
+            ("https://other.example", "https://other.example"),
+        ]:
+            headers = {"Origin": sent, "Referer": f"{sent}/page"}
+            requests.post(f"{running.url}/?type=text/plain", headers=headers)
+            got = server.requests[-1].headers
+            assert (got["Origin"], got["Referer"]) == (seen, f"{seen}/page")
 
 
 def test_seed_gives_the_same_faults(cli, feed):
