@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from resumable._replies import known
+from resumable._replies.body import Body
 from resumable._replies.generation import Generation
 from resumable._replies.generations import Generations
 from resumable._replies.setup import Route
 from resumable.dialects._ends import Outcome
 from resumable.dialects._malformed import MALFORMED, malformed
+from resumable.dialects._parser import DONE
 from resumable.dialects.base import Frame, ToolCall
 from resumable.errors import DivergedError, NotResumableError, TransportError
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
@@ -30,20 +32,19 @@ class Endings:
         """Where a generation ended with only an end marker, with the text and the calls by then."""
         self._tidy: list[tuple[int, str]] = []
 
-    def conclude(self, out: list[Any]) -> None:
+    def conclude(self, body: Body, out: list[Any]) -> None:
         """The current generation is over. Release the rest of the reply, or raise."""
-        generations, current = self._generations, self._generations.current
-        parser, key = current.parser, known.key_of(current.route) if known.bare_ends else None
-        if parser.finished and parser.finish_reason and known.bare_ends.get(key):
-            known.bare_ends.set(key, None)
-        if parser.finished or (parser.may_be_whole and known.bare_ends.get(key)):
-            _check_limit(current)
-            self._join(out)
+        generations, parser = self._generations, self._generations.current.parser
+        generations.needs_marker = not (parser.ended or body.is_for_another_client)
+        parser.ended = True
+        if body.is_for_another_client:
+            generations.finish([], out)
+        elif error := body.hidden_failure():
+            raise error
+        elif not (parser.understood or parser.finished or generations.understood):
+            raise malformed(generations.current.route.dialect, DONE)
         else:
-            self._judge_bare_end(out)
-        if current.must_call and not (parser.calling or parser.truncated):
-            raise DivergedError("The new generation did not end in a tool call, as it had to.")
-        generations.finish(self._tool_calls(), out)
+            self._judge(out)
 
     def note_tidy_end(self) -> None:
         """The body ended tidily before the reply had. Raise if every generation does just that."""
@@ -56,6 +57,20 @@ class Endings:
                 f"{MAX_SAME_ENDS} generations ended at the same place, with no finish reason and "
                 "no end marker. So the reply may be whole, but nothing shows it."
             )
+
+    def _judge(self, out: list[Any]) -> None:
+        generations, current = self._generations, self._generations.current
+        parser, key = current.parser, known.key_of(current.route) if known.bare_ends else None
+        if parser.finished and parser.finish_reason and known.bare_ends.get(key):
+            known.bare_ends.set(key, None)
+        if parser.finished or (parser.may_be_whole and known.bare_ends.get(key)):
+            _check_limit(current)
+            self._join(out)
+        else:
+            self._judge_bare_end(out)
+        if current.must_call and not (parser.calling or parser.truncated):
+            raise DivergedError("The new generation did not end in a tool call, as it had to.")
+        generations.finish(self._tool_calls(), out)
 
     def _join(self, out: list[Any]) -> None:
         current = self._generations.current

@@ -1,15 +1,18 @@
-"""Reads a model's reply: what each response adds to it."""
+"""Reads a model's reply: what each response adds to it.
+
+A `Body` makes events of the bytes, and the generation's parser makes frames of those. A frame then
+passes the watch for a second opening, the seam and the hold-back buffer. `Endings` judges the end.
+"""
 
 from __future__ import annotations
 
-import re
-from codecs import BOM_UTF8
 from typing import Any
 
 from resumable._core.checkpoint import damage_reported
 from resumable._core.clock import LingeredError
 from resumable._core.reader import Plan, Reader
 from resumable._replies import saved
+from resumable._replies.body import Body
 from resumable._replies.ending import Endings
 from resumable._replies.generations import Generations
 from resumable._replies.jobs import POLL_SECONDS, Poll
@@ -18,27 +21,21 @@ from resumable._replies.requests import with_current_headers
 from resumable._replies.resume_check import ResumeCheck
 from resumable._replies.second_opening import SecondOpening
 from resumable._replies.setup import Route, Setup
-from resumable.dialects._malformed import malformed
-from resumable.dialects._parser import DONE
+from resumable.dialects._malformed import MALFORMED
 from resumable.dialects.base import Frame
 from resumable.errors import (
-    ContentTypeError,
     DivergedError,
     ExpiredError,
     ProviderError,
     StreamError,
     TransportError,
 )
-from resumable.wire._status import error_in, provider_error, quote, status_error, stray_error
-from resumable.wire.decoder import MAX_STRAY_BYTES
+from resumable.wire._status import error_in, provider_error, status_error
 from resumable.wire.event import SILENT, Event
-from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import SPLICED, Head, Request
 
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
-
-_WHOLE_OBJECT = re.compile(rf"\s*(\{{.*\}}|{re.escape(DONE)})\s*", re.DOTALL)
 
 
 class ReplyReader(Reader[Any]):
@@ -63,15 +60,11 @@ class ReplyReader(Reader[Any]):
         self._interrupted = self.generations.current.subscription.sent
         self._endings = Endings(self.generations)
         self._cut_at = self.generations.holdback.extent()
-        self._head: Head | None = None
-        """The response that is being read."""
-        self._at_start = False
+        self._body = Body(self.generations)
         self._resume_check: ResumeCheck | None = None
         self._second_opening: SecondOpening | None = None
-        self._unknown: Event | None = None
-        """The first event of this response that the dialect did not know."""
-        self._unreadable: StreamError | None = None
-        """Set once an event that could not be parsed was forwarded."""
+        self._unreadable = False
+        """An event that could not be parsed was forwarded."""
 
     @property
     def position(self) -> int:
@@ -96,7 +89,7 @@ class ReplyReader(Reader[Any]):
             if notice := self.recoverer.from_checkpoint(self.ask):
                 self.notices += (notice,)
         current = self.generations.current
-        self._head, self.max_linger = None, None
+        self._body, self.max_linger = Body(self.generations), None
         return with_current_headers(current.route, current.subscription.request())
 
     def wants(self, head: Head) -> bool:
@@ -116,7 +109,7 @@ class ReplyReader(Reader[Any]):
     def accept(self, head: Head, out: list[Any]) -> None:
         generations, current = self.generations, self.generations.current
         route, subscription = current.route, current.subscription
-        self._resume_check = self._unknown = None
+        self._resume_check = None
         if current.poll:
             current.poll.accept(head)
             return
@@ -125,7 +118,7 @@ class ReplyReader(Reader[Any]):
         subscription.accept(head)
         if head.status == 204:
             raise TransportError("The server answered 204, with no reply.")
-        self._head, self._at_start = head, not generations.setup.framing
+        self._body = Body(generations, head)
         self.recoverer.opened.add(route)
         route.server = route.server._replace(
             software=route.server.software or head.headers.get("Server", "")
@@ -139,49 +132,38 @@ class ReplyReader(Reader[Any]):
         if current.poll:
             current.poll.feed(chunk)
             return
-        if self._at_start:
-            self._choose_decoder(chunk)
-        decoder = current.subscription.decoder
-        if events := decoder.feed(chunk):
+        if events := self._body.feed(chunk):
             self._take(events, out)
-        elif (stray := decoder.stray()) and (error := self._in_stray(stray, over=False)):
+        if (error := current.subscription.decoder.error) and not self.done:
             raise error
-        if decoder.error and not self.done:
-            raise decoder.error
 
     def end(self, out: list[Any]) -> None:
         if poll := self.generations.current.poll:
             self._take_result(poll, out)
             return
-        subscription = self.generations.current.subscription
-        decoder, framed = subscription.decoder, subscription.framed
-        stray, events = decoder.stray(), decoder.finish(framed)
-        cut_in_event = decoder.unfinished
-        if cut_in_event and not stray:
-            events = list(filter(self._is_last, decoder.feed(b"\n\n")))
-            cut_in_event = not events
+        events, cut_in_event = self._body.end()
         self._take(events, out)
         if self.done:
             return
-        parser = self.generations.current.parser
-        if framed and not cut_in_event:
-            parser.end()
-        if parser.finished or (self._forwards_unknown() and not cut_in_event):
+        current = self.generations.current
+        if current.subscription.framed and not cut_in_event:
+            current.parser.end()
+        if current.parser.finished or (self._body.is_for_another_client and not cut_in_event):
             self._conclude(out)
             return
-        if not self._hidden_failure():
+        if not self._body.hidden_failure():
             self._endings.note_tidy_end()
         raise TransportError("The body ended before the reply had finished.")
 
     def salvage(self, error: StreamError, out: list[Any]) -> None:
         parser = self.generations.current.parser
-        if not (self._head and (error.transient or isinstance(error, TransportError))):
+        if not (self._body.head and (error.transient or isinstance(error, TransportError))):
             return
         if isinstance(error, LingeredError):  # The server had time to go on, and did not.
             parser.end()
         if parser.finished and not parser.ended:  # Only metadata is lost.
             self._conclude(out)
-        elif isinstance(error, TransportError) and (hidden := self._hidden_failure()):
+        elif isinstance(error, TransportError) and (hidden := self._body.hidden_failure()):
             raise hidden
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
@@ -195,68 +177,6 @@ class ReplyReader(Reader[Any]):
             self._second_opening = None  # Its frames belong to the generation that was cut.
         self._cut_at = self.generations.holdback.extent()
         return plan
-
-    def _choose_decoder(self, chunk: bytes) -> None:
-        current, start = self.generations.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
-        self._at_start = not start
-        assert self._head
-        kind, subscription = current.route.dialect.decoder(self._head, start), current.subscription
-        if type(subscription.decoder) is not kind:
-            subscription.decoder = kind(subscription.last_id)
-
-    def _is_last(self, event: Event) -> bool:
-        """Whether an event that lacks only its blank line can be taken."""
-        if not _WHOLE_OBJECT.fullmatch(event.data):
-            return False
-        try:
-            event.data.startswith(DONE) or event.json()
-        except ValueError:
-            return False
-        # Its id may have been cut off, and a resume would then bring it again.
-        return event.id is None or self.generations.current.peek(event)[2]
-
-    def _hidden_failure(self) -> StreamError | None:
-        """What is really wrong with a response that seems only to have been cut."""
-        current = self.generations.current
-        stray = current.subscription.decoder.stray()
-        if error := current.parser.failure or self._in_stray(stray, over=True):
-            return error
-        if current.parser.understood or current.subscription.state.confirmed:
-            return None
-        if self._unknown:
-            return malformed(current.route.dialect, self._unknown.data)
-        is_page = self._head and self._head.content_type in ("text/html", "application/json")
-        return self._not_a_stream("") if is_page and self._at_start else None
-
-    def _in_stray(self, stray: str, *, over: bool) -> StreamError | None:
-        """The error for text that is no part of the stream's format, if it shows one."""
-        if error := stray_error(stray, over=over):
-            return error
-        start = stray.lstrip()[:1]
-        if not (start and self._head) or self.generations.current.subscription.delivered:
-            return None
-        labelled = self._head.content_type in FRAMINGS
-        complete = over or start == "<" or len(stray) >= MAX_STRAY_BYTES // 4
-        return self._not_a_stream(stray) if complete and (start in "{[<" or not labelled) else None
-
-    def _not_a_stream(self, body: str) -> StreamError:
-        assert self._head
-        error = ContentTypeError(
-            f"The server answered in one piece, as {quote(self._head.content_type or 'no type')}, "
-            "and not with a stream. It may ignore `stream`, or this may be the wrong path. "
-            f"The body begins: {quote(body)}"
-        )
-        # If this URL has served the stream before, a login or proxy page is likely to go away.
-        error.transient = self.generations.understood
-        return error
-
-    def _forwards_unknown(self) -> bool:
-        """Whether the response is in a format that only the other client may know."""
-        generations = self.generations
-        unknown = self._unknown and not (
-            generations.current.parser.understood or generations.understood
-        )
-        return bool(unknown) and generations.setup.forwards
 
     def _take(self, events: list[Event], out: list[Any]) -> None:
         """Read the events of one read."""
@@ -290,11 +210,12 @@ class ReplyReader(Reader[Any]):
             try:
                 again = self._read_frames(events, out)
             except ProviderError as error:
-                if error.error is not None or not self.generations.setup.forwards or current.step:
+                unparsed = isinstance(error.__cause__, MALFORMED) and not error.transient
+                if not (unparsed and self.generations.setup.forwards) or current.step:
                     raise
-                # The other client may make sense of it. But what we cannot parse, we never rebuy.
+                # The other client may make sense of it. A later cut is then not healed.
                 assert parser.event
-                self._unreadable, self.generations.holdback.eager = error, True
+                self._unreadable = self.generations.holdback.eager = True
                 frame = Frame(parser.event, {})
                 frame.opaque = True
                 self._pass_on(frame, out)
@@ -344,8 +265,8 @@ class ReplyReader(Reader[Any]):
         content = bool(frame.texts) or frame.blocks
         self.alive += content or self.max_linger is None
         if frame.opaque and not parser.ended:
-            self._unknown = self._unknown or frame.event
-            if self._forwards_unknown():
+            self._body.unknown = self._body.unknown or frame.event
+            if self._body.is_for_another_client:
                 out.append(frame)
                 return
         # Whether the reply ends here is judged first, since a client stops at an end marker.
@@ -366,18 +287,10 @@ class ReplyReader(Reader[Any]):
 
     def _conclude(self, out: list[Any]) -> None:
         """The generation has ended, or has finished and can say no more."""
-        generations, parser = self.generations, self.generations.current.parser
-        parser.ended, ended = True, parser.ended
-        generations.needs_marker = not ended
-        if self._forwards_unknown():
-            generations.needs_marker = False
-            generations.finish([], out)
-        elif error := self._hidden_failure():
-            raise error
-        elif not (parser.understood or parser.finished or generations.understood):
-            raise malformed(generations.current.route.dialect, DONE)
-        else:
-            self._endings.conclude(out)
+        suspect, self._second_opening = self._second_opening, None
+        for held in suspect.frames if suspect else ():  # No text followed the sign.
+            self._pass_on(held, out)
+        self._endings.conclude(self._body, out)
         self.done = True
 
     def _take_result(self, poll: Poll, out: list[Any]) -> None:

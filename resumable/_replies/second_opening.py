@@ -26,6 +26,7 @@ class SecondOpening:
         self.frames: list[Frame] = []
         self._parser, self._opening, self._calls = parser, opening, calls
         self._text, self._size = "", 0
+        self._had_stopped = parser.stopped and not (sign.texts or sign.blocks)
         renamed = sign.renamed == "after_many" or (sign.renamed == "once" and parser.opens_once)
         self._sure = sign.opens and renamed
         same_name = bool(sign.name) and sign.name == parser.generation
@@ -53,7 +54,9 @@ class SecondOpening:
             return "same"
         if opening and text.startswith(opening):
             return "new"
-        over = parser.stopped or parser.finished or parser.ended or len(parser.calls) > self._calls
+        # A finish reason from before the sign says nothing of what follows it.
+        stopped = (parser.stopped or parser.finished) and (text or not self._had_stopped)
+        over = stopped or parser.ended or len(parser.calls) > self._calls
         if opening.startswith(text) and not over:
             return None
         if self._harmless or not (text or (self._calls and len(parser.calls) > self._calls)):

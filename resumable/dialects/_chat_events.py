@@ -91,18 +91,18 @@ class ChatParser(JsonParser):
         frame.blocks = frame.blocks or whole_only or (self._choices > 1 and index in self._stopped)
         if len(texts) == self._choices == 1 and not (self._ever_stopped or whole_only):
             field = "text" if "delta" not in choice else next(filter(delta.get, _TRACK_FIELDS), "")
-            if field == "text" or isinstance(delta.get(field), str):
+            # The second chunk shows whether the id is steady, and whether each names the role.
+            settled = self._roles != 1 and (self._named != 1 or self._name_varies or not frame.name)
+            if settled and (field == "text" or isinstance(delta.get(field), str)):
                 self.more_text = (next(iter(texts)), self._same_again(field, frame.name))
 
     def _same_again(self, field: str, name: str) -> Callable[[str], str | None]:
-        decode, names = _plain.chat(field), (name, name or None)
-        role = "assistant" if self._roles else None
-        if self._roles == 1:
-            return lambda data: None
+        decode, names = _plain.chat(field, bool(self.model)), (name, name or None)
+        role, any_name = "assistant" if self._roles else None, self._name_varies
 
         def text_in(data: str) -> str | None:
             chunk = decode(data)
-            if chunk.id not in names:
+            if chunk.id not in names and not any_name:
                 return None
             if field == "text":
                 return chunk.choices[0].text  # type: ignore[no-any-return]

@@ -136,7 +136,7 @@ class Parser(ABC):
         self._stopped: set[int] = set()
         self._ever_stopped: set[int] = set()
         self._reasons_are_final: bool | None = None
-        self._usage_closes = self._name_varies = False
+        self._usage_closes = self._name_varies = self._marked = False
         self._name, self._named = "", 0
 
     @abstractmethod
@@ -150,10 +150,10 @@ class Parser(ABC):
         """The frames of one read. At each, the attributes are as of that frame."""
         at, count = 0, len(events)
         while at < count and not self.ended:
-            if self.more_text:
-                (track, text_in), start, pieces = self.more_text, at, []
+            if self.more_text and self.event:
+                (track, text_in), start, pieces, kind = self.more_text, at, [], self.event[1]
                 try:
-                    while at < count and (piece := text_in(events[at][0])):
+                    while at < count and (e := events[at])[1] == kind and (piece := text_in(e[0])):
                         pieces.append(piece)
                         at += 1
                 except (ValueError, RecursionError):
@@ -161,7 +161,6 @@ class Parser(ABC):
                 if pieces:
                     self.taken, run = at, Run(events[start:at], track, pieces)
                     run.thinking = self.thinking
-                    self._named += len(pieces)
                     yield run
                     if at == count:
                         return
@@ -236,12 +235,12 @@ class Parser(ABC):
         reasons = len(self._ever_stopped) >= max(self._choices, len(self._started))
         by_usage = self._usage_closes and not self._ever_stopped
         self.finished = self.stopped or ((reasons or by_usage) and are_whole(self.calls))
-        self.ended = True
+        self.ended = self._marked = True
 
     @property
     def may_be_whole(self) -> bool:
         """The end marker came with no finish reason at all, which is how a few servers end."""
-        return self.ended and not self._ever_stopped and are_whole(self.calls)
+        return self._marked and not self._ever_stopped and are_whole(self.calls)
 
     def end(self) -> None:
         """The body ended, and HTTP framing shows that it was not cut."""

@@ -28,18 +28,22 @@ def _shape(required: dict[str, Any], **optional: Any) -> Any:
 
 
 @cache
-def chat(field: str) -> Callable[[str], Any]:
+def chat(field: str, model_is_known: bool) -> Callable[[str], Any]:
     """A chunk whose one choice has only this field in its delta, or `text` in place of one."""
     others = dict.fromkeys(set(_CHAT_TEXTS) - {field}, _EMPTY)
     delta = _shape({field: str}, **others, **dict.fromkeys(_CHAT_OTHERS, _ABSENT), role=str | None)
-    own = {"text": str} if field == "text" else {"delta": delta}
-    choice = _shape(own, index=Literal[0, None], finish_reason=_EMPTY, error=None)
+    rest = {"index": Literal[0, None], "finish_reason": _EMPTY, "error": None}
+    if field == "text":
+        choice = _shape({"text": str}, **rest, delta=None, message=None)
+    else:
+        choice = _shape({"delta": delta}, **rest)
     chunk = _shape(
         {"choices": tuple[choice]},  # type: ignore[valid-type]
         id=str | None,
         usage=None,
         error=None,
         x_groq=None,
+        **({} if model_is_known else {"model": _EMPTY}),
     )
     return Decoder(chunk).decode
 
@@ -47,18 +51,20 @@ def chat(field: str) -> Callable[[str], Any]:
 @cache
 def anthropic(field: str) -> Callable[[str], Any]:
     """A `text_delta` or a `thinking_delta`."""
-    event = {"type": Literal["content_block_delta"], "delta": _shape({field: str})}
+    others = dict.fromkeys({"text", "thinking", "partial_json"} - {field}, _EMPTY)
+    event = {"type": Literal["content_block_delta"], "delta": _shape({field: str}, **others)}
     return Decoder(_shape(event, error=None)).decode
 
 
 @cache
 def ollama(field: str, nested: bool) -> Callable[[str], Any]:
     """A line with only this field, at the top or in its `message`."""
-    others = dict.fromkeys({"content", "response", "thinking"} - {field}, _EMPTY)
+    others: dict[str, Any] = dict.fromkeys({"content", "response", "thinking"} - {field}, _EMPTY)
+    others["tool_calls"] = _ABSENT
     if nested:
-        message = _shape({field: str}, **others, tool_calls=_ABSENT)
+        message = _shape({field: str}, **others)
         return Decoder(_shape({"message": message, "done": bool}, error=None)).decode
-    return Decoder(_shape({field: str, "done": bool}, **others, error=None)).decode
+    return Decoder(_shape({field: str, "done": bool}, **others, message=None, error=None)).decode
 
 
 class _ResponsesDelta(Struct, gc=False):

@@ -143,7 +143,7 @@ class _ResponsesParser(JsonParser):
 
         def text_in(data: str) -> str | None:
             event = _plain.responses(data)
-            if event.type != kind or self.resumed:
+            if event.type != kind or self.resumed or self.failure:
                 return None
             if event.sequence_number is not None:
                 self.cursor = event.sequence_number

@@ -1,0 +1,106 @@
+"""The body of one response: its events, and what is wrong with it if it is no stream."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+
+from resumable._replies.generations import Generations
+from resumable.dialects._malformed import malformed
+from resumable.dialects._parser import DONE
+from resumable.errors import ContentTypeError, StreamError
+from resumable.wire._status import quote, stray_error
+from resumable.wire.decoder import MAX_STRAY_BYTES
+from resumable.wire.event import Event
+from resumable.wire.framing import FRAMINGS
+from resumable.wire.messages import Head
+
+
+class Body:
+    """Its first bytes choose the decoder, since servers often get the content type wrong."""
+
+    def __init__(self, generations: Generations, head: Head | None = None) -> None:
+        """There is no `head` until a response is accepted, or while a job is polled."""
+        self.head = head
+        self.unknown: Event | None = None
+        """The first event that the dialect did not know."""
+        self._generations = generations
+        self._at_start = not generations.setup.framing
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        """The events that these bytes complete. Raises if they show that this is no stream."""
+        if self._at_start:
+            self._choose_decoder(chunk)
+        decoder = self._generations.current.subscription.decoder
+        events = decoder.feed(chunk)
+        if not events and (stray := decoder.stray()) and (error := self._in_stray(stray, False)):
+            raise error
+        return events
+
+    def end(self) -> tuple[list[Event], bool]:
+        """The events that a tidy end completes, and whether it left half of one."""
+        subscription = self._generations.current.subscription
+        decoder = subscription.decoder
+        stray, events = decoder.stray(), decoder.finish(subscription.framed)
+        if stray or not decoder.unfinished:
+            return events, decoder.unfinished
+        events = list(filter(self._lacks_only_its_blank_line, decoder.feed(b"\n\n")))
+        return events, not events
+
+    @property
+    def is_for_another_client(self) -> bool:
+        """Whether it is in a format that we do not know, and the client that we serve may."""
+        generations = self._generations
+        known = generations.current.parser.understood or generations.understood
+        return bool(self.unknown) and not known and generations.setup.forwards
+
+    def hidden_failure(self) -> StreamError | None:
+        """What is really wrong with a response that seems only to have been cut."""
+        current = self._generations.current
+        stray = current.subscription.decoder.stray()
+        if error := current.parser.failure or self._in_stray(stray, True):
+            return error
+        if current.parser.understood or current.subscription.state.confirmed:
+            return None
+        if self.unknown:
+            return malformed(current.route.dialect, self.unknown.data)
+        is_page = self.head and self.head.content_type in ("text/html", "application/json")
+        return self._not_a_stream("") if is_page and self._at_start else None
+
+    def _choose_decoder(self, chunk: bytes) -> None:
+        current, start = self._generations.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
+        self._at_start = not start
+        assert self.head
+        kind, subscription = current.route.dialect.decoder(self.head, start), current.subscription
+        if type(subscription.decoder) is not kind:
+            subscription.decoder = kind(subscription.last_id)
+
+    def _lacks_only_its_blank_line(self, event: Event) -> bool:
+        try:
+            if event.data.strip() != DONE and not isinstance(event.json(), dict):
+                return False
+        except ValueError:
+            return False
+        # Its id may have been cut off, and a resume would then bring it again.
+        return event.id is None or self._generations.current.peek(event)[2]
+
+    def _in_stray(self, stray: str, over: bool) -> StreamError | None:
+        """The error for text that is no part of the stream's format, if it shows one."""
+        if error := stray_error(stray, over=over):
+            return error
+        start = stray.lstrip()[:1]
+        if not (start and self.head) or self._generations.current.subscription.delivered:
+            return None
+        labelled = self.head.content_type in FRAMINGS
+        complete = over or start == "<" or len(stray) >= MAX_STRAY_BYTES // 4
+        return self._not_a_stream(stray) if complete and (start in "{[<" or not labelled) else None
+
+    def _not_a_stream(self, text: str) -> StreamError:
+        assert self.head
+        error = ContentTypeError(
+            f"The server answered in one piece, as {quote(self.head.content_type or 'no type')}, "
+            "and not with a stream. It may ignore `stream`, or this may be the wrong path. "
+            f"The body begins: {quote(text)}"
+        )
+        # If this URL has served the stream before, a login or proxy page is likely to go away.
+        error.transient = self._generations.understood
+        return error
