@@ -1,4 +1,4 @@
-"""`resumable gateway`: serve a `Gateway` with waitress."""
+"""`resumable gateway`: serve a `Gateway` until a signal ends it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import argparse
 import logging
 import os
 import signal
-import socket
+import sys
 import threading
+import time
 from contextlib import closing, suppress
 
 from resumable.cli import _fallbacks as fallbacks
@@ -17,8 +18,9 @@ from resumable.errors import UsageError
 
 SUMMARY = "make a model API's streams resumable, for any client"
 
-THREADS = 256
-"""Each reader holds a thread. This number leaves room beyond a relay's 200 producers."""
+
+class _Terminated(BaseException):
+    """Raised in the main thread by SIGTERM."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,55 +30,78 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--port", type=values.port, default=8787, help="0 for any free one (default: 8787)")
     add("--store", default="memory://", metavar="URL", help="or sqlite:///FILE, or redis://HOST")
     add("--live-reasoning", action="store_true", help="pass reasoning on as it arrives")
+    add(
+        "--max-readers",
+        type=values.count,
+        default=500,
+        metavar="N",
+        help="open responses, past which a request gets 503 (default: 500)",
+    )
+    add(
+        "--grace",
+        type=values.seconds,
+        default=25.0,
+        metavar="SECONDS",
+        help="how long running replies may go on after SIGTERM (default: 25)",
+    )
     fallbacks.add_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from resumable.server.gateway import Gateway
+
     try:
-        from waitress.server import create_server
+        from resumable.server.gateway._server import Server
     except ImportError:
         raise UsageError(
-            "The gateway needs waitress. In the clone, run: pip install '.[gateway]'"
+            "The gateway needs h11. In the clone, run: pip install '.[gateway]'"
         ) from None
-    from resumable.server.gateway import Gateway
-    from resumable.server.gateway._caller import MAX_BODY_BYTES
 
     gateway = Gateway(
         arguments.upstream,
         arguments.store,
         live_reasoning=arguments.live_reasoning,
         fallbacks=fallbacks.endpoints(arguments),
+        max_readers=arguments.max_readers,
     )
+    host, port = arguments.host, arguments.port
     with closing(gateway), Output() as out:
-        listener = _listen(arguments.host, arguments.port)
-        server = create_server(
-            gateway,
-            sockets=[listener],
-            threads=THREADS,
-            connection_limit=1000,
-            asyncore_use_poll=True,
-            max_request_body_size=MAX_BODY_BYTES + 1,
-        )
+        try:
+            server = Server(gateway, host, port, max_connections=2 * arguments.max_readers)
+        except OSError as error:
+            known = error.errno and error.errno > 0
+            reason = os.strerror(error.errno or 0) if known else "no such address"
+            raise UsageError(f"Cannot listen on {host}, port {port}: {reason}.") from None
+        _allow_many_sockets()
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("resumable").setLevel(logging.INFO)
-        host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        out.write(f"http://{host}:{listener.getsockname()[1]}\n")
-        out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
-        # The server gets its own thread: here a signal would end it before readers were told.
-        serving = threading.Thread(target=server.run, daemon=True)
-        serving.start()
-        with suppress(KeyboardInterrupt):
-            serving.join()
-        gateway.close()
-        server.task_dispatcher.shutdown()
+        # The server gets its own thread, because it must go on answering during the grace.
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with suppress(KeyboardInterrupt, _Terminated):
+            try:
+                signal.signal(signal.SIGTERM, _terminate)
+                out.write(
+                    f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}\n"
+                )
+                out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
+                while True:
+                    time.sleep(0.2)  # A signal that reaches another thread does not end a sleep.
+            except _Terminated:
+                out.say("Letting running replies finish. A second signal stops them.")
+                gateway.close(arguments.grace)
     return 0
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise UsageError(f"Cannot listen on {host}, port {port}: {reason}.") from None
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

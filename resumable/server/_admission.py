@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from resumable.server._http import Incoming, Refusal
 from resumable.server._records import BAD_STREAM_ID, EventId
@@ -22,6 +22,12 @@ class StreamRequest(NamedTuple):
     """It must match that of the request that started the stream. `None` if this one only reads."""
     resumes: bool
     """Whether the reader sent a stream id or an event id, and so knows how to resume."""
+    bookmark: Literal["first", "last", None]
+    """For a GET that does not know its stream's name: when to tell it, in a block with only an id.
+
+    Otherwise an `EventSource` that is cut before the first event would start another stream. Some
+    clients take such a block for an empty event, so they get it only if the response ends early.
+    """
 
 
 def admit(
@@ -43,7 +49,11 @@ def admit(
     reads_only = not produces or request.method == "HEAD" or (resuming and request.method == "GET")
     fingerprint = None if reads_only else request.fingerprint()
     may_start = not (resuming or reads_only)
-    return StreamRequest(name, sent_id or name, last, may_start, fingerprint, bool(sent_id or last))
+    resumes = bool(sent_id or last)
+    bookmark: Literal["first", "last", None] = None
+    if request.method == "GET" and not (resumes or stream_id):
+        bookmark = "first" if headers.get("User-Agent", "").startswith("Mozilla/") else "last"
+    return StreamRequest(name, sent_id or name, last, may_start, fingerprint, resumes, bookmark)
 
 
 def gone() -> Refusal:

@@ -12,10 +12,12 @@ import threading
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Literal
 
-from resumable.server._ending import DONE, Ending
-from resumable.server._follower import Follower
-from resumable.server._records import EventId, Record
+from resumable.server._ending import DONE, REPAIRABLE, Ending
+from resumable.server._follower import Follower, Tail
+from resumable.server._records import Record, event_id
+from resumable.server._threads import Signal
 from resumable.server.stores import Entry, State, Store, StoreError
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
@@ -35,13 +37,20 @@ class BodyPlan:
     """What one response is to send."""
 
     stream_id: str
+    run: str
+    """The run that event ids name."""
     state: State
     position: int
     """The last position that the reader has."""
     first_page: list[Entry]
+    local_tail: Tail | None
     ending: Ending
+    repairable: bool
+    """A task's retry may put events in the place of a failure."""
     interruption: Event | None
     """Sent if the response stops before the stream's last event."""
+    bookmark: Literal["first", "last", None]
+    """When to send a block with only an id, to a reader that has no other way back."""
     deadline: float
     heartbeat: float
 
@@ -50,11 +59,9 @@ class Body:
     """Chunks of SSE. `close` works from any thread, and ends a wait for the next chunk."""
 
     def __init__(self, plan: BodyPlan, store: Store, follower: Follower) -> None:
-        self._wakeup = threading.Event()
-        self._closed = threading.Event()
+        self._progress = _Progress(Signal(), plan.position)
         self._running = threading.Lock()
-        chunks = _chunks(plan, store, follower, self._wakeup, self._closed)
-        self._chunks = _with_interruption(chunks, plan.interruption, self._closed)
+        self._chunks = _chunks(plan, store, follower, self._progress)
 
     def __iter__(self) -> Body:
         return self
@@ -63,77 +70,91 @@ class Body:
         with self._running:
             return next(self._chunks)
 
+    @property
+    def whole(self) -> bool:
+        """Whether the stream's last event was sent, be it an end or a failure."""
+        return self._progress.whole
+
     def close(self) -> None:
         """Stop reading. The producer goes on."""
-        self._closed.set()
-        self._wakeup.set()
+        self._progress.closed = True
+        self._progress.wakeup.set()
         with self._running:
             self._chunks.close()
 
 
-def _with_interruption(
-    chunks: Generator[bytes, None, bool], interruption: Event | None, closed: threading.Event
-) -> Generator[bytes, None, None]:
-    whole = False
-    try:
-        whole = yield from chunks
-    except StoreError as error:
-        log.warning("A response was ended early: %s", error)
-    if interruption and not (whole or closed.is_set()):
-        yield encode_event(interruption)
+@dataclass
+class _Progress:
+    """What a body shares with its generator, which must not refer to it, or neither is freed."""
+
+    wakeup: Signal
+    position: int
+    closed: bool = False
+    whole: bool = False
 
 
 def _chunks(
-    plan: BodyPlan,
-    store: Store,
-    follower: Follower,
-    wakeup: threading.Event,
-    closed: threading.Event,
-) -> Generator[bytes, None, bool]:
-    """Yield the body's chunks, and return whether they reached the stream's last event."""
-    ref, position = plan.state.ref, plan.position
-    with follower.follow(plan.state, wakeup) as tail:
-        page: list[Entry] | None = plan.first_page
-        if not page:
-            # Servers hold back the response's head until the first chunk, so one is sent now.
-            yield HEARTBEAT
-        while True:
-            if page:
-                if page[-1].position != position + len(page):
-                    return False
-                chunk, over = _render(plan, page)
-                if chunk:
-                    yield chunk
-                if over:
-                    return True
-                position += len(page)
-            wakeup.clear()
-            time_left = plan.deadline - time.monotonic()
-            if closed.is_set() or time_left <= 0:
-                return False
-            page = tail.after(position)
-            if page is None:
-                page = store.read({ref: position}).get(ref)
-                if not page:
-                    return False
-            elif not page:
-                if tail.broken:
-                    return False
+    plan: BodyPlan, store: Store, follower: Follower, progress: _Progress
+) -> Generator[bytes, None, None]:
+    bookmark = encode_event(Event("", "", event_id(plan.stream_id, plan.run, 0)))
+    try:
+        with follower.follow(plan.state, progress.wakeup, plan.local_tail) as tail:
+            page: list[Entry] | None = plan.first_page
+            if not page:
+                # Servers hold back the response's head until the first chunk, so one is sent now.
+                yield bookmark if plan.bookmark == "first" else HEARTBEAT
+            while page or (page := _wait_for_page(plan, store, tail, progress)) is not None:
                 # Writing is the only way to learn that the reader has left.
-                if not wakeup.wait(min(plan.heartbeat, time_left)):
-                    yield HEARTBEAT
+                if chunk := _render(plan, page, progress) if page else HEARTBEAT:
+                    yield chunk
+                if progress.whole:
+                    return
+                page = []
+    except StoreError as error:
+        log.warning("A response was ended early: %s", error)
+    if plan.bookmark == "last" and not (progress.position or progress.closed):
+        yield bookmark
+    if plan.interruption and not progress.closed:
+        yield encode_event(plan.interruption)
 
 
-def _render(plan: BodyPlan, page: list[Entry]) -> tuple[bytes, bool]:
-    """The page as SSE, and whether it ends the stream."""
-    blocks, outcome = [], None
+def _wait_for_page(
+    plan: BodyPlan, store: Store, tail: Tail, progress: _Progress
+) -> list[Entry] | None:
+    """The next entries, none if a heartbeat is due, or `None` if the response must stop."""
+    ref, position = plan.state.ref, progress.position
+    while not progress.closed and (time_left := plan.deadline - time.monotonic()) > 0:
+        # This is read first, because a tail may get its last page just before it breaks.
+        broken, page = tail.broken, tail.after(position)
+        if page is None:
+            page, broken = store.read({ref: position}).get(ref), True
+        if page:
+            return page if page[-1].position == position + len(page) else None
+        if broken:
+            return None
+        if not progress.wakeup.wait(min(plan.heartbeat, time_left)):
+            return []
+    return None
+
+
+def _render(plan: BodyPlan, page: list[Entry], progress: _Progress) -> bytes:
+    """The page as SSE."""
+    blocks = []
     for position, text in page:
-        event, outcome = Record.load(text)
+        record = Record.load(text)
+        name, data, outcome = record.event, record.data, record.outcome
+        last_id: str | None = event_id(plan.stream_id, plan.run, position, record.spliced)
         retry_ms = RETRY_MS if position == plan.position + 1 else None
         if outcome:
-            event = event or plan.ending.event(outcome)
-            retry_ms = retry_ms if outcome == DONE else RETRY_AFTER_FAILURE_MS
-        if event:
-            event_id = str(EventId(plan.stream_id, plan.state.ref.run, position))
-            blocks.append(encode_event(Event(event.data, event.event, event_id), retry_ms=retry_ms))
-    return b"".join(blocks), outcome is not None
+            progress.whole = True
+            if not data:
+                if not (event := plan.ending.event(outcome)):
+                    break
+                name, data = event.event, event.data
+            if outcome != DONE:
+                retry_ms = RETRY_AFTER_FAILURE_MS
+            if plan.repairable and outcome in REPAIRABLE:
+                last_id = None  # A reader that resumed after it would miss what takes its place.
+        blocks.append(encode_event(Event(data, name, last_id), retry_ms=retry_ms))
+    progress.position += len(page)
+    return b"".join(blocks)

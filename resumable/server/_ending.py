@@ -14,12 +14,15 @@ END = Event(DONE, "end")
 FAILURES = {
     "failed": "The producer failed before the stream was complete.",
     "lost": "The process that produced the stream has gone.",
+    "diverged": "The producer was run again, and did not repeat what it had sent.",
     "cancelled": "The stream was cancelled.",
     "overflow": "The stream grew past its size limit.",
     "abandoned": "The stream was stopped, because nobody was reading it.",
     "interrupted": "The response had to end before the stream did.",
 }
 """The message for each code with which a stream can fail."""
+REPAIRABLE = ("failed", "lost", "diverged")
+"""The failures after which a task's retry may take the stream over."""
 
 
 def failure_event(code: str, message: str) -> Event:

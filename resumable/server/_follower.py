@@ -1,7 +1,8 @@
 """The one thread of a process that waits on the store for all of its readers.
 
 It keeps the newest entries of each stream that has a reader. A reader that falls behind them goes
-to the store by itself, so a slow reader costs no memory and holds up nobody.
+to the store by itself, so a slow reader costs no memory and holds up nobody. A stream that is
+produced in this process is not read back: the writer fills its tail.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from resumable.server._leases import end_stream, lease_expired
+from resumable.server._leases import Leases, end_stream
 from resumable.server._limits import Limits
+from resumable.server._threads import Signal, start_thread
 from resumable.server.stores import Entry, Ref, State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
@@ -25,24 +27,25 @@ RECENT = 16
 class Tail:
     """The newest entries of one stream, shared by its readers in this process."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, *, is_local: bool = False) -> None:
         self.length = length
+        self.is_local = is_local
+        """The writer extends the tail, and not the follower."""
         self.broken = False
         """The tail is no longer updated. Its readers must reconnect to learn why."""
-        self.wakeups: set[threading.Event] = set()
+        self.wakeups: set[Signal] = set()
         self._recent: list[Entry] = []
 
     def after(self, position: int) -> list[Entry] | None:
         """The entries after a position, or `None` if they are only in the store."""
-        length, recent = self.length, self._recent
-        if position >= length:
+        if position >= self.length:
             return []
-        if recent and position >= recent[0].position - 1:
-            return [entry for entry in recent if entry.position > position]
-        return None
+        recent = self._recent
+        page = recent[position - recent[-1].position :] if recent else None
+        return page if page and page[0].position == position + 1 else None
 
     def extend(self, page: list[Entry]) -> None:
-        """Add a page that was read from the store."""
+        """Add a page that is in the store."""
         self._recent = self._recent[-RECENT:] + page
         self.length = page[-1].position
         self._wake_readers()
@@ -60,45 +63,56 @@ class Tail:
 class Follower:
     """Polls the store while there are readers, and ends the streams whose producers have died."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
+    def __init__(self, store: Store, limits: Limits, leases: Leases) -> None:
         self._store = store
         self._limits = limits
+        self._leases = leases
         self._lock = threading.Lock()
         self._tails: dict[Ref, Tail] = {}
         self._thread: threading.Thread | None = None
+        self._needed_until = 0.0
+        self._woken = Signal()
+
+    def expect_reader(self) -> None:
+        """Start the thread now, while a failure to do so can still be a response's status."""
+        with self._lock:
+            self._needed_until = time.monotonic() + self._limits.tick
+            self._thread = self._thread or start_thread("follower", self._run)
 
     @contextmanager
-    def follow(self, state: State, wakeup: threading.Event) -> Iterator[Tail]:
+    def follow(self, state: State, wakeup: Signal, local: Tail | None) -> Iterator[Tail]:
         """A stream's tail. While the block lasts, `wakeup` is set whenever the tail changes."""
         if state.ended:
             yield Tail(state.length)
             return
         with self._lock:
+            self._thread = self._thread or start_thread("follower", self._run)
             known = self._tails.get(state.ref)
-            tail = known if known and not known.broken else Tail(state.length)
+            usable = (tail for tail in (known, local) if tail and not tail.broken)
+            tail = self._tails[state.ref] = next(usable, None) or Tail(state.length)
             tail.wakeups.add(wakeup)
-            self._tails[state.ref] = tail
-            if not self._thread:
-                thread = threading.Thread(target=self._run, name="resumable-follower", daemon=True)
-                thread.start()
-                self._thread = thread
         try:
-            if tail is not known:
-                self._store.wake()
+            if tail is not known and not tail.is_local:
+                self.wake()
             yield tail
         finally:
             # No lock: the garbage collector can end this block from a thread that holds it.
             tail.wakeups.discard(wakeup)
 
+    def wake(self) -> None:
+        """Have the thread see that there is another stream to read from the store."""
+        self._woken.set()
+        with suppress(StoreError):  # It then sees it at its next tick.
+            self._store.wake()
+
     def close(self) -> None:
         """End all responses, and then the thread."""
         with self._lock:
-            tails, self._tails, thread = self._tails, {}, self._thread
+            tails, self._tails, thread, self._needed_until = self._tails, {}, self._thread, 0.0
         for tail in tails.values():
             tail.abort()
         if thread:
-            with suppress(StoreError):
-                self._store.wake()
+            self.wake()
             thread.join(self._limits.lease)
 
     def _run(self) -> None:
@@ -107,20 +121,25 @@ class Follower:
             with self._lock:
                 tails = {ref: tail for ref, tail in self._tails.items() if not tail.broken}
                 if not tails:
-                    self._tails, self._thread = {}, None
-                    return
+                    self._tails, reached = {}, time.monotonic()
+                    if reached > self._needed_until:
+                        self._thread = None
+                        return
+            remote = {ref: tail for ref, tail in tails.items() if not tail.is_local}
             try:
-                if (wait := next_tick - time.monotonic()) > 0:
-                    self._read(tails, wait)
-                else:
-                    self._check(tails)
+                if (wait := next_tick - time.monotonic()) <= 0:
+                    self._check(tails, remote)
                     next_tick = time.monotonic() + self._limits.tick
+                elif remote:
+                    self._read(remote, wait)
+                else:
+                    self._woken.wait(wait)
                 reached = time.monotonic()
             except Exception as error:
                 bug = not isinstance(error, StoreError)
                 log.warning("Could not read from the store: %s", error, exc_info=bug)
                 if time.monotonic() - reached > self._limits.lease:
-                    for tail in tails.values():
+                    for tail in remote.values():
                         tail.abort()
                 time.sleep(self._limits.tick)
 
@@ -129,8 +148,18 @@ class Follower:
         for ref, page in self._store.read(cursors, wait).items():
             tails[ref].extend(page)
 
-    def _check(self, tails: dict[Ref, Tail]) -> None:
-        self._store.touch(tails.keys())
+    def _check(self, tails: dict[Ref, Tail], remote: dict[Ref, Tail]) -> None:
+        if tails:
+            self._store.touch(tails.keys())
+        if remote:
+            self._check_producers(remote)
+        # Unread tails are dropped last, so that `touch` counts even a reader that stayed briefly.
+        with self._lock:
+            for ref in tails.keys() & self._tails.keys():
+                if not self._tails[ref].wakeups:
+                    del self._tails[ref]
+
+    def _check_producers(self, tails: dict[Ref, Tail]) -> None:
         states = self._store.lookup([ref.key for ref in tails])
         before = {ref: tail.length for ref, tail in tails.items()}
         self._read(tails, 0)
@@ -141,10 +170,8 @@ class Follower:
             elif state.length > before[ref] == tail.length:
                 # The store counts entries that it cannot give: they were evicted.
                 tail.abort()
-            elif lease_expired(state):
+            elif state.ended and state.length == tail.length:
+                # A reader that is still waiting was ahead of a store that has forgotten entries.
+                tail.abort()
+            elif self._leases.expired(state):
                 end_stream(self._store, ref, "lost", self._limits.ttl)
-        # Unread tails are dropped last, so that `touch` counts even a reader that stayed briefly.
-        with self._lock:
-            for ref in tails.keys() & self._tails.keys():
-                if not self._tails[ref].wakeups:
-                    del self._tails[ref]

@@ -19,6 +19,7 @@ class Limits:
     max_producers: int
     max_unread_time: float
     max_response_time: float | None
+    batch_time: float
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

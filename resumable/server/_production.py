@@ -10,23 +10,29 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from resumable._core.stream import Stream
 from resumable._replies.reply import Reply
-from resumable.errors import UsageError
+from resumable.errors import DivergedError, UsageError
 from resumable.server._ending import DONE, Ending, Failed
+from resumable.server._follower import Tail
+from resumable.server._leases import Silence
 from resumable.server._limits import Limits
 from resumable.server._records import Record
-from resumable.server.stores import PAGE, Ref, Write
+from resumable.server._threads import start_thread
+from resumable.server.stores import PAGE, Entry, Ref, StoreError, Write
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
 
 log = logging.getLogger("resumable.server")
 
 Item = str | Mapping[str, Any] | Event
+
+JOIN = Event("", "")
+"""The gateway yields this where it joins two generations. The ids of later events then say so."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,13 @@ def as_source(made: Iterable[Item] | Source) -> Source:
 
 def as_events(item: Item, ending: Ending) -> list[Event]:
     """The events that carry an item. None of them is empty, or can pass for the stream's end."""
+    if isinstance(item, Event):
+        end = ending.end
+        if end and (item.event == end.event != "message" or item.data == "[DONE]"):
+            raise UsageError(
+                "The relay ends the stream. To send your own end, pass Ending(end=None)."
+            )
+        return [_checked(item)]
     if isinstance(item, str):
         if item == "[DONE]":
             # Clients stop at an event with this data, and a model can be talked into saying it.
@@ -79,38 +92,36 @@ def as_events(item: Item, ending: Ending) -> list[Event]:
         return [Event(item)] if item else []
     if isinstance(item, Mapping):
         return [Event(json.dumps(dict(item), ensure_ascii=False, allow_nan=False))]
-    if not isinstance(item, Event):
-        raise UsageError(f"A producer yields str, dict or Event, not {type(item).__name__}.")
-    if ending.end and (item.event == ending.end.event != "message" or item.data == "[DONE]"):
-        raise UsageError("The relay ends the stream. To send your own end, pass Ending(end=None).")
-    return [_checked(item)]
+    raise UsageError(f"A producer yields str, dict or Event, not {type(item).__name__}.")
 
 
 def _checked(event: Event) -> Event:
-    if not event.data:
-        raise UsageError("An event needs data: some clients drop one without, and some crash.")
-    event = Event(event.data, event.event or "message")
+    if not (event.data and isinstance(event.data, str)):
+        raise UsageError("An event needs data, as text: some clients drop one without, or crash.")
+    if event.event == "message":
+        return event
     # A name that cannot be sent must fail the producer once, not each reader.
-    encode_event(event)
-    return event
+    encode_event(Event("-", event.event or "message"))
+    return Event(event.data, event.event or "message")
 
 
 class Production:
     """Shared by the producer's thread, which adds records, and the writer, which stores them."""
 
-    def __init__(self, ref: Ref, limits: Limits, notify: Callable[[], None]) -> None:
+    def __init__(self, ref: Ref, stored: int, limits: Limits, notify: Callable[[], None]) -> None:
         self.ref = ref
         self.pending: list[str] = []
         self.outcome: str | None = None
+        self.stored_outcome: str | None = None
+        """How the stream ended for its readers, since another process may have ended it first."""
         self.settled = threading.Event()
         """The writer has nothing more to do for this stream."""
-        self.stranded = False
-        """The store was out of reach for so long that records were dropped."""
+        self.tail = Tail(stored, is_local=True)
+        self.unread = Silence(limits)
         self.renewed = time.monotonic()
         self._limits = limits
         self._notify = notify
         self._lock = threading.Lock()
-        self._stored = 0
         self._source: Source | None = None
 
     def adopt(self, source: Source) -> Source:
@@ -118,16 +129,22 @@ class Production:
         self._source = source
         return source
 
-    def run(self, source: Source, ending: Ending) -> None:
-        """Run the producer to its end, in this thread. What it raises is raised again."""
+    def run(self, source: Source, ending: Ending, stored: Iterator[Record] | None = None) -> None:
+        """Run the producer to its end, in this thread. What it raises is raised again.
+
+        The producer must begin by repeating the `stored` records, which are not written again.
+        """
         items = None
         try:
             if not self.outcome:
                 items = iter(source.items)
-                self._drain(items, ending)
+                self._drain(items, ending, stored)
                 # A `Stream` that was closed early raises nothing, so `finished` has to tell.
-                cut_short = isinstance(source.items, Stream) and not source.items.finished
-                self.finish("cancelled" if cut_short else DONE)
+                if isinstance(source.items, Stream) and not source.items.finished:
+                    self.finish("cancelled")
+                if stored and not self.outcome and next(stored, None):
+                    raise self._diverged("ended before it had repeated all that is stored")
+                self.finish(DONE)
         except Failed as failed:
             self.finish("failed", _checked(failed.event))
             raise
@@ -137,11 +154,25 @@ class Production:
                 items.close()
             self._release()
 
-    def _drain(self, items: Iterable[Item], ending: Ending) -> None:
-        size = 0
+    def _drain(
+        self, items: Iterable[Item], ending: Ending, stored: Iterator[Record] | None
+    ) -> None:
+        size, spliced, after_cr = 0, False, False
         for item in items:
-            texts = [Record(event).dump() for event in as_events(item, ending)]
-            size += sum(map(len, texts))
+            if isinstance(item, str):
+                if item:  # A CRLF is one line break, even if it is split between two pieces.
+                    item, after_cr = item.removeprefix("\n") if after_cr else item, item[-1] == "\r"
+            elif item is JOIN:
+                spliced = True
+                continue
+            else:
+                after_cr = False
+            texts = []
+            for event in as_events(item, ending):
+                text = Record(event.event, event.data, "", spliced).dump()
+                size += len(text) if text.isascii() else len(text.encode())
+                if not (stored and self._repeats(text, stored)):
+                    texts.append(text)
             if size > self._limits.max_bytes:
                 log.warning("A stream was stopped at max_bytes=%s.", self._limits.max_bytes)
                 self.finish("overflow")
@@ -151,21 +182,39 @@ class Production:
                 self.pending += texts
             self._notify()
 
+    def _repeats(self, text: str, stored: Iterator[Record]) -> bool:
+        """Whether this record is stored already. If another is in its place, the stream fails."""
+        earlier = None if self.outcome else next(stored, None)
+        if earlier and earlier != Record.load(text):
+            raise self._diverged("gave other output than is stored")
+        return bool(earlier)
+
+    def _diverged(self, what: str) -> DivergedError:
+        self.finish("diverged")
+        return DivergedError(
+            f"The producer was run again, and {what}. Readers may have seen that, so a retry must "
+            "repeat it. If the output varies, give each try a stream id of its own."
+        )
+
     def finish(self, outcome: str, event: Event | None = None) -> None:
         """End the stream after what is pending, unless it has ended."""
+        record = Record(event.event, event.data, outcome) if event else Record(outcome=outcome)
         with self._lock:
             if self.outcome:
                 return
             self.outcome = outcome
-            self.pending.append(Record(event, outcome).dump())
+            self.pending.append(record.dump())
         self._notify()
 
     def stop(self, outcome: str) -> None:
         """End the stream from another thread, and wake the producer."""
         self.finish(outcome)
-        if self._source and (self._source.close or self._source.cancel):
+        if (source := self._source) and (source.close or source.cancel):
             # A `close` can block, as a pipe's does during a read, and the writer must not.
-            threading.Thread(target=self._release, name="resumable-close", daemon=True).start()
+            try:
+                start_thread("close", self._release)
+            except StoreError as error:
+                log.warning("A producer will be closed only at its next item: %s", error)
 
     def _release(self) -> None:
         with self._lock:
@@ -184,12 +233,13 @@ class Production:
             entries = self.pending[:PAGE]
             last = bool(self.outcome) and len(entries) == len(self.pending)
         # A live stream outlasts its lease, so that readers can learn that it was lost.
-        keep = self._limits.ttl + (0 if last else self._limits.lease)
-        return Write(self.ref, self._stored, entries, last, keep)
+        keep = self._limits.ttl + (0 if last else 2 * self._limits.lease)
+        return Write(self.ref, self.tail.length, entries, last, keep)
 
     def confirm(self, write: Write) -> None:
-        """Record that the store took this write."""
-        with self._lock:
-            del self.pending[: len(write.entries)]
-        self._stored += len(write.entries)
+        """The store took this write, so the readers in this process may now have it."""
         self.renewed = time.monotonic()
+        if entries := write.entries:
+            with self._lock:
+                del self.pending[: len(entries)]
+            self.tail.extend([*map(Entry._make, enumerate(entries, self.tail.length + 1))])

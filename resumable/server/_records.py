@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import secrets
 from typing import Literal, NamedTuple
 from uuid import UUID
 
+import msgspec
+
 from resumable.errors import UsageError
-from resumable.server.stores import StoreError
-from resumable.wire.event import Event
-from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE
+from resumable.server.stores import Ref, StoreError
+from resumable.wire.messages import SPLICED, STREAM_ID_RULE, STREAM_ID_VALUE
 
 VERSION = 1
 
@@ -19,7 +21,9 @@ Owner = str | int | UUID | None
 StreamId = str | int | UUID
 
 BAD_STREAM_ID = f"A stream id is {STREAM_ID_RULE}"
-_EVENT_ID = re.compile(rf"({STREAM_ID_VALUE.pattern}):([0-9a-f]{{12}}):([1-9][0-9]{{0,14}})")
+_EVENT_ID = re.compile(
+    rf"({STREAM_ID_VALUE.pattern}):([0-9a-f]{{12}})(?:{re.escape(SPLICED)})?:(0|[1-9][0-9]{{0,14}})"
+)
 
 
 def stream_name(stream_id: StreamId) -> str:
@@ -38,6 +42,16 @@ def stream_key(owner: Owner, stream_id: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
+def new_ref(key: str) -> Ref:
+    """A new run of the stream with this key."""
+    return Ref(key, secrets.token_hex(6))
+
+
+def event_id(stream_id: str, run: str, position: int, spliced: bool = False) -> str:
+    """The text that `EventId.parse` reads."""
+    return f"{stream_id}:{run}{SPLICED if spliced else ''}:{position}"
+
+
 class EventId(NamedTuple):
     """An event's id, which holds all that a reader needs in order to resume."""
 
@@ -45,9 +59,6 @@ class EventId(NamedTuple):
     run: str
     """Keeps a position from being applied to a later stream of the same name."""
     position: int
-
-    def __str__(self) -> str:
-        return f"{self.stream_id}:{self.run}:{self.position}"
 
     @classmethod
     def parse(cls, text: str) -> EventId | None:
@@ -59,8 +70,9 @@ class EventId(NamedTuple):
 class Meta(NamedTuple):
     """What every worker must know about a stream."""
 
-    stage: Literal["reserved", "opening", "open"]
-    """An opening stream may yet be withdrawn, so it is not shown to anyone."""
+    stage: Literal["reserved", "opening", "open", "cancelled"]
+    """An opening stream may yet be withdrawn, so it is not shown to anyone. A cancelled one had
+    already ended, and no task may take it over."""
     lease: float
     """After this many seconds of silence, the producer counts as lost."""
     fingerprint: str | None
@@ -68,6 +80,8 @@ class Meta(NamedTuple):
     headers: dict[str, str]
     holder: str = ""
     """Tells apart the tasks that race for one reserved stream."""
+    origin: str = ""
+    """For a task's stream, its first run. Event ids hold this one, so that they outlast a retry."""
 
     def dump(self) -> str:
         """The stored form."""
@@ -82,25 +96,33 @@ class Meta(NamedTuple):
                 f"A stream has format {fields['version']}, and this release reads format "
                 f"{VERSION}. Upgrade resumable."
             )
-        return cls(*(fields[name] for name in cls._fields))
+        return cls(**{name: fields[name] for name in cls._fields if name in fields})
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """One entry of a log: an event, or the outcome, which may bring its own last event."""
 
-    event: Event | None = None
-    outcome: str | None = None
+    event: str = ""
+    data: str = ""
+    outcome: str = ""
+    spliced: bool = False
+    """A gateway has joined two generations, at this event or before it."""
 
     def dump(self) -> str:
-        """The stored form, which is ASCII."""
-        fields = {"event": self.event.event, "data": self.event.data} if self.event else {}
-        if self.outcome:
-            fields["outcome"] = self.outcome
-        return json.dumps(fields)
+        """The stored form."""
+        try:
+            return _encode(self).decode()
+        except (UnicodeEncodeError, TypeError):  # msgspec takes no lone surrogate or str subclass.
+            return json.dumps({k: v for k, v in msgspec.structs.asdict(self).items() if v})
 
-    @classmethod
-    def load(cls, text: str) -> Record:
+    @staticmethod
+    def load(text: str) -> Record:
         """Read the stored form."""
-        fields = json.loads(text)
-        event = Event(fields["data"], fields["event"]) if "data" in fields else None
-        return cls(event, fields.get("outcome"))
+        try:
+            return _decode(text)
+        except msgspec.DecodeError:
+            return Record(**json.loads(text))
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode

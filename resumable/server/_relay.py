@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from resumable.errors import UsageError
 from resumable.server._admission import admit, gone
@@ -18,13 +19,15 @@ from resumable.server._http import (
     store_unavailable,
     stream_response,
 )
-from resumable.server._leases import end_stream
 from resumable.server._limits import Limits
 from resumable.server._production import Item, Produce
 from resumable.server._records import BAD_STREAM_ID, Meta, Owner, StreamId, stream_key, stream_name
 from resumable.server._worker import Worker, Wrap
 from resumable.server.stores import Store, StoreError, open_store
 from resumable.wire.messages import STREAM_ID, STREAM_ID_VALUE, Headers
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 _OUR_ENDING = Ending()
 
@@ -35,15 +38,17 @@ class Relay:
     Make one when the application starts. It serves many threads, and survives a fork.
 
     Args:
-        store: `memory://`, `sqlite:///streams.db`, `redis://host`, or a `Store` of its own.
+        store: `memory://`, `sqlite:///streams.db`, `redis://host`, a redis-py client, or a `Store`.
         ttl: Seconds for which an ended stream can still be read.
         lease: Seconds after which a producer whose process is silent counts as lost.
         heartbeat: Seconds of quiet before a response sends a comment.
         max_bytes: The stored size at which a stream fails.
-        max_producers: Live producers in one process. A request for one more gets 503.
+        max_producers: Live producers in one process. A request for one more takes the place of
+            one that nobody reads, or else gets 503.
         max_unread_time: Seconds for which a producer runs with no reader.
         max_response_time: Seconds after which a response ends, for the client to come back.
             The default is 25 on a single-threaded worker, and no limit on any other.
+        batch_time: The most seconds for which events gather, to be stored in one write.
         id_header: The header with which a client names its stream.
 
     Raises:
@@ -60,7 +65,7 @@ class Relay:
 
     def __init__(
         self,
-        store: str | Store,
+        store: str | Store | Redis,
         *,
         ttl: float = 900.0,
         lease: float = 10.0,
@@ -69,12 +74,20 @@ class Relay:
         max_producers: int = 200,
         max_unread_time: float = 300.0,
         max_response_time: float | None = None,
+        batch_time: float = 0.001,
         id_header: str = STREAM_ID,
     ) -> None:
         check_header_name(id_header)
         self._id_header = id_header
         self._limits = Limits(
-            ttl, lease, heartbeat, max_bytes, max_producers, max_unread_time, max_response_time
+            ttl,
+            lease,
+            heartbeat,
+            max_bytes,
+            max_producers,
+            max_unread_time,
+            max_response_time,
+            batch_time,
         )
         self._store = open_store(store)
         self._workers: dict[int, Worker] = {}
@@ -129,7 +142,7 @@ class Relay:
             if wanted.fingerprint and meta.fingerprint not in (None, wanted.fingerprint):
                 raise Refusal(409, "stream_conflict", "The stream id belongs to another request.")
             headers = Headers(meta.headers).merge({self._id_header: wanted.confirmation})
-            return stream_response(worker.body_for(wanted, state, ending, deadline), headers)
+            return stream_response(worker.body_for(wanted, state, meta, ending, deadline), headers)
         except Refusal as refusal:
             return refusal.response
         except StoreError as error:
@@ -137,6 +150,8 @@ class Relay:
 
     def cancel(self, stream_id: StreamId, *, owner: Owner) -> bool:
         """Stop a stream, whichever process produces it. Return whether one was running.
+
+        If a task's stream has failed, this keeps the task's retries from running.
 
         Args:
             stream_id: The stream's id.
@@ -148,11 +163,7 @@ class Relay:
         Example:
             relay.cancel("reply-1", owner=user_id)
         """
-        key = stream_key(owner, stream_name(stream_id))
-        state = self._store.lookup([key]).get(key)
-        return state is not None and end_stream(
-            self._store, state.ref, "cancelled", self._limits.ttl
-        )
+        return self._worker().cancel(stream_key(owner, stream_name(stream_id)))
 
     def reserve(self, stream_id: StreamId, *, owner: Owner, timeout: float = 300.0) -> bool:
         """Let readers wait for a stream that `publish` will start within `timeout` seconds.
@@ -182,6 +193,9 @@ class Relay:
     ) -> bool:
         """Produce a stream in this thread, such as a task's, and return once all of it is stored.
 
+        If an earlier try failed or was lost, this one takes the stream over. Its producer must
+        repeat the stored events, which are checked and skipped, and readers then get the rest.
+
         Args:
             stream_id: A new id, or one that `reserve` was given.
             producer: An iterable of strings, dicts or `Event`s, or a function that returns one.
@@ -189,11 +203,13 @@ class Relay:
             owner: Whose stream it is. `None` says that it is public.
 
         Returns:
-            False, without running the producer, if the stream was already started or cancelled.
+            True if the whole output is stored. False if the stream was stopped on the way, or if
+            nothing was run, because the stream is running, finished or stopped.
 
         Raises:
             UsageError: If an argument is not valid.
-            StoreError: If the store cannot be reached.
+            DivergedError: If the producer does not repeat what an earlier try stored.
+            StoreError: If the store cannot be reached, or the stream was lost. A retry repairs it.
 
         Example:
             relay.publish(job_id, ({"percent": n} for n in (50, 100)), owner=user_id)
@@ -202,9 +218,13 @@ class Relay:
         return self._worker().publish(_new_key(owner, stream_id), produce, _OUR_ENDING)
 
     def close(self, wait: float = 0.0) -> None:
-        """Give this process's producers `wait` seconds, fail the rest, and release the store."""
-        if worker := self._workers.pop(os.getpid(), None):
+        """Give this process's producers `wait` seconds, fail the rest, and release the store.
+
+        Meanwhile, a request for a new stream gets 503.
+        """
+        if worker := self._workers.get(os.getpid()):
             worker.close(wait)
+            self._workers.pop(os.getpid(), None)
         self._store.close()
 
     def _worker(self) -> Worker:

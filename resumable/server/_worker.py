@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-import secrets
-import threading
+import queue
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -14,12 +13,15 @@ from resumable.server._body import Body, BodyPlan
 from resumable.server._ending import DONE, Ending, Failed
 from resumable.server._follower import Follower
 from resumable.server._http import Refusal, storable_headers
-from resumable.server._leases import end_stream, lease_expired
+from resumable.server._leases import Leases, end_stream
 from resumable.server._limits import Limits
 from resumable.server._production import Produce, Production, Source, as_source
-from resumable.server._records import Meta, Record
+from resumable.server._records import Meta, Record, new_ref
+from resumable.server._slots import Slots
+from resumable.server._tasks import Tasks
+from resumable.server._threads import start_thread
 from resumable.server._writer import Writer
-from resumable.server.stores import Ref, State, Store, StoreError
+from resumable.server.stores import State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
@@ -35,15 +37,16 @@ class Worker:
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
         self._limits = limits
-        self._writer = Writer(store, limits)
-        self._follower = Follower(store, limits)
-        self._producers = 0
-        self._lock = threading.Lock()
+        self._leases = Leases(limits)
+        self._follower = Follower(store, limits, self._leases)
+        self._writer = Writer(store, limits, self._follower.wake)
+        self._tasks = Tasks(store, limits, self._leases)
+        self._slots = Slots(limits)
 
     def find(self, key: str, deadline: float) -> State | None:
         """Look up a stream. If it is still opening, wait until it opens or is withdrawn."""
         while state := self._store.lookup([key]).get(key):
-            if lease_expired(state):
+            if self._leases.expired(state):
                 end_stream(self._store, state.ref, "lost", self._limits.ttl)
             elif state.ended or Meta.load(state.meta).stage != "opening":
                 return state
@@ -61,22 +64,35 @@ class Worker:
         `produce` is called in this thread, and what it returns is read in a new one.
         """
         with ExitStack() as undo:
-            self._take_slot()
-            undo.callback(self._free_slot)
-            meta = Meta("opening", self._limits.lease, fingerprint, {})
-            if not (ref := self._create(key, meta)):
+            slot = self._slots.take()
+            undo.callback(self._slots.free, slot)
+            # Every thread is started before `produce` is called, so a lack of them runs nothing.
+            self._follower.expect_reader()
+            self._writer.expect_expiry(keep := self._limits.lease + self._limits.ttl)
+            work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+            start_thread("producer", lambda: work.get()())
+            undo.callback(work.put, lambda: None)
+
+            ref, meta = new_ref(key), Meta("opening", self._limits.lease, fingerprint, {})
+            if not self._store.create(ref, meta.dump(), keep):
                 return False
             production = self._writer.add(ref)
             source, headers = self._open(production, produce)
+
+            def run() -> None:
+                production.run(source, ending)
+
             try:
                 opened = meta._replace(stage="open", headers=storable_headers(headers))
                 self._store.update(ref, meta.dump(), opened.dump())
-                self._spawn(lambda: production.run(source, ending), production, wrap)
+                wrapped = wrap(run) if wrap else run
             except BaseException:
                 # The work may have begun, so the id stays taken.
                 production.finish("failed")
-                production.run(source, ending)
+                run()
                 raise
+            self._slots.fill(slot, production)
+            work.put(lambda: self._produce(wrapped, production, slot))
             undo.pop_all()
         return True
 
@@ -91,74 +107,61 @@ class Worker:
             self._store.delete(production.ref)
             raise
 
-    def _spawn(self, run: Callable[[], None], production: Production, wrap: Wrap | None) -> None:
-        wrapped = wrap(run) if wrap else run
+    def _produce(self, run: Callable[[], None], production: Production, slot: object) -> None:
+        try:
+            with suppress(Failed):
+                run()
+        except BaseException:
+            log.exception("A producer raised. Its readers are told only that it failed.")
+        finally:
+            production.stop("failed")
+            self._slots.free(slot)
 
-        def main() -> None:
-            try:
-                with suppress(Failed):
-                    wrapped()
-            except BaseException:
-                log.exception("A producer raised. Its readers are told only that it failed.")
-            finally:
-                production.stop("failed")
-                self._free_slot()
-
-        threading.Thread(target=main, name="resumable-producer", daemon=True).start()
-
-    def _take_slot(self) -> None:
-        with self._lock:
-            if self._producers >= self._limits.max_producers:
-                raise Refusal(503, "too_many_streams", "Too many streams are running.")
-            self._producers += 1
-
-    def _free_slot(self) -> None:
-        with self._lock:
-            self._producers -= 1
-
-    def _create(self, key: str, meta: Meta) -> Ref | None:
-        ref, keep = Ref(key, secrets.token_hex(6)), meta.lease + self._limits.ttl
-        self._writer.expect_expiry(keep)
-        return ref if self._store.create(ref, meta.dump(), keep) else None
+    def cancel(self, key: str) -> bool:
+        """End a stream, and return whether it was running."""
+        # Each step fails only if the stream has just changed, and is then chosen anew.
+        while state := self._store.lookup([key]).get(key):
+            if state.ended:
+                if self._tasks.forbid_retry(state):
+                    break
+            elif end_stream(self._store, state.ref, "cancelled", self._limits.ttl):
+                if self._writer.tail(state.ref):
+                    self._writer.renew_now()
+                return True
+        return False
 
     def reserve(self, key: str, timeout: float) -> bool:
         """Make a stream that waits for `publish`."""
-        return bool(self._create(key, Meta("reserved", timeout, None, {})))
+        self._writer.expect_expiry(timeout + self._limits.ttl)
+        return self._tasks.reserve(key, timeout)
 
     def publish(self, key: str, produce: Produce, ending: Ending) -> bool:
-        """Take a new or reserved stream, and run its producer in this thread."""
-        meta = Meta("open", self._limits.lease, None, {}, secrets.token_hex(8))
-        if not (ref := self._create(key, meta) or self._take_reserved(key, meta)):
+        """Take a stream and run its producer in this thread. Return whether it is now whole."""
+        self._writer.expect_expiry(self._limits.lease + self._limits.ttl)
+        if not (taken := self._tasks.take(key)):
             return False
-        production = self._writer.add(ref)
+        ref, length = taken
+        production = self._writer.add(ref, length)
         try:
-            production.run(production.adopt(as_source(produce())), ending)
+            stored = self._tasks.stored(ref, length) if length else None
+            production.run(production.adopt(as_source(produce())), ending, stored)
         finally:
             production.finish("failed")
             production.settled.wait()
-        if production.stranded:
-            raise StoreError("The store was out of reach for too long, and the stream was lost.")
-        return True
-
-    def _take_reserved(self, key: str, meta: Meta) -> Ref | None:
-        state = self._store.lookup([key]).get(key)
-        if (
-            not state
-            or state.ended
-            or lease_expired(state)
-            or Meta.load(state.meta).stage != "reserved"
-        ):
-            return None
-        # Time spent in a queue does not count as time without a reader.
-        self._store.touch([state.ref])
-        return state.ref if self._store.update(state.ref, state.meta, meta.dump()) else None
+        if production.stored_outcome == "lost":
+            raise StoreError(
+                "The stream was lost: its lease ran out, the store dropped it, or the relay was "
+                "closed. Publishing it again repairs it."
+            )
+        return production.stored_outcome == DONE
 
     def body_for(
-        self, wanted: StreamRequest, state: State, ending: Ending, deadline: float
+        self, wanted: StreamRequest, state: State, meta: Meta, ending: Ending, deadline: float
     ) -> Body | None:
         """The rest of a stream, or `None` for a reader that has all of a complete one."""
         ref, seen = state.ref, wanted.last.position if wanted.last else 0
-        if wanted.last and (wanted.last.run != ref.run or seen > state.length):
+        run = meta.origin or ref.run
+        if wanted.last and (wanted.last.run != run or seen > state.length):
             raise gone()
         # A reader that already has the last event gets it again, so a failure is always reported.
         position = min(seen, state.length - 1) if state.ended else seen
@@ -166,18 +169,33 @@ class Worker:
         if position < state.length:
             page = self._store.read({ref: position}).get(ref, [])
             if not page or page[-1].position != position + len(page):
+                if self._store.lookup([ref.key]).get(ref.key, state).ref != ref:
+                    raise Refusal(503, "stream_opening", "A retry has just taken the stream over.")
                 raise gone()
             if Record.load(page[0].text).outcome == DONE and (seen > position or not ending.end):
                 return None
+        if not state.ended:
+            self._follower.expect_reader()
         # With no end event to wait for, a reader that cannot resume takes any stop for the end.
         interruption = None if ending.end or wanted.resumes else ending.event("interrupted")
-        heartbeat = self._limits.heartbeat
         plan = BodyPlan(
-            wanted.stream_id, state, position, page, ending, interruption, deadline, heartbeat
+            stream_id=wanted.stream_id,
+            run=run,
+            state=state,
+            position=position,
+            first_page=page,
+            local_tail=self._writer.tail(ref),
+            ending=ending,
+            repairable=bool(meta.origin),
+            interruption=interruption,
+            bookmark=wanted.bookmark,
+            deadline=deadline,
+            heartbeat=self._limits.heartbeat,
         )
         return Body(plan, self._store, self._follower)
 
     def close(self, wait: float) -> None:
-        """End the producers, and then the responses."""
+        """Refuse new streams, end the producers, and then end the responses."""
+        self._slots.close()
         self._writer.close(wait)
         self._follower.close()

@@ -1,69 +1,87 @@
 """The one thread of a process that writes for all of its producers.
 
 Whatever they added since the last write goes in one batch, so a producer never waits for the
-store. Each write renews a lease. A refused write is how a producer learns that another worker
-ended its stream.
+store. Once the batch is stored, and never before, it goes straight to this process's readers. Each
+write renews a lease. A refused write is how a producer learns that another worker ended its stream.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
+from collections.abc import Callable
 
+from resumable.server._follower import Tail
+from resumable.server._leases import end_stream, producing, stored_outcome
 from resumable.server._limits import Limits
 from resumable.server._production import Production
+from resumable.server._threads import Signal, start_thread
 from resumable.server.stores import Ref, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
 GATHER = 0.001
-"""The pause after a write, in which the next batch gathers and other processes get the store."""
+"""The pause after a write, for each live producer and up to `batch_time`. In it the next batch
+gathers, and other processes get the store."""
 
 
 class Writer:
     """Writes while there are producers, and then runs until their expired streams are deleted."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
+    def __init__(self, store: Store, limits: Limits, wake_follower: Callable[[], None]) -> None:
         self._store = store
         self._limits = limits
+        self._wake_follower = wake_follower
         self._lock = threading.Lock()
-        self._work = threading.Event()
-        self._live: set[Production] = set()
+        self._work = Signal()
+        self._live: dict[Ref, Production] = {}
         self._thread: threading.Thread | None = None
-        self._needed_until = 0.0
+        self._needed_until = self._next_tick = 0.0
         self._closed = False
 
-    def add(self, ref: Ref) -> Production:
+    def add(self, ref: Ref, stored: int = 0) -> Production:
         """Start to renew a stream's lease, and to store what its production gathers."""
-        production = Production(ref, self._limits, self._work.set)
+        production = Production(ref, stored, self._limits, self._work.set)
+        producing.add((os.getpid(), ref))
         with self._lock:
-            self._live.add(production)
+            self._live[ref] = production
         self.expect_expiry(self._limits.ttl)
         return production
 
-    def remove(self, production: Production) -> None:
-        """Stop writing for a production."""
-        self.expect_expiry(self._limits.ttl + self._limits.lease)
+    def remove(self, production: Production, outcome: str | None = None) -> None:
+        """Stop writing for a production, whose stream has this outcome in the store."""
+        self.expect_expiry(self._limits.ttl + 2 * self._limits.lease)
         with self._lock:
-            self._live.discard(production)
+            self._live.pop(production.ref, None)
+        producing.discard((os.getpid(), production.ref))
+        production.stored_outcome = outcome
         production.settled.set()
+        self._work.set()
+
+    def tail(self, ref: Ref) -> Tail | None:
+        """The newest entries of a stream, if it is produced here."""
+        production = self._live.get(ref)
+        return production.tail if production else None
+
+    def renew_now(self) -> None:
+        """Renew every lease, so that a producer learns at once that its stream was ended."""
+        self._next_tick = 0.0
+        self._work.set()
 
     def expect_expiry(self, seconds: float) -> None:
         """Keep sweeping until a stream that expires in so many seconds has gone."""
         with self._lock:
             until = time.monotonic() + seconds + 2 * self._limits.tick
             self._needed_until = max(self._needed_until, until)
-            if not self._thread:
-                thread = threading.Thread(target=self._run, name="resumable-writer", daemon=True)
-                thread.start()
-                self._thread = thread
+            self._thread = self._thread or start_thread("writer", self._run)
 
     def close(self, wait: float) -> None:
         """Give producers `wait` seconds to finish, fail the rest, and end the thread."""
         deadline = time.monotonic() + wait
         with self._lock:
-            live, thread, self._closed = list(self._live), self._thread, True
+            live, thread, self._closed = list(self._live.values()), self._thread, True
         for production in live:
             if not production.settled.wait(max(0, deadline - time.monotonic())):
                 production.stop("lost")
@@ -72,19 +90,19 @@ class Writer:
             thread.join()
 
     def _run(self) -> None:
-        next_tick = 0.0
         while True:
-            self._work.clear()
             now = time.monotonic()
             with self._lock:
-                live = list(self._live)
+                live = list(self._live.values())
                 if not live and (self._closed or now > self._needed_until):
                     self._thread = None
                     return
             try:
-                self._write([each for each in live if each.pending or now >= next_tick])
-                if now >= next_tick:
-                    next_tick = now + self._limits.tick
+                if now < self._next_tick:
+                    self._write([each for each in live if each.pending])
+                else:
+                    self._next_tick = now + self._limits.tick
+                    self._write(live)
                     self._stop_unread(live)
                     self._store.sweep()
             except Exception as error:
@@ -92,33 +110,49 @@ class Writer:
                 log.warning("Could not write to the store: %s", error, exc_info=bug)
                 self._drop_stranded(live)
                 time.sleep(self._limits.tick)
-            time.sleep(GATHER)
-            self._work.wait(max(0, next_tick - time.monotonic()))
+            time.sleep(min(GATHER * len(live), self._limits.batch_time))
+            self._work.wait(self._next_tick - time.monotonic())
 
     def _write(self, productions: list[Production]) -> None:
         writes = [production.next_write() for production in productions]
-        taken = self._store.append(writes) if writes else set()
+        taken, refused = self._store.append(writes) if writes else set(), []
         for production, write in zip(productions, writes, strict=True):
-            if write.ref in taken:
-                production.confirm(write)
-            else:
-                production.stop("cancelled")
-            if write.last or write.ref not in taken:
-                self.remove(production)
-                self._work.set()
+            if write.ref not in taken:
+                refused.append(production)
+                continue
+            production.confirm(write)
+            if write.last:
+                self.remove(production, production.outcome)
             elif production.pending:
                 self._work.set()
+        for production in refused:
+            self._give_up(production, self._why_refused(production.ref))
+
+    def _why_refused(self, ref: Ref) -> str:
+        """The stream's outcome. It may be our own, if the answer to our last write was lost."""
+        state = self._store.lookup([ref.key]).get(ref.key)
+        if not state or state.ref != ref:
+            return "lost"
+        if not state.ended:  # The store has forgotten entries, as after a failover.
+            end_stream(self._store, ref, "lost", self._limits.ttl)
+        return stored_outcome(self._store, state) or "lost"
+
+    def _give_up(self, production: Production, outcome: str) -> None:
+        production.stop(outcome)
+        self.remove(production, outcome)
+        # The end of the stream is now only in the store.
+        production.tail.is_local = False
+        self._wake_follower()
 
     def _stop_unread(self, live: list[Production]) -> None:
         states = self._store.lookup([production.ref.key for production in live]) if live else {}
         for production in live:
             state = states.get(production.ref.key)
-            if state and state.unread > self._limits.max_unread_time:
+            if state and production.unread.observe(state.unread) > self._limits.max_unread_time:
                 production.stop("abandoned")
 
     def _drop_stranded(self, live: list[Production]) -> None:
         for production in live:
-            if time.monotonic() - production.renewed > self._limits.lease:
-                production.stranded = True
-                production.stop("lost")
-                self.remove(production)
+            overdue = time.monotonic() - production.renewed > self._limits.lease
+            if overdue and not production.settled.is_set():
+                self._give_up(production, "lost")

@@ -131,6 +131,28 @@ class StoreContract:
         assert store.read({old: 0}) == {}
         assert _texts(store, new) == ["new"]
 
+    def test_reopened_stream_keeps_all_but_its_ending_and_shuts_out_the_old_run(
+        self, store: Store
+    ) -> None:
+        for entries, ended in ((["a", "é"], True), (["a", "é"], False), ([], True), ([], False)):
+            old = _stream(store, *entries)
+            assert _append(store, old, None, *["failed"] * ended, last=ended)
+            state, new, rival = _state(store, old), _new_ref(old.key), _new_ref(old.key)
+            assert store.reopen(state, new.run, "new", LONG)
+            assert store.reopen(state, new.run, "new", LONG)
+            assert not store.reopen(state, rival.run, "rival", LONG)
+            assert _state(store, new)[:4] == (new, "new", len(entries), False)
+            assert not _append(store, old, len(entries), "late")
+            assert _append(store, new, len(entries), "c")
+            assert (_texts(store, new), _texts(store, old)) == ([*entries, "c"], [])
+
+    def test_stream_that_has_changed_is_not_reopened(self, store: Store) -> None:
+        grown, updated = refs = [_stream(store), _stream(store)]
+        states = [_state(store, ref) for ref in refs]
+        assert _append(store, grown, 0, "a")
+        assert store.update(updated, "meta", "new")
+        assert not any(store.reopen(state, _new_ref().run, "new", LONG) for state in states)
+
     def test_writing_resets_silence_and_touching_resets_unread_time(self, store: Store) -> None:
         appended, updated, touched = refs = [_stream(store) for _ in range(3)]
         time.sleep(0.05)

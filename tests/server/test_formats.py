@@ -33,7 +33,7 @@ def redis_1(redis_url, redis_client):
 
 @pytest.mark.parametrize("sample", ["sqlite_1", "redis_1"])
 def test_sample_store_is_served_and_takes_new_streams(request, open_relay, sample):
-    relay = open_relay(request.getfixturevalue(sample))
+    relay = open_relay(request.getfixturevalue(sample), lease=0.2)
 
     def read(name, **options):
         return summary(Reader(relay, never, name=name, **options).rest())

@@ -105,8 +105,9 @@ def test_quiet_producer_with_a_reader_outlives_its_lease_and_ttl(open_relay):
 
 
 def test_one_producer_too_many_is_503_while_readers_are_still_served(open_relay):
-    relay, tap = open_relay(max_producers=1), Tap("a")
-    Reader(relay, lambda: tap)
+    relay, tap = open_relay(max_producers=1, lease=0.4), Tap("a")
+    reader = Reader(relay, lambda: tap)
+    reader.take(1)
     refused = Reader(relay, never, name="second")
     assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
     assert summary(Reader(relay, never).take(1)) == ["a"]
@@ -175,7 +176,8 @@ def test_reserved_stream_that_no_task_takes_is_lost(open_relay):
     relay = open_relay(lease=0.2)
     relay.reserve("s", owner="ann", timeout=0.05)
     assert summary(Reader(relay).rest()) == ["<lost>"]
-    assert not relay.publish("s", never, owner="ann")
+    assert relay.publish("s", ["late"], owner="ann")
+    assert summary(Reader(relay).rest()) == ["late", "<end>"]
 
 
 def test_stream_cancelled_in_the_queue_never_runs(relay):

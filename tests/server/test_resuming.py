@@ -110,7 +110,7 @@ def test_expired_position_is_410_even_once_its_name_is_used_again(worker):
 
 
 @pytest.mark.parametrize(
-    "last", ["7", "s:1", "s:0123456789ab:0", "s:0123456789ab:-1", "s:0123456789ab:٣", "x" * 9000]
+    "last", ["7", "s:1", "s:0123456789ab:01", "s:0123456789ab:-1", "s:0123456789ab:٣", "x" * 9000]
 )
 def test_malformed_position_is_400(relay, last):
     assert Reader(relay, never, after=last).status == 400

@@ -86,7 +86,7 @@ def test_expired_stream_leaves_memory_with_no_further_request(open_relay):
 def test_every_redis_key_expires(open_relay, redis_url, redis_client):
     Reader(open_relay(redis_url), lambda: Tap("a")).take(1)
     assert len(redis_client.keys()) >= 2
-    assert all(0 < redis_client.ttl(key) <= 910 for key in redis_client.keys())  # noqa: SIM118
+    assert all(0 < redis_client.ttl(key) <= 920 for key in redis_client.keys())  # noqa: SIM118
 
 
 def log_key(redis_client):

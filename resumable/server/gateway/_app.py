@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
 from resumable._core.endpoint import Endpoint
@@ -18,6 +19,7 @@ from resumable.server._ending import Ending
 from resumable.server._http import Incoming, Refusal, Response, store_unavailable
 from resumable.server._production import Source
 from resumable.server._relay import Relay
+from resumable.server._slots import shutting_down
 from resumable.server.gateway._caller import owner_of, read_body
 from resumable.server.gateway._leg import (
     Answered,
@@ -25,21 +27,30 @@ from resumable.server.gateway._leg import (
     Leg,
     Lines,
     events_of,
+    forward,
     kept_headers,
-    send,
 )
-from resumable.server.gateway._upstream import Forwarded, Upstream
+from resumable.server.gateway._load import Load
+from resumable.server.gateway._upstream import Upstream
 from resumable.server.stores import Store, StoreError
 from resumable.strategies.base import Strategy
 from resumable.transports.urllib3 import Urllib3Transport
-from resumable.wire.messages import STREAM_ID, Headers, Request
+from resumable.wire.messages import CANCEL, STREAM_ID, Headers, Request
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 PREFIX = "/_resumable/"
 _CANCEL = re.compile(rf"{PREFIX}streams/(.+)/cancel")
+_CANCEL_KEY = f"HTTP_{CANCEL.upper().replace('-', '_')}"
 _RELAY_DEFAULTS: dict[str, Any] = {
     "max_bytes": 64 * 1024 * 1024,  # A provider's event is some 300 bytes a token.
     "max_response_time": math.inf,  # A stock SDK takes a response's end for the reply's.
+    "batch_time": 0.02,  # It is less than the time between two tokens.
 }
+MAX_READERS = 500
+LAST_WORDS_SECONDS = 1.0
+"""How long `close` lets responses tell their readers that their streams have failed."""
 
 
 class Gateway:
@@ -51,6 +62,11 @@ class Gateway:
         strategy, live_reasoning: As for `generate`, on the upstream leg.
         fallbacks: As for `generate`. One that has credentials is used only after the upstream has
             accepted the caller's request, or a stranger could spend them during an outage.
+        max_readers: Responses that may be open at once in one process. One more gets 503, unless
+            it is a health check or a cancel. Keep it below the server's number of threads.
+
+    Raises:
+        UsageError: If the upstream's URL, the store's or an option is wrong.
 
     Example:
         app = Gateway("https://api.openai.com", "sqlite:///streams.db")
@@ -59,46 +75,50 @@ class Gateway:
     def __init__(
         self,
         upstream: str,
-        store: str | Store = "memory://",
+        store: str | Store | Redis = "memory://",
         *,
         strategy: Strategy | None = None,
         live_reasoning: bool = False,
         fallbacks: Sequence[Endpoint] = (),
+        max_readers: int = MAX_READERS,
         **relay_options: Any,
     ) -> None:
         options = {"strategy": strategy, "live_reasoning": live_reasoning, "fallbacks": fallbacks}
         check("Gateway", options, ReplyOptions)
         self._upstream = Upstream(upstream)
         self._options = options
+        self._load = Load(max_readers)
+        self._closing = False
         self._id_header = relay_options.get("id_header", STREAM_ID)
         self._relay = Relay(store, **_RELAY_DEFAULTS | relay_options)
         # Not requests, which would lend this machine's .netrc to callers that have no key.
         self._transport = Urllib3Transport()
 
     def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
+        def answer(route: Callable[[Mapping[str, Any]], App]) -> Iterable[bytes]:
+            return _answer_or_refusal(route, environ)(environ, start)
+
+        if environ.get("PATH_INFO", "").startswith(PREFIX) or _CANCEL_KEY in environ:
+            return answer(self._control)
         try:
-            answer = self._route(environ)
+            return self._load.count(lambda: answer(self._route))
         except Refusal as refusal:
-            answer = refusal.response
-        except Answered as answered:
-            answer = answered.answer
-        except UsageError as error:
-            answer = Refusal(400, "bad_request", str(error)).response
-        except StoreError as error:
-            answer = store_unavailable(error)
-        return answer(environ, start)
+            return refusal.response(environ, start)
 
     def close(self, wait: float = 0.0) -> None:
-        """Give running replies `wait` seconds, and fail the rest."""
-        self._relay.close(wait)
+        """Refuse new requests, give running ones and their readers `wait` seconds, fail the rest.
+
+        Meanwhile, streams can still be resumed and cancelled, and the health check answers 503.
+        """
+        self._closing, deadline = True, time.monotonic() + wait
+        self._load.wait_until_idle(wait)
+        self._relay.close(max(0, deadline - time.monotonic()))
+        self._load.wait_until_idle(max(LAST_WORDS_SECONDS, deadline - time.monotonic()))
         self._transport.close()
 
     def _route(self, environ: Mapping[str, Any]) -> App:
         incoming = Incoming.from_environ(environ, read_body(environ))
-        path = environ.get("PATH_INFO", "")
         owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
-        if path.startswith(PREFIX):
-            return self._control(incoming.method, path, owner)
         request = self._upstream.request(incoming, environ)
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
         named = "Last-Event-ID" in headers or self._id_header in headers
@@ -113,7 +133,7 @@ class Gateway:
             # A caller that has left may still be polling its background job.
             return Source(
                 events_of(leg.reply),
-                lambda: kept_headers(leg.open().response),
+                lambda: kept_headers(leg.open().response) | {CANCEL: "1"},
                 close=leg.close,
                 cancel=leg.cancel,
             )
@@ -122,6 +142,7 @@ class Gateway:
         return self._relay.respond(incoming, None if reads else produce, owner=owner, ending=ending)
 
     def _leg(self, request: Request, dialect: Dialect) -> Leg:
+        self._refuse_if_closing()
         ours = ("Accept", "Accept-Encoding", "Last-Event-ID", self._id_header)
         options = {
             **self._options,
@@ -137,17 +158,44 @@ class Gateway:
         return Leg(reply, self._transport)
 
     def _forward(self, request: Request) -> App:
-        return Forwarded(send(self._transport, request))
+        self._refuse_if_closing()
+        return forward(self._transport, request)
 
-    def _control(self, method: str, path: str, owner: str | None) -> Response:
+    def _refuse_if_closing(self) -> None:
+        if self._closing:
+            raise shutting_down()
+
+    def _control(self, environ: Mapping[str, Any]) -> Response:
+        incoming, path = Incoming.from_environ(environ), environ.get("PATH_INFO", "")
+        method, stream_id = incoming.method, Headers(incoming.headers).get(self._id_header)
+        owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
         if path == f"{PREFIX}health" and method in ("GET", "HEAD"):
+            self._refuse_if_closing()
             return _json({"status": "ok"})
         if (match := _CANCEL.fullmatch(path)) and method == "POST":
             if self._relay.cancel(match[1], owner=owner):
                 return _json({"cancelled": True})
             raise Refusal(404, "not_running", "No such stream of yours is running.")
+        # Our client cancels at the reply's own URL, since a proxy may have put us under a prefix.
+        if _CANCEL_KEY in environ and stream_id and method == "DELETE":
+            return _json({"cancelled": self._relay.cancel(stream_id, owner=owner)})
         routes = f"GET {PREFIX}health and POST {PREFIX}streams/ID/cancel"
         raise Refusal(404, "unknown_path", f"The gateway's own paths are {routes}.")
+
+
+def _answer_or_refusal(
+    route: Callable[[Mapping[str, Any]], App], environ: Mapping[str, Any]
+) -> App:
+    try:
+        return route(environ)
+    except Refusal as refusal:
+        return refusal.response
+    except Answered as answered:
+        return answered.answer
+    except UsageError as error:
+        return Refusal(400, "bad_request", str(error)).response
+    except StoreError as error:
+        return store_unavailable(error)
 
 
 def _json(value: object) -> Response:

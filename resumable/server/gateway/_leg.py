@@ -15,6 +15,7 @@ from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
 from resumable.server._http import Refusal
+from resumable.server._production import JOIN
 from resumable.server.gateway._upstream import Forwarded, sendable
 from resumable.transports import base as transports
 from resumable.wire.event import Event
@@ -48,7 +49,8 @@ class Leg:
         """Return the reply once its stream has opened, or raise `Answered`."""
         reply, abort = self.reply, self._abort
         try:
-            response = _Peekable(self._transport.send(handover.first_request(reply), abort))
+            request = handover.first_request(reply)
+            response = _Peekable(self._transport.send(request, abort))
             if response.is_stream():
                 return handover.take_over(reply, response, abort)
             if response.status >= 400 and handover.has_fallbacks(reply):
@@ -56,11 +58,11 @@ class Leg:
                 if handover.fail_over(reply, response.copy()):
                     response.close()
                     return reply
+            raise Answered(Forwarded(response, request))
         except TransportError as error:
             if abort.fired or (handover.has_fallbacks(reply) and handover.fail_over(reply, error)):
                 return reply
             raise _unreachable(error) from None
-        raise Answered(Forwarded(response))
 
     def close(self) -> None:
         """From any thread."""
@@ -129,15 +131,16 @@ class Lines:
         with closing(self._reply):
             try:
                 for event in events_of(self._reply):
-                    yield f"{event.data}\n".encode()
+                    if event is not JOIN:
+                        yield f"{event.data}\n".encode()
             except Failed as failed:
                 yield f"{failed.event.data}\n".encode()
 
 
-def send(transport: transports.Transport, request: Request) -> transports.Response:
+def forward(transport: transports.Transport, request: Request) -> Forwarded:
     """Send a request that only passes through."""
     try:
-        return transport.send(request, transports.Abort())
+        return Forwarded(transport.send(request, transports.Abort()), request)
     except TransportError as error:
         raise _unreachable(error) from None
 
@@ -152,8 +155,12 @@ def _unreachable(error: TransportError) -> Answered:
 
 
 def events_of(reply: Reply) -> Iterator[Event]:
+    """The reply's events, with `JOIN` before the first that comes from a joined generation."""
+    spliced = False
     try:
         for events in reply._event_batches():
+            if not spliced and (spliced := reply.spliced):
+                yield JOIN
             yield from events
     except StreamError as error:
         said = error if isinstance(error, ProviderError) else error.__cause__
@@ -179,4 +186,4 @@ def kept_headers(head: Head | None) -> dict[str, str]:
         if not CREDENTIAL_NAME.search(name) or name.lower().startswith("access-control-")
         if secrets.hide(value) == value
     ]
-    return dict(kept[:40])
+    return dict(kept[:39])

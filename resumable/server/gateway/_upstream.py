@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+import socket
+import struct
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from http.client import responses
 from typing import Any
@@ -13,7 +16,16 @@ from resumable._replies.start import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal
 from resumable.transports.base import Response
-from resumable.wire.messages import RESUME_ONLY, STREAM_ID, Headers, Request, origin
+from resumable.wire.messages import (
+    RESUME_ONLY,
+    STREAM_ID,
+    TOKEN,
+    UNFRAMED,
+    Head,
+    Headers,
+    Request,
+    origin,
+)
 
 TIMEOUT = (CONNECT_TIMEOUT, READ_TIMEOUT)
 
@@ -70,23 +82,40 @@ class Upstream:
 
 
 class Forwarded:
-    """An upstream response as a WSGI application. If its body breaks, so does ours."""
+    """An upstream response as a WSGI application. It vouches for no more than the upstream did."""
 
-    def __init__(self, response: Response) -> None:
+    def __init__(self, response: Response, request: Request) -> None:
+        """Wait for the body to begin, since until then a `TransportError` can be a status."""
         self._response = response
         self._whole = False
+        self._socket: socket.socket | None = None
+        has_body = request.method != "HEAD" and response.status not in (204, 304)
+        self._unframed = has_body and not Head(response.status, response.headers, request).framed
+        self._first = response.read(decode=False)
 
     def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Forwarded:
-        status = self._response.status
-        headers = _end_to_end(self._response.headers).merge({"Date": None, "Server": None})
-        start(f"{status} {responses.get(status, 'Unknown')}", sendable(headers))
+        status, theirs = self._response.status, self._response.headers
+        ours = {"Date": None, "Server": None, UNFRAMED: "1" if self._unframed else None}
+        if "Transfer-Encoding" in theirs:
+            ours["Content-Length"] = None
+        start(
+            f"{status} {responses.get(status, 'Unknown')}",
+            sendable(_end_to_end(theirs).merge(ours)),
+        )
+        if environ.get("SERVER_PROTOCOL") == "HTTP/1.0":
+            self._socket = environ.get("gunicorn.socket")
         return self
 
     def __iter__(self) -> Iterator[bytes]:
+        chunk = self._first
         try:
-            while chunk := self._response.read(decode=False):
+            while chunk:
                 yield chunk
+                chunk = self._response.read(decode=False)
         except TransportError:
+            if self._socket:  # gunicorn would send a FIN, which is how HTTP/1.0 ends a body.
+                reset_on_close(self._socket, True)
+                self._socket.close()
             # Raising is WSGI's only way to break a connection.
             raise ConnectionAbortedError("The upstream's response was cut.") from None
         self._whole = True
@@ -96,9 +125,15 @@ class Forwarded:
         self._response.finish() if self._whole else self._response.close()
 
 
+def reset_on_close(sock: socket.socket, reset: bool) -> None:
+    """Choose whether closing this socket, or the end of the process, resets the connection."""
+    linger = struct.pack("HH" if sys.platform == "win32" else "ii", reset, 0)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
+
 def sendable(headers: Headers) -> list[tuple[str, str]]:
     """The fields that a WSGI server will take."""
-    return [(k, v) for k, v in headers.items() if HEADER_VALUE.fullmatch(v)]
+    return [(k, v) for k, v in headers.items() if TOKEN.fullmatch(k) and HEADER_VALUE.fullmatch(v)]
 
 
 def _end_to_end(headers: Headers) -> Headers:

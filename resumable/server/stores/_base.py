@@ -63,6 +63,10 @@ class State(NamedTuple):
         """Whether `append` accepts this write."""
         return write.ref == self.ref and not self.ended and (write.after or 0) <= self.length
 
+    def is_unchanged(self, earlier: State) -> bool:
+        """Whether `reopen` accepts this earlier state."""
+        return (self.ref, self.meta, self.length) == (earlier.ref, earlier.meta, earlier.length)
+
     def new_entries(self, write: Write) -> Sequence[str]:
         """The write's entries, without those that an earlier try already stored."""
         return write.entries if write.after is None else write.entries[self.length - write.after :]
@@ -83,6 +87,13 @@ class Store(Protocol):
 
         A stream refuses if it is unknown, has ended, or is shorter than `after`. Entries at
         positions that are already filled are skipped, so a write can safely be sent twice.
+        """
+
+    def reopen(self, state: State, run: str, meta: str, keep: float) -> bool:
+        """Hand a stream to a new run, if it still has the ref, meta and length of `state`.
+
+        The new run has not ended, and is as if just created, but it has the old one's entries. If
+        the old one had ended, its last entry is left out. Return whether the key now has `run`.
         """
 
     def lookup(self, keys: Collection[str]) -> dict[str, State]:

@@ -6,7 +6,6 @@ and beside a busy thread it takes 5 ms to get it back, all while holding the fil
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
 import threading
@@ -15,6 +14,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from filelock import FileLock
 
 from resumable.errors import UsageError
@@ -25,6 +25,8 @@ APPLICATION_ID = int.from_bytes(b"RSMB", "big")
 VERSION = 1
 POLL = 0.004
 """SQLite cannot notify another process, so a waiting read checks a counter this often."""
+STEP_GRACE = 5.0
+"""After the clock jumps ahead, running streams have this many seconds to renew their expiry."""
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -54,7 +56,7 @@ COMMIT;
 """
 _LOOKUP = """
 SELECT json_group_array(json_array(key, run, meta, length, ended, :now - written, :now - touched))
-FROM streams WHERE key IN (SELECT value FROM json_each(:batch)) AND expires > :now
+FROM streams WHERE key IN (SELECT value FROM json_each(:batch)) AND expires > :cutoff
 """
 _INSERT = """
 INSERT INTO entries
@@ -69,7 +71,7 @@ FROM json_each(:batch) WHERE streams.key = json_extract(value, '$[0]')
 _READ = f"""
 SELECT json_group_array(json_array(streams.key, run, position, text))
 FROM json_each(:batch)
-CROSS JOIN streams ON streams.key = json_extract(value, '$[0]') AND expires > :now
+CROSS JOIN streams ON streams.key = json_extract(value, '$[0]') AND expires > :cutoff
     AND length > json_extract(value, '$[2]') AND run = json_extract(value, '$[1]')
 CROSS JOIN entries ON stream = streams.id
     AND position BETWEEN json_extract(value, '$[2]') + 1 AND json_extract(value, '$[2]') + {PAGE}
@@ -101,6 +103,7 @@ class SQLiteStore:
         self._writing = SharedConnection(self._path)
         self._reading = SharedConnection(self._path)
         self._woken = threading.Event()
+        self._clock = (time.time(), time.monotonic())
         try:
             self._prepare()
         except OSError as error:
@@ -129,7 +132,9 @@ class SQLiteStore:
     def create(self, ref: Ref, meta: str, keep: float) -> bool:
         with self._writing.transaction() as db:
             now = time.time()
-            db.execute("DELETE FROM streams WHERE key = ? AND expires <= ?", (ref.key, now))
+            db.execute(
+                "DELETE FROM streams WHERE key = ? AND expires <= ?", (ref.key, self._cutoff())
+            )
             db.execute(
                 "INSERT OR IGNORE INTO streams (key, run, meta, written, touched, expires) "
                 "VALUES (?, ?, ?, ?, ?, ?)",
@@ -141,18 +146,35 @@ class SQLiteStore:
 
     def update(self, ref: Ref, old: str, new: str) -> bool:
         with self._writing.transaction() as db:
-            now = time.time()
             cursor = db.execute(
                 "UPDATE streams SET meta = ?, written = ? "
                 "WHERE key = ? AND run = ? AND meta IN (?, ?) AND expires > ?",
-                (new, now, *ref, old, new, now),
+                (new, time.time(), *ref, old, new, self._cutoff()),
             )
             return cursor.rowcount == 1
+
+    def reopen(self, state: State, run: str, meta: str, keep: float) -> bool:
+        key, length = state.ref.key, state.length - state.ended
+        with self._writing.transaction() as db:
+            found, now = self._states(db, [key]).get(key), time.time()
+            if not (found and found.is_unchanged(state)):
+                return bool(found and found.ref.run == run)
+            db.execute(
+                "UPDATE streams SET run = ?, meta = ?, length = ?, ended = 0, "
+                "written = ?, touched = ?, expires = ? WHERE key = ?",
+                (run, meta, length, now, now, now + keep, key),
+            )
+            db.execute(
+                "DELETE FROM entries "
+                "WHERE stream = (SELECT id FROM streams WHERE key = ?) AND position > ?",
+                (key, length),
+            )
+            return True
 
     def append(self, writes: Sequence[Write]) -> set[Ref]:
         taken, entries, streams = set(), [], []
         with self._writing.transaction() as db:
-            states = _states(db, [write.ref.key for write in writes])
+            states = self._states(db, [write.ref.key for write in writes])
             for write in writes:
                 key = write.ref.key
                 if (state := states.get(key)) and state.takes(write):
@@ -160,13 +182,13 @@ class SQLiteStore:
                     entries += [(key, *entry) for entry in enumerate(new, state.length + 1)]
                     streams.append((key, state.length + len(new), write.last, write.keep))
                     taken.add(write.ref)
-            _run(db, _INSERT, entries)
-            _run(db, _ADVANCE, streams)
+            self._run(db, _INSERT, entries)
+            self._run(db, _ADVANCE, streams)
         return taken
 
     def lookup(self, keys: Collection[str]) -> dict[str, State]:
         with self._reading.use() as db:
-            return _states(db, keys)
+            return self._states(db, keys)
 
     def read(self, cursors: Mapping[Ref, int], timeout: float = 0) -> dict[Ref, list[Entry]]:
         deadline = time.monotonic() + timeout
@@ -177,7 +199,7 @@ class SQLiteStore:
             with self._reading.use() as db:
                 if (version := (db, _pragma(db, "data_version"))) != seen:
                     seen = version
-                    for key, run, position, text in sorted(_run(db, _READ, batch)):
+                    for key, run, position, text in sorted(self._run(db, _READ, batch)):
                         pages.setdefault(Ref(key, run), []).append(Entry(position, text))
             if pages or time.monotonic() >= deadline:
                 return pages
@@ -190,7 +212,7 @@ class SQLiteStore:
 
     def touch(self, refs: Collection[Ref]) -> None:
         with self._writing.transaction() as db:
-            _run(db, _TOUCH, list(refs))
+            self._run(db, _TOUCH, list(refs))
 
     def delete(self, ref: Ref) -> None:
         with self._writing.transaction() as db:
@@ -198,7 +220,9 @@ class SQLiteStore:
 
     def sweep(self) -> None:
         with self._writing.use() as db:
-            deleted = db.execute("DELETE FROM streams WHERE expires <= ?", (time.time(),)).rowcount
+            deleted = db.execute(
+                "DELETE FROM streams WHERE expires <= ?", (self._cutoff(),)
+            ).rowcount
             # The write-ahead log still holds the deleted text. Other streams would overwrite it.
             if (
                 deleted
@@ -210,19 +234,26 @@ class SQLiteStore:
         self._reading.close()
         self._writing.close()
 
+    def _cutoff(self) -> float:
+        """The time by which expiry is judged. It follows a jump of the clock only after a grace."""
+        (then, since), now, steady = self._clock, time.time(), time.monotonic()
+        if now - then > steady - since + 1 and steady - since < STEP_GRACE:
+            return then + steady - since
+        self._clock = (now, steady)
+        return now
+
+    def _run(self, db: sqlite3.Connection, sql: str, batch: list[Any]) -> list[Any]:
+        text = msgspec.json.encode(batch).decode()
+        values = {"batch": text, "now": time.time(), "cutoff": self._cutoff()}
+        result = db.execute(sql, values).fetchall()
+        return list(msgspec.json.decode(result[0][0])) if result else []
+
+    def _states(self, db: sqlite3.Connection, keys: Collection[str]) -> dict[str, State]:
+        return {
+            key: State(Ref(key, run), meta, length, bool(ended), silent, unread)
+            for key, run, meta, length, ended, silent, unread in self._run(db, _LOOKUP, list(keys))
+        }
+
 
 def _pragma(db: sqlite3.Connection, name: str) -> Any:
     return db.execute(f"PRAGMA {name}").fetchall()[0][0]
-
-
-def _run(db: sqlite3.Connection, sql: str, batch: list[Any]) -> list[Any]:
-    values = {"batch": json.dumps(batch, ensure_ascii=False), "now": time.time()}
-    result = db.execute(sql, values).fetchall()
-    return list(json.loads(result[0][0])) if result else []
-
-
-def _states(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, State]:
-    return {
-        key: State(Ref(key, run), meta, length, bool(ended), silent, unread)
-        for key, run, meta, length, ended, silent, unread in _run(db, _LOOKUP, list(keys))
-    }

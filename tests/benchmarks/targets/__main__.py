@@ -10,7 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks.targets import chart, events, replies, server, system
+from tests.benchmarks.targets import chart, events, gateway, replies, server, system
 
 ROWS = {
     "backlog": events.backlog,
@@ -22,6 +22,8 @@ ROWS = {
     "cut": events.cut,
     "download": system.download,
     "relay": system.relay,
+    "gateway": gateway.cpu,
+    "gateway-delay": gateway.delay,
     "import": system.imports,
 }
 CHARTED = {"backlog", "chunks", "live", "reply"}

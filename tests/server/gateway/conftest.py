@@ -2,34 +2,24 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-from waitress.server import create_server
 
 from resumable.server.gateway import Gateway
+from resumable.server.gateway._server import Server
 from resumable.testing import FakeModel
 
 
 @pytest.fixture
 def gateway():
-    """`gateway(upstream_url)` serves one with waitress, and gives its URL."""
+    """`gateway(upstream_url)` serves one as the command does, and gives its URL."""
     with ExitStack() as stack:
 
-        def start(upstream, *arguments, **options):
+        def start(upstream, *arguments, max_connections=100, **options):
             app = Gateway(upstream, *arguments, **options)
-            server = create_server(app, host="127.0.0.1", port=0)
-            thread = threading.Thread(target=server.run)
-            thread.start()
-
-            @stack.callback
-            def stop():
-                app.close()
-                server.task_dispatcher.shutdown()
-                # waitress has no way to stop from another thread, but its loop ends with its map.
-                channels = dict(server._map)
-                server.trigger.pull_trigger(server._map.clear)
-                thread.join()
-                server.asyncore.close_all(channels)
-
-            return f"http://127.0.0.1:{server.effective_port}"
+            server = stack.enter_context(Server(app, "127.0.0.1", 0, max_connections))
+            threading.Thread(target=server.serve_forever, args=(0.005,)).start()
+            stack.callback(server.shutdown)
+            stack.callback(app.close)
+            return f"http://127.0.0.1:{server.server_address[1]}"
 
         yield start
 

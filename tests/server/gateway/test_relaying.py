@@ -98,7 +98,7 @@ def test_an_upstream_failure_is_an_error_that_is_not_generated_again(gateway, mo
     with pytest.raises(resumable.ProviderError, match="inside the stream") as caught:
         "".join(resumable.generate(url + path, json=BODIES[path]))
     assert caught.value.partial and model.text.startswith(caught.value.partial)
-    assert len(model.generations) == (4 if path == "/api/chat" else 1)
+    assert len(model.generations) == (5 if path == "/api/chat" else 1)
 
 
 def test_stock_sdks_raise_at_an_upstream_failure(gateway, model):

@@ -41,7 +41,7 @@ def test_a_stock_sdk_raises_when_the_store_fails(gateway, serve):
 
     store = MemoryStore()
     chunks = stock_chunks(gateway(serve(hanging).url, store, lease=0.2))
-    store.read = store.lookup = fail
+    store.append = store.read = store.lookup = fail
     with pytest.raises(openai.APIError, match="had to end before"):
         next(chunks)
 
@@ -54,7 +54,7 @@ def test_our_client_comes_back_when_its_response_ends_early(gateway):
 
 
 def test_a_stock_sdk_is_told_when_the_command_is_terminated(serve):
-    command = [sys.executable, "-m", "resumable", "gateway", "--port=0"]
+    command = [sys.executable, "-m", "resumable", "gateway", "--port=0", "--grace=0.1"]
     with running([*command, "--upstream", serve(hanging).url], stdout=subprocess.PIPE) as process:
         chunks = stock_chunks(process.stdout.readline().decode().strip())
         process.send_signal(signal.SIGTERM)
