@@ -19,7 +19,7 @@ from resumable._replies.requests import with_current_headers
 from resumable._replies.splicing import EventWriter
 from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
-from resumable.errors import StreamError, UsageError
+from resumable.errors import ProviderError, StreamError, UsageError
 from resumable.wire.event import Event
 from resumable.wire.messages import CANCEL
 
@@ -261,7 +261,7 @@ class Reply(Stream[Any]):
         """What `events` yields, a read at a time, for those who write it on to another client."""
         writer = self._event_writer()
         with self._closed_if_failed():
-            for frames in self._batches_taken():
+            for frames in self._frames_to_forward():
                 events: list[Event] = []
                 try:
                     for frame in frames:
@@ -274,6 +274,17 @@ class Reply(Stream[Any]):
                     yield events
         if marker := self._missing_marker():
             yield marker
+
+    def _frames_to_forward(self) -> Iterator[list[Any]]:
+        """Another client gets what came before the provider's error, unless that began a call."""
+        try:
+            yield from self._batches_taken()
+        except ProviderError:
+            current, held = self._generations.current, list[Any]()
+            if not (current.step or current.parser.calling or self._holdback.everything):
+                self._holdback.release(held)
+            yield held
+            raise
 
     def _missing_marker(self) -> list[Event]:
         ending = self.dialect.ending

@@ -11,7 +11,7 @@ from typing import Literal
 
 from resumable._replies.generation import Generation
 from resumable._replies.holdback import within_limit
-from resumable.dialects._parser import Run
+from resumable.dialects._parser import Parser, Run
 from resumable.dialects.base import ANSWER, Frame
 from resumable.strategies.seams import MIN_OVERLAP
 from resumable.wire.event import Event
@@ -29,6 +29,8 @@ class SecondOpening:
         self._had_stopped = parser.stopped and not (sign.texts or sign.blocks)
         renamed = sign.renamed == "after_many" or (sign.renamed == "once" and parser.opens_once)
         self._sure = sign.opens and renamed
+        self._blank = sign.opens and not sign.texts
+        self._restarts = _restarts(parser)
         same_name = bool(sign.name) and sign.name == parser.generation
         self._harmless = not sign.opens or (
             not parser.opens_once and (same_name or not (opening or calls))
@@ -50,15 +52,21 @@ class SecondOpening:
             return "new"
         # Words that may well come twice show nothing.
         telling = len(opening) >= MIN_OVERLAP and opening[: MIN_OVERLAP // 2] not in opening[1:]
-        if self._harmless and not telling:
+        if self._harmless and not (telling or self._blank):
             return "same"
         if opening and text.startswith(opening):
-            return "new"
+            return "new" if telling or not self._harmless else "unclear"
+        if self._blank and _restarts(parser) > self._restarts:
+            return "unclear"
         # A finish reason from before the sign says nothing of what follows it.
         stopped = (parser.stopped or parser.finished) and (text or not self._had_stopped)
         over = stopped or parser.ended or len(parser.calls) > self._calls
-        if opening.startswith(text) and not over:
+        if (opening or self._calls or not self._harmless) and opening.startswith(text) and not over:
             return None
         if self._harmless or not (text or (self._calls and len(parser.calls) > self._calls)):
             return "same"
         return "unclear"
+
+
+def _restarts(parser: Parser) -> int:
+    return getattr(parser.calls, "restarts", 0)  # A user's parser may keep a plain dict.

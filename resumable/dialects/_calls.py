@@ -44,6 +44,10 @@ class Calls(dict[Any, _Call]):
         self._latest: _Call | None = None
         self._opened = 0
         self._ids_change = False
+        self.restarts = 0
+        """How often the first call's slot and name have come again, as in a second generation."""
+        self.guessed = False
+        """An opener or a new id came in the middle of a call, so only valid JSON is trusted."""
 
     def open(self, slot: Any, id_: Any, name: Any, arguments: Any = "") -> None:
         """Begin a call, in a format that says where one begins."""
@@ -63,10 +67,14 @@ class Calls(dict[Any, _Call]):
         if call is None and not name:  # Some servers count fragments in the index.
             latest = self._latest
             call = self._by_id.get(id_) or (latest if latest and not _is_whole(latest) else None)
+        if call and name and name == call[1] and text.lstrip()[:1] in "{":
+            self.restarts += slot is not None and call is self.get(1)
+            self.guessed = self.guessed or (len(call) > 2 and not _is_whole(call))
         if call is None or self._begins_another(call, id_, name, text):
             self.open(slot, id_, name, text)
             return
-        self._ids_change = self._ids_change or bool(id_ and call[0] and id_ != call[0])
+        if id_ and call[0] not in ("", id_):
+            self._ids_change = self.guessed = True
         call[0] = call[0] or id_
         call[1] = name if name.startswith(call[1]) else call[1] + name
         self._extend(call, slot, id_, text)
@@ -111,12 +119,13 @@ class Calls(dict[Any, _Call]):
         if name != call[1]:  # Unless the name itself comes in pieces.
             return not empty or new_id or not (call[0] or name.startswith(call[1]))
         # What is left are servers that repeat the name in every fragment.
-        if text.strip() and not text.lstrip().startswith("{"):
+        if (text.strip() or (text and not new_id)) and not text.lstrip().startswith("{"):
             return False
         if empty:
             return new_id and not text
         if not _is_whole(call):
-            return new_id and not self._ids_change and not text.startswith(call[2])
+            nests = call[-1].rstrip().endswith((":", "[", ","))
+            return new_id and not (self._ids_change or nests or text.startswith(call[2]))
         if new_id:
             return bool(text) or not self._ids_change
         if id_ or (call[0] and not text):  # An opener's `{}`, or a summary, is the same call.
@@ -134,8 +143,10 @@ def whole_calls(calls: dict[Any, _Call], *, stopped_short: bool) -> list[ToolCal
             for number, call in enumerate(made, 1)
             if _is_json(call.arguments) or (number < len(made) and call.arguments[:1] != "{")
         ]
+    guessed = isinstance(calls, Calls) and calls.guessed
     for call in made:
-        if not call.name or _holds_two(call.arguments):
+        doubtful = guessed and call.arguments and not _is_json(call.arguments)
+        if doubtful or not call.name or _holds_two(call.arguments):
             raise ValueError("fragments of tool calls that cannot be told apart")
     return [call._replace(arguments=paired(call.arguments) or "{}") for call in made]
 
@@ -173,7 +184,9 @@ def _covers(later: str, earlier: str) -> bool:
 
 
 def _is_whole(call: _Call) -> bool:
-    return len(call) > 2 and _is_json(_joined(call))
+    if len(call) == 2 or (call[2].startswith("{") and call[-1].rstrip()[-1:] not in "}"):
+        return False  # This spares a long call from being parsed anew at each fragment.
+    return _is_json(_joined(call))
 
 
 def _is_json(text: str) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from resumable.dialects import _plain
+from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, last_logprobs, listed, text_of, with_data
 from resumable.dialects._parser import track_of
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, JsonParser, Splicer
@@ -35,6 +36,7 @@ class ChatParser(JsonParser):
         """Whether chunks of content carry usage. Then usage says nothing of the end."""
         self._roles: int | None = 0
         """How many chunks of content have named the role. `None` once one has not."""
+        self._had_role = False
 
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         if data.get("object") == "error":
@@ -66,6 +68,8 @@ class ChatParser(JsonParser):
     def _read_choice(self, choice: Json, frame: Frame) -> None:
         index = (choice.get("index") or 0) if self._choices > 1 else 0
         reason = choice.get("finish_reason")
+        if reason and outcome_of(native := choice.get("native_finish_reason")) is Outcome.FAILED:
+            reason = native  # A router reports a reason that it does not know as `stop`.
         if choice.get("error"):
             raise provider_error(choice["error"])
         delta = choice.get("delta") or self._in_place_of_delta(choice, index)
@@ -83,7 +87,10 @@ class ChatParser(JsonParser):
         if not (index or reason or whole_only):
             # Some servers name the role in every chunk, and then it marks nothing.
             usual = self._roles is not None and (content or self._roles > 1)
-            frame.opens = role and (not usual or frame.renamed == "after_many")
+            renamed = frame.renamed == "after_many"
+            # Where no chunk names it, a new id is the only mark of a new generation.
+            frame.opens = (not usual or renamed) if role else renamed and not self._had_role
+        self._had_role = self._had_role or role
         if content:
             self._with_content.add(index)
             self._roles = self._roles + 1 if role and self._roles is not None else None

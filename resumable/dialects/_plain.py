@@ -15,6 +15,7 @@ from msgspec.json import Decoder
 
 _ABSENT = None | tuple[()]
 _EMPTY = Literal["", None]
+_CHUNK_KINDS = Literal["chat.completion.chunk", "chat.completion", "text_completion", "", None]
 _CHAT_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _CHAT_OTHERS = ("tool_calls", "function_call", "audio", "images")
 
@@ -43,6 +44,8 @@ def chat(field: str, model_is_known: bool) -> Callable[[str], Any]:
         usage=None,
         error=None,
         x_groq=None,
+        type=None,
+        object=_CHUNK_KINDS,
         **({} if model_is_known else {"model": _EMPTY}),
     )
     return Decoder(chunk).decode
@@ -63,8 +66,10 @@ def ollama(field: str, nested: bool) -> Callable[[str], Any]:
     others["tool_calls"] = _ABSENT
     if nested:
         message = _shape({field: str}, **others)
-        return Decoder(_shape({"message": message, "done": bool}, error=None)).decode
-    return Decoder(_shape({field: str, "done": bool}, **others, message=None, error=None)).decode
+        return Decoder(_shape({"message": message, "done": bool}, error=None, type=None)).decode
+    return Decoder(
+        _shape({field: str, "done": bool}, **others, message=None, error=None, type=None)
+    ).decode
 
 
 class _ResponsesDelta(Struct, gc=False):

@@ -19,7 +19,7 @@ _RUN_BY_THE_CLIENT = r"""
 """
 _ONLY_READ = r"""
     (openrouter:)? (websearch.* | webfetch.* | toolsearch.* | datetime | fusion)
-  | openrouter:experimentalsearchmodels | web | responsehealing
+  | openrouter:experimentalsearchmodels | web | responsehealing | fileparser
   | filesearch | xsearch | clock | videoread | advisor\d+ | browsersearch | documentlibrary
   | googlesearch.* | enterprisewebsearch | parallelaisearch | exaaisearch | urlcontext
   | retrieval | googlemaps | novagrounding

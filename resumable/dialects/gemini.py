@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from resumable.dialects._bodies import is_deterministic, model_in_path
+from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
 from resumable.dialects._parser import track_of
 from resumable.dialects._tools import demands_call, side_effects
@@ -22,7 +23,6 @@ from resumable.dialects.base import (
     Splicer,
     Traits,
 )
-from resumable.errors import TransportError
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
 
@@ -123,11 +123,11 @@ class _GeminiParser(JsonParser):
             frame.blocks, content = frame.blocks or whole_only, content or whole_only or bool(text)
             if call is not None and not index:
                 self._read_call(call)
-        self.note(content, candidate.get("finishReason"), index)
-        if index in self._stopped:
-            frame.blocks = frame.blocks or self._choices > 1
-            if self._arguments is not None and not (index or self.truncated):
-                raise TransportError("The reply ended in the middle of a tool call.")
+        reason = candidate.get("finishReason")
+        if self._arguments is not None and not index and outcome_of(reason) is Outcome.FINISHED:
+            reason = None  # A model does not end its turn in the middle of a call.
+        self.note(content, reason, index)
+        frame.blocks = frame.blocks or (self._choices > 1 and index in self._stopped)
 
     def _read_call(self, call: Json) -> None:
         if call.get("name") and (self._arguments is None or not call.get("partialArgs")):

@@ -1,0 +1,88 @@
+"""A row is an input with its right value. `check` runs it in every view."""
+
+import json
+from dataclasses import dataclass, field
+
+import pytest
+
+from resumable._replies import known
+from tests.odd import readers
+from tests.odd.formats import data_of
+from tests.odd.stage import OWN_VIEWS, VIEWS, Sent
+
+SAME_AGAIN = {"temperature": 0}
+"""With this, a cut is healed by a restart, so the next response is simply the whole reply."""
+_SAME_AGAIN_IN = {"gemini": {"generationConfig": SAME_AGAIN}, "ollama": {"options": SAME_AGAIN}}
+_MARKERS = ("[DONE]", '{"type":"message_stop"}')
+
+
+@dataclass
+class Row:
+    name: str
+    dialect: str
+    responses: list
+    text: str = ""
+    calls: list = field(default_factory=list)
+    reason: str | None = "any"
+    error: type | None = None
+    requests: int | None = None
+    """By default, one for each response."""
+    body: dict = field(default_factory=dict)
+    views: tuple = VIEWS
+    untouched: bool = True
+    """If one request was enough, the events come as they were sent."""
+
+
+def table(rows):
+    return pytest.mark.parametrize("row", rows, ids=lambda row: f"{row.dialect}: {row.name}")
+
+
+def same_again(dialect):
+    return _SAME_AGAIN_IN.get(dialect, SAME_AGAIN)
+
+
+def check(stage, row):
+    body, requests = same_again(row.dialect) | row.body, row.requests or len(row.responses)
+    untouched = row.untouched and requests == 1 and not row.error
+    for view in row.views:
+        known.bare_ends.clear()
+        stage.play(row.dialect, *row.responses)
+        seen = stage.view(view, body)
+        assert len(stage.requests) == requests, (view, seen.error)
+        if row.error:
+            assert isinstance(seen.error, row.error) if view in OWN_VIEWS else seen.error, view
+            assert seen.text == ("" if view == "read" else row.text), view
+            assert not (seen.reply and seen.reply.tool_calls), view
+            continue
+        assert (seen.error, seen.text) == (None, row.text), view
+        if reply := seen.reply:
+            calls = readers.parsed((call.name, call.arguments) for call in reply.tool_calls)
+            assert (reply.text, calls) == (row.text, readers.parsed(row.calls)), view
+            assert row.reason in ("any", reply.finish_reason), view
+        if seen.datas is not None and untouched:
+            assert _content(seen.datas) == _content(_sent(row.responses[0])), view
+        elif seen.datas is not None:
+            calls = readers.read(row.dialect, seen.datas).calls
+            assert readers.parsed(calls) == readers.parsed(row.calls), view
+    if untouched and "drop-in" in row.views and row.dialect not in ("gemini", "ollama"):
+        check_against_sdk(stage, row, body)
+
+
+def check_against_sdk(stage, row, body):
+    stage.play(row.dialect, *row.responses)
+    if stage.responses[0].ending != "end" or stage.responses[0].drop:
+        return
+    healed, stock = stage.sdk(stage.drop_in, body), stage.sdk(stage.stock, body)
+    # The drop-in adds an end marker that the server left out.
+    assert healed in (stock, [*stock, {"type": "message_stop"}])
+
+
+def _sent(response):
+    events = response.events if isinstance(response, Sent) else response
+    return [data_of(event) for event in events if not isinstance(event, bytes)]
+
+
+def _content(datas):
+    """Heartbeats may be dropped, and an end marker added."""
+    datas = [data.replace(" ", "") for data in datas]
+    return [d for d in datas if d not in (*_MARKERS, json.dumps({"type": "ping"}).replace(" ", ""))]
