@@ -98,6 +98,7 @@ FALSE_ENDS = [
         for reason in ("MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
     ),
     *(healed("a failed reason", f, f().whole(START, reason=f.failed)) for f in FORMATS),
+    *(healed("an empty body with no type", f, Sent([], content_type=None)) for f in FORMATS),
     *(healed("a tidy end", f, f().start(START)) for f in FORMATS),
     *(healed("a bare marker", f, [*f().start(START), *f.marker]) for f in FORMATS if f.marker),
     *(healed("a proxy's marker", f, [*f().start(START), DONE]) for f in FORMATS),

@@ -27,6 +27,7 @@ log = logging.getLogger("resumable.server")
 App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
 _SSE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|null)")
 _KEPT_HEADERS = ("x-", "request-id", "openai-", "anthropic-", "access-control-")
 
 
@@ -51,7 +52,7 @@ class Leg:
         try:
             request = handover.first_request(reply)
             response = _Peekable(self._transport.send(request, abort))
-            if response.is_stream():
+            if response.is_stream(reply.dialect.framing):
                 return handover.take_over(reply, response, abort)
             if response.status >= 400 and handover.has_fallbacks(reply):
                 response.peek(MAX_ERROR_BODY)
@@ -83,11 +84,14 @@ class _Peekable(transports.Response):
         if response:
             self.status, self.headers, self.sent = response.status, response.headers, response.sent
 
-    def is_stream(self) -> bool:
+    def is_stream(self, framing: str) -> bool:
         media_type = self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
         if self.status != 200 or media_type in FRAMINGS:
             return self.status == 200
-        return bool(_SSE_START.match(self.peek(len("retry:"))))
+        start = self.peek(len("retry:"))
+        if len(start) < len("retry:") and "Content-Encoding" not in self.headers:
+            return True  # It ended at once, and an SDK would take it for an empty reply.
+        return bool(_SSE_START.match(start) or (framing == "ndjson" and _JSON_START.match(start)))
 
     def peek(self, size: int) -> bytes:
         """At least so many bytes, if there are as many. A compressed body is left alone."""
