@@ -222,6 +222,17 @@ class Reply(Stream[Any]):
             yield list(self._pending)
             going = self._refill()
 
+    def _released_texts(self) -> Iterator[tuple[str, str]]:
+        """Each track's name and new text, a read at a time, with reasoning before the answer."""
+        self._begin()
+        holdback, sent = self._holdback, {REASONING: 0, ANSWER: 0, REFUSAL: 0}
+        for _ in self._batches_taken():
+            released = holdback.lengths()
+            for track, start in sent.items():
+                if (end := released.get(track, 0)) > start:
+                    sent[track] = end
+                    yield track, holdback.since(track, start)[: end - start]
+
     def _snapshots(self) -> Iterator[str]:
         holdback, text, drafts = self._holdback, "", self._holdback.drafts
         shown = 0

@@ -11,6 +11,7 @@ from resumable.server._http import Incoming, form_digest
 from resumable.server._production import Produce
 from resumable.server._records import Owner, StreamId
 from resumable.server._relay import Relay
+from resumable.server.use_chat import UseChat
 
 try:
     from django.db import connections
@@ -21,7 +22,7 @@ except ImportError as error:
 
 
 def respond(
-    relay: Relay,
+    relay: Relay | UseChat,
     request: HttpRequest,
     produce: Produce | None,
     *,
@@ -34,7 +35,7 @@ def respond(
     closed when it ends.
 
     Args:
-        relay: The application's relay.
+        relay: The application's relay, or a `UseChat` made from it.
         request: The view's request.
         produce: A function that returns the producer. It is called once for a stream, however
             often the view runs. With `None`, the request only reads.

@@ -6,6 +6,7 @@ from resumable.server._http import Incoming, form_digest
 from resumable.server._production import Produce
 from resumable.server._records import Owner, StreamId
 from resumable.server._relay import Relay
+from resumable.server.use_chat import UseChat
 
 try:
     from flask import Response, copy_current_request_context, request
@@ -14,14 +15,18 @@ except ImportError as error:
 
 
 def respond(
-    relay: Relay, produce: Produce | None, *, owner: Owner, stream_id: StreamId | None = None
+    relay: Relay | UseChat,
+    produce: Produce | None,
+    *,
+    owner: Owner,
+    stream_id: StreamId | None = None,
 ) -> Response:
     """Answer the current request, as `Relay.respond` does.
 
     The producer runs in a copy of the request's context, which is torn down when it ends.
 
     Args:
-        relay: The application's relay.
+        relay: The application's relay, or a `UseChat` made from it.
         produce: A function that returns the producer. It is called once for a stream, however
             often the view runs. With `None`, the request only reads.
         owner: Whose stream it is. `None` says that it is public.

@@ -45,6 +45,13 @@ urllib3_future() {
         urllib3-future requests tenacity msgspec filelock tqdm pytest pytest-timeout trustme
 }
 
+ai_sdk() {
+    from_conda_forge node-22 'nodejs=22'
+    PATH=$home/node-22/bin:$PATH npm install --prefix "$home/ai" --ignore-scripts --silent \
+        ai6@npm:ai@6.0.347 ai7@npm:ai@7.1.5 zod@4
+}
+
+once ai-6.0.347-7.1.5 ai_sdk
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once venv python_packages
