@@ -37,6 +37,7 @@ from resumable.wire.messages import RESUME_ONLY, public_url
 Notice = tuple[StreamError, Plan]
 """A recovery that the loop did not ask for, and has yet to report."""
 
+STEPS_BEFORE_MOVING = 2
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
 _INVALID = (400, 422)
@@ -67,6 +68,9 @@ class Recoverer:
                 current.poll, current.subscription.next = Poll(current.job), current.job.poll()
                 return _POLLING
             if self._blame_step(error):
+                # One stubborn model must not use up the generations that the others would need.
+                untried = [other for other in self._others(route) if not other.tried]
+                route = untried[0] if untried and len(route.tried) >= STEPS_BEFORE_MOVING else route
                 return self._step(route, error, ask, same_generation=False)
             if not (_blames_endpoint(error) and self._others(route)):
                 raise error

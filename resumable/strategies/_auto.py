@@ -27,8 +27,8 @@ from resumable.wire.messages import Request
 
 LONGER_TAIL = 12
 """The words that the second prompt asks for."""
-GUIDED_TRIES = 4
-"""For structured output, which has no other way to go on."""
+STRUCTURED_TRIES = 4
+"""The guided restarts for structured output, which has no other way to go on."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,14 @@ class Auto(Strategy):
         is_text = draft.continuable and not traits.structured
         can_ask = draft.continuable and traits.promptable
 
-        if "" not in failed:
-            if traits.deterministic and draft.same_model:
-                yield restart
-            if any(isinstance(tried.error, seams.NothingAddedError) for tried in draft.tried):
-                yield lambda: replace(restart(), seam=seams.to_confirm)
+        may_restart = "" not in failed
+        only_repeated = any(isinstance(t.error, seams.NothingAddedError) for t in draft.tried)
+
+        if may_restart and traits.deterministic and draft.same_model:
+            yield restart
+
+        if may_restart and only_repeated and (seams.may_be_whole(draft.text) or "guided" in failed):
+            yield lambda: replace(restart(), seam=seams.to_confirm)
 
         if is_text and "prefill" not in failed and (support := self._prefill_support(draft)):
             yield partial(by_prefill, draft, echoes=support is Prefill.ECHOED)
@@ -98,11 +101,11 @@ class Auto(Strategy):
             words = LONGER_TAIL if n else seams.ANCHOR_WORDS
             yield lambda: _strict(by_prompt(draft, PROMPTS[n], words), draft)
 
-        tries = GUIDED_TRIES if traits.structured else 1
+        tries = STRUCTURED_TRIES if traits.structured else len(GUIDES)
         if can_ask and "guided" not in rejected and (m := failed.count("guided")) < tries:
             yield lambda: _strict(by_guide(draft, GUIDES[m % len(GUIDES)]), draft)
 
-        if "" not in failed and rejected.issuperset(failed):  # Nothing else fits.
+        if may_restart and rejected.issuperset(failed):  # Nothing else fits.
             yield restart
 
     def _prefill_support(self, draft: Draft) -> Prefill | None:

@@ -24,17 +24,14 @@ from resumable.strategies.base import (
 )
 from resumable.wire.messages import Request
 
+# Small models obey a short order that ends in a quotation far more often than a careful one.
 PROMPTS = (
-    "Your last message was cut off. Write the rest of it, with no preamble, and do not start over. "
-    "Begin by repeating its last words exactly, which were: {tail}",
-    "Your answer was interrupted. Copy the words below exactly, and then go on to the end of the "
-    "answer. Write nothing before them.\n\n{tail}",
+    'Your answer was cut off. Complete it, with no preamble, starting with "{tail}"',
+    'Your answer was cut off. Write the end of it again, starting with "{tail}"',
 )
 GUIDES = (
-    "Your last message was cut off. Write the whole of it again, to its end. It must begin with "
-    "exactly this text:\n\n{text}",
-    "Answer again in full. Copy the beginning below character for character, and then complete "
-    "it.\n\n{text}",
+    'Your answer was cut off. Write the complete answer again, starting with "{text}"',
+    'Your answer was cut off. Start the complete answer again with "{text}" and finish it.',
 )
 CALL_REMINDER = "After the text, make the tool call that you had begun. "
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
 
 from resumable.errors import DivergedError
+from resumable.strategies._wrappers import in_fence, unwrapped
 from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
 
@@ -27,10 +27,6 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
-_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
-_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」"}
-_WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
-_WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)
 
 
@@ -83,14 +79,14 @@ def after_prompt(old: str, new: str, ending: Ending, *, tail: str = "") -> int |
     `tail` is what the model was asked to repeat. A generation that adds nothing may end the
     reply, if the text ends as a sentence does.
     """
-    return _unwrapped(old, new, ending, lambda text: _after_tail(old, text, ending, tail))
+    return unwrapped(old, new, ending, lambda text: _after_tail(old, text, ending, tail))
 
 
 def after_guide(old: str, new: str, ending: Ending) -> int | Skip | None:
     """A guided restart: the new text repeats all of the old, as the model was told to."""
     if old.lstrip().startswith(("{", "[")):
-        return _unwrapped(old, new, ending, lambda text: _same_json(old, text, ending))
-    return _unwrapped(old, new, ending, lambda text: _after_restart(old, text, ending))
+        return unwrapped(old, new, ending, lambda text: _same_json(old, text, ending))
+    return unwrapped(old, new, ending, lambda text: _after_restart(old, text, ending))
 
 
 def to_confirm(old: str, new: str, ending: Ending) -> int | None:
@@ -102,7 +98,7 @@ def to_confirm(old: str, new: str, ending: Ending) -> int | None:
             return None
         if ending == "truncated" or not new.rstrip().endswith(anchor(old)):
             raise
-        if not _is_distinct(anchor(old)) or is_mid_sentence(old):
+        if not _is_distinct(anchor(old)) or _is_mid_sentence(old):
             raise
         return len(new)
 
@@ -116,7 +112,7 @@ def must_add(seam: Seam) -> Seam:
             return at
         if ending == "open":
             return None
-        if _is_whole_json(old) or (ending == "called" and not is_mid_sentence(old)):
+        if _is_whole_json(old) or (ending == "called" and not _is_mid_sentence(old)):
             return at
         raise _nothing_added()
 
@@ -150,9 +146,14 @@ def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
     return end if end == text else end[_lead_in(end) :]
 
 
-def is_mid_sentence(text: str) -> bool:
+def may_be_whole(text: str) -> bool:
+    """Whether an answer might well end here: after a sentence, or after a word or two."""
+    return len(text) < RESTART_CHARS or not _is_mid_sentence(text)
+
+
+def _is_mid_sentence(text: str) -> bool:
     """Whether the text stops where no answer is likely to."""
-    return bool(_MID_SENTENCE.match(text.rstrip()[-1:])) or _in_fence(text)
+    return bool(_MID_SENTENCE.match(text.rstrip()[-1:])) or in_fence(text)
 
 
 def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
@@ -181,70 +182,9 @@ def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
         if ending == "open":
             return None
         # Small models do just the first half of what the prompt asks, and then stop.
-        if ending == "truncated" or is_mid_sentence(kept):
+        if ending == "truncated" or _is_mid_sentence(kept):
             raise _nothing_added()
     return at if overlap == asked else _unless_repetitive(overlap, new, at, ending)
-
-
-def _unwrapped(
-    old: str, new: str, ending: Ending, find: Callable[[str], int | None]
-) -> int | Skip | None:
-    """Find the seam, also behind a quote mark or a code fence that the model put before it."""
-    try:
-        return find(new)
-    except DivergedError:
-        if ending == "open" and _WRAPPER_BEGUN.fullmatch(new):
-            return None
-        if not (wrapper := _WRAPPER.match(new)):
-            raise
-    lead, mark = wrapper.end(), wrapper[0][-1]
-    if mark == "\n" and _in_fence(old):  # The fence that it closes is the one that was left open.
-        at = find(new[lead:])
-        return None if at is None else lead + at
-    if ending == "open":  # Only all of the text shows whether it has a closing mark too many.
-        if len(new) < len(old) + MAX_OVERLAP and not _partners(new, lead, mark):
-            find(new[lead:])  # Hang up early if the words differ anyway.
-        return None
-    problem = DivergedError(f"The continuation opens a quote that it does not close: {quote(new)}")
-    for partner in (*_partners(new, lead, mark), range(0)):
-        text = Skip(0, partner).apply(new)
-        try:
-            at = find(text[lead:])
-        except DivergedError as error:
-            problem = error
-            continue
-        if at is None or not _is_balanced(old + text[lead + at :], mark):
-            continue
-        if partner and partner.start <= lead + at:
-            return lead + at + len(partner)
-        if not (partner and new[partner.stop :].strip()):
-            return Skip(lead + at, partner)
-    raise problem
-
-
-def _partners(new: str, lead: int, mark: str) -> list[range]:
-    """Where the mark that closes the opening one may be: right after the repeat, or at the end."""
-    if mark == "\n":
-        last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
-        return [range(*last.span())] if last else []
-    found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
-    return found[:1] + found[1:][-1:]
-
-
-def _marks(mark: str) -> re.Pattern[str]:
-    """An apostrophe inside a word is no quote mark."""
-    return re.compile(rf"(?<!\w){mark}|{mark}(?!\w)" if mark in "'’" else mark)
-
-
-def _is_balanced(text: str, mark: str) -> bool:
-    if mark == "\n":
-        return not _in_fence(text)
-    opened, closed = (len(_marks(m).findall(text)) for m in (mark, _QUOTES[mark]))
-    return opened % 2 == 0 if mark == _QUOTES[mark] else opened == closed
-
-
-def _in_fence(text: str) -> bool:
-    return len(_FENCE.findall(text)) % 2 == 1
 
 
 def _same_json(old: str, new: str, ending: Ending) -> int | None:
@@ -280,7 +220,13 @@ def _is_whole_json(text: str) -> bool:
 
 def _after_restart(old: str, new: str, ending: Ending) -> int | None:
     start = new.lstrip()
-    matched = exact(old.strip(), start, ending)
+    try:
+        matched = exact(old.strip(), start, ending)
+    except DivergedError:
+        # A model that copies a text often leaves out the spaces at the ends of its lines.
+        if (tidied := re.sub(r"(?<=\S) +\n", "\n", old.strip())) == old.strip():
+            raise
+        matched = exact(tidied, start, ending)
     if matched is None:
         return None
     return _skip_space(old, new, len(new) - len(start) + matched, ending)

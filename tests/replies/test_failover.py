@@ -116,7 +116,7 @@ def test_it_moves_on_if_it_cannot_have_run_but_never_back(script):
 def test_model_that_will_not_go_on_gives_way_to_the_next_endpoint(always, script):
     first = always(says(START), finishes("No."))
     reply = ask(first, fallbacks=spare(script(finishes(TAIL + REST))))
-    assert ("".join(reply), len(first.requests)) == (WHOLE, 4)
+    assert ("".join(reply), len(first.requests)) == (WHOLE, 3)
 
 
 def with_session(**fields):

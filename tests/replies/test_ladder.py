@@ -51,17 +51,17 @@ def test_each_step_gives_way_to_the_next(script):
     reply = ask(server, {"max_tokens": 500})
     assert ("".join(reply), ways(reply)) == (text + REST, [PREFILL, PROMPT, PROMPT, GUIDED])
     short, longer, whole = map(last_message, bodies(server)[2:])
-    assert short.endswith(f" {TAIL}") and "night" not in short
-    assert longer.endswith(f"is never late. {START}") and OTHER not in longer
-    assert (whole.endswith(text), bodies(server)[-1]["max_tokens"]) == (True, 500)
+    assert short.endswith(f'"{TAIL}"') and "night" not in short
+    assert longer.endswith(f'is never late. {START}"') and OTHER not in longer
+    assert (whole.endswith(f'"{text}"'), bodies(server)[-1]["max_tokens"]) == (True, 500)
     assert not reply.spliced
 
 
 def test_error_at_the_end_lists_the_steps_and_has_the_first_failure_as_its_cause(always):
     server = always(says(START), finishes(OTHER))
     text, error = until_error(ask(server), DivergedError)
-    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 4)
-    assert f"Tried: {PROMPT}, {PROMPT}, {GUIDED}." in str(error)
+    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 5)
+    assert f"Tried: {PROMPT}, {PROMPT}, {GUIDED}, {GUIDED}." in str(error)
 
 
 @pytest.mark.parametrize("status", [400, 401])
@@ -236,6 +236,7 @@ class TestJson:
             "\n    return result\n```",
         ),
         (CODE, f"{CODE}\n    return result\n```", "\n    return result\n```"),
+        (f"{FERRY} \nthe", f"{FERRY}\nthe bay.", " bay."),
         (FERRY, '"harbour at nine and crosses" the bay.', " the bay."),
         (FERRY, '"harbour at nine and crosses the bay."', " the bay."),
         (FERRY, '"...harbour at nine and crosses the bay.', " the bay."),

@@ -140,7 +140,7 @@ def test_any_other_reply_is_continued_by_prompt(script):
     assert ("".join(reply), ways(reply)) == (WHOLE, ["Continuation prompt"])
     *earlier, said, asked = bodies(server)[1]["messages"]
     assert (earlier, said) == (MESSAGES, {"role": "assistant", "content": START})
-    assert (asked["role"], asked["content"].endswith(f": {TAIL}")) == ("user", True)
+    assert (asked["role"], asked["content"].endswith(f'"{TAIL}"')) == ("user", True)
 
 
 def test_second_continuation_is_built_from_the_first_request(script):

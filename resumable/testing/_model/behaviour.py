@@ -44,7 +44,7 @@ _ASIDES = (
 )
 _SHORTEST_ANCHOR = 12
 _CLOSED_TURN_TOKENS = 6
-_GUIDED = re.compile(r"\A[^\n:]*\b(whole of it again|again in full)\b")
+_GUIDED = re.compile(r'\A[^"]*complete answer again')
 _ASKED_IN_A_PROMPT = re.compile(r"\n\nYour answer so far:\n(.*?)\n\n---\n(.*)", re.DOTALL)
 _FIRST_VALUE = re.compile(r'\s*\{[^:]*:\s*"[^"\\]*')
 

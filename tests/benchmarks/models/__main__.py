@@ -14,16 +14,16 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import groupby
 
-from tests.benchmarks.models import trials
+from tests.benchmarks.models import prompts, trials
 from tests.benchmarks.models.recorder import Recorder
 from tests.real.support import servers
 
-WEIGHTS = "smol-1.7b.gguf"
 SERVERS = {
     "Ollama, closed template": partial(servers.ollama, servers.CLOSED_TURN_TEMPLATE),
-    "Ollama, open template": servers.ollama,
     "llama.cpp": partial(servers.llamacpp, "--jinja", "--chat-template", servers.JINJA_WITH_TOOLS),
+    "Ollama, open template": servers.ollama,
 }
 COLUMNS = ("Server", "Reply", "Recovered", "Refused", "Wrong", "Last step", "New generations")
 _writing = threading.Lock()
@@ -45,15 +45,24 @@ def line(*cells):
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def weights_for(server, kind):
+    """This build of llama.cpp has no AVX, so where any model will do it gets the small one."""
+    is_text = kind.prompts is prompts.TEXT
+    return "smol.gguf" if server == "llama.cpp" and is_text else "smol-1.7b.gguf"
+
+
 def measure(name, options, file):
     """A server's records, by kind of reply."""
     found = {kind.name: [] for kind in trials.KINDS if options.kind in (None, kind.name)}
-    with SERVERS[name](weights=WEIGHTS) as server, Recorder(server) as recorder:
-        for kind in (kind for kind in trials.KINDS if kind.name in found):
-            for record in trials.run(recorder, kind, options.cuts, f"{options.seed} {kind.name}"):
-                found[kind.name].append(record)
-                with _writing:
-                    print(json.dumps({"server": name, "kind": kind.name} | record), file=file)
+    kinds = [kind for kind in trials.KINDS if kind.name in found]
+    for weights, group in groupby(kinds, partial(weights_for, name)):
+        with SERVERS[name](weights=weights) as server, Recorder(server) as recorder:
+            for kind in group:
+                seed = f"{options.seed} {kind.name}"
+                for record in trials.run(recorder, kind, options.cuts, seed):
+                    found[kind.name].append(record)
+                    with _writing:
+                        print(json.dumps({"server": name, "kind": kind.name} | record), file=file)
     return found
 
 

@@ -79,8 +79,9 @@ def _unwrapped(text):
 def _after_repeat(sent, text):
     """What may be new in a text that begins by repeating the end of what was sent, or all of it."""
     for new in (text.lstrip(), text.lstrip(" \n.…")):
-        sizes = range(1, min(len(sent), len(new)) + 1)
-        yield from (new[size:] for size in sizes if sent.endswith(new[:size]))
+        for old in (sent, re.sub(" +\n", "\n", sent)):
+            sizes = range(1, min(len(old), len(new)) + 1)
+            yield from (new[size:] for size in sizes if old.endswith(new[:size]))
 
 
 def _is_join(text, sent, rest):

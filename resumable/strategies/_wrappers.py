@@ -1,0 +1,77 @@
+"""Drops the quote marks or the code fence that a model has put around its continuation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from resumable.errors import DivergedError
+from resumable.strategies.base import Ending, Skip
+from resumable.wire._status import quote
+
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
+_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」"}
+_WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
+_WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
+
+
+def unwrapped(
+    old: str, new: str, ending: Ending, find: Callable[[str], int | None]
+) -> int | Skip | None:
+    """Find the seam, also behind a quote mark or a code fence that the model put before it."""
+    try:
+        return find(new)
+    except DivergedError:
+        if ending == "open" and _WRAPPER_BEGUN.fullmatch(new):
+            return None
+        if not (wrapper := _WRAPPER.match(new)):
+            raise
+    lead, mark = wrapper.end(), wrapper[0][-1]
+    if mark == "\n" and in_fence(old):  # The fence that it closes is the one that was left open.
+        at = find(new[lead:])
+        return None if at is None else lead + at
+    if ending == "open":  # Only all of the text shows whether it has a closing mark too many.
+        if len(new) < 2 * len(old) and not _partners(new, lead, mark):
+            find(new[lead:])  # Hang up early if the words differ anyway.
+        return None
+    problem = DivergedError(f"The continuation opens a quote that it does not close: {quote(new)}")
+    for partner in (*_partners(new, lead, mark), range(0)):
+        text = Skip(0, partner).apply(new)
+        try:
+            at = find(text[lead:])
+        except DivergedError as error:
+            problem = error
+            continue
+        if at is None or not _is_balanced(old + text[lead + at :], mark):
+            continue
+        if partner and partner.start <= lead + at:
+            return lead + at + len(partner)
+        if not (partner and new[partner.stop :].strip()):
+            return Skip(lead + at, partner)
+    raise problem
+
+
+def _partners(new: str, lead: int, mark: str) -> list[range]:
+    """Where the mark that closes the opening one may be: right after the repeat, or at the end."""
+    if mark == "\n":
+        last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
+        return [range(*last.span())] if last else []
+    found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
+    return found[:1] + found[1:][-1:]
+
+
+def _marks(mark: str) -> re.Pattern[str]:
+    """An apostrophe inside a word is no quote mark."""
+    return re.compile(rf"(?<!\w){mark}|{mark}(?!\w)" if mark in "'’" else mark)
+
+
+def _is_balanced(text: str, mark: str) -> bool:
+    if mark == "\n":
+        return not in_fence(text)
+    opened, closed = (len(_marks(m).findall(text)) for m in (mark, _QUOTES[mark]))
+    return opened % 2 == 0 if mark == _QUOTES[mark] else opened == closed
+
+
+def in_fence(text: str) -> bool:
+    """Whether the text has opened a code fence that it has not closed."""
+    return len(_FENCE.findall(text)) % 2 == 1
