@@ -17,7 +17,7 @@ from resumable.dialects._parser import ANSWER, REASONING, REFUSAL, Frame, JsonPa
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
-from resumable.wire.framing import DECODERS, FRAMINGS
+from resumable.wire.framing import DECODERS, FRAMINGS, Encoder, as_lines, as_sse
 from resumable.wire.messages import STREAM_FAILED, Head, Request
 
 __all__ = [
@@ -163,6 +163,10 @@ class Dialect(ABC):
         if start.startswith(b"{") and self.framing == "ndjson":
             return DECODERS["ndjson"]
         return DECODERS[labelled or ("sse" if start.startswith(b"<") else self.framing)]
+
+    def encoder(self, head: Head) -> Encoder:
+        """What writes this response's events again, for an SDK to read."""
+        return as_lines if FRAMINGS.get(head.content_type, self.framing) == "ndjson" else as_sse
 
     def splicer(self, written: list[Event]) -> Splicer:
         """Only `reply.events()` needs this."""

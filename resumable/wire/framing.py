@@ -1,16 +1,20 @@
-"""Which decoder reads a response."""
+"""Which decoder reads a response, and how its events are written again for another client."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from resumable.wire.decoder import Decoder
+from resumable.wire.event import Event
 from resumable.wire.messages import Head
 from resumable.wire.ndjson import NDJSONDecoder
-from resumable.wire.sse import SSEDecoder
+from resumable.wire.sse import SSEDecoder, encode_event
 
 DecoderFactory = Callable[[Head], type[Decoder] | None]
 """Given a response's head, returns the class that decodes its body, or `None` if none can."""
+
+Encoder = Callable[[list[Event]], bytes]
+"""Writes the events of one read."""
 
 DECODERS: dict[str, type[Decoder]] = {"sse": SSEDecoder, "ndjson": NDJSONDecoder}
 """The decoder for each value of the `framing` option."""
@@ -35,3 +39,21 @@ def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
     if isinstance(framing, str):
         return lambda head: DECODERS[framing]
     return framing or decoder_for
+
+
+def as_lines(events: list[Event]) -> bytes:
+    """The events as NDJSON."""
+    return "".join([f"{event[0]}\n" for event in events]).encode("utf-8", "backslashreplace")
+
+
+def as_sse(events: list[Event]) -> bytes:
+    """The events without their ids, which belong to one generation of a reply."""
+    blocks = []
+    for data, name, _, _ in events:
+        if "\n" in data:
+            blocks.append(encode_event(Event(data, name)).decode())
+        else:
+            blocks.append(
+                f"data: {data}\n\n" if name == "message" else f"event: {name}\ndata: {data}\n\n"
+            )
+    return "".join(blocks).encode("utf-8", "backslashreplace")

@@ -17,7 +17,7 @@ import trustme
 
 import resumable
 from resumable.integrations.sdk import http_client
-from resumable.integrations.sdk._transport import Httpx2Transport
+from resumable.integrations.sdk._transport import HttpxTransport
 from resumable.testing import Cut, End, Failure, Stall
 from resumable.testing.transport_contract import TransportContract
 from tests.dialects.support import ASK, NO_WAIT, PATHS, TEXT, body_for
@@ -31,11 +31,11 @@ CHAT = (
 )
 
 
-class TestHttpx2Transport(TransportContract):
+class TestHttpxTransport(TransportContract):
     @pytest.fixture
     def transport(self):
         with httpx2.Client(verify=TLS) as client:
-            yield Httpx2Transport(partial(client.send, stream=True))
+            yield HttpxTransport(httpx2, partial(client.send, stream=True))
 
 
 def test_bad_certificate_is_not_retried(serve):
@@ -45,7 +45,7 @@ def test_bad_certificate_is_not_retried(serve):
     with httpx2.Client(verify=TLS) as client, pytest.raises(resumable.TransportError) as caught:
         list(
             resumable.events(
-                server.url, transport=Httpx2Transport(partial(client.send, stream=True))
+                server.url, transport=HttpxTransport(httpx2, partial(client.send, stream=True))
             )
         )
     assert "certificate" in str(caught.value)
@@ -307,6 +307,7 @@ def test_wrong_option_is_named_at_once(options, message):
 
 
 def test_missing_extra_is_named():
-    code = "import sys; sys.modules['httpx2'] = None; import resumable.integrations.sdk"
+    code = "import sys; sys.modules['httpx2'] = None; import resumable.integrations.sdk as sdk"
+    code += "; sdk.http_client()"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install '.[sdk]'" in run.stderr

@@ -1,13 +1,63 @@
-"""Makes the official SDKs' streams resumable: `openai.OpenAI(http_client=http_client())`."""
+"""Makes the streams of SDKs that are built on `httpx` or `httpx2` survive cuts."""
 
-from importlib.util import find_spec
+from __future__ import annotations
 
-if find_spec("httpx2") is None:
-    raise ModuleNotFoundError(
-        "resumable.integrations.sdk needs httpx2. In the clone, run: pip install '.[sdk]'",
-        name="httpx2",
-    )
+from types import ModuleType
+from typing import Any
 
-from resumable.integrations.sdk._client import http_client
+from resumable.integrations.sdk._client import AsyncClient, Client, ClientTransport, configure
+from resumable.integrations.sdk._library import mixed
 
-__all__ = ["http_client"]
+__all__ = ["async_http_client", "http_client", "http_transport"]
+
+
+def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
+    """Make a `Client` of this library whose streamed replies survive cuts.
+
+    Args:
+        library: The module that the SDK is built on, `httpx` or `httpx2`. The default is `httpx2`.
+        options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
+            `live_reasoning`, `max_generations`, `fallbacks` and `stream_id_header` are as in
+            `generate`. Every other, `timeout` and `headers` included, is the library's own.
+
+    Raises:
+        UsageError: If an option is unknown, or its value cannot work.
+
+    Example:
+        client = openai.OpenAI(http_client=http_client())
+        client = groq.Groq(http_client=http_client(httpx))
+    """
+    httpx, ours, theirs = configure("http_client", library, options)
+    return mixed(Client, httpx.Client)(httpx, ours, theirs)
+
+
+def async_http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
+    """Make an `AsyncClient` for asyncio, with the arguments of `http_client`.
+
+    Each streamed reply has a thread of its own, on which `on_recovery` is called.
+
+    Raises:
+        UsageError: If an option is unknown, or its value cannot work.
+
+    Example:
+        client = openai.AsyncOpenAI(http_client=async_http_client())
+    """
+    httpx, ours, theirs = configure("async_http_client", library, options)
+    return mixed(AsyncClient, httpx.AsyncClient)(httpx, ours, theirs)
+
+
+def http_transport(library: ModuleType | None = None, /, **options: Any) -> Any:
+    """Make a transport, for an SDK that builds its own client, whether that is async or not.
+
+    It takes the arguments of `http_client`. Give it `verify`, `proxy` and the like, since a client
+    ignores its own once it has a transport.
+
+    Raises:
+        UsageError: If an option is unknown, or its value cannot work.
+
+    Example:
+        client = ollama.Client(transport=http_transport(httpx))
+    """
+    httpx, ours, theirs = configure("http_transport", library, options)
+    kind = mixed(ClientTransport, httpx.BaseTransport, httpx.AsyncBaseTransport)
+    return kind(httpx, ours, theirs)

@@ -1,109 +1,144 @@
-"""The `httpx2.Client` that the SDKs are given. It picks out the calls that stream a reply."""
+"""The clients and the transport that SDKs are given. They pick out the calls that stream a reply.
+
+Each class here is mixed with its namesake in `httpx` or `httpx2`.
+"""
 
 from __future__ import annotations
 
 import inspect
 import threading
-from typing import Any, TypedDict
+from contextvars import ContextVar
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import httpx2
-
-from resumable import dialects
-from resumable._core.options import ReplyOptions, check
 from resumable.dialects.base import Dialect
 from resumable.errors import TransportError, UsageError
-from resumable.integrations.sdk import _previous_ids as previous_ids
+from resumable.integrations import _forwarding as forwarding
+from resumable.integrations import _previous_ids as previous_ids
 from resumable.integrations.sdk import _redirects as redirects
-from resumable.integrations.sdk._attempt import REPLY, Tries, attempt
+from resumable.integrations.sdk._async import on_a_thread
+from resumable.integrations.sdk._attempt import Tries, attempt
+from resumable.integrations.sdk._library import mixed, resolve
+from resumable.integrations.sdk._transport import HttpxTransport
 from resumable.transports.base import Transport
 from resumable.wire.messages import Request
 
-_OURS = (
-    *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
-    *("dialect", "live_reasoning", "max_generations", "stream_id_header", "fallbacks"),
-)
-_THEIRS = tuple(inspect.signature(httpx2.Client).parameters)
-_Options = TypedDict("_Options", dict.fromkeys((*_OURS, *_THEIRS), Any))  # type: ignore[misc]
-_SDK_DEFAULTS: dict[str, Any] = {
-    "follow_redirects": True,
-    "limits": httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
-}
-"""No timeout: an SDK applies its own to a client that has httpx2's default."""
+if TYPE_CHECKING:
+    import httpx2
+
+_latest: ContextVar[Tries | None] = ContextVar("latest", default=None)
+"""The call that the SDK may be about to retry, in this thread or task."""
 
 
-def http_client(**options: Any) -> httpx2.Client:
-    """A client for `openai.OpenAI` or `anthropic.Anthropic`, whose streams survive cuts.
-
-    It takes `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
-    `live_reasoning`, `max_generations`, `fallbacks` and `stream_id_header`,
-    as `generate` does. Every other
-    option, `timeout` and `headers` included, is `httpx2.Client`'s.
-    """
-    check("http_client", dict.fromkeys(options), _Options)
-    given = {name: options.pop(name, None) for name in _OURS}
-    ours = {name: value for name, value in given.items() if value is not None}
-    check("http_client", ours, ReplyOptions)
+def configure(
+    caller: str, library: ModuleType | None, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The library, our options, and those for its client, which default as in the SDKs."""
+    httpx = resolve(library)
+    names = tuple(inspect.signature(httpx.Client).parameters)
+    ours = forwarding.take_options(caller, options, names)
     if isinstance(options.get("transport"), Transport) or callable(options.get("headers")):
-        raise UsageError("http_client() hands transport= and headers= to httpx2, so use its kinds.")
-    if "dialect" in ours:
-        ours["dialect"] = dialects.choose("", ours["dialect"])
-    return ResumableClient(ours, **_SDK_DEFAULTS | options)
+        raise UsageError(
+            f"{caller}() hands transport= and headers= to {httpx.__name__}, so use its kinds."
+        )
+    # There is no timeout here: an SDK applies its own to a client that has the library's default.
+    limits = httpx.Limits(max_connections=1000, max_keepalive_connections=100)
+    return httpx, ours, {"follow_redirects": True, "limits": limits} | options
 
 
-class ResumableClient(httpx2.Client):
-    """Overrides `send`, because a client with a `transport=` ignores the proxy variables."""
+class _Healing:
+    """Its subclasses override `send`, since a client with a transport ignores proxy variables."""
 
-    def __init__(self, ours: dict[str, Any], **theirs: Any) -> None:
+    is_closed: bool
+
+    def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         super().__init__(**theirs)
+        self._httpx = httpx
         self._ours = ours
-        self._failed = threading.local()
-        """The call that this thread's SDK may be about to retry."""
 
-    def send(
-        self, request: httpx2.Request, *, stream: bool = False, **options: Any
-    ) -> httpx2.Response:
-        request = _after_join(request)
+    def _inspect(
+        self, request: httpx2.Request, stream: bool
+    ) -> tuple[httpx2.Request, Dialect | None]:
+        """The request to send, and its dialect if it streams a reply."""
         redirects.guard(self, request)
-        dialect = self._dialect_of(request) if stream and not self.is_closed else None
+        if not isinstance(request.stream, self._httpx.ByteStream):  # An upload.
+            return request, None
+        if (body := previous_ids.replaced(request.read())) != request.content:
+            headers = [f for f in request.headers.raw if f[0].lower() != b"content-length"]
+            parts = {"headers": headers, "content": body, "extensions": request.extensions}
+            request = self._httpx.Request(request.method, request.url, **parts)
+        if not stream or self.is_closed:
+            return request, None
+        # Anthropic's SDK passes `stream` for every response, so the body has to say it too.
+        plain = Request(request.method, str(request.url), body=body)
+        return request, forwarding.dialect_of(plain, self._ours)
+
+    def _send_stream(self, options: dict[str, Any], outgoing: httpx2.Request) -> Any:
+        if self.is_closed:
+            raise TransportError("The SDK's client was closed.", transient=False)
+        redirects.guard(self, outgoing)
+        return super().send(outgoing, stream=True, **options)  # type: ignore[misc]
+
+
+class Client(_Healing):
+    """A client whose streamed replies survive cuts."""
+
+    def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
+        request, dialect = self._inspect(request, stream)
         if dialect is None:
-            return super().send(request, stream=stream, **options)
-
-        def send(outgoing: httpx2.Request) -> httpx2.Response:
-            if self.is_closed:
-                raise TransportError("The SDK's client was closed.", transient=False)
-            redirects.guard(self, outgoing)
-            return super(ResumableClient, self).send(outgoing, stream=True, **options)
-
-        self._failed.call = call = self._call_of(request)
-        response = attempt(request, send, call, dialect, self._ours)
-        if REPLY in response.extensions:
-            self._failed.call = None
-        return response
-
-    def _dialect_of(self, request: httpx2.Request) -> Dialect | None:
-        """`None` unless the request asks for a stream. Anthropic's SDK streams every response."""
-        given: Dialect | None = self._ours.get("dialect")
-        named = given and request.url.path.rstrip("/").endswith(given.paths)
-        dialect = given if named else dialects.detect(str(request.url)) or given
-        if dialect is None or not isinstance(request.stream, httpx2.ByteStream):  # An upload.
-            return None
-        plain = Request(request.method, str(request.url), body=request.read())
-        return dialect if dialect.asks_for_stream(plain) else None
-
-    def _call_of(self, request: httpx2.Request) -> Tries:
-        fingerprint = hash((request.url, request.content))
-        last: Tries | None = getattr(self._failed, "call", None)
-        retried = request.headers.get("x-stainless-retry-count", "0") != "0"
-        return last if retried and last and last.fingerprint == fingerprint else Tries(fingerprint)
+            return super().send(request, stream=stream, **options)  # type: ignore[misc]
+        send = partial(self._send_stream, options)
+        transport = HttpxTransport(self._httpx, send, request.extensions)
+        return attempt(request, _tries_of(request), dialect, self._ours, transport)
 
 
-def _after_join(request: httpx2.Request) -> httpx2.Request:
-    """The request, naming the generation that finished if it goes on from a joined reply."""
-    if not isinstance(request.stream, httpx2.ByteStream):
-        return request
-    if (body := previous_ids.replaced(request.read())) == request.content:
-        return request
-    headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
-    return httpx2.Request(
-        request.method, request.url, headers=headers, content=body, extensions=request.extensions
-    )
+class AsyncClient(_Healing):
+    """An async client whose streamed replies survive cuts."""
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
+        request, dialect = self._inspect(request, stream)
+        if dialect is None:
+            return await super().send(request, stream=stream, **options)  # type: ignore[misc]
+        call = partial(attempt, request, _tries_of(request), dialect, self._ours)
+        send = partial(self._send_stream, options)
+        return await on_a_thread(call, self._httpx, send, request.extensions)
+
+
+class ClientTransport:
+    """Sends through a client of ours, made on first use. Redirects are left to the SDK's client."""
+
+    def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        self._httpx = httpx
+        self._arguments = httpx, ours, theirs | {"follow_redirects": False}
+        self._clients: dict[type, Any] = {}
+        self._lock = threading.Lock()
+
+    def handle_request(self, request: httpx2.Request) -> Any:
+        return self._client(Client).send(request, stream=True)
+
+    async def handle_async_request(self, request: httpx2.Request) -> Any:
+        return await self._client(AsyncClient).send(request, stream=True)
+
+    def close(self) -> None:
+        if client := self._clients.pop(Client, None):
+            client.close()
+
+    async def aclose(self) -> None:
+        if client := self._clients.pop(AsyncClient, None):
+            await client.aclose()
+
+    def _client(self, kind: type) -> Any:
+        with self._lock:
+            if kind not in self._clients:
+                theirs = getattr(self._httpx, kind.__name__)
+                self._clients[kind] = mixed(kind, theirs)(*self._arguments)
+            return self._clients[kind]
+
+
+def _tries_of(request: httpx2.Request) -> Tries:
+    fingerprint, last = hash((request.url, request.content)), _latest.get()
+    retried = request.headers.get("x-stainless-retry-count", "0") != "0"
+    if not (retried and last and last.fingerprint == fingerprint):
+        _latest.set(last := Tries(fingerprint))
+    return last

@@ -1,10 +1,14 @@
-"""Keeps keys at their origin. httpx2 drops `Authorization` alone, and sends `x-api-key` on."""
+"""Keeps keys at their origin. httpx drops `Authorization` alone, and sends `x-api-key` on."""
 
 from __future__ import annotations
 
-import httpx2
+import inspect
+from typing import TYPE_CHECKING, Any
 
 from resumable.transports._redirects import HARMLESS_HEADERS, is_same_origin
+
+if TYPE_CHECKING:
+    import httpx2
 
 HOME = "resumable.origin"
 """The extension that names a request's first URL. Redirects keep extensions."""
@@ -16,12 +20,16 @@ _MAY_LEAVE = HARMLESS_HEADERS | {
 }
 
 
-def guard(client: httpx2.Client, request: httpx2.Request) -> None:
+def guard(client: Any, request: httpx2.Request) -> None:
     """Strip this request's credentials if it is redirected to another origin."""
-    request.extensions[HOME] = request.url
+    request.extensions.setdefault(HOME, request.url)  # A transport is given each hop anew.
     hooks = client.event_hooks["request"]
-    if _strip not in hooks:  # The caller may have replaced the hooks.
-        hooks.append(_strip)
+    if _strip not in hooks and _strip_async not in hooks:  # The caller may replace the hooks.
+        hooks.append(_strip_async if inspect.iscoroutinefunction(client.send) else _strip)
+
+
+async def _strip_async(request: httpx2.Request) -> None:
+    _strip(request)
 
 
 def _strip(request: httpx2.Request) -> None:

@@ -1,4 +1,4 @@
-"""A transport on httpx2, so that reconnects use the SDK's own pool, proxy, TLS and hooks."""
+"""A transport on an SDK's client, so that reconnects use its pool, proxy, TLS and hooks."""
 
 from __future__ import annotations
 
@@ -8,30 +8,33 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
-
-import httpx2
+from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import default_transport
 from resumable.errors import TransportError
+from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
 from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
 from resumable.wire.messages import Headers, Request, content_coding, public_url
 
-Send = Callable[[httpx2.Request], httpx2.Response]
-
-_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
-_PERMANENT = (httpx2.UnsupportedProtocol, httpx2.TooManyRedirects)
-NETWORK_ERRORS = (httpx2.RequestError, OSError)
-"""httpx2 lets some of `ssl`'s errors through as they are."""
+if TYPE_CHECKING:
+    import httpx2
 
 
-class Httpx2Transport(Transport):
-    """`send` is an `httpx2.Client`'s, with `stream=True`. Each request gets the `extensions`."""
+class HttpxTransport(Transport):
+    """`send` is that of a client of `httpx`, with `stream=True`. Requests get the `extensions`."""
 
-    def __init__(self, send: Send, extensions: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        httpx: Any,
+        send: Callable[[httpx2.Request], httpx2.Response],
+        extensions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.httpx = httpx
         self.send_directly = send
+        self.network_errors = (httpx.RequestError, OSError)
+        """Both libraries let some of `ssl`'s errors through as they are."""
         self._extensions = extensions or {}
 
     def send(self, request: Request, abort: Abort) -> Response:
@@ -39,41 +42,74 @@ class Httpx2Transport(Transport):
             return _bare_transport().send(request, abort)
         outgoing = self.build(request)
         try:
-            response = Httpx2Response(self.exchange(outgoing, abort), abort)
-        except NETWORK_ERRORS as exc:
-            raise send_failure(exc, outgoing) from None
-        # For an SDK's call, httpx2 has followed all the redirects that the caller allows.
+            response = HttpxResponse(self, self.exchange(outgoing, abort), abort)
+        except self.network_errors as exc:
+            raise self.send_failure(exc, outgoing) from None
+        # For an SDK's call, the client has followed all the redirects that the caller allows.
         if self._extensions and 300 <= response.status < 400:
             response.headers = response.headers.merge({"Location": None})
         return response
 
     def build(self, request: Request) -> httpx2.Request:
-        """Our request as one of httpx2's."""
+        """Our request as one of the library's."""
         connect, read = request.timeout
         # The SDK's timeouts stay one shared dict: Anthropic's changes it once the stream is open.
-        timeout = httpx2.Timeout(read, connect=connect).as_dict()
-        return httpx2.Request(
+        timeout = self.httpx.Timeout(read, connect=connect).as_dict()
+        built: httpx2.Request = self.httpx.Request(
             request.method,
             request.url,
             headers=[(name.encode(), value.encode()) for name, value in request.headers.items()],
             content=request.body,
             extensions={"timeout": timeout, **self._extensions},
         )
+        return built
 
     def exchange(self, outgoing: httpx2.Request, abort: Abort) -> httpx2.Response:
-        """Send on another thread, since httpx2 shows no socket to shut down before the headers."""
+        """Send on another thread, since there is no socket to shut down before the headers."""
         try:
             return sockets.open_unless_aborted(lambda: self.send_directly(outgoing), abort)
         except ConnectionAbortedError:
             if not abort.fired:
                 raise
-            raise httpx2.ReadTimeout("No response came in time.", request=outgoing) from None
+            raise self.timeout(outgoing) from None
+
+    def timeout(self, outgoing: httpx2.Request) -> Any:
+        """The library's error for a request that was aborted."""
+        return self.httpx.ReadTimeout("No response came in time.", request=outgoing)
+
+    def watch(self, response: httpx2.Response, abort: Abort) -> bool:
+        """Let the abort wake a read of this response, and say whether it can."""
+        if sock := own_socket(response):
+            response.stream = mixed(_Watched, self.httpx.SyncByteStream)(response.stream, abort)
+            sockets.shut_down_on_abort(sock, abort)
+            sockets.keep_alive(sock)
+        return bool(sock)
+
+    def send_failure(self, exc: Exception, outgoing: httpx2.Request) -> TransportError:
+        """Our error for a request that got no response."""
+        httpx = self.httpx
+        unsent = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+        # An auth flow or a redirect may have sent another request before the one that failed.
+        refused = isinstance(exc, unsent) and exc.request is outgoing
+        return self.failure(f"No response from {public_url(str(outgoing.url))}", exc, refused)
+
+    def failure(self, what: str, exc: Exception, refused: bool = False) -> TransportError:
+        """The library's own messages may quote a header's value, so only the type is named."""
+        httpx, bad_certificate = self.httpx, _is_bad_certificate(exc)
+        why = "the certificate was not accepted" if bad_certificate else type(exc).__name__
+        permanent = isinstance(exc, httpx.UnsupportedProtocol | httpx.TooManyRedirects)
+        return TransportError(
+            f"{what}: {why}.",
+            transient=not (bad_certificate or permanent),
+            refused=refused,
+            timed_out=isinstance(exc, httpx.TimeoutException | TimeoutError),
+        )
 
 
-class Httpx2Response(Response):
-    """An open `httpx2.Response`."""
+class HttpxResponse(Response):
+    """An open response of the transport's library."""
 
-    def __init__(self, response: httpx2.Response, abort: Abort) -> None:
+    def __init__(self, transport: HttpxTransport, response: httpx2.Response, abort: Abort) -> None:
         self.status = response.status_code
         self.headers = Headers(response.headers.multi_items())
         sent = response.request
@@ -81,12 +117,8 @@ class Httpx2Response(Response):
         self._response = response
         self._abort = abort
         self._pieces: Iterator[bytes] | None = None
-        self._socket = sock = _own_socket(response)
-        if sock:
-            assert isinstance(response.stream, httpx2.SyncByteStream)
-            response.stream = _Watched(response.stream, abort)
-            sockets.shut_down_on_abort(sock, abort)
-            sockets.keep_alive(sock)
+        self._transport = transport
+        self._wakes = transport.watch(response, abort)
 
     def read(self, decode: bool = True) -> bytes:
         if self._pieces is None:
@@ -95,16 +127,16 @@ class Httpx2Response(Response):
             for piece in self._pieces:
                 if piece:
                     return piece
-        except NETWORK_ERRORS as exc:
-            raise _failure("The body broke off", exc, refused=False) from None
+        except self._transport.network_errors as exc:
+            raise self._transport.failure("The body broke off", exc) from None
         return b""
 
     def close(self) -> None:
         self._response.close()
 
     def finish(self) -> None:
-        if self._socket and not self._response.is_closed:
-            # httpx2 fixes a body's timeout before its first read.
+        if self._wakes and not self._response.is_closed:
+            # The library fixes a body's timeout before its first read.
             timer = threading.Timer(DRAIN_SECONDS, self._abort.fire)
             timer.daemon = True
             timer.start()
@@ -119,11 +151,11 @@ class Httpx2Response(Response):
         coding = content_coding(self.headers) if decode else ""
         if response.is_closed or coding not in ("", *INFLATED):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
-        assert isinstance(response.stream, httpx2.SyncByteStream)
-        return inflate(response.stream, coding) if coding else iter(response.stream)
+        stream: Any = response.stream
+        return inflate(stream, coding) if coding else iter(stream)
 
 
-class _Watched(httpx2.SyncByteStream):
+class _Watched:
     """Takes the socket from the abort before it goes back to the pool."""
 
     def __init__(self, stream: httpx2.SyncByteStream, abort: Abort) -> None:
@@ -138,7 +170,7 @@ class _Watched(httpx2.SyncByteStream):
         self._stream.close()
 
 
-def _own_socket(response: httpx2.Response) -> socket.socket | None:
+def own_socket(response: httpx2.Response) -> socket.socket | None:
     """The response's socket, unless it carries other requests too, as it does under HTTP/2."""
     network = response.extensions.get("network_stream")
     if not network or response.is_closed or not response.http_version.startswith("HTTP/1"):
@@ -150,28 +182,9 @@ def _own_socket(response: httpx2.Response) -> socket.socket | None:
 _bare_transport = cache(default_transport)
 
 
-def send_failure(exc: Exception, outgoing: httpx2.Request) -> TransportError:
-    """Our error for a request that got no response."""
-    # An auth flow or a redirect may have sent another request before the one that failed.
-    refused = isinstance(exc, _UNSENT) and exc.request is outgoing
-    return _failure(f"No response from {public_url(str(outgoing.url))}", exc, refused)
-
-
-def _failure(what: str, exc: Exception, refused: bool) -> TransportError:
-    """httpx2's own messages may quote a header's value, so only the type is named."""
-    bad_certificate = _is_bad_certificate(exc)
-    why = "the certificate was not accepted" if bad_certificate else type(exc).__name__
-    return TransportError(
-        f"{what}: {why}.",
-        transient=not (bad_certificate or isinstance(exc, _PERMANENT)),
-        refused=refused,
-        timed_out=isinstance(exc, httpx2.TimeoutException | TimeoutError),
-    )
-
-
 def _is_bad_certificate(exc: Any) -> bool:
     if not isinstance(exc, BaseException):
         return False
-    # httpcore2 keeps the error that it wraps as an argument.
+    # httpcore keeps the error that it wraps as an argument.
     wrapped = map(_is_bad_certificate, (exc.__cause__, *exc.args))
     return isinstance(exc, ssl.SSLCertVerificationError) or any(wrapped)

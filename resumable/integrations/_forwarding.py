@@ -1,0 +1,72 @@
+"""What every integration does with a reply that another client has asked for, and will read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
+
+from resumable import dialects
+from resumable._core.options import ReplyOptions, check
+from resumable._replies.reply import Reply
+from resumable.dialects.base import Dialect
+from resumable.errors import ProviderError, StreamError, TotalTimeoutError
+from resumable.integrations import _previous_ids as previous_ids
+from resumable.wire.event import Event
+from resumable.wire.messages import Request
+
+OPTIONS = (
+    *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
+    *("dialect", "live_reasoning", "max_generations", "stream_id_header", "fallbacks"),
+)
+"""Those of `generate` that are not about the request, which the other client makes."""
+
+WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+"""They describe one response's bytes, and not the events that are written anew."""
+
+
+def take_options(caller: str, options: dict[str, Any], others: tuple[str, ...]) -> dict[str, Any]:
+    """Remove our options from these, and return them checked. The rest must be among `others`."""
+    known = TypedDict("known", dict.fromkeys((*OPTIONS, *others), Any))  # type: ignore[misc]
+    check(caller, dict.fromkeys(options), known)
+    given = {name: options.pop(name, None) for name in OPTIONS}
+    ours = {name: value for name, value in given.items() if value is not None}
+    check(caller, ours, ReplyOptions)
+    if "dialect" in ours:
+        ours["dialect"] = dialects.choose("", ours["dialect"])
+    return ours
+
+
+def dialect_of(request: Request, options: Mapping[str, Any]) -> Dialect | None:
+    """The format of the reply, or `None` unless the request asks a model for a stream."""
+    if request.method != "POST":
+        return None
+    given: Dialect | None = options.get("dialect")
+    named = given and request.url.partition("?")[0].rstrip("/").endswith(given.paths)
+    dialect = given if named else dialects.detect(request.url) or given
+    return dialect if dialect and dialect.asks_for_stream(request) else None
+
+
+def batches(reply: Reply) -> Iterator[list[Event]]:
+    """The events of each read. A provider's own error goes on as it came, before ours is raised."""
+    try:
+        for events in reply._event_batches():
+            previous_ids.remember(reply)
+            yield events
+    except StreamError as error:
+        said = error if isinstance(error, ProviderError) else error.__cause__
+        if isinstance(said, ProviderError) and said.error:
+            yield [reply.dialect.error_event(said.error)]
+        raise
+
+
+def body_of(reply: Reply) -> Iterator[bytes]:
+    """An open reply as one response's body, in the framing that the server began it in."""
+    assert reply.response
+    return map(reply.dialect.encoder(reply.response), batches(reply))
+
+
+def timed_out(error: StreamError) -> bool:
+    """Whether the other client should take this failure for a timeout."""
+    return isinstance(error, TotalTimeoutError) or any(
+        getattr(failure, "timed_out", False) for failure in (error, error.__cause__)
+    )
