@@ -62,11 +62,12 @@ class Recoverer:
         generations, current = self._generations, self._generations.current
         route, grew = current.route, self._note(error)
         route.not_before = time.monotonic() + (error.retry_after or 0)
+        stalled = isinstance(error, TransportError) and error.timed_out and not grew
+        if (stalled or isinstance(error, ExpiredError)) and current.job and not current.poll:
+            # A job's result outlives its events, and a resumed stream that has stalled for good.
+            current.poll, current.subscription.next = Poll(current.job), current.job.poll()
+            return _POLLING
         if not transient:
-            if isinstance(error, ExpiredError) and current.job and not current.poll:
-                # A job's result outlives its events.
-                current.poll, current.subscription.next = Poll(current.job), current.job.poll()
-                return _POLLING
             if self._blame_step(error):
                 # One stubborn model must not use up the generations that the others would need.
                 untried = [other for other in self._others(route) if not other.tried]
@@ -261,6 +262,7 @@ class Recoverer:
         else:
             current.subscription.next = job.resume(cursor)
             current.subscription.resuming = current.parser.resumed = True
+            current.parser.rewind()
         generations.current.job = job
         return Plan("Cursor", "" if cursor is None else str(cursor))
 

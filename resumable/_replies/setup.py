@@ -46,7 +46,8 @@ class Route:
         self.headers = headers
         """Gives a fallback's headers anew for each connection."""
         self.has_credentials = has_credentials
-        self.server = Server(urlsplit(request.url).hostname or "")
+        host = urlsplit(request.url).hostname or ""
+        self.server = Server(host, model=dialect.model_in_url(request.url))
         self.tried: list[Tried] = []
         self.may_pin = self.ids_work = self.usable = True
         self.keep_limit = False
@@ -59,9 +60,10 @@ class Route:
         """Set the request that a first generation here is asked for by."""
         self.request = request
         self.body: Json = request.json()
+        self.dialect = self.dialect.for_body(self.body)
         self.traits = self.dialect.traits(self.body)
 
     @property
     def model(self) -> str:
         """The model that the request names."""
-        return str(self.body.get("model") or "")
+        return str(self.body.get("model") or self.dialect.model_in_url(self.request.url))

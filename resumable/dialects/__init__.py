@@ -6,7 +6,10 @@ from urllib.parse import unquote, urlsplit
 
 from resumable.dialects.anthropic import Anthropic
 from resumable.dialects.base import Dialect
+from resumable.dialects.bedrock import BedrockConverse, BedrockInvoke
+from resumable.dialects.cohere import Cohere
 from resumable.dialects.gemini import Gemini
+from resumable.dialects.gemini_interactions import GeminiInteractions
 from resumable.dialects.ollama import Ollama
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.dialects.openai_completions import OpenAICompletions
@@ -20,7 +23,11 @@ DIALECTS: tuple[Dialect, ...] = (
     OpenAIResponses(),
     Anthropic(),
     Gemini(),
+    GeminiInteractions(),
     Ollama(),
+    Cohere(),
+    BedrockConverse(),
+    BedrockInvoke(),
 )
 
 

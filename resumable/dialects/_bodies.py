@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from resumable.dialects._json import Json, dig
 from resumable.wire.messages import Request
@@ -92,3 +92,9 @@ def model_in_path(request: Request, model: str) -> Request | None:
     name = quote(model.removeprefix("models/"), "@")
     url, found = re.subn(r"(?<=/models/)[^/:?]+(?=(:|%3A)stream)", name, request.url, count=1)
     return replace(request, url=url) if found else None
+
+
+def job_request(request: Request, job: str, action: str = "") -> Request:
+    """A GET of a job, which lives under the path that it was posted to."""
+    url, name = urlsplit(request.url), quote(job, safe="", errors="replace")
+    return request.as_get(url._replace(path=f"{url.path.rstrip('/')}/{name}{action}").geturl())

@@ -24,8 +24,8 @@ class Outcome(enum.Enum):
 
 
 _TABLE = {
-    Outcome.FINISHED: """stop end_turn stop_sequence eos eos_token complete completed finished
-        tool_calls tool_call tool_use function_call requires_action pause_turn""",
+    Outcome.FINISHED: """stop end_turn stop_sequence eos eos_token complete completed finish
+        finished tool_calls tool_call tool_use function_call requires_action pause_turn""",
     Outcome.LIMITED: """length model_length max_tokens max_output_tokens max_messages steered
         model_context_window_exceeded reasoning_deadline_exceeded server_timeout compaction
         continuation requires_continuation budget_exceeded incomplete error_limit""",

@@ -177,6 +177,9 @@ class Parser(ABC):
         """Whether a tool call has begun."""
         return bool(self.calls) or self.acts
 
+    def rewind(self) -> None:  # noqa: B027 (optional)
+        """The next events come from a `Job`, and are those after the `cursor`."""
+
     def note_name(self, frame: Frame, name: object) -> None:
         """Record the id that an event gives its generation."""
         frame.name = str(name or "")

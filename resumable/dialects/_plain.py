@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct, defstruct
@@ -70,6 +71,18 @@ def ollama(field: str, nested: bool) -> Callable[[str], Any]:
     return Decoder(
         _shape({field: str, "done": bool}, **others, message=None, error=None, type=None)
     ).decode
+
+
+@cache
+def text_at(*path: str, kind: str | None = None) -> Callable[[str], Any]:
+    """Gives the text at this path of an event, whose `type` must be `kind` if that is given."""
+    shape: Any = str
+    for key in reversed(path[1:]):
+        shape = _shape({key: shape})
+    typed = {"type": Literal[kind]} if kind else {}
+    decode = Decoder(_shape({path[0]: shape, **typed}, error=None)).decode
+    text_in = attrgetter(".".join(path))
+    return lambda data: text_in(decode(data))
 
 
 class _ResponsesDelta(Struct, gc=False):

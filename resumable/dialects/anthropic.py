@@ -27,7 +27,7 @@ from resumable.dialects.base import (
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
-_TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?\d{1,2}(?!\d)))")
+TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?\d{1,2}(?!\d)))")
 """Claude 4.5 and earlier. Later models answer 400."""
 _ON_VERTEX = re.compile(r"/publishers/anthropic/models/[^/]+:streamRawPredict$")
 _TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
@@ -37,7 +37,7 @@ class Anthropic(Dialect):
     """`POST /messages`, and Claude on Vertex."""
 
     name = "anthropic"
-    paths = ("/messages",)
+    paths: ClassVar[tuple[str, ...]] = ("/messages",)
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     limit_paths = (("max_tokens",),)
     ending = Event('{"type":"message_stop"}', "message_stop")
@@ -71,7 +71,7 @@ class Anthropic(Dialect):
         if server.host != "api.anthropic.com":
             return Prefill.UNKNOWN
         model = server.model or str(body.get("model"))
-        return Prefill.HONOURED if _TAKES_PREFILL.search(model) else Prefill.NEVER
+        return Prefill.HONOURED if TAKES_PREFILL.search(model) else Prefill.NEVER
 
     def probe(self, body: Json) -> Json | None:
         kept = {key: body[key] for key in ("model", "anthropic_version") if key in body}

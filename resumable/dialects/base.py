@@ -152,6 +152,14 @@ class Dialect(ABC):
         """Whether a URL with this path speaks the dialect."""
         return path.endswith(self.paths)
 
+    def for_body(self, body: Json) -> Dialect:
+        """The dialect for this request, where one URL serves several formats."""
+        return self
+
+    def model_in_url(self, url: str) -> str:
+        """The model, if the URL names it and the stream may not."""
+        return ""
+
     def decoder(self, head: Head, start: bytes) -> type[Decoder]:
         """What turns this response into events, given the first bytes of its body.
 

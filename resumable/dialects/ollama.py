@@ -44,7 +44,8 @@ class Ollama(Dialect):
 
     def asks_for_stream(self, request: Request) -> bool:
         body = posted_object(request)
-        return body is not None and body.get("stream") is not False
+        # Many other apps have an `/api/chat`, but Ollama's always names a model.
+        return body is not None and "model" in body and body.get("stream") is not False
 
     def parser(self, body: Json) -> Parser:
         return _OllamaParser()

@@ -6,10 +6,10 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._bodies import is_deterministic, job_request
 from resumable.dialects._json import dig, listed, paired, text_of
 from resumable.dialects._responses_events import (
     TERMINAL,
@@ -216,7 +216,7 @@ def _call_in(item: Json) -> tuple[Any, Any, Any]:
 class _Background(Job):
     def __init__(self, request: Request, generation: str) -> None:
         self._request = request
-        self._generation = quote(generation, safe="", errors="replace")
+        self._generation = generation
 
     def resume(self, cursor: Any) -> Request:
         after = {} if cursor is None else {"starting_after": str(cursor)}
@@ -229,17 +229,13 @@ class _Background(Job):
         return None if result["status"] in ("queued", "in_progress") else events_of(result)
 
     def cancel(self) -> Request:
-        request = self._at("/cancel").with_headers({"Accept": "application/json"})
-        return replace(request, method="POST")
+        request = job_request(self._request, self._generation, "/cancel")
+        return replace(request.with_headers({"Accept": "application/json"}), method="POST")
 
     def _read(self) -> Request:
         """A GET of the job, which does not inherit the `include` of the request that began it."""
-        request, include = self._at(""), listed(self._request.json().get("include"))
+        request = job_request(self._request, self._generation)
+        include = listed(self._request.json().get("include"))
         url = urlsplit(request.url)
         query = "&".join(filter(None, [url.query, urlencode({"include[]": include}, doseq=True)]))
         return replace(request, url=url._replace(query=query).geturl())
-
-    def _at(self, action: str) -> Request:
-        url = urlsplit(self._request.url)
-        path = f"{url.path.rstrip('/')}/{self._generation}{action}"
-        return self._request.as_get(url._replace(path=path).geturl())

@@ -12,6 +12,7 @@ from enum import Enum, auto
 
 from resumable.testing._exchange import LAST_CHUNK, chunk
 from resumable.testing._faults import End, Fault
+from resumable.wire import eventstream
 from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Headers
 
@@ -100,7 +101,7 @@ class _Scanner:
 
 
 class _EventCounter:
-    """Counts down SSE events, or lines, however the body is split."""
+    """Counts down SSE events, lines or Amazon's frames, however the body is split."""
 
     def __init__(self, wanted: int) -> None:
         self._wanted = wanted
@@ -108,8 +109,11 @@ class _EventCounter:
         self._has_data = False
         self._after_cr = False
 
-    def find(self, data: bytes, sse: bool) -> int | None:
+    def find(self, data: bytes, content_type: str) -> int | None:
         """The offset at which the last wanted event ends, if that is in this data."""
+        if content_type == eventstream.CONTENT_TYPE:
+            return self._find_frame(data)
+        sse = content_type == "text/event-stream"
         start = int(self._after_cr and data.startswith(b"\n"))
         self._after_cr = data.endswith(b"\r")
         for end in _LINE_END.finditer(data, start):
@@ -123,6 +127,14 @@ class _EventCounter:
             if not self._wanted:
                 return start
         self._line = (self._line + data[start:])[:16]  # Only the field's name matters.
+        return None
+
+    def _find_frame(self, data: bytes) -> int | None:
+        end, self._line = -len(self._line), self._line + data
+        while 4 <= (size := int.from_bytes(self._line[:4], "big")) <= len(self._line):
+            end, self._line, self._wanted = end + size, self._line[size:], self._wanted - 1
+            if not self._wanted:
+                return end
         return None
 
 
@@ -202,5 +214,5 @@ class Cutter:
             place = fault.body_bytes - self._body_bytes
             self._body_bytes += len(piece)
         elif part is _Part.BODY:
-            place = self._events.find(piece, sse=self._content_type == "text/event-stream")
+            place = self._events.find(piece, self._content_type)
         return place if place is not None and place <= len(piece) else None

@@ -23,6 +23,8 @@ _TRANSIENT_KINDS = frozenset(
         *("internal_error", "internal_server_error", "InternalServerError", "service_unavailable"),
         *("unavailable_error", "provider_unavailable", "provider_overloaded", "timeout"),
         *("too_many_requests", "no_capacity"),  # Azure
+        *("internalServerException", "modelStreamErrorException", "modelTimeoutException"),
+        *("throttlingException", "serviceUnavailableException"),  # Bedrock
     }
 )
 _SPENT_KINDS = frozenset(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 
-from resumable.errors import LimitError
+from resumable.errors import LimitError, StreamError
 from resumable.wire.event import Event
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
@@ -20,8 +20,8 @@ class Decoder(ABC):
 
     def __init__(self, last_id: str | None = None) -> None:
         """`last_id` is the position that an earlier connection reached."""
-        self.error: LimitError | None = None
-        """The limit that was passed. Nothing is decoded after it."""
+        self.error: StreamError | None = None
+        """The limit that was passed, or the damage that was found. Nothing is decoded after it."""
         self.retry: float | None = None
         """The seconds that the server asked us to wait before a reconnect."""
         # Lines are decoded only when whole, so a character split across reads needs no care.

@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from resumable.dialects._json import dig
+
 
 @dataclass
 class Message:
@@ -120,7 +122,101 @@ def ollama(events):
     )
 
 
+def _blocks(steps):
+    """The steps of each block, from `(role, index, value)`. Blocks come in order and in turn."""
+    blocks, is_open = [], False
+    for role, index, value in steps:
+        assert not (is_open and role == "start") and (is_open or role != "stop")
+        if not is_open:
+            blocks.append([])
+        assert index == len(blocks) - 1
+        is_open = role != "stop"
+        blocks[-1] += [value] * is_open
+    assert not is_open
+    return blocks
+
+
+def _joined(values, *path):
+    return "".join(dig(value, *path) or "" for value in values)
+
+
+def cohere(events):
+    start, *middle, end = (event.json() for event in events)
+    assert (start["type"], end["type"]) == ("message-start", "message-end")
+    steps = defaultdict(list)
+    for data in middle:
+        kind, _, role = data["type"].replace("-end", "-stop").rpartition("-")
+        steps[kind].append((role, data["index"], dig(data, "delta", "message")))
+    assert steps.keys() <= {"content", "tool-call"}
+    blocks = _blocks(steps["content"])
+    assert all(set(v["content"]) <= {"type", b[0]["content"]["type"]} for b in blocks for v in b)
+    said, function = [value for block in blocks for value in block], ("tool_calls", "function")
+    return Message(
+        _joined(said, "content", "text"),
+        _joined(said, "content", "thinking"),
+        [
+            (_joined(call, *function, "name"), json.loads(_joined(call, *function, "arguments")))
+            for call in _blocks(steps["tool-call"])
+        ],
+    )
+
+
+def gemini_interactions(events):
+    start, *middle, end = (event.json() for event in events)
+    assert (start["event_type"], end["event_type"]) == (
+        "interaction.created",
+        "interaction.completed",
+    )
+    assert start["interaction"]["id"] == end["interaction"]["id"]
+    blocks = _blocks(
+        (data["event_type"].removeprefix("step."), data["index"], data) for data in middle
+    )
+    of = defaultdict(list)
+    for block in blocks:
+        of[block[0]["step"]["type"]].append(block)
+    assert all(_joined(b, "delta", "signature").count("sig_") == 1 for b in of["thought"])
+    return Message(
+        "".join(_joined(block, "delta", "text") for block in of["model_output"]),
+        "".join(_joined(block, "delta", "content", "text") for block in of["thought"]),
+        [
+            (
+                step["name"],
+                json.loads(_joined(b, "delta", "arguments") or json.dumps(step["arguments"])),
+            )
+            for b in of["function_call"]
+            for step in [b[0]["step"]]
+        ],
+    )
+
+
+def bedrock_converse(events):
+    # Nothing can stand in for the counts of a reply that was cut just before them.
+    start, *middle, stop = events[:-1] if events[-1].event == "metadata" else events
+    assert (start.event, stop.event) == ("messageStart", "messageStop")
+    roles = [event.event.removeprefix("contentBlock").lower() for event in middle]
+    values = [event.json() for event in middle]
+    blocks = _blocks((r, v["contentBlockIndex"], v) for r, v in zip(roles, values, strict=True))
+    assert all(len({key for v in block for key in v.get("delta", ())}) == 1 for block in blocks)
+    thoughts = [block for block in blocks if dig(block[0], "delta", "reasoningContent")]
+    signatures = [_joined(b, "delta", "reasoningContent", "signature") for b in thoughts]
+    assert all(signature.count("sig_") == 1 for signature in signatures)
+    return Message(
+        _joined(values, "delta", "text"),
+        _joined(values, "delta", "reasoningContent", "text"),
+        [
+            (name, json.loads(_joined(block, "delta", "toolUse", "input")))
+            for block in blocks
+            if (name := dig(block[0], "start", "toolUse", "name"))
+        ],
+    )
+
+
+def bedrock_invoke(events):
+    return anthropic([event._replace(event=event.json()["type"]) for event in events])
+
+
 def assemble(dialect, events):
     readers = (openai_chat, anthropic, openai_responses, gemini, ollama)
+    readers += (cohere, gemini_interactions, bedrock_converse, bedrock_invoke)
     by_name = {reader.__name__: reader for reader in readers} | {"openai_completions": openai_chat}
     return by_name[dialect](list(events))

@@ -24,6 +24,13 @@ PATHS = {
     "gemini": "/v1beta/models/m:streamGenerateContent",
     "ollama": "/api/chat",
 }
+BLOCK_PATHS = {
+    "cohere": "/v2/chat",
+    "gemini_interactions": "/v1beta/interactions",
+    "bedrock_converse": "/model/m%3A0/converse-stream",
+    "bedrock_invoke": "/model/m%3A0/invoke-with-response-stream",
+}
+ALL_PATHS = PATHS | BLOCK_PATHS
 SHAPES = {
     "text": {},
     "reasoning": {"reasoning": THOUGHT},
@@ -36,6 +43,10 @@ _TOOLS = {
     "anthropic": [{"name": "weather", "input_schema": {"type": "object"}}],
     "gemini": [{"functionDeclarations": [{"name": "weather"}]}],
     "ollama": [{"type": "function", "function": {"name": "weather"}}],
+    "cohere": [{"type": "function", "function": {"name": "weather"}}],
+    "gemini_interactions": [{"type": "function", "name": "weather"}],
+    "bedrock_converse": [{"toolSpec": {"name": "weather"}}],
+    "bedrock_invoke": [{"name": "weather", "input_schema": {"type": "object"}}],
 }
 
 
@@ -47,6 +58,10 @@ def body_for(dialect, shape="text", **extra):
         "anthropic": {"model": "m", "messages": ASK, "max_tokens": 500},
         "gemini": {"contents": [{"parts": [{"text": "Tell me a story."}]}]},
         "ollama": {"model": "m", "messages": ASK},
+        "cohere": {"model": "m", "messages": ASK},
+        "gemini_interactions": {"model": "m", "input": "Tell me a story."},
+        "bedrock_converse": {"messages": [{"role": "user", "content": [{"text": "Tell me."}]}]},
+        "bedrock_invoke": {"anthropic_version": "bedrock-2023-05-31", "messages": ASK},
     }[dialect]
     return body | ({"tools": _TOOLS[dialect]} if shape == "tools" else {}) | extra
 
@@ -64,12 +79,12 @@ class CuttingModel(FakeModel):
         fault, frames, send = self.script.popleft() if self.script else None, [], exchange.send
         if exchange.request.method == "GET" and self.expired:  # Polled, so not a stream.
             return super()._answer(exchange)
-        exchange.send = frames.append
+        exchange.send = lambda data: frames.append(data.encode() if isinstance(data, str) else data)
         super()._answer(exchange)
         if not fault or fault.events >= len(frames):
-            return send("".join(frames))
+            return send(b"".join(frames))
         self.faults.append(fault)
-        send("".join(frames[: fault.events]))
+        send(b"".join(frames[: fault.events]))
         return exchange.cut() if isinstance(fault, Cut) else exchange.end()
 
 
@@ -88,7 +103,7 @@ class Rig:
             record.clear()
 
     def generate(self, dialect, body=None, **options):
-        url = self.proxy.url + PATHS[dialect]
+        url = self.proxy.url + ALL_PATHS[dialect]
         return self.client.generate(url, json=body or body_for(dialect), **options)
 
 

@@ -7,10 +7,26 @@ import pytest
 from resumable import Auto, Continuation, NotResumableError, Restart
 from resumable.testing import Cut, End
 from tests.dialects.assemblers import Message, assemble
-from tests.dialects.support import CALLS, PATHS, SHAPES, TEXT, THOUGHT, body_for, every_place
+from tests.dialects.support import (
+    ALL_PATHS,
+    BLOCK_PATHS,
+    CALLS,
+    SHAPES,
+    TEXT,
+    THOUGHT,
+    body_for,
+    every_place,
+)
 
-HAS_BLOCKS = ("anthropic", "openai_responses")
-HAS_PREFILL = ("openai_chat", "openai_completions", "anthropic", "ollama")
+HAS_BLOCKS = ("anthropic", "openai_responses", *BLOCK_PATHS)
+HAS_PREFILL = (
+    "openai_chat",
+    "openai_completions",
+    "anthropic",
+    "ollama",
+    "bedrock_converse",
+    "bedrock_invoke",
+)
 RECOVERIES = {
     "replace": ({"strategy": Auto(hold=True)}, {}),
     "restart": ({"strategy": Restart()}, {"rechunk": True}),
@@ -30,7 +46,7 @@ def applies(dialect, shape, recovery):
     )
 
 
-CASES = [(d, s, r) for d in PATHS for s in SHAPES for r in RECOVERIES if applies(d, s, r)]
+CASES = [(d, s, r) for d in ALL_PATHS for s in SHAPES for r in RECOVERIES if applies(d, s, r)]
 
 
 def expected(shape):
@@ -62,7 +78,7 @@ def test_reply_is_whole_wherever_it_is_cut(rig, dialect, shape, recovery):
 
 
 @pytest.mark.parametrize("prefill", ["continue", "ignore"])
-@pytest.mark.parametrize("dialect", [name for name in PATHS if name != "openai_completions"])
+@pytest.mark.parametrize("dialect", [name for name in ALL_PATHS if name != "openai_completions"])
 def test_sampled_reply_with_tools_is_whole_wherever_it_is_cut(rig, dialect, prefill):
     rig = rig(proxied=False, diverge=True, prefill=prefill, **SHAPES["tools"])
     for place in every_place(rig):
@@ -82,6 +98,8 @@ def test_sampled_reply_with_tools_is_whole_wherever_it_is_cut(rig, dialect, pref
         ("anthropic", {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
         ("anthropic", {"mcp_servers": [{"type": "url", "name": "shop"}]}),
         ("gemini", {"tools": [{"codeExecution": {}}]}),
+        ("gemini_interactions", {"tools": [{"type": "mcp_server", "name": "shop"}]}),
+        ("bedrock_converse", {"toolConfig": {"tools": [{"systemTool": {"name": "run_code"}}]}}),
     ],
 )
 def test_request_with_side_effects_is_never_sent_twice(rig, dialect, extra):
@@ -100,10 +118,11 @@ def test_request_with_side_effects_is_never_sent_twice(rig, dialect, extra):
 
 @pytest.mark.parametrize("expired", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_background_response_is_followed_and_never_started_again(rig, shape, expired):
+@pytest.mark.parametrize("dialect", ["openai_responses", "gemini_interactions"])
+def test_background_response_is_followed_and_never_started_again(rig, dialect, shape, expired):
     rig = rig(proxied=False, expired=expired, **SHAPES[shape])
-    body = body_for("openai_responses", shape, background=True)
+    body = body_for(dialect, shape, background=True)
     for place in every_place(rig):
         rig.plan((Cut, End)[place % 2](events=place + 1), Cut(events=2))
-        check_whole(rig.generate("openai_responses", body), "openai_responses", shape)
+        check_whole(rig.generate(dialect, body), dialect, shape)
         assert [request.method for request in rig.model.requests].count("POST") == 1

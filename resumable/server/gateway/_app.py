@@ -35,6 +35,7 @@ from resumable.server.gateway._upstream import Upstream
 from resumable.server.stores import Store, StoreError
 from resumable.strategies.base import Strategy
 from resumable.transports.urllib3 import Urllib3Transport
+from resumable.wire.framing import DECODERS
 from resumable.wire.messages import CANCEL, STREAM_ID, Headers, Request
 
 if TYPE_CHECKING:
@@ -123,7 +124,12 @@ class Gateway:
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
         named = "Last-Event-ID" in headers or self._id_header in headers
         reads = request.method == "GET" and named
-        if not dialect or not (reads or dialect.asks_for_stream(request)):
+        # A relay holds text, so a binary stream passes through.
+        if (
+            not dialect
+            or dialect.framing not in DECODERS
+            or not (reads or dialect.asks_for_stream(request))
+        ):
             return self._forward(request)
         if dialect.framing == "ndjson" and "text/event-stream" not in headers.get("Accept", ""):
             return Lines(self._leg(request, dialect).open())

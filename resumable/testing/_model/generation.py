@@ -127,7 +127,7 @@ class Piece(str):
 
 
 class Format(Protocol):
-    """One provider's API, as a module."""
+    """One provider's API, as a module. One with jobs also has `CURSOR` and `unfinished`."""
 
     CONTENT_TYPE: str
 

@@ -18,6 +18,7 @@ from resumable.testing._model.generation import (
 )
 
 CONTENT_TYPE = "text/event-stream"
+CURSOR = "starting_after"
 error = openai_chat.error
 
 _Events = Iterator[tuple[str, Json]]

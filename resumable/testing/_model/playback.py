@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import time
 from itertools import accumulate
+from typing import Any
 
 from resumable.testing._exchange import Exchange
 from resumable.testing._model.generation import Format, Generation, Piece
+from resumable.wire import eventstream
 
 
 class Playback:
     """The stream of one generation, which can be sent any number of times, from any frame."""
 
     def __init__(self, api: Format, generation: Generation, delay: float) -> None:
+        self.api: Any = api
         self.generation = generation
+        self._encoding = "latin-1" if api.CONTENT_TYPE == eventstream.CONTENT_TYPE else "utf-8"
         self._frames = list(api.frames(generation))
         if failure := generation.failure:
             pieces = [i for i, frame in enumerate(self._frames) if isinstance(frame, Piece)]
@@ -33,4 +37,4 @@ class Playback:
             exchange.pause(due - time.monotonic())
             if self.generation.cancelled:  # OpenAI has no event for this: the stream just ends.
                 return
-            exchange.send(frame)
+            exchange.send(frame.encode(self._encoding))

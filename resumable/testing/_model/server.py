@@ -10,7 +10,10 @@ from dataclasses import dataclass, field
 from resumable.testing._exchange import Exchange
 from resumable.testing._model import (
     anthropic,
+    bedrock,
+    cohere,
     gemini,
+    gemini_interactions,
     ollama,
     openai_chat,
     openai_completions,
@@ -29,20 +32,25 @@ _FORMATS: dict[str, Format] = {
     "/messages": anthropic,
     ":streamGenerateContent": gemini,
     ":generateContent": gemini,
+    "/interactions": gemini_interactions,
+    "/v2/chat": cohere,
+    "/converse-stream": bedrock,
+    "/invoke-with-response-stream": bedrock,
     "/api/chat": ollama,
     "/api/generate": ollama,
 }
 """By the end of the path. The first match wins."""
 
-_JOB_PATH = re.compile(r"/responses/(?:resp_)?(?P<id>[^/]+)(?P<cancel>/cancel)?$")
+_JOB_PATH = re.compile(r"/(?:responses/(?:resp_)?|interactions/)(?P<id>[^/]+)(?P<cancel>/cancel)?$")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class FakeModel(Behaviour, LoopbackServer):
     """A model server that gives one scripted reply, in the format that the path asks for.
 
-    It speaks OpenAI's chat, completions and Responses APIs, Anthropic's, Gemini's and Ollama's.
-    One piece is one token. Every option is an attribute, and may be changed between requests.
+    It speaks OpenAI's chat, completions and Responses APIs, Anthropic's, Gemini's two, Ollama's,
+    Cohere's and Bedrock's. One piece is one token. Every option is an attribute, and may be changed
+    between requests.
 
     Args:
         text: The answer.
@@ -122,39 +130,39 @@ class FakeModel(Behaviour, LoopbackServer):
             _refuse(exchange, api, 400, str(error))
             return
         playback = Playback(api, generation, self.delay)
-        background = api is _FORMATS["/responses"] and prompt.body.get("background")
+        background = hasattr(api, "CURSOR") and prompt.body.get("background")
         if background:
             self._jobs[generation.id] = playback
         if prompt.stream:
             exchange.start(headers=self.headers, content_type=api.CONTENT_TYPE)
             playback.send(exchange)
         elif background:
-            exchange.respond(200, openai_responses.unfinished(generation, "queued"), self.headers)
+            exchange.respond(200, playback.api.unfinished(generation, "queued"), self.headers)
         elif failure := generation.failure:
             _refuse(exchange, api, 500 if failure.transient else 400, failure.message)
         else:
             exchange.respond(200, api.whole(generation), self.headers)
 
     def _revisit(self, exchange: Exchange, job: Playback) -> None:
-        generation, query = job.generation, exchange.query
+        api, generation, query = job.api, job.generation, exchange.query
         generation.cancelled |= exchange.request.method == "POST"
-        cursor = query.get("starting_after")
+        cursor = query.get(api.CURSOR)
         if query.get("stream", "").lower() != "true":
             self._polls[generation.id] += 1
             if generation.cancelled:
-                state = openai_responses.unfinished(generation, "cancelled")
+                state = api.unfinished(generation, "cancelled")
             elif job.finished and self._polls[generation.id] > self.busy_polls:
-                state = openai_responses.whole(generation)
+                state = api.whole(generation)
             else:
-                state = openai_responses.unfinished(generation, "in_progress")
+                state = api.unfinished(generation, "in_progress")
             exchange.respond(200, state, self.headers)
         elif self.expired:
             message = "This response can no longer be streamed: it is more than 5 minutes old."
-            _refuse(exchange, openai_responses, 400, message)
+            _refuse(exchange, api, 400, message)
         elif not generation.prompt.stream:
-            _refuse(exchange, openai_responses, 400, "This response was created without `stream`.")
+            _refuse(exchange, api, 400, "This response was created without `stream`.")
         elif cursor is not None and not cursor.isdecimal():
-            _refuse(exchange, openai_responses, 400, "`starting_after` must be a sequence number.")
+            _refuse(exchange, api, 400, f"`{api.CURSOR}` names no event.")
         else:
             exchange.start(headers=self.headers)
             job.send(exchange, 0 if cursor is None else int(cursor) + 1)

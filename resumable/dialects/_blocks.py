@@ -1,0 +1,91 @@
+"""Joins two generations in a format whose content comes in numbered blocks."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import ClassVar, Literal
+
+from resumable.dialects._json import with_data
+from resumable.dialects.base import Frame, Json, Splicer
+from resumable.wire.event import Event
+
+Role = Literal["opening", "start", "delta", "stop", "other"]
+
+
+class BlockSplicer(Splicer):
+    """The block that the seam runs through goes on as the open one. Later ones are renumbered.
+
+    A job that is read again from its start repeats events that were written, and those are dropped.
+    """
+
+    index: ClassVar[str] = "index"
+    """The field that holds a block's number."""
+
+    def __init__(self, written: list[Event]) -> None:
+        self.answer = ""
+        """The text that was written before the seam."""
+        self.skipped = 0
+        """How much of the new generation's answer lay before the seam."""
+        self._started: set[int] = set()
+        self._stopped: set[int] = set()
+        self._last_text: int | None = None
+        self._shift: int | None = None
+        pieces = []
+        for event in written:
+            role, fields = self.describe(event, event.json())
+            if role in ("start", "delta"):
+                self._started.add(fields.get(self.index, 0))
+            elif role == "stop":
+                self._stopped.add(fields.get(self.index, 0))
+            if (piece := self.answer_in(fields)) and role in ("start", "delta"):
+                pieces.append(piece)
+            if role == "delta" and (piece or not pieces):
+                self._last_text = fields.get(self.index, 0)
+        self.answer = "".join(pieces)
+
+    @abstractmethod
+    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
+        """What an event does, and the part of its data that holds its fields."""
+
+    @abstractmethod
+    def answer_in(self, fields: Json) -> str:
+        """The piece of the answer that an event carries."""
+
+    @abstractmethod
+    def trim(self, fields: Json, frame: Frame) -> None:
+        """Put the frame's text in place of the event's own."""
+
+    @abstractmethod
+    def stop(self, index: int) -> Event:
+        """The event that ends a block."""
+
+    def adjust(self, fields: Json) -> None:
+        """Change whatever else refers to the new generation alone, such as ids and offsets."""
+
+    def rewrite(self, frame: Frame) -> list[Event]:
+        data, events = frame.event.json(), []
+        role, fields = self.describe(frame.event, data)
+        index = fields.get(self.index, 0)
+        if frame.joins:
+            self.skipped = frame.skipped
+            if role == "opening":
+                self._shift = 0
+            elif role == "delta" and self._last_text is not None:
+                self._shift = self._last_text - index
+            else:
+                events = [self.stop(number) for number in sorted(self._started - self._stopped)]
+                self._stopped |= self._started
+        if role == "opening" or (role == "stop" and self._shift is None):
+            return events
+        if role != "other":
+            if self._shift is None:
+                self._shift = max(self._started, default=-1) + 1 - index
+            index = fields[self.index] = index + self._shift
+            if index in (self._started if role == "start" else self._stopped):
+                return events
+        if frame.trimmed:
+            if role != "start" and not frame.texts:
+                return events
+            self.trim(fields, frame)
+        self.adjust(fields)
+        return [*events, with_data(frame.event, data)]

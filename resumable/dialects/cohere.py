@@ -1,0 +1,151 @@
+"""Cohere's Chat API, version 2."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from resumable.dialects import _plain
+from resumable.dialects._blocks import BlockSplicer, Role
+from resumable.dialects._bodies import extend_turn, is_deterministic
+from resumable.dialects._ends import Outcome, outcome_of
+from resumable.dialects._json import dig, listed, text_of
+from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects.base import (
+    ANSWER,
+    REASONING,
+    Dialect,
+    Frame,
+    Json,
+    JsonParser,
+    Parser,
+    Splicer,
+    Traits,
+)
+from resumable.wire._status import provider_error
+from resumable.wire.event import Event
+from resumable.wire.messages import STREAM_FAILED
+
+_TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
+_ROLES: dict[str, Role] = {
+    "message-start": "opening",
+    "content-start": "start",
+    "content-delta": "delta",
+    "content-end": "stop",
+}
+
+
+class Cohere(Dialect):
+    """`POST /v2/chat`."""
+
+    name = "cohere"
+    paths = ("/v2/chat",)
+    limit_paths = (("max_tokens",),)
+    seed_path = ("seed",)
+
+    def parser(self, body: Json) -> Parser:
+        return _CohereParser()
+
+    def splicer(self, written: list[Event]) -> Splicer:
+        return _CohereSplicer(written)
+
+    def traits(self, body: Json) -> Traits:
+        return Traits(
+            side_effects=side_effects(body),
+            deterministic=is_deterministic(body),
+            call_required=demands_call(body),
+            structured=dig(body, "response_format", "type") not in (None, "text"),
+        )
+
+    def prompt(self, body: Json, text: str, message: str) -> None:
+        extend_turn(body["messages"], text)
+        body["messages"].append({"role": "user", "content": message})
+
+    def error_event(self, error: Any) -> Event:
+        # The format has no event for errors, but only this way to end.
+        said = ": ".join(map(str, error.values())) if isinstance(error, dict) else str(error)
+        return _event("message-end", delta={"finish_reason": "ERROR", "error": said})
+
+
+class _CohereParser(JsonParser):
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
+        message, index = dig(data, "delta", "message") or {}, data.get("index")
+        if kind in ("content-start", "content-delta"):
+            self._read_content(kind, message.get("content") or {}, frame)
+        elif kind == "tool-plan-delta":
+            plan, self.thinking = text_of(message.get("tool_plan")), True
+            frame.texts = {REASONING: plan} if plan else {}
+        elif kind in ("tool-call-start", "tool-call-delta"):
+            frame.blocks, self.thinking = True, False
+            for call in listed(message.get("tool_calls")):
+                function = call.get("function") or {}
+                take = self.calls.open if kind == "tool-call-start" else self.calls.add
+                take(index, call.get("id"), function.get("name"), function.get("arguments"))
+        elif kind == "content-end":
+            self.thinking = False
+        elif kind == "message-start":
+            frame.opens = True
+            self.note_name(frame, data.get("id"))
+        elif kind == "message-end":
+            self._finish(data.get("delta") or {})
+            return frame
+        elif kind not in ("tool-call-end", "citation-start", "citation-end"):
+            frame.opaque = True
+            return frame
+        self.note(frame.texts or frame.blocks)
+        return frame
+
+    def _read_content(self, kind: str, content: Json, frame: Frame) -> None:
+        field = "text" if content.get("thinking") is None else "thinking"
+        self.thinking = field == "thinking" or content.get("type") == "thinking"
+        if text := text_of(content.get(field)):
+            frame.texts[_TEXT_FIELDS[field]] = text
+            if kind == "content-delta":
+                quick = _plain.text_at("delta", "message", "content", field, kind=kind)
+                self.more_text = _TEXT_FIELDS[field], quick
+
+    def _finish(self, end: Json) -> None:
+        reason, said = end.get("finish_reason"), str(end.get("error") or "")
+        self.usage = end.get("usage") or None
+        if said and outcome_of(reason) in (None, Outcome.FAILED):
+            raise provider_error(said, transient=not said.startswith(STREAM_FAILED))
+        self.note(False, reason)
+        if self.usage:
+            self.note_closing_usage()
+        self.mark_end()
+
+
+class _CohereSplicer(BlockSplicer):
+    """Citations are numbered apart from the blocks, and hold offsets into the text."""
+
+    def __init__(self, written: list[Event]) -> None:
+        super().__init__(written)
+        self._citations = sum(event.json().get("type") == "citation-start" for event in written)
+
+    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
+        return _ROLES.get(data.get("type", event.event), "other"), data
+
+    def answer_in(self, fields: Json) -> str:
+        return text_of(dig(fields, "delta", "message", "content", "text"))
+
+    def trim(self, fields: Json, frame: Frame) -> None:
+        message = fields["delta"]["message"]
+        if "content" not in message:
+            message["tool_plan"] = frame.texts.get(REASONING, "")
+        for field in _TEXT_FIELDS.keys() & message.get("content", {}).keys():
+            message["content"][field] = frame.texts.get(_TEXT_FIELDS[field], "")
+
+    def stop(self, index: int) -> Event:
+        return _event("content-end", index=index)
+
+    def adjust(self, fields: Json) -> None:
+        if fields.get("type") in ("citation-start", "citation-end"):
+            self._citations += fields["type"] == "citation-start"
+            fields["index"] = max(0, self._citations - 1)
+            for citation in listed(dig(fields, "delta", "message", "citations")):
+                for key in citation.keys() & {"start", "end"}:
+                    citation[key] = max(0, citation[key] + len(self.answer) - self.skipped)
+
+
+def _event(kind: str, **fields: Any) -> Event:
+    return Event(json.dumps({"type": kind, **fields}), kind)

@@ -1,0 +1,291 @@
+"""Gemini's Interactions API: its requests, its events, and its background runs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from resumable.dialects._blocks import BlockSplicer, Role
+from resumable.dialects._bodies import is_deterministic, job_request
+from resumable.dialects._json import dig, listed, text_of, with_data
+from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects.base import (
+    ANSWER,
+    REASONING,
+    Dialect,
+    Frame,
+    Job,
+    Json,
+    JsonParser,
+    Parser,
+    Splicer,
+    Traits,
+)
+from resumable.errors import DivergedError, ProviderError, TransportError
+from resumable.wire._status import provider_error
+from resumable.wire.event import Event
+from resumable.wire.messages import STREAM_FAILED, Request
+
+_ROLES: dict[str, Role] = {
+    "interaction.created": "opening",
+    "interaction.status_update": "opening",
+    "step.start": "start",
+    "step.delta": "delta",
+    "step.stop": "stop",
+    "interaction.completed": "other",
+}
+_MEDIA = ("image", "audio", "video", "document")
+_RUNNING = ("queued", "in_progress")
+_TRANSIENT = re.compile(r"timeout|deadline|unavailable|internal|overloaded|exhausted", re.I)
+
+
+class GeminiInteractions(Dialect):
+    """`POST /v1beta/interactions`."""
+
+    name = "gemini_interactions"
+    paths = ("/interactions",)
+    limit_paths = (("generation_config", "max_output_tokens"),)
+    seed_path = ("generation_config", "seed")
+
+    def parser(self, body: Json) -> Parser:
+        return _InteractionParser(background=bool(body.get("background")))
+
+    def splicer(self, written: list[Event]) -> Splicer:
+        return _InteractionSplicer(written)
+
+    def traits(self, body: Json) -> Traits:
+        config, formats = body.get("generation_config"), listed(body.get("response_format"))
+        hosted = "a hosted environment" if body.get("environment") else ""
+        return Traits(
+            side_effects=side_effects(body) or hosted,
+            deterministic=is_deterministic(config),
+            call_required=demands_call(body | {"tool_choice": dig(config, "tool_choice")}),
+            structured=any(format_ != {"type": "text"} for format_ in formats),
+            promptable=not body.get("continuation_token"),
+        )
+
+    def prompt(self, body: Json, text: str, message: str) -> None:
+        given = body.get("input") or []
+        steps = [{"type": "text", "text": given}] if isinstance(given, str) else listed(given)
+        if steps and all(step.get("type") in ("text", *_MEDIA) for step in steps):
+            steps = [{"type": "user_input", "content": steps}]
+        turns = {"model_output": text, "user_input": message}
+        body["input"] = steps + [
+            {"type": kind, "content": [{"type": "text", "text": said}]}
+            for kind, said in turns.items()
+        ]
+
+    def job(self, request: Request, generation: str) -> Job | None:
+        return _Background(request, generation) if request.json().get("background") else None
+
+    def failure(self, message: str) -> Event:
+        return self.error_event({"code": STREAM_FAILED, "message": message})
+
+    def error_event(self, error: Any) -> Event:
+        return _event("error", error=error if isinstance(error, dict) else {"message": error})
+
+
+class _InteractionParser(JsonParser):
+    """Not every event has an id, so a resume brings again those that came after the last one.
+
+    They are known by their content, since a server may split the same text at other places.
+    """
+
+    def __init__(self, *, background: bool) -> None:
+        super().__init__()
+        self._background = background
+        self._log: list[tuple[Any, str]] = []
+        """What each event of a background run said, and in which place."""
+        self._before_cursor = 0
+        self._repeats: dict[Any, str] = {}
+        """By place, what this connection may still say again."""
+
+    def rewind(self, start: int | None = None) -> None:
+        said = defaultdict(list)
+        for place, piece in self._log[self._before_cursor if start is None else start :]:
+            said[place].append(piece)
+        self._repeats = {place: "".join(pieces) for place, pieces in said.items()}
+
+    def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame | None:
+        kind, index = data.get("event_type", kind), data.get("index")
+        if kind not in _ROLES:
+            frame.opaque = True
+            return frame
+        if self._background and self._is_repeat(kind, data, frame):
+            return None
+        if kind == "step.delta":
+            self._read_part(index, data.get("delta") or {}, frame)
+        elif kind == "step.start":
+            self._start_step(index, data.get("step") or {}, frame)
+        elif kind == "step.stop":
+            self.thinking = False
+        elif interaction := data.get("interaction"):
+            frame.opens = kind == "interaction.created"
+            self.note_name(frame, interaction.get("id") if frame.opens else "")
+            self.model = self.model or str(interaction.get("model") or "")
+            if kind == "interaction.completed":
+                self._finish(interaction)
+                return frame
+        self.note(frame.texts or frame.blocks)
+        return frame
+
+    def error(self, error: Any) -> Any:
+        code = str(dig(error, "code"))
+        failure: ProviderError = provider_error(
+            error, transient=bool(_TRANSIENT.search(code)) or None
+        )
+        # A background run outlives a stream that has timed out.
+        return (
+            TransportError(failure.problem) if self._background and failure.transient else failure
+        )
+
+    def _is_repeat(self, kind: str, data: Json, frame: Frame) -> bool:
+        """Also trims an event that is a repeat in part, and moves the cursor."""
+        if kind == "interaction.created" and self._log:  # The server has ignored the cursor.
+            self.rewind(0)
+        delta = data.get("delta") or {}
+        place, (holder, key) = (kind, data.get("index"), delta.get("type")), _text_in(delta)
+        piece = text_of(holder.get(key)) if key else f"{json.dumps(delta, sort_keys=True)}\n"
+        expected = self._repeats.pop(place, "")
+        shared = min(len(piece), len(expected))
+        if piece[:shared] != expected[:shared]:
+            if key:
+                raise DivergedError("The resumed interaction says something else than before.")
+            shared = len(piece) if piece in expected else 0
+        if rest := expected[shared:]:
+            self._repeats[place] = rest
+        if new := piece[shared:]:
+            self._log.append((place, new))
+            if shared:
+                holder[key] = new
+                frame.event = with_data(frame.event, data)
+        if data.get("event_id") and not self._repeats:
+            self.cursor, self._before_cursor = str(data["event_id"]), len(self._log)
+        self.cursor = self.cursor or ""
+        return bool(piece) and not new
+
+    def _start_step(self, index: Any, step: Json, frame: Frame) -> None:
+        self.thinking = step.get("type") == "thought"
+        self.calls.vacate(index)
+        if step.get("type") == "function_call":
+            self.calls.open(index, step.get("id"), step["name"], step.get("arguments") or "")
+            frame.blocks = True
+        elif step.get("type") in ("model_output", "thought"):
+            for part in listed(step.get("content") or step.get("summary")):
+                self._read_part(index, part, frame)
+
+    def _read_part(self, index: Any, part: Json, frame: Frame) -> None:
+        holder, key = _text_in(part)
+        if key == "arguments" and self.calls.holds(index):
+            self.calls.add(index, arguments=holder.get(key))
+            frame.blocks = True
+        elif key == "text" and (text := text_of(holder.get(key))):
+            track = REASONING if self.thinking or holder is not part else ANSWER
+            frame.texts[track] = frame.texts.get(track, "") + text
+        elif part.get("type") in _MEDIA:  # No new generation could go on with it.
+            frame.blocks = True
+
+    def _finish(self, interaction: Json) -> None:
+        status, self.usage = interaction.get("status"), interaction.get("usage") or None
+        if status in _RUNNING:
+            raise TransportError("The stream ended while the interaction was still running.")
+        if status == "cancelled":
+            raise provider_error("The interaction was cancelled.", transient=False)
+        self.note(False, status or "completed")
+        self.mark_end()
+
+
+class _InteractionSplicer(BlockSplicer):
+    def __init__(self, written: list[Event]) -> None:
+        super().__init__(written)
+        self._id = dig(written[0].json(), "interaction", "id")
+
+    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
+        return _ROLES.get(data.get("event_type", event.event), "other"), data
+
+    def answer_in(self, fields: Json) -> str:
+        parts = listed(fields.get("delta") or dig(fields, "step", "content"))
+        return "".join(text_of(part.get("text")) for part in parts)
+
+    def trim(self, fields: Json, frame: Frame) -> None:
+        text = "".join(frame.texts.values())
+        if step := fields.get("step"):
+            field = "summary" if step["type"] == "thought" else "content"
+            step[field] = [{"type": "text", "text": text}] if text else []
+        else:
+            holder, key = _text_in(fields["delta"])
+            holder[key] = text
+
+    def stop(self, index: int) -> Event:
+        return _event("step.stop", index=index)
+
+    def adjust(self, fields: Json) -> None:
+        if self._id and (own := dig(fields, "interaction", "id")) not in (None, self._id):
+            # The server stores the finished interaction under its own id, not the first one's.
+            fields["interaction"] |= {"id": self._id, "last_generation_id": own}
+        for note in listed(dig(fields, "delta", "annotations")):
+            # Offsets count bytes. What the new generation skipped was the end of the answer.
+            moved = len(self.answer[: max(0, len(self.answer) - self.skipped)].encode())
+            for key in note.keys() & {"start_index", "end_index"}:
+                note[key] += moved
+
+
+class _Background(Job):
+    def __init__(self, request: Request, generation: str) -> None:
+        self._request = request
+        self._generation = generation
+
+    def resume(self, cursor: Any) -> Request:
+        after = {"last_event_id": cursor} if cursor else {}
+        return job_request(self._request, self._generation).with_query({"stream": "true", **after})
+
+    def poll(self) -> Request:
+        request = job_request(self._request, self._generation)
+        return request.with_headers({"Accept": "application/json"})
+
+    def replay(self, result: Json) -> list[Event] | None:
+        return None if result["status"] in _RUNNING else list(_events_of(result))
+
+    def cancel(self) -> Request:
+        request = job_request(self._request, self._generation, "/cancel")
+        return replace(request.with_headers({"Accept": "application/json"}), method="POST")
+
+
+def _events_of(result: Json) -> Iterator[Event]:
+    """A stream that adds up to this finished interaction."""
+    steps = listed(result.pop("steps", None))
+    yield _event("interaction.created", interaction=result | {"status": "in_progress"})
+    kinds = [step["type"] for step in steps]
+    # What the caller sent may stand before the steps of the model's own.
+    sent = [n for n, kind in enumerate(kinds, 1) if kind in ("user_input", "function_result")]
+    for index, step in enumerate(steps[max(sent, default=0) :]):
+        deltas = []
+        if step["type"] == "thought":
+            summary = listed(step.pop("summary", None))
+            deltas = [{"type": "thought_summary", "content": part} for part in summary]
+            if signature := step.pop("signature", None):
+                deltas.append({"type": "thought_signature", "signature": signature})
+        for part in listed(step.pop("content", None)) if step["type"] == "model_output" else ():
+            notes = part.pop("annotations", None)
+            deltas += [
+                part,
+                *[{"type": "text_annotation_delta", "annotations": notes}] * bool(notes),
+            ]
+        yield _event("step.start", index=index, step=step)
+        yield from (_event("step.delta", index=index, delta=delta) for delta in deltas)
+        yield _event("step.stop", index=index)
+    yield _event("interaction.completed", interaction=result)
+
+
+def _text_in(part: Json) -> tuple[Json, str]:
+    """The object and the key under which a delta has text that adds up. The key may be empty."""
+    holder = part.get("content") or {} if part.get("type") == "thought_summary" else part
+    return holder, {"text": "text", "arguments_delta": "arguments"}.get(holder.get("type", ""), "")
+
+
+def _event(kind: str, **fields: Any) -> Event:
+    return Event(json.dumps({"event_type": kind, **fields}), kind)
