@@ -52,8 +52,10 @@ class Edition:
     """`Last-Modified`, only where it is a strong validator."""
     size: int | None = None
     encoded: bool = False
-    """The file came compressed, so the server's offsets may not be ours."""
+    """The body is decoded on its way to us, so the server's offsets are not ours."""
     media_type: str = ""
+    coding: str = ""
+    """A `Content-Encoding` that is part of the file, as on a `.tar.gz`."""
 
     @property
     def validator(self) -> str | None:
@@ -86,6 +88,8 @@ class BodyKind(enum.Enum):
     """The same edition ends at the offset asked for."""
     MAYBE_NOTHING_LEFT = enum.auto()
     """The file may end there, or may have changed. Asking for earlier bytes will show which."""
+    MAYBE_RENAMED = enum.auto()
+    """The whole file under another validator. It may be the same, which a digest will judge."""
     USELESS = enum.auto()
     """Nothing that can be joined to what we hold."""
 
@@ -112,7 +116,7 @@ class RangeState:
         self.repeatable = repeatable or request.method == "GET"
         self.ranges_ignored = False
         self._request = request
-        self._has_digest = has_digest
+        self.has_digest = has_digest
         self._conditional = True
         self._last_held: Edition | None = None
 
@@ -122,7 +126,7 @@ class RangeState:
         edition = self.edition
         if not edition or edition.encoded or not self.repeatable:
             return False
-        return bool(edition.validator) or self._has_digest
+        return bool(edition.validator) or self.has_digest
 
     @property
     def size(self) -> int | None:
@@ -153,36 +157,47 @@ class RangeState:
         weakened = held.etag and head.headers.get("ETag", "").strip() == f"W/{held.etag}"
         if weakened or (held.size and held.size == _length(head)):
             return False
-        tells = self._has_digest or _edition(head, None).validator
+        tells = self.has_digest or _edition(head, None).validator
         lost_validator = held.validator and not tells
         suspect = head.content_type == "text/html" or (head.content_type and lost_validator)
         return bool(suspect) and head.content_type != held.media_type
 
-    def judge(self, head: Head, asked: int | None, *, encoded: bool) -> Answer:
-        """Judge the answer to `request(asked)`."""
+    def judge(self, head: Head, asked: int | None, *, encoded: bool, kept: str = "") -> Answer:
+        """Judge the answer to `request(asked)`, whose body is `encoded` or has a `kept` coding."""
         held = self.edition or Edition()
+        # Each node of a CDN may have a validator of its own, so a digest outranks it.
+        renamed = self.has_digest and held.matches(head) is False
+        if renamed:
+            held = held.unvalidated()
         if head.status == 416:
             return self._judge_refusal(head, held, asked)
-        sliced = head.status == 206 or "Content-Range" in head.headers
+        # Some APIs put a range of rows on every response, with another unit or with none.
+        counts_bytes = head.headers.get("Content-Range", "").strip().lower().startswith("bytes")
+        sliced = head.status == 206 or counts_bytes
         span, size = _slice(head) if sliced else (None, _length(head))
         edition = Edition(encoded=True) if encoded else _edition(head, size)
-        edition = replace(edition, media_type=head.content_type)
-        named = None if encoded else held.matches(head)
-        resized = None not in (held.size, edition.size) and held.size != edition.size
+        edition = replace(edition, media_type=head.content_type, coding=kept)
+        # Offsets, sizes and validators count for one coding only.
+        recoded = encoded or (self.edition is not None and kept != held.coding)
+        named = None if recoded else held.matches(head)
+        resized = not recoded and None not in (held.size, size) and held.size != size
         same = False if resized else named
 
         def answer(kind: BodyKind, reason: str = "") -> Answer:
             reason = "The file changed on the server." if same is False else reason
             return Answer(kind, edition, None if encoded else span, same, reason)
 
-        if sliced and (not span or (encoded and len(span) != size)):
+        if sliced and (not span or (recoded and len(span) != size)):
             return answer(BodyKind.USELESS, "The server sent a slice that cannot be placed.")
+        if asked and renamed and not (sliced or recoded or resized or self.ranges_ignored):
+            self.edition = held
+            return answer(BodyKind.MAYBE_RENAMED)
         if asked and not sliced and _may_be_a_slice(held, edition, named, asked):
             self.ranges_ignored = True
             reason = "The server answered a range with a 200 that may not be the whole file."
             return Answer(BodyKind.USELESS, same=named, reason=reason)
         if not span or (span.start == 0 and not (asked == 0 and same)):
-            if asked is not None and same is not False:
+            if asked is not None and same is not False and not renamed:
                 self.ranges_ignored = True
                 # Some CDNs answer 200 to any If-Range with an ETag, but serve a plain Range.
                 self._conditional = not held.etag
@@ -196,7 +211,7 @@ class RangeState:
             return answer(BodyKind.USELESS, "The server sent a slice past the end of the file.")
         # RFC 9110, 15.3.7: a 206 repeats the ETag, but need not repeat Last-Modified.
         if not same and not (held.modified and head.status == 206):
-            if not self._has_digest:
+            if not self.has_digest:
                 return answer(BodyKind.USELESS, "The server sent a slice without its validator.")
             held = held.unvalidated()  # A later run without the digest must not trust the join.
         self.edition = replace(held, size=held.size if size is None else size)
@@ -209,7 +224,7 @@ class RangeState:
             changed = same is False or size not in (None, held.size)
             reason = "The file changed on the server." if changed else "The server refused a range."
             return Answer(BodyKind.USELESS, same=False if changed else None, reason=reason)
-        if size is not None and (same or self._has_digest):
+        if size is not None and (same or self.has_digest):
             return Answer(BodyKind.NOTHING_LEFT, same=same)
         return Answer(BodyKind.MAYBE_NOTHING_LEFT, reason="The server refused a range.")
 

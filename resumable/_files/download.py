@@ -13,6 +13,7 @@ from pathlib import Path
 from resumable._core.loop import Loop, Settings
 from resumable._core.options import Progress
 from resumable._files.byte_range import Answer
+from resumable._files.coding import Inspector
 from resumable._files.partial import Partial
 from resumable._files.progress import reporter
 from resumable._files.reader import (
@@ -48,26 +49,65 @@ def save(
 ) -> Path:
     """Download to the end, and return the target."""
     deadline = time.monotonic() + (settings.total_timeout or math.inf)
-    with partial.claim(deadline), reporter(progress, partial.path.name) as report:
-        reader = DownloadReader(transfer, partial, digest)
-        if settings.total_timeout:
-            settings = replace(settings, total_timeout=max(deadline - time.monotonic(), 1e-9))
-        loop, reported = Loop(reader, settings), None
-        try:
-            with closing(loop.batches()) as batches:
-                for _ in batches:
-                    counts = reader.offset, transfer.state.size
-                    if loop.head and counts != reported:
-                        report(*counts)
-                        reported = counts
-            partial.publish()
-        except StreamError as error:
-            if reader.offset:
-                then = "goes on from there" if transfer.state.resumable else "starts over"
-                kept = f"{reader.how_far()} are kept in {partial.data}, and a rerun {then}."
-                extend_message(error, kept)
-            raise
+    with reporter(progress, partial.path.name) as report:
+        # The first look needs no lock, so it works in a directory that cannot be written.
+        before = _stamp(partial.target)
+        if not is_finished(partial.target, digest, report):
+            with partial.claim(deadline):
+                replaced = _stamp(partial.target) != before  # By a download that we waited for.
+                if not (replaced and is_finished(partial.target, digest, report)):
+                    if settings.total_timeout:
+                        left = max(deadline - time.monotonic(), 1e-9)
+                        settings = replace(settings, total_timeout=left)
+                    _fetch(transfer, partial, settings, digest, report)
     return partial.path
+
+
+def _fetch(
+    transfer: Transfer, partial: Partial, settings: Settings, digest: str | None, report: Progress
+) -> None:
+    reader = DownloadReader(transfer, partial, digest)
+    loop, reported = Loop(reader, settings), None
+    try:
+        with closing(loop.batches()) as batches:
+            for _ in batches:
+                counts = reader.offset, transfer.state.size
+                if loop.head and counts != reported:
+                    report(*counts)
+                    reported = counts
+        partial.publish()
+    except StreamError as error:
+        if reader.offset:
+            then = "goes on from there" if transfer.state.resumable else "starts over"
+            kept = f"{reader.how_far()} are kept in {partial.data}, and a rerun {then}."
+            extend_message(error, kept)
+        raise
+
+
+def is_finished(target: Path, digest: str | None, report: Progress | None = None) -> bool:
+    """Whether the target already has the digest. If so, progress is reported as complete."""
+    if not digest:
+        return False
+    found = hashlib.sha256()
+    try:
+        with target.open("rb") as file:
+            while piece := file.read(1 << 20):
+                found.update(piece)
+            size = file.tell()
+    except OSError:
+        return False
+    if (finished := found.hexdigest() == digest) and report:
+        report(size, size)
+    return finished
+
+
+def _stamp(path: Path) -> object:
+    """A value that changes when the file is replaced."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 class DownloadReader(FileReader):
@@ -80,7 +120,7 @@ class DownloadReader(FileReader):
         self._hash = hashlib.sha256()
         self._joined = False
         self._may_refetch = True
-        self._state.edition = partial.load()
+        self._state.edition = partial.edition
         if partial.size and self._state.resumable:
             self._adopt()
 
@@ -89,9 +129,14 @@ class DownloadReader(FileReader):
         self.offset = self._partial.size
         self._tail = b"".join(self._partial.read(max(0, self.offset - OVERLAP)))
         self._step_back()
-        if self._digest:
-            for piece in self._partial.read():
-                self._hash.update(piece)
+        if self._state.edition and self._state.edition.coding:
+            self._inspector = Inspector(self._state.edition.coding, decided=True)
+        at = 0
+        for piece in self._partial.read() if self._digest or self._inspector else ():
+            self._hash.update(piece)
+            if self._inspector:
+                self._inspector.feed(at, piece)
+            at += len(piece)
 
     def _open(self, answer: Answer) -> None:
         if self.offset:

@@ -50,8 +50,8 @@ class Fetch(FileReader):
 
     @property
     def confirming(self) -> bool:
-        """The cache holds bytes that may yet prove to be of another file."""
-        return self._again is not None
+        """What the response has said or brought may yet prove to be of another file."""
+        return self._again is not None or bool(self._inspector and not self._inspector.decided)
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
         self._ask_for_all = self._ask_for_all or (self._wants_old and self.confirming)

@@ -1,19 +1,20 @@
 """The files beside a target: the bytes so far, a record of their edition, and a lock.
 
-The record never describes bytes of another edition: the bytes are emptied before it is replaced.
+The record never describes bytes of another edition: the bytes are removed before it is replaced.
+
+A lock may do nothing, so the bytes do not rely on it: no file is ever open to two writers. We write
+only to a file that we created, or whose last writer our lock surely excludes. Any other is copied
+first. So a rival can take the partial file's name from us, but cannot touch what we publish.
 """
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import io
 import json
-import logging
 import os
 import stat
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,9 +22,9 @@ from pathlib import Path
 from urllib.parse import unquote_plus, urlsplit
 
 from resumable._core.checkpoint import fingerprint
-from resumable._core.clock import MORE_TIME
 from resumable._files.byte_range import VALIDATOR, Edition
-from resumable.errors import CheckpointError, DownloadError, TotalTimeoutError, UsageError
+from resumable._files.disk import EVERYONE, cannot_write, is_at, locked, open_own, reported
+from resumable.errors import CheckpointError, DownloadError, UsageError
 from resumable.wire.messages import Request
 
 VERSION = 1
@@ -41,47 +42,81 @@ _SIGNED_WITH = frozenset(
 )
 """Parameters that change with a signature, beside those that are named like a credential."""
 
-log = logging.getLogger("resumable")
-
 
 class Partial:
     """An unfinished download of one target. Use it inside `claim`."""
 
     _file: io.FileIO
+    _scope: str
 
     def __init__(self, path: str | os.PathLike[str], request: Request) -> None:
-        self.path, self._target = _target(path)
-        stem = self._target.name
+        self.path, self.target = _target(path)
+        stem = self.target.name
         if len(os.fsencode(stem)) > _MAX_STEM:
             stem = f"{stem[:32]}-{hashlib.sha256(os.fsencode(stem)).hexdigest()[:16]}"
         self.data, self._record, self._lock = (
-            self._target.with_name(f"{stem}.resumable.{suffix}")
+            self.target.with_name(f"{stem}.resumable.{suffix}")
             for suffix in ("part", "json", "lock")
         )
         self._request = _identity(request)
-        self._recorded: Edition | None = None
+        self.edition: Edition | None = None
+        """The edition that is on record for the bytes."""
         self.size = self._unwritten = 0
 
     @contextmanager
     def claim(self, deadline: float) -> Iterator[None]:
         """Wait for any other download of this target, then open the partial file."""
-        with _locked(self._lock, deadline):
-            with _reported(self.data):
-                # It gets the target's permissions, so that a private file is never exposed.
-                mode = _mode(self._target)
-                self._file = _open(self.data, "a+", 0o666 if mode is None else mode | 0o600)
-                self.size = self._file.seek(0, os.SEEK_END)
+        with locked(self._lock, deadline) as self._scope:
+            with reported(self.data):
+                self._take_over()
             try:
                 yield
             finally:
+                with suppress(OSError):
+                    if not self._file.closed and not self.size:
+                        self._remove()
                 self._file.close()
-                if not self.size:
-                    with suppress(OSError):
-                        self.data.unlink(missing_ok=True)
-                        self._record.unlink(missing_ok=True)
 
-    def load(self) -> Edition | None:
-        """The edition of the bytes that an earlier run left, if it made the same request."""
+    def _take_over(self) -> None:
+        """Go on with an earlier run's bytes, or with a copy if that run may still be writing."""
+        edition, scope = self._load()
+        try:
+            earlier = open_own(self.data, "r+", 0)
+        except FileNotFoundError:
+            self._create()
+            return
+        size = earlier.seek(0, os.SEEK_END)
+        if not edition or (edition.size is not None and size > edition.size):
+            earlier.close()
+            self._create()
+        elif scope == self._scope:
+            self._file, self.size, self.edition = earlier, size, edition
+        else:
+            with earlier:
+                self._create()
+                self.record(edition)
+                with suppress(DownloadError):  # With no room for it all, we go on from a part.
+                    for piece in _pieces(earlier, 0):
+                        self.append(piece)
+
+    def _create(self) -> None:
+        """Put a new, empty file of our own under the partial file's name."""
+        # It gets the target's permissions, so that a private file is never exposed.
+        mode = _mode(self.target)
+        self._record.unlink(missing_ok=True)
+        self._file = _new_file(self.data, 0o666 if mode is None else mode | 0o600)
+        self.size, self.edition = 0, None
+
+    def _remove(self) -> None:
+        """Close our file, and remove it and the record unless a rival has replaced them."""
+        ours = is_at(self._file, self.data)
+        self._file.close()
+        if ours:
+            self._record.unlink(missing_ok=True)
+            self.data.unlink(missing_ok=True)
+
+    def _load(self) -> tuple[Edition | None, object]:
+        """The edition that an earlier run of the same request recorded, and its lock's scope."""
         try:
             with self._record.open("rb") as file:
                 record = json.loads(file.read(_MAX_RECORD))
@@ -91,35 +126,36 @@ class Partial:
                     f"{VERSION}. Upgrade resumable, or remove that file to start over."
                 )
             edition = Edition(
-                record["etag"], record["modified"], record["size"], False, record["type"]
+                etag=record["etag"],
+                modified=record["modified"],
+                size=None if record["size"] is None else int(record["size"]),
+                media_type=record["type"],
+                coding=record.get("coding", ""),
             )
-            sound = (
-                record["request"] == self._request
-                and (edition.validator is None or VALIDATOR.fullmatch(edition.validator))
-                and (edition.size is None or self.size <= edition.size)
-            )
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
-            return None  # Starting over is always right.
-        self._recorded = edition if sound else None
-        return self._recorded
+            sendable = edition.validator is None or VALIDATOR.fullmatch(edition.validator)
+            if record["request"] == self._request and sendable:
+                return edition, record.get("lock", EVERYONE)
+        except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            pass  # Starting over is always right.
+        return None, None
 
     def record(self, edition: Edition) -> None:
         """Store the edition of the bytes. If a crash tears the record, a rerun starts over."""
-        if edition == self._recorded or edition.encoded:
+        if edition == self.edition or edition.encoded:
             return
         record = {"version": VERSION, "request": self._request, "etag": edition.etag}
         record |= {"modified": edition.modified, "size": edition.size, "type": edition.media_type}
-        with _reported(self._record):
-            self._record.unlink(missing_ok=True)
-            with io.BufferedWriter(_open(self._record, "x", 0o600)) as file:
-                file.write(json.dumps(record).encode())
-        self._recorded = edition
+        record |= {"coding": edition.coding, "lock": self._scope}
+        with reported(self._record):
+            if is_at(self._file, self.data):
+                with io.BufferedWriter(_new_file(self._record, 0o600)) as file:
+                    file.write(json.dumps(record).encode())
+        self.edition = edition
 
     def read(self, start: int = 0) -> Iterator[bytes]:
-        """The bytes from `start` on, in pieces."""
-        with _reported(self.data):
-            self._file.seek(start)
-            yield from iter(lambda: self._file.read(1 << 20), b"")
+        """The bytes from `start` on, in pieces. Read them all before the next `append`."""
+        with reported(self.data):
+            yield from _pieces(self._file, start)
 
     def append(self, chunk: bytes) -> None:
         rest = memoryview(chunk)
@@ -129,7 +165,7 @@ class Partial:
                 self.size += written
                 rest = rest[written:]
         except OSError as error:
-            raise _cannot_write(self.data, error) from error
+            raise cannot_write(self.data, error) from error
         self._unwritten += len(chunk)
         if self._unwritten >= _WRITE_BEHIND and sys.platform == "linux":
             # This starts to write the pages without waiting, so the last fsync has little to do.
@@ -138,23 +174,58 @@ class Partial:
                 os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
     def empty(self) -> None:
-        with _reported(self.data):
-            self._record.unlink(missing_ok=True)
-            if self.size:
-                self._file.truncate(0)
-                os.fsync(self._file.fileno())
-        self.size, self._recorded = 0, None
+        if self.size or self.edition:
+            with reported(self.data):
+                self._file.close()
+                self._create()
 
     def publish(self) -> None:
-        """Replace the target with the partial file, atomically."""
-        with _reported(self._target):
+        """Replace the target with our bytes, atomically."""
+        # Under a name that no rival uses, the file cannot be swapped between a check and a rename.
+        staged = self.data.with_suffix(f".{self._scope}")
+        with reported(self.target):
             os.fsync(self._file.fileno())
+            if self._scope == EVERYONE and is_at(self._file, self.data):
+                staged = self.data
+                self._record.unlink(missing_ok=True)
+            else:
+                self._stage(staged)
             self._file.close()
-            if (mode := _mode(self._target)) is not None:
+            if (mode := _mode(self.target)) is not None:
                 with suppress(OSError):  # Not every file system has modes.
-                    self.data.chmod(mode)
-            self.data.replace(self._target)
-        self.size = 0
+                    staged.chmod(mode)
+            staged.replace(self.target)
+
+    def _stage(self, staged: Path) -> None:
+        """Move our file to this name, or copy it there if a rival has taken its own."""
+        if is_at(self._file, self.data):
+            self._record.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                self.data.replace(staged)
+        if is_at(self._file, staged):
+            return
+        try:
+            permissions = stat.S_IMODE(os.fstat(self._file.fileno()).st_mode)
+            with io.BufferedWriter(_new_file(staged, permissions)) as copy:
+                copy.writelines(_pieces(self._file, 0))
+                copy.flush()
+                os.fsync(copy.fileno())
+        except BaseException:
+            staged.unlink(missing_ok=True)
+            raise
+
+
+def _new_file(path: Path, permissions: int) -> io.FileIO:
+    """Create a file that nobody else has open, in place of any that has this name."""
+    while True:
+        path.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            return open_own(path, "x+", permissions)
+
+
+def _pieces(file: io.FileIO, start: int) -> Iterator[bytes]:
+    file.seek(start)
+    return iter(lambda: file.read(1 << 20), b"")
 
 
 def _target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
@@ -163,7 +234,7 @@ def _target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
     if not text or not isinstance(text, str) or "\0" in text:
         raise UsageError("download() needs the path of a file to write. To read, use open_url().")
     path = Path(os.path.expanduser(text))
-    with _reported(path):
+    with reported(path):
         real = Path(os.path.realpath(path))
         if real.is_dir() or text.endswith(("/", os.sep)):
             raise DownloadError(f"{text} is a directory. Add the name of the file to write in it.")
@@ -184,57 +255,8 @@ def _identity(request: Request) -> str:
     return fingerprint(request)
 
 
-@contextmanager
-def _locked(path: Path, deadline: float) -> Iterator[None]:
-    """Hold the lock, and leave no file behind."""
-    import filelock
-
-    lock, announced = filelock.FileLock(path), False
-    while True:
-        # A holder removes the file as it leaves, so a lock counts only if its file is still there.
-        with _reported(path), _open(path, "a", 0o666) as opened, suppress(filelock.Timeout):
-            lock.acquire(timeout=0)
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(opened.fileno()), path.stat()):
-                    break
-            lock.release()
-        if time.monotonic() >= deadline:
-            raise TotalTimeoutError(f"Another download held {path} until time ran out.").advise(
-                MORE_TIME
-            )
-        if not announced:
-            log.warning("Waiting for another download to release %s.", path)
-            announced = True
-        time.sleep(0.05)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
-
-
-def _open(path: Path, mode: str, permissions: int) -> io.FileIO:
-    """Open a file of our own, never through a link that someone left under its name."""
-    no_follow = getattr(os, "O_NOFOLLOW", 0)
-    return io.FileIO(path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions))
-
-
 def _mode(path: Path) -> int | None:
     try:
         return stat.S_IMODE(path.stat().st_mode) & 0o777
     except FileNotFoundError:
         return None
-
-
-@contextmanager
-def _reported(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _cannot_write(path, error) from error
-
-
-def _cannot_write(path: Path, error: OSError) -> DownloadError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return DownloadError(f"Cannot write {path}: {'the disk is full' if full else error.strerror}.")

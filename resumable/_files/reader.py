@@ -6,8 +6,8 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 from resumable._core.reader import Plan, Reader
-from resumable._files.byte_range import Answer, BodyKind, RangeState
-from resumable._files.coding import GzipInspector, treatment
+from resumable._files.byte_range import Answer, BodyKind, Edition, RangeState
+from resumable._files.coding import Inspector, compressions, has_upload_framing, kept_coding
 from resumable.errors import (
     Advice,
     ContentTypeError,
@@ -19,7 +19,7 @@ from resumable.errors import (
 )
 from resumable.transports._compression import UNFINISHED
 from resumable.wire._status import quote
-from resumable.wire.messages import Head, Request
+from resumable.wire.messages import Head, Request, content_coding
 
 OVERLAP = 1024
 """The bytes that are fetched again and compared, where a validator alone is not enough."""
@@ -39,7 +39,7 @@ class Transfer:
     ends_at_close: bool = False
     """The caller takes a closed connection for the end of the file."""
     doubled: bool = False
-    """The server wraps a gzip file in gzip."""
+    """The server compresses a compressed file again."""
 
 
 class FileReader(Reader[None]):
@@ -59,12 +59,13 @@ class FileReader(Reader[None]):
         self._ask_for_all = False
         self._asked: int | None = None
         self._starts_over = 0
+        self._inspector: Inspector | None = None
         # These describe the current response.
         self._at = 0
         self._span: range | None = None
         self._framed = False
         self._is_progress = True
-        self._gzip: GzipInspector | None = None
+        self._label = ""
 
     @property
     def position(self) -> int:
@@ -95,20 +96,27 @@ class FileReader(Reader[None]):
         )
 
     def accept(self, head: Head, out: list[None]) -> None:
-        how = "plain" if head.status == 416 else treatment(head, self._transfer.names)
-        how = "decode" if how == "keep-gzip" and self._transfer.doubled else how
-        answer = self._state.judge(head, self._asked, encoded=how != "plain")
-        self.decode = how == "decode"
-        self._gzip = GzipInspector() if how == "keep-gzip" else None
+        kept, self.decode = "", False
+        if self._inspector and not self._inspector.decided:
+            self._inspector = None
+        if head.status != 416:
+            self._label = content_coding(head.headers)
+            kept = "" if self._transfer.doubled else kept_coding(head, self._transfer.names)
+            self.decode = not kept and bool(compressions(head))
+        answer = self._state.judge(head, self._asked, encoded=self.decode, kept=kept)
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
         if answer.kind is BodyKind.FROM_START:
             self._ask_for_all, self.stop = False, None
+            self._inspector = Inspector(kept) if kept else None
             self._open(answer)
         elif answer.kind is BodyKind.CONTINUES:
             if self.stop is not None and answer.span:
                 self.stop = max(self.stop, answer.span.stop)
             self._go_on()
+        elif answer.kind is BodyKind.MAYBE_RENAMED:
+            self._step_back()
+            self.pause = 0
         elif answer.kind is BodyKind.NOTHING_LEFT and not self._overlap:
             self._finish()
         elif answer.kind is BodyKind.MAYBE_NOTHING_LEFT and self._step_back():
@@ -121,11 +129,12 @@ class FileReader(Reader[None]):
 
     def feed(self, chunk: bytes, out: list[None]) -> None:
         self.alive += 1
-        if self._gzip:
-            chunk = self._gzip.feed(chunk)
-            if self._gzip.doubled:
+        if self._inspector:
+            chunk = self._inspector.feed(self._at, chunk)
+            if self._inspector.doubled:
                 self._transfer.doubled = True
-                raise TransportError("The server compressed a gzip file a second time.")
+                self._forget_offsets()
+                raise TransportError("The server compressed a compressed file a second time.")
         at = self._at
         self._at += len(chunk)
         limit = self._span.stop if self._span else self._state.size
@@ -141,11 +150,11 @@ class FileReader(Reader[None]):
             self.fresh += self._is_progress
 
     def end(self, out: list[None]) -> None:
-        trailer = self._gzip.whole if self._gzip else None
-        if trailer is False:
-            raise TransportError(UNFINISHED)
+        trailer = self._inspector.whole if self._inspector else None
         if self.goal is not None and self._at >= self.goal:
             self._finish()
+        elif trailer is False and not self._span:
+            raise TransportError(UNFINISHED)
         elif self._span and self._at == self._span.stop > (self._asked or 0):
             # Only a slice that moved us on may be followed by a pause, which renews the budget.
             self._state.permit_another_request()
@@ -204,10 +213,28 @@ class FileReader(Reader[None]):
                 raise self._reject_held("The file changed on the server, under the same validator.")
             self._overlap = self._overlap[len(known) :]
 
+    def _forget_offsets(self) -> None:
+        """The server's offsets have proved not to be the file's, so it is fetched whole."""
+        held = self._state.edition
+        self._state.edition = Edition(encoded=True, media_type=held.media_type if held else "")
+
     def _finish(self) -> None:
+        if self.goal in (None, self._state.size):
+            self._check_ending()
         if self._state.edition and self.goal is None:
             self._state.edition = replace(self._state.edition, size=self.offset)
         self.done = True
+
+    def _check_ending(self) -> None:
+        """The server says that the file ends here. Raise if its own bytes say otherwise."""
+        if self._inspector and self._inspector.whole is False:
+            self._forget_offsets()
+            raise TransportError(UNFINISHED)
+        if has_upload_framing(self._label, self._tail):
+            raise ContentTypeError(
+                "The server has stored this file with the aws-chunked framing of its upload in it. "
+                "Upload it again, with the S3 client's request checksums turned off."
+            )
 
     def _end_unproven(self) -> None:
         """Handle a body with no length that ended by closing, which a cut also looks like."""

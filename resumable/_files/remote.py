@@ -7,6 +7,7 @@ import io
 import math
 import operator
 import os
+import sys
 import time
 from collections import deque
 from dataclasses import replace
@@ -16,14 +17,13 @@ from resumable._core.loop import MAX_RECOVERIES, Loop, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
 from resumable._files.fetch import Fetch, Prefix
+from resumable._files.read_ahead import BLOCK, BUFFER, ReadAhead
 from resumable._files.reader import Transfer, extend_message
 from resumable.errors import StreamError, UsageError
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-BLOCK = 64 * 1024
-"""The least that a seek fetches. Reading on from there asks for four times as much each time."""
 WORTH_SKIPPING = 256 * 1024
 """Up to this many bytes are read through, since a new request would take longer."""
 CACHE_WITH_RANGES = 256 * 1024 * 1024
@@ -46,7 +46,7 @@ class RemoteFile(io.BufferedReader):
 
     def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
         self._raw_file = _RawFile(transfer, settings, name)
-        super().__init__(self._raw_file, BLOCK)
+        super().__init__(self._raw_file, BUFFER)
         try:
             self._raw_file.connect()
         except BaseException:
@@ -85,7 +85,7 @@ class _RawFile(io.RawIOBase):
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
-        self._fetch_size = BLOCK
+        self._read_ahead = ReadAhead()
         self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
@@ -138,7 +138,7 @@ class _RawFile(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._take(1 << 20), b""))
+        return b"".join(iter(lambda: self._take(sys.maxsize), b""))
 
     def _take(self, most: int) -> bytes:
         self._check()
@@ -147,7 +147,7 @@ class _RawFile(io.RawIOBase):
             if size is not None and self._position >= size:
                 break
             if not self._is_on_its_way():
-                self._jump()
+                self._jump(most)
             self._pull()
         self._position += len(data)
         self._prefix.untouched = False
@@ -174,16 +174,14 @@ class _RawFile(io.RawIOBase):
             return False
         return ahead <= WORTH_SKIPPING or not self._has_ranges
 
-    def _jump(self) -> None:
+    def _jump(self, wanted: int) -> None:
         self._state.permit_another_request()
         self._random_access = True
         start, stop = 0, None
         if self._has_ranges:
-            onward = self._position == self._fetch.offset
-            self._fetch_size = self._fetch_size * 4 if onward else BLOCK
             gap = self._cache.gap(self._position, self._state.size or 0)
-            start = max(gap.start, self._position - (0 if onward else self._position % BLOCK))
-            stop = min(gap.stop, start + self._fetch_size)
+            reached = self._fetch.offset if self._fetch.done else None
+            start, stop = self._read_ahead.choose(self._position, wanted, gap, reached)
         self._loop.close()
         self._batches.close()
         self._begin(start, stop)

@@ -10,13 +10,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
 
 import resumable
 from resumable._files.byte_range import ByteRange
-from resumable._files.download import parse_digest
+from resumable._files.download import is_finished, parse_digest
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._output import Output, one_line, say
@@ -49,7 +49,11 @@ def run(arguments: argparse.Namespace) -> int:
     options["until"] = arguments.until and resumable.Until.EOF
     path = arguments.output
     if path is None or (path != "-" and os.path.isdir(path)):
-        path = _new_file(path or "", arguments.url)
+        path = os.path.join(path or "", _name_from(arguments.url))
+        if os.path.isfile(path) and is_finished(Path(path), digest):
+            return 0
+        if os.path.lexists(path):  # A file that the user did not name is never replaced.
+            raise UsageError(f"{path} exists. To replace it, name it with -o.")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         _pour(arguments.url, path, digest, options)
         return 0
@@ -58,17 +62,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _new_file(directory: str, url: str) -> str:
-    """The URL's last segment. A file that the user did not name is never replaced."""
+def _name_from(url: str) -> str:
+    """The URL's last segment."""
     segments = re.split("[?#]", url.strip())[0].split("://")[-1].split("/")[1:]
     # Windows's rules know both kinds of slash, and drives.
     name = PureWindowsPath(unquote(segments[-1])).name if segments else ""
     if not name or name.startswith(".") or one_line(name) != name:
         raise UsageError("The URL does not end with a usable name for the file. Give one with -o.")
-    path = os.path.join(directory, name)
-    if os.path.lexists(path):
-        raise UsageError(f"{path} exists. To replace it, name it with -o.")
-    return path
+    return name
 
 
 def _pour(url: str, path: str, expected: str | None, options: dict[str, Any]) -> None:

@@ -10,10 +10,12 @@ import http.client
 import io
 import re
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import urllib3.response
 from urllib3 import BaseHTTPResponse, PoolManager
 from urllib3.exceptions import EmptyPoolError
 
@@ -216,6 +218,20 @@ def chunk_parser(raw: BaseHTTPResponse) -> StrictResponse | None:
     """Our parser beneath urllib3's response, if the body is chunked."""
     parser = getattr(raw, "_fp", None)
     return parser if isinstance(parser, StrictResponse) and parser.chunked else None
+
+
+def decoder_for(coding: str) -> tuple[Any, Callable[[], bool]] | None:
+    """urllib3's decoder for brotli or zstd, and a function that says if its stream has ended."""
+    name = {"br": "BrotliDecoder", "zstd": "ZstdDecoder"}.get(coding, "")
+    kind: Any = getattr(urllib3.response, name, None)
+    if not hasattr(kind, "has_unconsumed_tail"):
+        return None
+    decoder = kind()
+    state = getattr(decoder, "_obj", None)
+    # Brotli can limit its output only from version 1.2, which also added this method.
+    if hasattr(state, "can_accept_more_data"):
+        return decoder, lambda: decoder._obj.is_finished()
+    return (decoder, lambda: decoder._obj.eof) if hasattr(state, "eof") else None
 
 
 def was_read(response: Any) -> bool:

@@ -11,7 +11,7 @@ from resumable.errors import UsageError
 from resumable.wire.messages import STREAM_ID, TOKEN, Headers, Request
 
 ACCEPT_ENCODING = "gzip"
-"""Brotli is left out, because urllib3 cannot tell an unfinished stream of it from a whole one."""
+"""Every transport can undo this, whatever else is installed."""
 
 _UNSENDABLE = re.compile("[\r\n\0\ud800-\udfff]")
 _ROUTINE = frozenset({"accept", "accept-encoding", "connection", "content-length", "user-agent"})

@@ -9,7 +9,7 @@ from typing import Any
 from urllib3 import BaseHTTPResponse, HTTPResponse
 
 from resumable.transports._attempt import Attempt
-from resumable.transports._compression import INFLATED, inflate
+from resumable.transports._compression import inflate, layers
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
 from resumable.transports._internals import READ_SIZE, chunk_parser
 from resumable.transports._sockets import shut_down
@@ -44,10 +44,8 @@ class Urllib3Response(Response):
         self._size = _LARGE_READ_SIZE if large else READ_SIZE
         coding = content_coding(raw.headers)
         self._inflated = None
-        if coding in INFLATED and raw.length_remaining != 0:
+        if layers(coding) and raw.length_remaining != 0:
             self._inflated = inflate(iter(self._read, b""), coding)
-        self._other_coding = coding not in ("", *INFLATED)
-        self._urllib3_decodes = False
         self._chunks = chunk_parser(raw)
         if not attempt.watched:
             attempt.abort.on_fire(self._shut_down)
@@ -55,20 +53,15 @@ class Urllib3Response(Response):
     def read(self, decode: bool = True) -> bytes:
         if decode and self._inflated:
             return next(self._inflated, b"")
-        self._urllib3_decodes = decode and self._other_coding
         return self._read()
 
     def _read(self) -> bytes:
         try:
             # On chunks urllib3 only passes the call on, at a third of a live event's cost. It
             # still gets the last read, at which it gives the connection back.
-            if (
-                self._chunks
-                and not self._urllib3_decodes
-                and (data := self._chunks.read1(READ_SIZE))
-            ):
+            if self._chunks and (data := self._chunks.read1(READ_SIZE)):
                 return data
-            return self._raw.read1(self._size, self._urllib3_decodes)
+            return self._raw.read1(self._size, decode_content=False)
         except BaseException as exc:
             self.close()
             if isinstance(exc, NETWORK_ERRORS):
@@ -82,7 +75,7 @@ class Urllib3Response(Response):
             # At the end of the body urllib3 gives the connection back, and it is no longer ours.
             while sock and self._raw.connection and (left := deadline - time.monotonic()) > 0:
                 sock.settimeout(left)
-                self._raw.read1(READ_SIZE, self._urllib3_decodes)
+                self._raw.read1(READ_SIZE, decode_content=False)
         except NETWORK_ERRORS:
             pass
         finally:

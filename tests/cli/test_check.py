@@ -276,14 +276,15 @@ def test_file_server_with_a_quirk(check, serve, quirk, status, finding):
     assert (found, finding in str(rows)) == (status, True), rows
 
 
-def test_label_that_is_no_compression_is_judged_as_a_download_judges_it(check, serve):
+@pytest.mark.parametrize("label", ["utf-8", "gzip"])
+def test_label_on_a_gz_is_judged_as_a_download_judges_it(label, check, serve):
     def handler(exchange):
-        headers = {"Content-Encoding": "utf-8", "ETag": '"v1"', "Content-Type": "text/csv"}
+        headers = {"Content-Encoding": label, "ETag": '"v1"', "Content-Type": "text/csv"}
         if asked := exchange.request.headers.get("Range"):
             start = int(asked[6:-1])
             headers["Content-Range"] = f"bytes {start}-{len(CONTENT) - 1}/{len(CONTENT)}"
             return exchange.respond(206, CONTENT[start:], headers=headers)
         return exchange.respond(200, CONTENT, headers=headers)
 
-    status, rows = check(serve(handler).url)
+    status, rows = check(f"{serve(handler).url}/data.gz")
     assert (status, rows["ranges"].split()[0]) == (0, "honoured")

@@ -23,6 +23,13 @@ def test_cut_file_is_saved_under_the_urls_name(cli, files):
     assert Path("my data.bin").read_bytes() == CONTENT
 
 
+def test_file_that_has_the_digest_is_left_alone(cli, files):
+    for _ in range(2):
+        assert cli("download", f"{files.url}/file", "--sha256", files.sha256).status == 0
+    assert cli("download", f"{files.url}/file", "--sha256", "0" * 64).status == 2
+    assert (Path("file").read_bytes(), files.statuses) == (CONTENT, [200])
+
+
 def test_second_run_goes_on(cli, files):
     with FlakyProxy(files.url, [Cut(body_bytes=5000)]) as proxy:
         assert cli("download", proxy.url, "-o", "file", "--retry", "0").status == 4

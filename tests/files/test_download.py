@@ -134,6 +134,7 @@ def test_digest_as_people_type_it(serve, target):
         bytes.fromhex(DIGEST),
     ):
         assert resumable.download(url, target, sha256=typed).read_bytes() == OLD
+        target.unlink()
 
 
 def test_wrong_digest_keeps_nothing_and_does_not_poison_the_next_run(serve, client, target):
@@ -156,10 +157,51 @@ def test_digest_allows_a_resume_without_a_validator(serve, client, target):
 def test_join_that_fails_the_digest_is_fetched_again_once(serve, client, target):
     server = serve(in_turn(whole(NEW, {}, cut=THIRD), ranged(OLD, {})))
     assert client.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    target.unlink()
     server = serve(ranged(NEW, {}, cut=THIRD))
     with pytest.raises(DownloadError, match="SHA-256"):
         client.download(server.url, target, sha256=DIGEST)
     assert len(server.requests) == 6
+
+
+def test_target_with_the_digest_costs_no_request(serve, target):
+    server, counts = serve(whole()), []
+    target.write_bytes(OLD[:-1])
+    for _ in range(2):
+        counts.clear()
+        resumable.download(server.url, target, sha256=DIGEST, progress=lambda *c: counts.append(c))
+    assert (len(server.requests), counts) == (1, [(SIZE, SIZE)])
+    assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
+
+
+def nodes(*contents, honours_if_range):
+    """Servers that take turns, each with an ETag of its own. Every response is cut."""
+
+    def handler(exchange):
+        node = exchange.number % len(contents)
+        tag = f'"node{node}"'
+        stale = honours_if_range and exchange.request.headers.get("If-Range", tag) != tag
+        (whole if stale else ranged)(contents[node], {"ETag": tag}, cut=THIRD)(exchange)
+
+    return handler
+
+
+@pytest.mark.parametrize("honours_if_range", [False, True])
+def test_etag_of_each_node_is_joined_only_under_a_digest(honours_if_range, serve, client, target):
+    handler = nodes(OLD, OLD, OLD, honours_if_range=honours_if_range)
+    server = serve(handler)
+    assert client.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert ranges_asked(server).count(None) == 1
+    with pytest.raises(RetriesExhaustedError):
+        client.download(serve(handler).url, target)
+    with client.open_url(serve(handler).url) as file, pytest.raises(resumable.DivergedError):
+        file.read()
+
+
+@pytest.mark.parametrize("second", [whole, ranged])
+def test_file_that_really_changed_under_a_digest_is_fetched_again(second, serve, client, target):
+    server = serve(in_turn(whole(NEW, {"ETag": '"new"'}, cut=THIRD), second(), ranged()))
+    assert client.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
 
 
 def test_error_says_how_far_it_got(serve, client, target):
@@ -181,7 +223,7 @@ def test_full_disk_is_named_and_keeps_the_partial_file(serve, target, monkeypatc
 
     server = serve(ranged())
     with monkeypatch.context() as patch:
-        patch.setattr(partial, "_open", lambda path, mode, permissions: Small(path, mode))
+        patch.setattr(partial, "open_own", lambda path, mode, permissions: Small(path, mode))
         with pytest.raises(DownloadError, match=r"the disk is full\. 10,000 of 30,000 bytes"):
             resumable.download(server.url, target)
     assert Path(f"{target}.resumable.part").read_bytes() == OLD[:THIRD]

@@ -12,6 +12,7 @@ import pytest
 import resumable
 from resumable import DivergedError, NotResumableError, RetriesExhaustedError
 from resumable._files import cache, remote
+from resumable._files.read_ahead import BLOCK, BUFFER
 from resumable.testing import Cut, FileServer, FlakyProxy
 from tests.files.support import (
     NEW,
@@ -118,7 +119,54 @@ def test_one_member_of_a_zip_costs_little(zipped):
     client, received = counting_client()
     with FileServer(zipped) as server, client.open_url(server.url) as file:
         assert zipfile.ZipFile(file).read("100.bin") == MEMBERS["100.bin"]
-    assert sum(received) <= 4 * remote.BLOCK
+    assert sum(received) <= 4 * BLOCK
+
+
+def spans_asked(server):
+    pairs = (asked.removeprefix("bytes=").split("-") for asked in ranges_asked(server)[1:])
+    return [range(int(first), int(last) + 1) for first, last in pairs]
+
+
+def test_large_read_after_a_seek_is_one_request_for_little_more(client):
+    reads = [(1_500_000, 300_001), (400_000, 70_000), (700_000, 200_000), (900_000, 200_000)]
+    with FileServer(BIG) as server, client.open_url(server.url) as file:
+        for start, size in reads:
+            file.seek(start)
+            assert file.read(size) == BIG[start : start + size]
+    assert len(spans_asked(server)) == len(reads)
+    assert all(
+        len(span) <= size + BUFFER
+        for span, (_, size) in zip(spans_asked(server), reads, strict=True)
+    )
+
+
+def test_read_ahead_grows_only_while_reading_is_sequential(client):
+    with FileServer(BIG) as server, client.open_url(server.url) as file:
+        file.seek(1_000_000)
+        assert b"".join(iter(lambda: file.read(100), b"")) == BIG[1_000_000:]
+        scan = spans_asked(server)
+        file.seek(500_000)
+        assert file.read(100) == BIG[500_000:500_100]
+    assert len(scan) <= 6
+    assert len(spans_asked(server)[-1]) <= BLOCK + 2 * BUFFER
+
+
+def test_header_and_data_come_together_once_that_pattern_has_shown(client):
+    with FileServer(BIG) as server, client.open_url(server.url) as file:
+        for start in (1_700_000, 1_300_000, 900_000, 500_000):
+            file.seek(start)
+            assert file.read(30) + file.read(150_000) == BIG[start : start + 150_030]
+    assert len(spans_asked(server)) == 5
+
+
+def test_reading_to_the_end_is_one_request(client):
+    with FileServer(BIG) as server:
+        with client.open_url(server.url) as file:
+            assert b"".join(file) == BIG
+        with client.open_url(server.url) as file:
+            file.seek(1_000_000)
+            assert file.read() == BIG[1_000_000:]
+    assert ranges_asked(server) == [None, None, "bytes=1000000-1999999"]
 
 
 @pytest.mark.parametrize("kind", SERVERS)

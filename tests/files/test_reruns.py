@@ -1,5 +1,9 @@
 """What one process leaves for the next, and two at once."""
 
+import contextlib
+import errno
+import fcntl
+import functools
 import hashlib
 import itertools
 import json
@@ -7,14 +11,17 @@ import os
 import random
 import shutil
 import signal
+import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import resumable
 from resumable import CheckpointError, TotalTimeoutError
+from resumable._files import disk
 from resumable.testing import FileServer
 from resumable.transports.base import Response, Transport
 from resumable.wire.messages import Headers
@@ -132,6 +139,96 @@ def test_processes_with_one_target_take_turns(serve, target):
 
     assert [wait(pid) for pid in [fork(work) for _ in range(4)]] == [0] * 4
     assert names(target.parent) == ["file.bin"]
+
+
+@pytest.fixture(params=["does nothing", "is not supported", "reaches one host"])
+def weak_lock(request, monkeypatch):
+    """Each download meets no resistance, as on some network mounts."""
+
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    if request.param == "reaches one host":
+        hosts = itertools.count()
+        monkeypatch.setattr(socket, "gethostname", lambda: f"host-{next(hosts)}")
+        monkeypatch.setattr(os, "major", lambda device: 0)
+        monkeypatch.setattr(disk, "_held", lambda path, _: contextlib.nullcontext(path.unlink()))
+    else:
+        stub = unsupported if request.param == "is not supported" else lambda *arguments: None
+        monkeypatch.setattr(fcntl, "flock", stub)
+
+
+@pytest.mark.parametrize("rival", ["finishes", "is interrupted", "has another file"])
+@pytest.mark.parametrize("digest", [DIGEST, None], ids=["digest", "no digest"])
+def test_rival_writer_cannot_corrupt_the_file(rival, digest, weak_lock, serve, target):
+    url, other = serve(ranged(cut=THIRD)).url, serve(ranged(NEW, NEW_TAG, cut=THIRD)).url
+    published = []
+
+    def meddle(done, total):
+        if done != THIRD or published:
+            return
+        if rival == "is interrupted":
+            interrupt(url, target, at=2 * THIRD)
+            published.append(None)
+        else:
+            source = url if rival == "finishes" else other
+            published.append(resumable.download(source, target, retry=no_wait()).open("rb"))
+
+    resumable.download(url, target, sha256=digest, progress=meddle, retry=no_wait())
+    assert target.read_bytes() == OLD
+    if rival != "is interrupted":
+        with published[0] as file:
+            assert file.read() == (OLD if rival == "finishes" else NEW)
+        assert names(target.parent) == ["file.bin"]
+
+
+def test_rival_that_finishes_last_leaves_the_published_file_alone(weak_lock, serve, target):
+    url = serve(ranged(cut=THIRD)).url
+    joined, published = threading.Event(), threading.Event()
+
+    def wait_for_the_first(done, total):
+        joined.set()
+        published.wait(10)
+
+    def start_rival(done, total):
+        if done == THIRD and not joined.is_set():
+            rivals.append(pool.submit(download, progress=wait_for_the_first))
+            joined.wait(10)
+
+    download = functools.partial(resumable.download, url, target, sha256=DIGEST, retry=no_wait())
+    rivals = []
+    with ThreadPoolExecutor() as pool, download(progress=start_rival).open("rb") as first:
+        published.set()
+        assert rivals[0].result().read_bytes() == first.read() == OLD
+    assert names(target.parent) == ["file.bin"]
+
+
+def test_rerun_goes_on_where_the_lock_is_weak(weak_lock, serve, target):
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    interrupt(server.url, target)
+    assert resumable.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
+
+
+def test_rerun_copies_nothing_where_the_lock_works(serve, target):
+    url = serve(in_turn(whole(cut=THIRD), ranged())).url
+    interrupt(url, target)
+    with open(f"{target}.resumable.part", "rb") as partial:
+        resumable.download(url, target)
+        assert partial.read() == OLD
+
+
+def test_download_that_waited_for_the_same_digest_sends_no_request(serve, target, monkeypatch):
+    server = serve(whole())
+    held = disk._held
+
+    def after_another_download(*arguments):
+        target.write_bytes(OLD)
+        return held(*arguments)
+
+    monkeypatch.setattr(disk, "_held", after_another_download)
+    resumable.download(server.url, target, sha256=DIGEST)
+    assert (server.requests, names(target.parent)) == ([], ["file.bin"])
 
 
 def test_wait_for_another_download_counts_towards_total_timeout(serve, target):

@@ -8,7 +8,6 @@ import pytest
 
 from resumable import (
     ByteRange,
-    ContentTypeError,
     DivergedError,
     HTTPStatusError,
     NotResumableError,
@@ -245,20 +244,6 @@ def test_answer_without_the_file_is_an_error(status, serve, fetch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("layers", [1, 2])
-def test_gz_stays_a_gz(layers, serve, fetch):
-    body = PACKED if layers == 1 else gzip.compress(PACKED)
-    server = serve(in_turn(whole(body[:THIRD], GZIP), whole(body, GZIP)))
-    assert fetch(f"{server.url}/data.csv.gz?v=1") == PACKED
-
-
-def test_gz_is_also_known_by_its_target(serve, client, tmp_path):
-    saved = client.download(serve(whole(PACKED, GZIP)).url, tmp_path / "data.tar.GZ")
-    assert saved.read_bytes() == PACKED
-
-
-def test_compression_that_is_not_undone_is_an_error_unless_the_name_has_it(serve, fetch):
-    server = serve(whole(OLD, {"Content-Encoding": "br"}))
-    with pytest.raises(ContentTypeError, match="compressed as br"):
-        fetch(server.url)
-    assert fetch(f"{server.url}/page.br") == OLD
+@pytest.mark.parametrize("rows", ["0-14/*", "items 0-4/5", "*/0"])
+def test_range_of_rows_on_a_200_is_ignored(rows, serve, fetch):
+    assert fetch(serve(whole(OLD, {"Content-Range": rows})).url) == OLD

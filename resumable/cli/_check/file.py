@@ -5,10 +5,13 @@ Answers are judged by the rules that `download()` follows, so the two cannot dis
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from resumable._files.byte_range import Answer, BodyKind, Edition, RangeState
-from resumable._files.coding import compressions
+from resumable._files.coding import compressions, kept_coding, name_in
 from resumable.cli._check.probe import Probe
 from resumable.cli._check.report import Report, Verdict
+from resumable.errors import ContentTypeError
 from resumable.wire._status import quote
 from resumable.wire.messages import Head, Request
 
@@ -20,12 +23,11 @@ _AGAIN = "download(), which has to start from the first byte after a cut"
 def check_file(probe: Probe, request: Request, report: Report) -> None:
     """Offsets count stored bytes, so compression is turned off, as it is for a download."""
     request = request.with_headers({"Accept": "*/*", "Accept-Encoding": "identity"})
-    # Claiming a digest makes the state try ranges even without a validator.
-    state = RangeState(request, repeatable=True, has_digest=True)
+    state = RangeState(request, repeatable=True)
     with probe.open(request) as response:
         response.require_success()
         head, start = response.head, response.body(SAMPLE_BYTES)
-    state.edition = edition = state.judge(head, None, encoded=bool(compressions(head))).edition
+    state.edition = edition = _judge(state, head, None).edition
     size = "unknown size" if edition.size is None else f"{edition.size:,} bytes"
     kind = quote(head.content_type or "no type")
     report.findings["kind"] = f"a file, not an event stream: {kind}, {size}"
@@ -33,6 +35,8 @@ def check_file(probe: Probe, request: Request, report: Report) -> None:
         report.conclude(Verdict.DOES_NOT, "It is compressed, though that was declined.", _AGAIN)
         return
     report.findings["validator"] = _validator(edition, head)
+    # Claiming a digest makes the state try ranges even without a validator.
+    state.has_digest = not edition.validator
     if len(start) < 2:
         report.conclude(Verdict.UNKNOWN, "Too few bytes arrived to ask for a part of them.")
         return
@@ -69,8 +73,15 @@ def _ask(probe: Probe, state: RangeState, offset: int, stop: int) -> tuple[Answe
     with probe.open(state.request(offset)) as response:
         if response.head.status != 416:
             response.require_success()
-        answer = state.judge(response.head, offset, encoded=bool(compressions(response.head)))
+        answer = _judge(state, response.head, offset)
         return answer, response.body(stop - offset)
+
+
+def _judge(state: RangeState, head: Head, asked: int | None) -> Answer:
+    kept = ""
+    with suppress(ContentTypeError):  # A compression that cannot be undone does not resume either.
+        kept = kept_coding(head, (name_in(state.request(None).url),))
+    return state.judge(head, asked, encoded=not kept and bool(compressions(head)), kept=kept)
 
 
 def _agree(expected: bytes, got: bytes) -> bool:
