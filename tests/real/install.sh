@@ -54,6 +54,7 @@ ai_sdk() {
 once ai-6.0.347-7.1.5 ai_sdk
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
+once seaweedfs-4.18 from_conda_forge seaweedfs seaweedfs=4.18
 once venv python_packages
 once urllib3-future urllib3_future
 once smol "$home/venv/bin/python" "$here/support/fetch_model.py" 135M "$home/smol.gguf"

@@ -10,7 +10,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks.targets import chart, events, gateway, replies, server, system
+from tests.benchmarks.targets import chart, events, gateway, remote_files, replies, server, system
 
 ROWS = {
     "backlog": events.backlog,
@@ -21,6 +21,7 @@ ROWS = {
     "big-event": events.big_event,
     "cut": events.cut,
     "download": system.download,
+    "remote-files": remote_files.remote_files,
     "relay": system.relay,
     "gateway": gateway.cpu,
     "gateway-delay": gateway.delay,
@@ -30,7 +31,7 @@ CHARTED = {"backlog", "chunks", "live", "reply"}
 CHART = Path(__file__).parents[3] / "docs/cpu.svg"
 PACKAGES = (
     *("launchdarkly-eventsource", "sseclient-py", "httpx-sse", "requests-sse"),
-    *("openai", "anthropic", "requests", "urllib3"),
+    *("openai", "anthropic", "fsspec", "pyarrow", "requests", "urllib3"),
 )
 RESULTS = {True: "met", False: "**missed**", None: ""}
 

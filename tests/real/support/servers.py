@@ -1,12 +1,15 @@
 """Start each real server, as a context manager. Nothing here needs pytest."""
 
+import json
 import os
+import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tests.real.support.process import SUPPORT, Server, installed, place
 
 MODEL = "smol"
+S3_KEY, S3_SECRET = "test-key", "test-secret"
 
 NGINX_CONF = """
 load_module /usr/lib/nginx/modules/ngx_nchan_module.so;
@@ -145,6 +148,32 @@ def llamacpp(*arguments, weights="smol.gguf"):
             *arguments,
         ]
         with server.running(command, health="/health"):
+            yield server
+
+
+@contextmanager
+def seaweedfs():
+    """SeaweedFS's S3 server, which accepts only `S3_KEY` and `S3_SECRET`."""
+    with place() as server:
+        keys = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
+        user = {"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write"]}
+        (server.folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        names = [
+            f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        with ExitStack() as stack:  # All are open at once, so that no port is chosen twice.
+            ports = {
+                name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+                for name in (*names, "s3.port.grpc")
+            }
+        command = [
+            *(installed("seaweedfs/bin/weed"), "server", "-dir=.", "-ip=127.0.0.1"),
+            *("-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"),
+            *("-volume.preStopSeconds=0", "-volume.minFreeSpace=0", "-s3", "-s3.config=s3.json"),
+            *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0"),
+            *(f"-{name}={port}" for name, port in (ports | {"s3.port": server.port}).items()),
+        ]
+        with server.running(command, {"HOME": str(server.folder)}, health="/healthz"):
             yield server
 
 
