@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from resumable._client import Client, download, events, generate, open_url
 from resumable._core.endpoint import Endpoint
-from resumable._core.options import Until
+from resumable._core.feed import Feed, Until
 from resumable._core.reader import Recovery
 from resumable._core.version import __version__
 from resumable._events.stream import EventStream
@@ -63,6 +63,7 @@ __all__ = [
     "Event",
     "EventStream",
     "ExpiredError",
+    "Feed",
     "GapError",
     "HTTPStatusError",
     "LastEventId",

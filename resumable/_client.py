@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import Call, default_transport, snapshot
+from resumable._core.feed import Until
 from resumable._core.options import (
     DownloadOptions,
     EventOptions,
     FileOptions,
     ReplyOptions,
     SharedOptions,
-    Until,
     check,
     lists_options,
 )
@@ -36,11 +36,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 FILE_READ_TIMEOUT = 60.0
-EVENTS_READ_TIMEOUT = 300.0
 
 FileUrl = str | Callable[[], str]
 
-_STREAM_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
 _FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
 
@@ -208,9 +206,7 @@ def open_url(url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
 
 def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
     check("events", given, EventOptions)
-    accept = {"Accept": "application/x-ndjson"} if given.get("framing") == "ndjson" else {}
-    headers = _STREAM_HEADERS | accept
-    return event_stream(Call(url, given, shared, headers=headers, read_timeout=EVENTS_READ_TIMEOUT))
+    return event_stream(url, given, shared)
 
 
 def _download(

@@ -28,9 +28,6 @@ from resumable.wire.messages import Head, Headers, Request, public_url
 
 MAX_RECOVERIES = 100
 ASK_SECONDS = 30.0
-QUIET_RENEWAL = 20.0
-"""A connection that lasted this many seconds was healthy, even if it brought nothing. This is below
-the 25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
 
 log = logging.getLogger("resumable")
 log.addHandler(logging.NullHandler())
@@ -180,7 +177,8 @@ class Loop(Generic[Item]):
         if isinstance(error, TotalTimeoutError):
             raise error
         self._scrub(error)
-        if progressed or self._was_quietly_kept(error):
+        quiet = time.monotonic() - self._quiet_since
+        if progressed or quiet >= self.reader.healthy_after(error, replayed):
             self._budget.renew()
             replayed = False
         transient = self._budget.fail(error, only_replayed=replayed)
@@ -249,10 +247,6 @@ class Loop(Generic[Item]):
         except StreamError as error:
             error.transient = False  # It came from the caller's function, not from this stream.
             raise
-
-    def _was_quietly_kept(self, error: StreamError) -> bool:
-        by_the_server = isinstance(error, TransportError) and not error.timed_out
-        return by_the_server and time.monotonic() - self._quiet_since >= QUIET_RENEWAL
 
     def _take_refresh(self, error: StreamError) -> bool:
         """A 401 gets one more try with new headers or a new URL, and a 403 with a new URL."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import enum
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,30 +11,13 @@ from typing import Any, Literal, TypedDict, TypeVar
 import tenacity
 
 from resumable._core.endpoint import Endpoint
+from resumable._core.feed import End, Feed, Test, Until
 from resumable._core.reader import Recovery
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.strategies.base import Strategy
 from resumable.transports.base import Transport
-from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE, TOKEN
-
-
-class Until(enum.Enum):
-    """Values for `until=`, for a stream that has no end marker.
-
-    With `EOF`, the stream ends when the server ends the body tidily. `FOREVER` is for a live feed:
-    only a 204 ends it, and outages of any length are waited out.
-
-    Example:
-        resumable.events(url, until=resumable.Until.FOREVER)
-    """
-
-    EOF = "eof"
-    FOREVER = "forever"
-
-
-End = Until | str | Callable[[Event], object] | None
 
 Progress = Callable[[int, "int | None"], object]
 """A function of the bytes that have arrived, and of the file's size if that is known."""
@@ -126,9 +108,16 @@ class EventOptions(StreamOptions, total=False):
     Options:
         until: Where the stream ends: an event's type, a function of an event, `Until.EOF` or
             `Until.FOREVER`. The default is `event: end` or `data: [DONE]`.
+        feed: `"kubernetes"`, `"etcd"`, `"couchdb"`, `"ntfy"` or a `Feed`. Without a `strategy`, the
+            URL chooses any of the first three.
+        heartbeat: A function that is true for a greeting or heartbeat, which is then not yielded.
+        expired: A function that is true for the server's notice that the position has expired.
     """
 
     until: End
+    feed: Feed | str | None
+    heartbeat: Test | None
+    expired: Test | None
 
 
 class ReplyOptions(StreamOptions, total=False):
@@ -230,6 +219,9 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
     "progress_timeout": _SECONDS,
     "max_age": (lambda v: v == 0 or _is_seconds(v), "a number of seconds"),
     "on_recovery": (callable, "a function"),
+    "feed": (lambda v: v and isinstance(v, str | Feed), "a feed's name, or a Feed object"),
+    "heartbeat": (callable, "a function of an event"),
+    "expired": (callable, "a function of an event"),
     "method": (_is_token, "an HTTP method"),
     "framing": (lambda v: v in ("sse", "ndjson"), "'sse' or 'ndjson'"),
     "checkpoint_file": (lambda v: v and isinstance(v, str | os.PathLike), "a path"),

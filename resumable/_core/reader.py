@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from resumable.errors import Advice, StreamError
+from resumable.errors import Advice, StreamError, TransportError
 from resumable.wire._status import status_error
 from resumable.wire.messages import Head, Request
 
 Item = TypeVar("Item")
+
+QUIET_RENEWAL = 20.0
+"""A connection that lasted this many seconds was healthy, even if it brought nothing. This is below
+the 25 s after which a relay on sync workers ends a response, and the 30 s of many proxies."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,11 @@ class Reader(ABC, Generic[Item]):
 
     def salvage(self, error: StreamError, out: list[Item]) -> None:
         """A response has failed. Set `done` if the stream is whole anyway, or raise its cause."""
+
+    def healthy_after(self, error: StreamError, replayed: bool) -> float:
+        """The seconds after which a connection that brought nothing new counts as progress."""
+        by_the_server = isinstance(error, TransportError) and not error.timed_out
+        return QUIET_RENEWAL if by_the_server else math.inf
 
     @abstractmethod
     def recover(self, error: StreamError, transient: bool) -> Plan | None:

@@ -8,6 +8,7 @@ stream one budget. Here the budget starts at a failure, and progress renews it.
 from __future__ import annotations
 
 import math
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -35,16 +36,28 @@ MAX_SERVER_WAIT = 24 * 3600.0
 _UNSET = tenacity.Retrying()
 
 
+class _Jittered(tenacity.wait.wait_base):
+    """Takes a random part, up to `share`, off another strategy's waits."""
+
+    # tenacity's own jitter draws on the global generator, whose seed and sequence are the user's.
+    _dice = random.SystemRandom()
+
+    def __init__(self, wait: tenacity.wait.wait_base, share: float) -> None:
+        self._wait = wait
+        self._share = share
+
+    def __call__(self, retry_state: tenacity.RetryCallState) -> float:
+        return self._wait(retry_state) * (1 - self._share * self._dice.random())
+
+
 def _doubling_from(first: float) -> tenacity.wait.wait_base:
-    """Waits that double up to `MAX_WAIT`. Three quarters of each are fixed, and the rest random."""
-    fixed = tenacity.wait_exponential(multiplier=first * 0.75, max=MAX_WAIT * 0.75)
-    return fixed + tenacity.wait_random_exponential(multiplier=first * 0.25, max=MAX_WAIT * 0.25)
+    return _Jittered(tenacity.wait_exponential(multiplier=first, max=MAX_WAIT), 0.25)
 
 
 _WAIT = _doubling_from(BASE_WAIT)
 # The second strategy starts at the second failure, by when it has doubled once.
 _WAIT_AFTER_PROGRESS = tenacity.wait_chain(
-    tenacity.wait_random(0, FIRST_WAIT), _doubling_from(BASE_WAIT / 2)
+    _Jittered(tenacity.wait_fixed(FIRST_WAIT), 1), _doubling_from(BASE_WAIT / 2)
 )
 
 

@@ -1,13 +1,20 @@
-"""What event streams and replies share: what the caller has taken, and how it stops."""
+"""What event streams and replies share: what the caller has taken, and how it stops.
+
+Any thread may ask for the position, and so may a signal handler, which cannot wait for a lock. So a
+position is a value that never changes, and asking only works one out: from the position before the
+current read, and the items of that read that the caller has taken.
+"""
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from operator import length_hint
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from resumable._core.checkpoint import Checkpoint, Checkpoints
+from resumable._core.checkpoint import Checkpoint
+from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Loop, Settings
 from resumable._core.reader import Item, Reader, Recovery
 from resumable.errors import CheckpointError, StreamError, UsageError
@@ -16,8 +23,24 @@ from resumable.wire.messages import Head
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+Place = TypeVar("Place")
+_Yielded = TypeVar("_Yielded")
 
-class Stream(ABC, Generic[Item]):
+
+class _Read(Generic[Item, Place]):
+    """The items of one read, on their way to the caller."""
+
+    __slots__ = ("counted", "items", "last", "pending")
+
+    def __init__(self, items: list[Item], before: Place, last: bool) -> None:
+        self.items = items
+        self.pending = iter(items)
+        self.counted = 0, before
+        """A number of taken items, and the place after them. Any true pair will do."""
+        self.last = last
+
+
+class Stream(ABC, Generic[Item, Place]):
     """The base of `EventStream` and `Reply`. One thread iterates, and any thread may close.
 
     It is part of no reference cycle, so dropping it releases the connection at once.
@@ -27,14 +50,14 @@ class Stream(ABC, Generic[Item]):
         self, reader: Reader[Item], settings: Settings, checkpoints: Checkpoints, url: str
     ) -> None:
         self._loop = Loop(reader, settings)
-        self._batches = self._loop.batches()
-        self._checkpoints = checkpoints
+        self._reads = self._loop.batches()
+        self._envelope, self._file = checkpoints.envelope, checkpoints.file
         self._url = url
-        self._batch: list[Item] = []
-        self._pending: Iterator[Item] = iter(())
-        self._settled = 0
-        self._over = False
+        self._over = self._fetching = False
         self._failure: str | None = None
+        self._offer([])
+        if self._file:
+            weakref.finalize(self, self._file.release)
 
     def __enter__(self) -> Self:
         return self
@@ -59,8 +82,8 @@ class Stream(ABC, Generic[Item]):
     @property
     def finished(self) -> bool:
         """Whether the stream reached its end, and all of it was taken."""
-        # A Ctrl-C can come between the reader's last batch and our taking it.
-        return self._loop.reader.done and not length_hint(self._pending) and not self._failure
+        read = self._read
+        return read.last and not length_hint(read.pending) and not self._failure
 
     def open(self) -> Self:
         """Connect now rather than at the first read, and return the stream.
@@ -74,26 +97,43 @@ class Stream(ABC, Generic[Item]):
         return self
 
     def close(self) -> None:
-        """Release the connection and end the iteration. Any thread may call this."""
+        """Release the connection and the checkpoint file, and end the iteration.
+
+        Any thread may call this.
+        """
         self._loop.close()
+        if self._file:
+            self._file.release()
 
     def checkpoint(self) -> Checkpoint:
-        """Return the position after the item that was yielded last, as JSON values.
+        """Return the position after what was yielded last, as JSON values.
+
+        Any thread or signal handler may call this.
 
         Example:
             saved = stream.checkpoint()
             rest = resumable.events(url, resume_from=saved)
         """
-        self._settle()
-        return self._checkpoints.seal(self._position())
+        return self._envelope.seal(self._position())
 
     @abstractmethod
-    def _advance(self, taken: list[Item]) -> None:
-        """Record that the caller has taken these items."""
+    def _after(self, place: Place, taken: list[Item]) -> Place:
+        """The place that follows these items. It changes nothing."""
+
+    @abstractmethod
+    def _commit(self, place: Place) -> None:
+        """Before a read: tell the reader how far the caller has come."""
+
+    @abstractmethod
+    def _committed(self) -> Place:
+        """After a read: the place before its items."""
 
     @abstractmethod
     def _position(self) -> Checkpoint:
-        """The content of a checkpoint."""
+        """The content of a checkpoint. It changes nothing."""
+
+    def _store(self, file: CheckpointFile) -> None:
+        file.store(self._position())
 
     def _describe(self, error: StreamError) -> None:
         error.checkpoint = self.checkpoint()
@@ -105,46 +145,79 @@ class Stream(ABC, Generic[Item]):
                 "it yields in a list, or make a new one, with resume_from= to go on."
             )
 
+    def _owning(self, view: Iterator[_Yielded]) -> Iterator[_Yielded]:
+        """The same iterator, which frees the checkpoint file when a loop leaves it."""
+        return _releasing(view, self._file) if self._file else view
+
     def _may_go_on(self) -> bool:
         """Save the position to the checkpoint file, and return whether the stream is still open.
 
         This is called when the caller asks for more, which shows that it has handled the last item.
         """
-        if self._checkpoints.path:
-            self._settle()
+        if file := self._file:
             try:
-                self._checkpoints.store(self._position())
+                self._store(file)
             except CheckpointError as error:
+                file.release()
+                if self._loop.closed and file.lost:
+                    return False
                 self._describe(error)
                 raise
+            if self._over or self._loop.closed or self.finished:
+                file.release()
         return not self._loop.closed
 
     def _refill(self) -> bool:
-        """Wait for the next batch, which may be empty. Return false at the end."""
+        """Wait for the next read, which may have no items. Return false at the end."""
         if length_hint(self._pending):  # Another iterator has fetched it.
             return True
         if self._failure:
             raise UsageError(f"This stream has already failed, with {self._failure}.")
-        if self._batches.gi_running:  # type: ignore[attr-defined]
+        if self._fetching:
             raise UsageError("One thread at a time may read a stream.")
         try:
-            self._settle()
-            batch = next(self._batches, None)
-            self._batch, self._settled = batch or [], 0
-            self._pending = iter(self._batch)
+            self._fetching = True
+            items = self._fetch()
+            self._offer(items or [])
         except BaseException as error:
-            self._over, self._failure = True, type(error).__name__
-            if isinstance(error, StreamError):
-                self._describe(error)
-                self._may_go_on()
+            self._fail(error)
             raise
-        if batch is None:
+        finally:
+            self._fetching = False
+        if items is None:
             self._over = True
-        return self._may_go_on() and batch is not None
+        return self._may_go_on() and items is not None
 
-    def _settle(self) -> None:
-        taken = len(self._batch) - length_hint(self._pending)
-        if taken > self._settled:
-            # Advancing comes first, so that a Ctrl-C in between cannot leave the position behind.
-            self._advance(self._batch[self._settled : taken])
-            self._settled = taken
+    def _fetch(self) -> list[Item] | None:
+        self._commit(self._reached())
+        return next(self._reads, None)
+
+    def _fail(self, error: BaseException) -> None:
+        self._over, self._failure = True, type(error).__name__
+        if isinstance(error, StreamError):
+            self._offer([])
+            self._describe(error)
+            self._may_go_on()
+        elif self._file:
+            self._file.release()
+
+    def _offer(self, items: list[Item]) -> None:
+        self._read = read = _Read(items, self._committed(), self._loop.reader.done)
+        self._pending = read.pending
+
+    def _reached(self) -> Place:
+        """The place after the items that the caller has taken."""
+        read = self._read
+        counted, place = read.counted
+        taken = len(read.items) - length_hint(read.pending)
+        if taken > counted:
+            place = self._after(place, read.items[counted:taken])
+            read.counted = taken, place
+        return place
+
+
+def _releasing(view: Iterator[_Yielded], file: CheckpointFile) -> Iterator[_Yielded]:
+    try:
+        yield from view
+    finally:
+        file.release()

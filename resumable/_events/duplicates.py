@@ -10,16 +10,18 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
 from itertools import pairwise
 
 from resumable._events.history import History, Mark, Run, mark_of
 from resumable.errors import Advice, DivergedError, GapError, NotResumableError
+from resumable.strategies.base import State
 from resumable.wire._status import quote
 from resumable.wire.event import SILENT, Event
 
 _COUNTER = re.compile(r"[0-9]{1,30}([:-][0-9]{1,30})*")  # 7, Redis's 170-1, nchan's 170:1
 _REJOIN = Advice("it is a live feed that may lose events", "strategy=Rejoin()")
+_SKIPPING_IDS = "LastEventId(allow_gaps=True)"
+_SURELY_OWN = 20
 
 
 class RestartFilter:
@@ -75,16 +77,17 @@ class RestartFilter:
 class ReplayFilter:
     """Filters one connection against the history as it stood at the cut."""
 
-    def __init__(self, history: History, *, allow_gaps: bool, lenient: bool = False) -> None:
-        """A `lenient` filter never raises: whatever it cannot explain counts as new."""
+    def __init__(self, history: History, last_id: str | None, state: State) -> None:
+        """A lenient state's filter never raises: whatever it cannot explain counts as new."""
         self.dropped = 0
         """How many dropped events had an id of their own. Any server may repeat the others."""
-        self._allow_gaps = allow_gaps or lenient
-        self._lenient = lenient
-        self._last_id = history.last_id
+        self._lenient = state.deduplicate == "lenient"
+        self._allow_gaps = state.allow_gaps or self._lenient
+        self._by_cursor = state.id_kind == "cursor"
+        self._last_id = last_id
         self._first, self._lead, self._whole = history.first, history.lead, history.whole
-        self._head, self._complete = list(history.head), history.complete
-        self._latest = deepcopy(history.latest)
+        self._head, self._complete = history.head, history.complete
+        self._latest = history.latest
 
         self._with_ids: list[Mark] = []
         """The window's events that have an id of their own."""
@@ -268,7 +271,15 @@ class ReplayFilter:
             raise GapError(
                 f"Ids rose by one up to {self._last_id}, and the server resumed at {id_}, so "
                 "events are missing."
-            ).advise(Advice("that is fine", "strategy=LastEventId(allow_gaps=True)"))
+            ).advise(*self._gap_advice(old[0][0], len(old)))
+
+    def _gap_advice(self, first: int, steps: int) -> list[Advice]:
+        """Ids that count from the start, or for long, are this stream's own: a jump is a loss."""
+        if first <= 1 or steps >= _SURELY_OWN:
+            return [] if self._by_cursor else [_REJOIN]
+        strategy = "Cursor(..., allow_gaps=True)" if self._by_cursor else _SKIPPING_IDS
+        shared = "other streams draw on the same counter, so that a jump loses nothing"
+        return [Advice(shared, f"strategy={strategy}")]
 
     def _went_back(self, id_: str) -> bool:
         *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
@@ -327,6 +338,8 @@ class ReplayFilter:
         return same
 
     def _refuse(self, error: NotResumableError) -> None:
+        if self._by_cursor:
+            error.advice = ()  # `Rejoin()` would not send the position.
         if not self._lenient:
             raise error
 

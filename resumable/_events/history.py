@@ -2,15 +2,19 @@
 
 Every event passes through here, but few are ever looked up. For speed, events are therefore hashed
 in batches, and each gets a `Mark` of its own only at a cut or a checkpoint.
+
+Any thread may work out a checkpoint at any time, so nothing here changes once it can be seen.
 """
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from operator import countOf, itemgetter
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
 from resumable.wire._shape import require
@@ -22,6 +26,8 @@ FOLD_EVENTS = 128
 FOLD_CHARACTERS = 256 * 1024
 """A batch is hashed once it has this many events, or this much text."""
 
+_Item = TypeVar("_Item")
+_TYPE = itemgetter(Event._fields.index("event"))
 _MARK, _RUN = (str | None, str, int), (int, int, int, int)
 _SAVED = {
     "last_id?": str,
@@ -100,14 +106,20 @@ class Latest:
         self.tail_first: Mark | None = None
         self.tail_run = Run()
 
-    def add(self, own: list[Event], inheriting: list[Event]) -> None:
-        """Add the events that carry the id, and those that inherit it, each in order."""
+    def plus(self, own: list[Event], inheriting: list[Event]) -> Latest:
+        """A copy with more events that carry the id, and that inherit it, each in order."""
+        latest = copy(self)
+        latest._add(own, inheriting)
+        return latest
+
+    def _add(self, own: list[Event], inheriting: list[Event]) -> None:
         self.opener = self.opener or _first_mark(own)
         self.sharing += len(own)
         if not inheriting:
             return
         self.tail_first = self.tail_first or _first_mark(inheriting)
         self.tail_run = self.tail_run.plus(inheriting)
+        self.tail = self.tail.copy()
         for mark in map(mark_of, inheriting):
             if mark in self.tail or len(self.tail) < WINDOW:
                 self.tail[mark] += 1
@@ -141,11 +153,10 @@ class Latest:
 class History:
     """Remembers the first events, a running hash of all events, and a window of the last ones.
 
-    Call `settle` before reading any attribute but `last_id`.
+    Its lists are replaced and never changed, so a shallow copy is a separate history.
     """
 
     def __init__(self, last_id: str | None = None) -> None:
-        self.last_id = last_id
         self.head: list[int] = []
         """The checksums of the first events."""
         self.first: Mark | None = None
@@ -153,52 +164,37 @@ class History:
         self.lead = Run()
         """The events before that one."""
         self.whole = Run()
-        self.window: deque[Mark] = deque(maxlen=WINDOW)
+        self.window: list[Mark] = []
         """The last events. Those in `latest.tail` are left out, so pings cannot push ids out."""
         self.complete = last_id is None
         """Whether the window reaches back to the start of the stream."""
         self.ids = [last_id] if last_id else []
         """The last three ids."""
         self.latest = Latest()
-        self._waiting: list[Event] = []
-        self._characters = 0
-        self._unmarked: deque[Event] = deque(maxlen=WINDOW)
+        self._unmarked: list[Event] = []
         """The newest events of the window, which have no marks yet."""
 
-    def add(self, events: list[Event]) -> None:
-        """Record that these events were delivered."""
-        if not events:
-            return
-        self.last_id = events[-1].id
-        self._waiting += events
-        if len(self._waiting) < FOLD_EVENTS:
-            for event in events:
-                self._characters += len(event.data) + len(event.event)
-            if self._characters < FOLD_CHARACTERS:
-                return
-        self._fold()
-
-    def settle(self) -> None:
-        """Bring the attributes up to date."""
-        if self._waiting:
-            self._fold()
-        self._mark()
+    def plus(self, events: list[Event], *, marked: bool = False) -> History:
+        """A copy with these events added. Only one that is `marked` has its whole `window`."""
+        history = copy(self)
+        if events:
+            history._fold(events)
+        if marked:
+            history._mark()
+        return history
 
     def only_heartbeats(self) -> bool:
         """Whether something was delivered, but nothing that could be missed or repeated."""
-        self.settle()
         return bool(self.window) and not self.whole.count
 
     def save(self) -> dict[str, Any]:
         """As JSON values, with a shorter window."""
-        self.settle()
         return {
-            "last_id": self.last_id,
             "head": self.head[:SAVED_WINDOW],
             "first": self.first and list(self.first),
             "lead": list(vars(self.lead).values()),
             "whole": list(vars(self.whole).values()),
-            "window": [list(mark) for mark in list(self.window)[-SAVED_WINDOW:]],
+            "window": [list(mark) for mark in self.window[-SAVED_WINDOW:]],
             "complete": self.complete and len(self.window) <= SAVED_WINDOW,
             "ids": list(self.ids),
             "latest": self.latest.save(),
@@ -208,22 +204,21 @@ class History:
     def load(cls, saved: dict[str, Any]) -> History:
         """The inverse of `save`."""
         require(saved, _SAVED)
-        history = cls(saved["last_id"])
+        history = cls()
         history.head = list(saved["head"])
         history.first = saved["first"] and Mark(*saved["first"])
         history.lead = Run(*saved["lead"])
         history.whole = Run(*saved["whole"])
-        history.window.extend(Mark(*mark) for mark in saved["window"])
+        history.window = [Mark(*mark) for mark in saved["window"][-WINDOW:]]
         history.complete = saved["complete"]
         history.ids = list(saved["ids"])
         history.latest = Latest.load(saved["latest"])
         return history
 
-    def _fold(self) -> None:
-        events, self._waiting, self._characters = self._waiting, [], 0
+    def _fold(self, events: list[Event]) -> None:
         if len(self.head) == self.whole.count < WINDOW:
             sums = (mark_of(event).crc for event in events if event.event not in SILENT)
-            self.head += islice(sums, WINDOW - len(self.head))
+            self.head = [*self.head, *islice(sums, WINDOW - len(self.head))]
         before, self.whole = self.whole, self.whole.plus(events)
         if self.first is None:
             self._find_first(events, before)
@@ -252,28 +247,73 @@ class History:
             self.ids = [id_ for id_, _ in groupby([*self.ids, *newest[::-1]]) if id_][-3:]
         own = [event for event in current if not event.inherited]
         self._remember(own)
-        self.latest.add(own, [event for event in current if event.inherited])
+        self.latest = self.latest.plus(own, [event for event in current if event.inherited])
 
     def _close_latest(self) -> None:
         latest, self.latest = self.latest, Latest()
         if latest.tail:
             self._mark()
             self._expect(latest.tail.total())
-            self.window.extend(islice(latest.tail.elements(), WINDOW))
+            self.window = _last(self.window, list(islice(latest.tail.elements(), WINDOW)))
         if not latest.tail_complete:  # A window with a hole would take a replay for new events.
-            self.complete = False
-            self.window.clear()
+            self.complete, self.window = False, []
 
     def _remember(self, events: list[Event]) -> None:
         self._expect(len(events))
-        self._unmarked += events
+        self._unmarked = _last(self._unmarked, events)
 
     def _expect(self, count: int) -> None:
         self.complete = self.complete and len(self.window) + len(self._unmarked) + count <= WINDOW
 
     def _mark(self) -> None:
-        self.window += map(mark_of, self._unmarked)
-        self._unmarked.clear()
+        self.window = _last(self.window, list(map(mark_of, self._unmarked)))
+        self._unmarked = []
+
+
+class Delivered:
+    """What the caller has taken: a count, the last id, and a history if the state asks for one."""
+
+    __slots__ = ("_parts", "count", "last_id")
+
+    def __init__(self, count: int, last_id: str | None, history: History | None) -> None:
+        self.count = count
+        self.last_id = last_id
+        self._parts: tuple[History | None, list[Event], int] = history, [], 0
+        """A history, the events that it does not have yet, and their size."""
+
+    def plus(self, events: list[Event]) -> Delivered:
+        """The same, with these events after it."""
+        count = self.count + len(events) - countOf(map(_TYPE, events), "")
+        history, waiting, characters = self._parts
+        if not (history and events):
+            return Delivered(count, None, None) if events else self
+        later, waiting = Delivered(count, events[-1].id, history), waiting + events
+        if len(waiting) < FOLD_EVENTS:
+            for event in events:
+                characters += len(event.data) + len(event.event)
+            if characters < FOLD_CHARACTERS:
+                later._parts = history, waiting, characters
+                return later
+        later._parts = history.plus(waiting), [], 0
+        return later
+
+    @property
+    def history(self) -> History | None:
+        """The history, with a mark for each event of its window."""
+        history, waiting, _ = self._parts
+        if history:
+            history = history.plus(waiting, marked=True)
+            self._parts = history, [], 0  # This says the same, and spares the next call the work.
+        return history
+
+
+def _last(old: list[_Item], new: list[_Item]) -> list[_Item]:
+    """The last `WINDOW` items of the two lists."""
+    if len(new) >= WINDOW:
+        return new[-WINDOW:]
+    kept = old[len(new) - WINDOW :]
+    kept += new
+    return kept
 
 
 def _join(texts: list[str]) -> str:

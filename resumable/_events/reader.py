@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from resumable._core.options import End, Until
+from resumable._core.feed import End, Test, Until
 from resumable._core.reader import Plan, Reader
+from resumable._events.feeds.watch import Watch
+from resumable._events.history import Delivered
 from resumable._events.subscription import Subscription
-from resumable.errors import Advice, ExpiredError, NotResumableError, StreamError, TransportError
+from resumable.errors import (
+    Advice,
+    ContentTypeError,
+    ExpiredError,
+    NotResumableError,
+    StreamError,
+    TransportError,
+)
 from resumable.wire._shape import require
-from resumable.wire._status import error_in, provider_error
+from resumable.wire._status import error_in, provider_error, quote
 from resumable.wire.event import SILENT, Event
 from resumable.wire.messages import STREAM_FAILED, Head, Request
 from resumable.wire.ndjson import NDJSONDecoder
+
+HEALTHY_SECONDS = 0.5
+"""A feed that keeps a quiet connection this long is rejoined at once: twice a second at most."""
+ACCEPT = "text/event-stream"
+"""Nothing is added to this, since many servers compare the whole header."""
+ACCEPT_ANY = "application/x-ndjson, application/json;q=0.9, */*;q=0.1"
 
 _SAVED = {
     **dict.fromkeys(("finished", "sent", "opened"), bool),
@@ -38,6 +55,11 @@ class EventReader(Reader[Event]):
         self.end_event: Event | None = None
         self.forever = until is Until.FOREVER
         self._until = until
+        self._watch = subscription.state if isinstance(subscription.state, Watch) else None
+        self._accept: str | None = None
+        """The `Accept` that replaces ours, once the server has refused that."""
+        self._refused_accept = self._closed_tidily = self._ended_by_close = False
+        self._bad_line: tuple[int, str] | None = None
         self._alive_before = 0
         self._predicate = until if callable(until) else None
         self._notable = SILENT | {"error", until if isinstance(until, str) else "end"}
@@ -46,6 +68,11 @@ class EventReader(Reader[Event]):
     @property
     def position(self) -> int:
         return self.subscription.delivered
+
+    @property
+    def lacks_position(self) -> bool:
+        """Whether this is a known feed that starts from now, and does not know yet when that is."""
+        return bool(self._watch and self._watch.lacks_position)
 
     def restore(self, saved: dict[str, Any] | None) -> None:
         """Go on from a checkpoint, or with `None` from the id that the state was given."""
@@ -58,31 +85,44 @@ class EventReader(Reader[Event]):
             subscription.sent, subscription.opened = saved["sent"], saved["opened"]
             self.done = saved["finished"]
             self.end_event = saved["end_event"] and Event(*saved["end_event"])
+        stopped = TransportError("The stream was stopped in an earlier run.")
         if not self.done:
-            subscription.resume(TransportError("The stream was stopped in an earlier run."))
+            subscription.resume(stopped)
+        elif saved and saved.get("ended_by_close", not self.end_event):
+            # More may have come since. A stream that cannot be asked for it stays finished.
+            self._ended_by_close = True
+            if subscription.last_id is not None and subscription.state.deduplicate != "by_content":
+                with suppress(NotResumableError):
+                    subscription.resume(stopped)
+                    self.done = self._ended_by_close = False
 
-    def save(self, *, drained: bool) -> dict[str, Any]:
-        """The position. `drained` says that the caller has taken all that was read."""
-        subscription, finished = self.subscription, self.done and drained
+    def save(self, taken: Delivered, state: dict[str, Any], finished: bool) -> dict[str, Any]:
+        """The position after what was taken, at which the strategy's own was `state`."""
+        subscription = self.subscription
         retry = subscription.decoder.retry
         return {
-            "position": subscription.delivered,
+            "position": taken.count,
             "finished": finished,
             "end_event": list(self.end_event) if finished and self.end_event else None,
+            "ended_by_close": finished and self._ended_by_close,
             "stream_id": self._stream_id,
             "sent": subscription.sent,
             "opened": subscription.opened,
             "retry": subscription.floor if retry is None else retry,
-            "state": subscription.checkpoint(),
+            "state": subscription.checkpoint(taken, state),
         }
 
     def request(self) -> Request:
-        return self.subscription.request()
+        self._closed_tidily = self._refused_accept = False
+        request = self.subscription.request()
+        return request.with_headers({"Accept": self._accept}) if self._accept else request
 
     def wants(self, head: Head) -> bool:
         return self.subscription.wants(head)
 
     def reject(self, head: Head, body: str) -> StreamError:
+        asked = head.request.method, head.request.headers.get("Accept")
+        self._refused_accept = head.status == 406 and asked == ("GET", ACCEPT)
         return self.subscription.reject(head, body, reconnect=self.subscription.opened)
 
     def accept(self, head: Head, out: list[Event]) -> None:
@@ -95,6 +135,8 @@ class EventReader(Reader[Event]):
         decoder = self.subscription.decoder
         if events := decoder.feed(chunk):
             self._take(events, out)
+            if self._watch and self._watch.over and not self.done:
+                self._finish(by_close=True)
         if decoder.error and not self.done:
             raise decoder.error
 
@@ -104,26 +146,43 @@ class EventReader(Reader[Event]):
             self._take(events, out)
         if self.done:
             return
-        if decoder.unfinished:
-            raise TransportError("The body ended in the middle of an event.")
         proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
-        if not (proven or self._until is Until.EOF):
+        ends = proven or self._until is Until.EOF or bool(self._watch and self._watch.over)
+        if decoder.unfinished:
+            if framed and ends and isinstance(decoder, NDJSONDecoder):
+                raise self._malformed(decoder.last_line)
+            raise TransportError("The body ended in the middle of an event.")
+        if self._watch and self._watch.preparing and self.alive > self._alive_before:
+            self.subscription.next, self.pause = self._watch.follow_up(), 0
+            self.subscription.resuming = not self._watch.lacks_position
+            return
+        if not ends or (self._watch and self._watch.preparing):
+            self._closed_tidily = True
             idle = self._until is None and self.alive == self._alive_before
             error = TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
             raise error.advise(_ENDS_AT_CLOSE) if idle else error
         out += self.subscription.release()
-        self._finish()
+        self._finish(by_close=True)
+
+    def healthy_after(self, error: StreamError, replayed: bool) -> float:
+        # A stream that should end and only replays may simply have no end marker.
+        if self.forever or (self._closed_tidily and not replayed):
+            return HEALTHY_SECONDS
+        return super().healthy_after(error, replayed)
 
     def recover(self, error: StreamError, transient: bool) -> Plan:
         subscription = self.subscription
         subscription.fail(error)
         self.floor = subscription.floor
+        if self._refused_accept and not self._accept:
+            self._accept = ACCEPT_ANY
+            return Plan("Resend", "Accept")
         if not (transient or (isinstance(error, ExpiredError) and subscription.forget_id())):
             raise error
         try:
             return subscription.resume(error)
         except NotResumableError as refusal:
-            if subscription.opened:
+            if subscription.opened and not self._bad_line:
                 raise refusal from error
             both = NotResumableError(f"{refusal.problem} The failure: {error.problem}")
             raise both.advise(*refusal.advice, *error.advice) from error
@@ -140,7 +199,11 @@ class EventReader(Reader[Event]):
                 self.fresh += len(events)
                 self.alive += len(events)
                 return
-        self.alive += sum(event.event not in SILENT for event in events)
+        # What a screen takes out is known only after it, and a heartbeat must not count.
+        screened = self.subscription.screen and not (self._watch and self._watch.preparing)
+        before = self.fresh + self.replayed
+        if not screened:
+            self.alive += sum(event.event not in SILENT for event in events)
         try:
             for event in new:
                 if self._is_end(event):
@@ -151,6 +214,8 @@ class EventReader(Reader[Event]):
                 out.append(event)
         finally:
             self.replayed = self.subscription.replayed
+            if screened:
+                self.alive += self.fresh + self.replayed - before
 
     def _is_end(self, event: Event) -> bool:
         if event.event == "error":
@@ -163,6 +228,30 @@ class EventReader(Reader[Event]):
             return event.event == "end" or event.data == "[DONE]"
         return event.event == self._until
 
-    def _finish(self) -> None:
+    def _malformed(self, line: str) -> StreamError:
+        """A proxy may have ended the body early, but hardly twice at the same byte."""
+        problem = f"The body's last line is not JSON: {quote(line)}."
+        again, self._bad_line = self._bad_line == (self.fresh, line), (self.fresh, line)
+        if again:
+            return ContentTypeError(f"{problem} It came back the same, so it was not cut.")
+        return TransportError(f"{problem} It may have been cut.")
+
+    def _finish(self, *, by_close: bool = False) -> None:
         self.subscription.finish()
-        self.done = True
+        self._ended_by_close, self.done = by_close, True
+
+
+def screen(
+    heartbeat: Test | None, expired: Test | None, events: Iterable[Event]
+) -> Iterator[Event]:
+    """Raise at a notice of expiry, and leave nothing of a heartbeat but its position."""
+    for event in events:
+        if event.event and expired and expired(event):
+            raise ExpiredError(
+                f"The server no longer has the position, and said: {quote(event.data)}. To start "
+                "over, read its present state, without the checkpoint."
+            )
+        if not (event.event and heartbeat and heartbeat(event)):
+            yield event
+        elif event.id is not None and not event.inherited:
+            yield Event("", "", event.id)

@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 from resumable._core.call import Call, checked_header
-from resumable._core.checkpoint import Checkpoints, damage_reported
-from resumable._events.reader import EventReader
+from resumable._core.checkpoint import damage_reported
+from resumable._core.checkpoint_file import Checkpoints
+from resumable._core.feed import Feed, Test
+from resumable._events import feeds
+from resumable._events.feeds.watch import Watch, WatchCursor
+from resumable._events.reader import ACCEPT, ACCEPT_ANY, EventReader, screen
 from resumable._events.stream import EventStream
 from resumable._events.subscription import Subscription
+from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
+from resumable.strategies._cursor import Cursor
 from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import StreamSpec
 from resumable.wire.messages import STREAM_ID, public_url
 
+READ_TIMEOUT = 300.0
 
-def event_stream(call: Call) -> EventStream:
+
+def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
     """The stream that a call of `events` asks for. Nothing is sent until it is read."""
+    if given.get("feed") and given.get("strategy"):
+        raise UsageError("A feed has its own strategy, so pass feed= or strategy=, not both.")
+    framing = given.get("framing") or getattr(given.get("feed"), "framing", None)
+    headers = {"Accept": ACCEPT_ANY if framing == "ndjson" else ACCEPT, "Cache-Control": "no-cache"}
+    call = Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT)
     request, options = call.request, call.options
-    checkpoints = Checkpoints("events", request, options)
+    feed = feeds.choose(request, options) or Feed(options.get("strategy") or Auto(), until=None)
+    strategy = feed.cursor
+    if isinstance(strategy, WatchCursor) and request.headers.get("Accept", ACCEPT) == ACCEPT:
+        request = request.with_headers({"Accept": ACCEPT_ANY})
+    unpositioned = strategy.unpositioned(request) if isinstance(strategy, Cursor) else None
+    checkpoints = Checkpoints("events", request, options, unpositioned)
     start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
     saved = start if isinstance(start, dict) else None
     last_id = checked_header("Last-Event-ID", start) or None if isinstance(start, str) else None
@@ -28,7 +49,7 @@ def event_stream(call: Call) -> EventStream:
     stream_id = (saved or {}).get("stream_id") or options.get("stream_id")
     stream_id = stream_id or request.headers.get(header)
     # A relay runs its producer again for a request with no name, if that has had no event yet.
-    names_a_get = isinstance(options.get("strategy") or Auto(), Auto | LastEventId)
+    names_a_get = isinstance(strategy, Auto | LastEventId)
     named = request.method == "POST" or (request.method == "GET" and names_a_get)
     if not stream_id and named and last_id is None:
         stream_id = uuid.uuid4().hex
@@ -37,8 +58,19 @@ def event_stream(call: Call) -> EventStream:
     with damage_reported() if saved else nullcontext():
         state = saved["state"] if saved else None
         spec = StreamSpec(request, saved=state, last_id=last_id, stream_id_header=header)
-        subscription = Subscription(options.get("strategy") or Auto(), spec, options.get("framing"))
-        reader = EventReader(subscription, options.get("until"), stream_id)
+        subscription = Subscription(strategy, spec, framing)
+        if isinstance(watch := subscription.state, Watch):
+            subscription.next = watch.request_after(None)
+            subscription.decoder_for = partial(watch.decoder_for, subscription.decoder_for)
+        heartbeat = _either(feed.heartbeat, options.get("heartbeat"))
+        expired = _either(feed.expired, options.get("expired"))
+        if heartbeat or expired:
+            subscription.screen = partial(screen, heartbeat, expired)
+        reader = EventReader(subscription, options.get("until") or feed.until, stream_id)
         if saved or last_id:
             reader.restore(saved)
     return EventStream(reader, call.settings(), checkpoints, public_url(request.url))
+
+
+def _either(first: Test | None, second: Test | None) -> Test | None:
+    return (lambda event: first(event) or second(event)) if first and second else first or second

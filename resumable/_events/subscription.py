@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from operator import countOf, itemgetter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from resumable._core.reader import Plan
 from resumable._events.duplicates import ReplayFilter, RestartFilter
-from resumable._events.history import History
+from resumable._events.history import Delivered, History
 from resumable.errors import (
     Advice,
     CheckpointError,
@@ -17,6 +17,7 @@ from resumable.errors import (
     StreamError,
     UsageError,
 )
+from resumable.strategies._requests import confined, own_request
 from resumable.strategies.base import Cut, State, Strategy, StreamSpec
 from resumable.wire._status import quote, status_error
 from resumable.wire.decoder import Decoder
@@ -24,8 +25,6 @@ from resumable.wire.event import Event
 from resumable.wire.framing import DecoderFactory, decoder_factory
 from resumable.wire.messages import Head, Request, public_url
 from resumable.wire.sse import SSEDecoder
-
-_TYPE = itemgetter(Event._fields.index("event"))
 
 
 class Subscription:
@@ -38,11 +37,11 @@ class Subscription:
     def __init__(
         self, strategy: Strategy, spec: StreamSpec, framing: str | DecoderFactory | None
     ) -> None:
-        self.state = strategy.start(spec)
+        self.state = strategy.start(replace(spec, request=own_request(spec.request)))
         self.decoder: Decoder = SSEDecoder()
         self.next = spec.request
         """The request to send."""
-        self.delivered = 0
+        self.taken = _delivered_before(self.state, spec)
         self.opened = False
         """Whether a response was ever accepted."""
         self.resuming = False
@@ -52,15 +51,18 @@ class Subscription:
         self.framed = False
         """Whether HTTP framing shows where the current response ends."""
         self._name = type(strategy).__name__
-        self._decoder_for = decoder_factory(framing)
+        self.decoder_for = decoder_factory(framing)
+        self.screen: Callable[[Iterable[Event]], Iterable[Event]] | None = None
+        """Takes out what is not data, once the state has given each event its position."""
         self._sent = self._in_flight = False
         self._deduplicate = self.state.deduplicate
-        self._history = _history_for(self.state, spec)
+        self._home = spec.request
         self._filter: ReplayFilter | RestartFilter | None = None
         self._dropped_before = 0
         # These two hooks run for every read, so they are called only if the state overrides them.
         self._feeds = getattr(self.state.feed, "__func__", None) is not State.feed
-        self._advances = getattr(self.state.advance, "__func__", None) is not State.advance
+        advances = getattr(self.state.advance, "__func__", None) is not State.advance
+        self.advance_state = self.state.advance if advances else None
 
     @property
     def sent(self) -> bool:
@@ -74,7 +76,16 @@ class Subscription:
     @property
     def last_id(self) -> str | None:
         """The id of the last event that was delivered, if the state sets `deduplicate`."""
-        return self._history.last_id if self._history else None
+        return self.taken.last_id
+
+    @property
+    def delivered(self) -> int:
+        """How many events the caller has taken."""
+        return self.taken.count
+
+    @delivered.setter
+    def delivered(self, count: int) -> None:
+        self.taken = Delivered(count, self.last_id, self.taken.history)
 
     @property
     def replayed(self) -> int:
@@ -84,6 +95,8 @@ class Subscription:
     def sift(self, events: list[Event]) -> Iterable[Event]:
         """The events of one read that are new. Iterating may raise after the good ones."""
         new = self.state.feed(events) if self._feeds else events
+        if self.screen:
+            new = self.screen(new)
         if self._filter is None:
             return new
         return self._filter.feed(events) if new is events else _filtered(new, self._filter)
@@ -95,7 +108,7 @@ class Subscription:
 
     def wants(self, head: Head) -> bool:
         """Whether this response is a stream that can be decoded, or a 204."""
-        return head.status == 204 or (200 <= head.status < 300 and bool(self._decoder_for(head)))
+        return head.status == 204 or (200 <= head.status < 300 and bool(self.decoder_for(head)))
 
     def reject(self, head: Head, body: str, *, reconnect: bool) -> StreamError:
         """Say why a response is not the stream."""
@@ -129,17 +142,15 @@ class Subscription:
         """Begin to read a response that `wants` approved."""
         self._sent = self.opened = True
         self.framed = head.framed
-        if head.status != 204 and (decoder := self._decoder_for(head)):
+        if head.status != 204 and (decoder := self.decoder_for(head)):
             self.state.accept(head)
             self.decoder = decoder(self.last_id)
 
     def advance(self, taken: list[Event]) -> None:
         """Record that these events went to the caller."""
-        self.delivered += len(taken) - countOf(map(_TYPE, taken), "")
-        if self._history:
-            self._history.add(taken)
-        if self._advances:
-            self.state.advance(taken)
+        self.taken = self.taken.plus(taken)
+        if self.advance_state:
+            self.advance_state(taken)
 
     def release(self) -> list[Event]:
         """At an end with no marker, return the events that were held back as possible repeats."""
@@ -151,14 +162,14 @@ class Subscription:
             self._filter.finish()
         self.state.finish()
 
-    def checkpoint(self) -> dict[str, Any]:
-        """The state's own position and the history, as JSON values."""
-        own = self.state.checkpoint()
-        if not self._history:
+    def checkpoint(self, taken: Delivered, own: dict[str, Any]) -> dict[str, Any]:
+        """The history of what was taken and the state's own position, as JSON values."""
+        if not (history := taken.history):
             return own
-        ours = {"positions": self.state.id_kind, "history": self._history.save()}
-        if taken := sorted(ours.keys() & own.keys()):
-            raise UsageError(f"A state that sets deduplicate cannot save the key {taken[0]!r}.")
+        saved = {"last_id": taken.last_id, **history.save()}
+        ours = {"positions": self.state.id_kind, "history": saved}
+        if clash := sorted(ours.keys() & own.keys()):
+            raise UsageError(f"A state that sets deduplicate cannot save the key {clash[0]!r}.")
         return ours | own
 
     def fail(self, error: StreamError) -> None:
@@ -169,45 +180,45 @@ class Subscription:
 
     def forget_id(self) -> bool:
         """Give up an id that has expired, if the state is lenient. Return whether it did."""
-        if not self._history or self._deduplicate != "lenient" or self.last_id is None:
+        if self._deduplicate != "lenient" or self.last_id is None:
             return False
-        self._history.last_id = None
+        self.taken = Delivered(self.delivered, None, self.taken.history)
         return True
 
     def resume(self, error: StreamError) -> Plan:
         """Set the next request, or raise `NotResumableError`."""
         if not self.sent:
             return Plan("Resend")
-        state, history, cut = self.state, self._history, Cut(error, self.delivered, self.last_id)
+        state, history = self.state, self.taken.history
+        cut = Cut(error, self.delivered, self.last_id)
         lacks_id = self._deduplicate == "by_id" and cut.last_id is None and cut.delivered
         if history and lacks_id and not history.only_heartbeats():
             raise state.no_id_error(cut)
-        self.next = state.next_request(cut)
+        self.next = confined(state.next_request(cut), self._home)
         if history:
             self._dropped_before, self._filter = self.replayed, self._new_filter(history)
         self.resuming = self.opened and state.name != "Resend"
         return Plan(state.name or self._name, cut.last_id or "")
 
     def _new_filter(self, history: History) -> ReplayFilter | RestartFilter | None:
-        history.settle()
         if self._deduplicate == "by_content":
-            return RestartFilter(history.whole, list(history.head))
+            return RestartFilter(history.whole, history.head)
         if not history.ids:
             return None
-        lenient = self._deduplicate == "lenient"
-        return ReplayFilter(history, allow_gaps=self.state.allow_gaps, lenient=lenient)
+        return ReplayFilter(history, self.last_id, self.state)
 
 
-def _history_for(state: State, spec: StreamSpec) -> History | None:
+def _delivered_before(state: State, spec: StreamSpec) -> Delivered:
     if not state.deduplicate:
-        return None
+        return Delivered(0, None, None)
     if state.deduplicate not in ("by_id", "lenient", "by_content"):
         raise UsageError("A state's deduplicate is 'by_id', 'lenient', 'by_content' or None.")
     if not spec.saved:
-        return History(spec.last_id)
-    if spec.saved.get("positions") != state.id_kind:
+        return Delivered(0, spec.last_id, History(spec.last_id))
+    if not state.opens(spec.saved.get("positions")):
         raise CheckpointError("This checkpoint was made under another kind of strategy.")
-    return History.load(spec.saved["history"])
+    saved = spec.saved["history"]
+    return Delivered(0, saved["last_id"], History.load(saved))
 
 
 def _filtered(events: Iterable[Event], filter_: ReplayFilter | RestartFilter) -> Iterator[Event]:

@@ -16,7 +16,7 @@ from resumable._replies import known
 from resumable._replies.ending import LimitSpentError
 from resumable._replies.generations import Generations
 from resumable._replies.jobs import Poll
-from resumable._replies.requests import own_request, send_as_asked, with_current_headers
+from resumable._replies.requests import send_as_asked, with_current_headers
 from resumable._replies.setup import Route
 from resumable.dialects.base import ANSWER, Dialect, Prefill
 from resumable.errors import (
@@ -30,6 +30,7 @@ from resumable.errors import (
     StreamError,
     TransportError,
 )
+from resumable.strategies._requests import own_request
 from resumable.strategies.base import Draft, Regeneration, Resume, Tried
 from resumable.wire._status import is_spent_quota
 from resumable.wire.messages import RESUME_ONLY, public_url

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from resumable._core.checkpoint import Checkpoint, Checkpoints
+from resumable._core.checkpoint import Checkpoint
+from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Loop, Settings
 from resumable._core.stream import Stream
 from resumable._replies import notebook, saved
@@ -24,7 +25,7 @@ from resumable.wire.event import Event
 from resumable.wire.messages import CANCEL
 
 
-class Reply(Stream[Any]):
+class Reply(Stream[Any, int]):
     """A model's reply, as `generate` returns it. It is read once, through one of its views.
 
     Iterate it for the pieces of the answer, or call `read`, `snapshots`, `events` or `display`.
@@ -42,19 +43,21 @@ class Reply(Stream[Any]):
     def __init__(
         self, reader: ReplyReader, settings: Settings, checkpoints: Checkpoints, url: str
     ) -> None:
-        super().__init__(reader, settings, checkpoints, url)
         self._reader = reader
         self._generations = reader.generations
         self._holdback = reader.generations.holdback
         self._taken = reader.taken_before
+        """The characters taken before the current read."""
+        self._in_events = 0
+        """The characters that the views of events have yielded, which count them themselves."""
+        super().__init__(reader, settings, checkpoints, url)
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
-            self._batch = [rest]
-            self._pending = iter(self._batch)
+            self._offer([rest])
 
     def __iter__(self) -> Iterator[str]:
         self._begin()
-        return self._pieces()
+        return self._owning(self._pieces())
 
     def __next__(self) -> str:
         return next(self._pieces())
@@ -65,8 +68,8 @@ class Reply(Stream[Any]):
         holdback = self._holdback
         if holdback.drafts_shown:
             return holdback.draft() or holdback.fullest()
-        self._settle()
-        return holdback.text(ANSWER)[: self._taken]
+        taken = self._reached() + self._in_events
+        return holdback.text(ANSWER)[:taken]
 
     @property
     def reasoning(self) -> str:
@@ -139,7 +142,7 @@ class Reply(Stream[Any]):
         """
         self._begin()
         self._hold()
-        return self._snapshots()
+        return self._owning(self._snapshots())
 
     def events(self) -> Iterator[Event]:
         """Yield the provider's own events, as one valid stream: one opening, one id, one ending.
@@ -152,7 +155,7 @@ class Reply(Stream[Any]):
             for event in reply.events():
                 print(event.event, event.data)
         """
-        return self._events(self._event_writer())
+        return self._owning(self._events(self._event_writer()))
 
     def display(self) -> None:
         """Stream the reply into a notebook's cell. An interrupt closes it, and keeps `text`."""
@@ -206,7 +209,7 @@ class Reply(Stream[Any]):
         return notebook.render(self, state)
 
     def _pieces(self) -> Iterator[str]:
-        loop, stored = self._loop, self._checkpoints.path
+        loop, stored = self._loop, self._file
         going = self._may_go_on()
         while going:
             for piece in self._pending:
@@ -247,7 +250,6 @@ class Reply(Stream[Any]):
 
     def _event_writer(self) -> EventWriter:
         self._begin()
-        self._settle()
         if self._reader.restored or self._holdback.pieces or self._holdback.drafts_shown:
             raise UsageError("events() needs the reply from its start.")
         if len({route.dialect.name for route in self._generations.routes}) > 1:
@@ -261,7 +263,7 @@ class Reply(Stream[Any]):
             while going:
                 for whole in self._pending:
                     for frame in whole.frames() if type(whole) is Run else (whole,):
-                        self._taken += len(frame.texts.get(ANSWER, ""))
+                        self._in_events += len(frame.texts.get(ANSWER, ""))
                         yield from writer.write(frame)
                         if not self._may_go_on():
                             return
@@ -277,7 +279,7 @@ class Reply(Stream[Any]):
                 try:
                     for frame in frames:
                         events += writer.write(frame)
-                        self._taken += len(frame.texts.get(ANSWER, ""))
+                        self._in_events += len(frame.texts.get(ANSWER, ""))
                 except StreamError:
                     yield events
                     raise
@@ -328,15 +330,39 @@ class Reply(Stream[Any]):
             self._holdback.everything = True
             if self._reader.recoverer.refused:
                 self._reader.start_afresh()
-                self._batch, self._pending, self._settled, self._taken = [], iter(()), 0, 0
+                self._taken = 0
+                self._offer([])
 
-    def _advance(self, taken: list[Any]) -> None:
-        if not self._holdback.keeps_events:  # The views of events count as they yield.
-            self._taken += sum(map(len, taken))
+    def _after(self, place: int, taken: list[Any]) -> int:
+        return place if self._holdback.keeps_events else place + sum(map(len, taken))
+
+    def _commit(self, place: int) -> None:
+        self._taken = place
+
+    def _committed(self) -> int:
+        self._released = saved.released(self._generations)
+        return self._taken
 
     def _position(self) -> Checkpoint:
-        state = saved.save(self._generations, self._reader.recoverer.refused)
-        return {"position": self._taken, "tracks": self._holdback.tracks(), **state}
+        fields, lengths = self._fields()
+        tracks = {track: self._holdback.text(track)[:size] for track, size in lengths.items()}
+        return {**fields, "tracks": tracks}
+
+    def _store(self, file: CheckpointFile) -> None:
+        (fields, lengths), stored = self._fields(), file.lengths
+        if stored is None or any(lengths.get(track, 0) < stored[track] for track in stored):
+            file.store(self._position())
+            return
+        new = {track: size - stored.get(track, 0) for track, size in lengths.items()}
+        since = self._holdback.since
+        file.extend(fields, {k: since(k, stored.get(k, 0))[:n] for k, n in new.items() if n})
+
+    def _fields(self) -> tuple[Checkpoint, dict[str, int]]:
+        """A checkpoint but for its text, and the length of each track."""
+        taken = self._reached() + self._in_events
+        released = self._released
+        state = saved.save(self._generations, released, self._reader.recoverer.refused)
+        return {"position": taken, **state}, released[0]
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)

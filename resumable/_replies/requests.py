@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from resumable._replies.setup import Route
+from resumable.strategies._requests import confined, own_headers
 from resumable.transports._redirects import confine
-from resumable.wire.messages import Headers, Request
+from resumable.wire.messages import Request
 
 _IDEMPOTENCY_KEYS = ("Idempotency-Key", "X-Idempotency-Key")
 
 
-class _Inherited(str):
-    """A header's value that came from the caller, and was not set by the strategy."""
-
-
-def own_request(request: Request) -> Request:
-    """The request to show a strategy, such that the headers that it sets can be told apart."""
-    headers = Headers((name, _Inherited(value)) for name, value in request.headers.items())
-    headers.removed = request.headers.removed
-    return replace(request, headers=headers)
-
-
 def send_as_asked(request: Request, route: Route) -> Request:
     """The strategy's request, without what must not go with it."""
-    own = {k: v for k, v in request.headers.items() if not isinstance(v, _Inherited)}
-    if (confined := confine(request, route.request.url)) is not request:
-        defaults = {"Content-Type": "application/json", **route.dialect.headers}
-        request = replace(
-            confined.with_headers(defaults).with_headers(own),
-            auth=None if request.auth is route.request.auth else request.auth,
-        )
+    own = own_headers(request)
+    defaults = {"Content-Type": "application/json", **route.dialect.headers}
+    request = confined(request, route.request, defaults)
     if request.body == route.request.body:
         return request
     # Servers reject a key that comes again with another body.

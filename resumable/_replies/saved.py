@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
-from copy import deepcopy
 from typing import Any
 
 from resumable._replies.generation import Generation
@@ -26,18 +26,27 @@ _SAVED = {
     "tool_calls": [(str, str, str)],
 }
 
+Released = tuple[dict[str, int], int, bool, bool]
 
-def save(generations: Generations, refused: bool) -> dict[str, Any]:
+
+def released(generations: Generations) -> Released:
+    """What must be noted between two reads, since its parts disagree in the middle of one."""
+    holdback = generations.holdback
+    return holdback.lengths(), holdback.pieces, holdback.mid_reasoning, generations.whole
+
+
+def save(generations: Generations, released: Released, refused: bool) -> dict[str, Any]:
     """All but the text, which is under `tracks`, and how much of it was taken, `position`."""
-    current, holdback, first = generations.current, generations.holdback, generations.routes[0]
+    _, pieces, mid_reasoning, whole = released
+    current, first = generations.current, generations.routes[0]
     subscription, at_home = current.subscription, current.route is first
     # A continuation's stream holds only the end of the text, so it cannot be replayed.
     replayable = at_home and not current.form
     calling = generations.calling or (current.parser.calling and not current.joiner)
     return {
-        "finished": generations.whole,
-        "pieces": holdback.pieces,
-        "mid_reasoning": holdback.mid_reasoning,
+        "finished": whole,
+        "pieces": pieces,
+        "mid_reasoning": mid_reasoning,
         "calling": calling and not generations.parallel,
         "sent": bool(generations.records),
         "stream_id": current.stream_id if replayable else None,
@@ -49,11 +58,16 @@ def save(generations: Generations, refused: bool) -> dict[str, Any]:
         "by_prompt_only": any(tried.form in ("", "prefill") for tried in first.tried),
         "refused": means(generations) if refused else None,
         "spliced": generations.spliced,
-        "earlier_usage": deepcopy(generations.past_usage),
-        "usage": deepcopy(current.parser.usage),
+        "earlier_usage": _copy(generations.past_usage),
+        "usage": _copy(current.parser.usage),
         "finish_reason": generations.finish_reason,
-        "tool_calls": [list(call) for call in generations.tool_calls],
+        "tool_calls": [list(call) for call in generations.tool_calls] if whole else [],
     }
+
+
+def _copy(usage: Any) -> Any:
+    """Unlike `deepcopy`, this is not disturbed by another thread that adds to the counts."""
+    return usage and json.loads(json.dumps(usage))
 
 
 def restore(generations: Generations, saved: dict[str, Any]) -> None:

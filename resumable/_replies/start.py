@@ -9,7 +9,7 @@ from typing import Any
 
 from resumable import dialects
 from resumable._core.call import Call
-from resumable._core.checkpoint import Checkpoints
+from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
 from resumable._replies.reader import ReplyReader

@@ -8,16 +8,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
-from resumable.errors import LimitError, NotResumableError, UsageError
+from resumable.errors import LimitError, NotResumableError, TransportError, UsageError
 from resumable.strategies.base import Cut, Draft, Regeneration, Resume, State, Strategy, StreamSpec
 from resumable.wire._shape import require
-from resumable.wire.decoder import MAX_ID_BYTES
+from resumable.wire.decoder import MAX_EVENT_BYTES, MAX_ID_BYTES
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.messages import Head, Request, origin
 
 Finder = str | Callable[[Event], object]
 """A dotted path into an event's JSON, or a function that returns the value or `None`."""
 
+_EVENT_COST = 100
+"""About the bytes that an event takes beside its data."""
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -43,6 +45,7 @@ class Cursor(Strategy):
         build: A function of the request as made so far and the position. It returns the request
             to send.
         allow_gaps: Accept a jump in positions that had always risen by one.
+        trailing: A position follows the events that it covers, which wait until it has come.
 
     Raises:
         UsageError: If `url` has a name that `capture` does not.
@@ -61,6 +64,7 @@ class Cursor(Strategy):
     echo: Sequence[str] = ()
     build: Callable[[Request, str], Request] | None = None
     allow_gaps: bool = False
+    trailing: bool = False
 
     def __post_init__(self) -> None:
         if unknown := set(_FIELD.findall(self.url or "")) - {"position", *self.capture}:
@@ -75,10 +79,16 @@ class Cursor(Strategy):
         return super().recover(draft)
 
     def start(self, source: StreamSpec) -> State:
-        return _CursorState(self, source)
+        return CursorState(self, source)
+
+    def unpositioned(self, request: Request) -> Request:
+        """The request without its first position, which a checkpoint takes the place of."""
+        return request.with_query({self.query: None}) if self.query else request
 
 
-class _CursorState(State):
+class CursorState(State):
+    """Gives each event its position as its id, so that the check for ids works for cursors."""
+
     deduplicate = "by_id"
     id_kind = "cursor"
 
@@ -91,15 +101,18 @@ class _CursorState(State):
         self._echoed: dict[str, str] = {}
         self._position: str | None = None
         """The latest position, which events without one of their own inherit."""
+        self._held: list[Event] = []
+        self._held_size = 0
 
     def accept(self, head: Head) -> None:
+        self._held, self._held_size = [], 0
         if not head.request.foreign:
             self._echoed |= {k: head.headers[k] for k in self._cursor.echo if k in head.headers}
 
     def next_request(self, cut: Cut) -> Request:
         cursor, request, position = self._cursor, self._request, cut.last_id
         self._position = position
-        if position is None and not cut.delivered and request.method == "GET":
+        if position is None and request.method == "GET":
             self.name = "Resend"
             return request
         if position is None:
@@ -129,19 +142,44 @@ class _CursorState(State):
         )
 
     def feed(self, events: list[Event]) -> Iterator[Event]:
-        """Give each event its position as its id, so that the check for ids works for cursors."""
         cursor = self._cursor
         for event in events:
             for name in cursor.capture.keys() - self._captured.keys():
                 if (value := _find(cursor.capture[name], event)) is not None:
                     self._captured[name] = value
             if cursor.position is None:
-                yield event
+                own = None if event.inherited else event.id
+                yield from self._in_turn(own, event) if cursor.trailing else (event,)
             elif event.event:
                 # A heartbeat's number may count something else, such as its connection's events.
                 own = None if event.event in HEARTBEATS else _find(cursor.position, event)
-                self._position = own or self._position
-                yield event._replace(id=self._position, inherited=bool(self._position and not own))
+                yield from self._in_turn(own, event) if cursor.trailing else (self._at(own, event),)
+
+    def finish(self) -> None:
+        if self._held:
+            raise TransportError("The body ended before the position of its last events.")
+
+    def _at(self, own: str | None, event: Event) -> Event:
+        """The event with this position as its id, or else with the latest."""
+        position = self._position = own or self._position
+        return Event(event.data, event.event, position, bool(position and not own))
+
+    def _in_turn(self, own: str | None, event: Event) -> Iterator[Event]:
+        """Hold events back until one with a position follows them."""
+        if not own and event.event not in HEARTBEATS:
+            self._held.append(event)
+            self._held_size += len(event.data) + _EVENT_COST
+            if self._held_size > MAX_EVENT_BYTES:
+                raise LimitError(f"More than {MAX_EVENT_BYTES:,} bytes came with no position.")
+            return
+        if own and self._held:
+            held, self._held, self._held_size = self._held, [], 0
+            # A checkpoint among these events resumes from before them, where the URL began.
+            query = dict(parse_qsl(urlsplit(self._request.url).query))
+            if not self._position and (first := query.get(self._cursor.query or "")):
+                yield self._at(first, Event("", ""))
+            yield from (self._at(None, earlier) for earlier in held)
+        yield self._at(own, event)
 
     def _move(self, request: Request, template: str, position: str) -> Request:
         values = {**self._captured, "position": position}

@@ -19,6 +19,12 @@ from resumable.strategies.base import Cut, State, Strategy, StreamSpec
 from resumable.wire._shape import require
 from resumable.wire.messages import RESUME_ONLY, Head, Request, origin
 
+_MCP_SESSION = "MCP-Session-Id"
+_BY_GET = Advice(
+    "this is an MCP request, whose stream resumes by GET",
+    f'strategy=Cursor(method="GET", echo=["{_MCP_SESSION}"], allow_gaps=True)',
+)
+
 
 @dataclass(frozen=True)
 class LastEventId(Strategy):
@@ -78,6 +84,7 @@ class IdState(State):
         self._resend = resend
         self._location: str | None = saved.get("location")
         self._redirected = False
+        self._is_mcp = b'"jsonrpc"' in (source.request.body or b"")
         self.confirmed = saved.get("confirmed", RESUME_ONLY in source.request.headers)
         require((self._location, self.confirmed), (str | None, bool))
         # A resume sends the request's credentials to this location, so it must be the same server.
@@ -106,15 +113,24 @@ class IdState(State):
         elif cut.last_id is None and (request.method == "GET" or self._resends_unstarted):
             self.name = "Resend"
         elif cut.last_id is None or not (request.method == "GET" or self._resend):
-            raise NotResumableError(
+            refusal = NotResumableError(
                 f"Cut after {cut.events} of a {request.method}, which may have started "
                 "a job that a second one would start again."
-            ).advise(
+            )
+            if self._is_mcp:
+                raise refusal.advise(_BY_GET) if cut.last_id else refusal
+            raise refusal.advise(
                 Advice("the server resumes from an id", "strategy=LastEventId()"),
                 Advice("the request is safe to repeat", "strategy=Restart()"),
                 Advice("it resumes at another URL", "strategy=Cursor(...)"),
             )
         return request.with_headers({"Last-Event-ID": cut.last_id})
+
+    def no_id_error(self, cut: Cut) -> NotResumableError:
+        error = super().no_id_error(cut)
+        if self._is_mcp:  # Any way of asking again would run the call again.
+            error.advice = ()
+        return error
 
     def checkpoint(self) -> dict[str, Any]:
         # A location with a query is not saved, since the query may hold a credential.

@@ -93,7 +93,7 @@ class State(ABC):
         return events
 
     def advance(self, taken: list[Event]) -> None:  # noqa: B027 (optional)
-        """Called with the events that the caller took. It takes all before the next `feed`."""
+        """Called with events as the caller takes them. It takes all before the next `feed`."""
 
     def finish(self) -> None:  # noqa: B027 (optional)
         """Called when the server says that the stream is over. Raise if it cannot be."""
@@ -101,9 +101,14 @@ class State(ABC):
     def checkpoint(self) -> dict[str, Any]:
         """Return the position after the last `advance`, as JSON values.
 
-        With `deduplicate`, the library adds the keys `positions` and `history`.
+        Any thread may call this, so it must change nothing, and return values that stay as they
+        are. With `deduplicate`, the library adds the keys `positions` and `history`.
         """
         return {}
+
+    def opens(self, id_kind: object) -> bool:
+        """Whether this can go on from a checkpoint that holds ids of that kind."""
+        return id_kind == self.id_kind
 
     def no_id_error(self, cut: Cut) -> NotResumableError:
         """The error for a stream that is checked `by_id`, and was cut with no id to go on from."""

@@ -116,12 +116,13 @@ class Request:
         """A copy with this body."""
         return replace(self, body=json.dumps(body, allow_nan=False).encode())
 
-    def with_query(self, changes: Mapping[str, str]) -> Request:
-        """A copy with these query parameters set, and the others untouched."""
+    def with_query(self, changes: Mapping[str, str | None]) -> Request:
+        """A copy with these query parameters set, and the others untouched. `None` removes one."""
         parts = urlsplit(self.url)
         pairs = filter(None, parts.query.split("&"))
         kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in changes]
-        query = "&".join(filter(None, [*kept, urlencode(changes)]))
+        added = urlencode({name: value for name, value in changes.items() if value is not None})
+        query = "&".join(filter(None, [*kept, added]))
         return replace(self, url=parts._replace(query=query).geturl())
 
     def as_get(self, url: str | None = None) -> Request:

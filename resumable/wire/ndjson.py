@@ -20,6 +20,11 @@ class NDJSONDecoder(Decoder):
     def unfinished(self) -> bool:
         return bool(self._line) and not self._line.isspace()
 
+    @property
+    def last_line(self) -> str:
+        """What has come of a line that has not ended."""
+        return _text(self._line)
+
     def feed(self, chunk: bytes) -> list[Event]:
         events: list[Event] = []
         if self.error:

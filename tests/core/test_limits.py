@@ -7,7 +7,7 @@ import pytest
 
 import resumable
 from resumable import CheckpointError, LimitError, NotResumableError, UsageError
-from resumable._core.checkpoint import _checksum
+from resumable._core.checkpoint import checksum
 from resumable.testing import no_wait
 from tests.benchmarks.limits.server import WAYS
 from tests.replies.support import START, ask, says
@@ -98,7 +98,7 @@ def resealed(checkpoint, path, value):
     for parent in parents:
         holder = holder[parent]
     holder[key] = value
-    return content | {"checksum": _checksum(content)}
+    return content | {"checksum": checksum(content)}
 
 
 def test_sealed_checkpoint_of_events_with_wrong_content_is_refused_at_once(serve):

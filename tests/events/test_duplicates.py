@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from resumable import DivergedError, GapError, LastEventId, NotResumableError, TransportError
-from resumable._events.history import History
+from resumable._events.history import Delivered, History
 from resumable._events.subscription import Subscription
 from resumable.strategies.base import StreamSpec
 from resumable.wire.event import Event
@@ -43,7 +43,10 @@ class Client:
 
     def reconnect(self, through_checkpoint):
         if through_checkpoint:
-            saved = json.loads(json.dumps(self.subscription.checkpoint()))
+            own = self.subscription.state.checkpoint()
+            saved = json.loads(
+                json.dumps(self.subscription.checkpoint(self.subscription.taken, own))
+            )
             self.subscription = subscribe(saved=saved)
         self.subscription.delivered = len(self.got)
         self.subscription.resume(TransportError("cut"))
@@ -170,11 +173,11 @@ def test_position_does_not_go_back_during_a_replay():
     "field, size, count", [("data", 200, 20_000), ("data", 10**5, 300), ("event", 10**5, 300)]
 )
 def test_memory_is_bounded(field, size, count):
-    history = History()
+    taken = Delivered(0, None, History())
     tracemalloc.start()
     for start in range(0, count, 10):
         events = (Event("x", id=str(n)) for n in range(start, start + 10))
-        history.add([event._replace(**{field: event.id.ljust(size)}) for event in events])
+        taken = taken.plus([event._replace(**{field: event.id.ljust(size)}) for event in events])
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 2_000_000

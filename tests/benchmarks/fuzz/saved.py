@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import resumable
-from resumable._core.checkpoint import _checksum
+from resumable._core.checkpoint import checksum
 from tests.benchmarks.fuzz import replies, streams
 from tests.benchmarks.fuzz.playback import URL, Played, only_our_errors, played
 from tests.dialects.support import PATHS
@@ -37,7 +37,7 @@ def _tampered(dice, checkpoint):
         checkpoint = dice.spoil(checkpoint)
     if not isinstance(checkpoint, dict):
         return json.dumps(checkpoint)
-    return checkpoint | {"checksum": _checksum(checkpoint)}
+    return checkpoint | {"checksum": checksum(checkpoint)}
 
 
 def event_checkpoints(dice):

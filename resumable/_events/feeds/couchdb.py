@@ -1,0 +1,71 @@
+"""CouchDB's `_changes`, as lines or as SSE.
+
+`since=now` would mean another moment at each reconnect, so we first ask which sequence that is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from resumable._core.feed import Feed
+from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable.errors import UsageError
+from resumable.strategies._cursor import Cursor
+from resumable.strategies.base import StreamSpec
+from resumable.wire._status import provider_error
+from resumable.wire.event import Event
+from resumable.wire.messages import Request
+
+_STREAMS = ("continuous", "live", "eventsource")
+
+
+def recognizes(request: Request) -> bool:
+    query, path = query_of(request), urlsplit(request.url).path
+    in_order = not is_true(query.get("descending"))
+    return path.rstrip("/").endswith("/_changes") and query.get("feed") in _STREAMS and in_order
+
+
+def feed(request: Request) -> Feed:
+    if is_true(query_of(request).get("descending")):
+        raise UsageError("CouchDB cannot resume a feed with descending=true.")
+    return _CouchDB.entry(lambda event: '"last_seq"' in event.data and "last_seq" in event.json())
+
+
+class _CouchDB(Watch):
+    server = "CouchDB"
+    parameter = "since"
+
+    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
+        super().__init__(cursor, source)
+        self.starts_now = self._query.get(self.parameter) == "now"
+        limit = self._query.get("limit", "")
+        self._rows_left = int(limit) if limit.isdecimal() else None
+
+    def request_after(self, position: str | None) -> Request:
+        self.preparing = self.lacks_position
+        if self.preparing:
+            return self._request.with_query(dict.fromkeys(("feed", "heartbeat", "limit")))
+        changes = {} if self._query.get("feed") in _STREAMS else {"feed": "continuous"}
+        if position:
+            changes[self.parameter] = position.strip('"')  # An SSE id is in quotes.
+        if self._rows_left is not None:
+            changes["limit"] = str(self._rows_left)
+        return self._request.with_query(changes)
+
+    def read_line(self, event: Event) -> Iterator[Event]:
+        line = event.json()
+        if "error" in line:
+            raise provider_error({"type": line["error"], "message": line.get("reason")})
+        if self.preparing:
+            yield self._at(str(line["last_seq"]), Event("", ""))
+        elif "last_seq" in line:
+            self.over = self._rows_left is not None
+            yield self._at(str(line["last_seq"]), event)
+        else:
+            if self._rows_left is not None:
+                self._rows_left -= 1
+                self.over = self._rows_left <= 0
+            # Under `seq_interval=`, most rows have no sequence.
+            seq = line["seq"] and (event.id if event.id and not event.inherited else line["seq"])
+            yield self._at(str(seq) if seq else None, event)

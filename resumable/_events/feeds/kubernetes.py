@@ -1,0 +1,109 @@
+"""A Kubernetes watch.
+
+With no version to start from, a watch first sends every object, in an order in which no version is
+a position. So we list the objects ourselves, and watch from the list's version. During the listing
+a position is `VERSION/NAMESPACE/NAME`, and a resume lists that same version again.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from resumable._core.feed import Feed
+from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable.strategies._cursor import Cursor
+from resumable.strategies.base import StreamSpec
+from resumable.wire._status import provider_error
+from resumable.wire.event import Event
+from resumable.wire.messages import Request
+
+PAGE = 100
+"""Objects in one page of a listing. An object may have a megabyte, and an answer 64."""
+
+# Many APIs live under /api/v1, so there only the names of Kubernetes' own resources count.
+_PATH = re.compile(
+    r"""/(
+        apis/[a-z0-9.-]+/v\d+((alpha|beta)\d+)?/(namespaces/[^/]+/)?[a-z0-9]+
+      | api/v1/(namespaces/[^/]+/)?(
+            configmaps|endpoints|events|limitranges|namespaces|nodes|persistentvolume(claim)?s
+          | pods|podtemplates|replicationcontrollers|resourcequotas|secrets|service(account)?s
+        )
+    )/?$""",
+    re.VERBOSE,
+)
+_START = dict.fromkeys(("resourceVersion", "resourceVersionMatch", "sendInitialEvents"))
+_ONLY_FOR_A_WATCH = dict.fromkeys(("watch", "allowWatchBookmarks", "timeoutSeconds"))
+
+
+def recognizes(request: Request) -> bool:
+    watches = request.method == "GET" and is_true(query_of(request).get("watch"))
+    return watches and bool(_PATH.search(urlsplit(request.url).path))
+
+
+def feed(request: Request) -> Feed:
+    return _Kubernetes.entry(
+        heartbeat=lambda event: '"BOOKMARK"' in event.data and event.json()["type"] == "BOOKMARK",
+        expired=lambda event: '"ERROR"' in event.data and event.json()["type"] == "ERROR",
+    )
+
+
+class _Kubernetes(Watch):
+    server = "Kubernetes"
+    parameter = "resourceVersion"
+
+    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
+        super().__init__(cursor, source)
+        initial = self._query.get("sendInitialEvents")
+        self._first = self._query.get(self.parameter, "")
+        self.starts_now = self._first in ("", "0") or is_true(initial)
+        self._wants_objects = initial is None or is_true(initial)
+        self._next_page: str | None = None
+        self._listed_up_to = ""
+
+    def request_after(self, position: str | None) -> Request:
+        version, _, self._listed_up_to = (position or "").partition("/")
+        self.preparing = bool(self._listed_up_to or self._next_page) or self.lacks_position
+        request = self._request.with_query(_START)
+        if not self.preparing:
+            watch = {"watch": "1", "allowWatchBookmarks": "true"}
+            return request.with_query({**watch, self.parameter: version or self._first})
+        page: dict[str, str | None] = {"limit": str(PAGE if self._wants_objects else 1)}
+        if self._next_page:
+            page["continue"] = self._next_page
+        elif version:
+            page |= {self.parameter: version, "resourceVersionMatch": "Exact"}
+        return request.with_query(_ONLY_FOR_A_WATCH | page)
+
+    def read_line(self, event: Event) -> Iterator[Event]:
+        line = event.json()
+        if self.preparing:
+            yield from self._read_page(line)
+        elif line["type"] != "ERROR":
+            yield self._at(line["object"]["metadata"]["resourceVersion"], event)
+        elif line["object"].get("code") == 410:
+            yield event
+        else:
+            raise provider_error(line["object"])
+
+    def _read_page(self, page: dict[str, Any]) -> Iterator[Event]:
+        version = (self._position or "").partition("/")[0] or page["metadata"]["resourceVersion"]
+        objects = (page["items"] or []) if self._wants_objects else []
+        # A watch names each object's kind, and a list only its own.
+        kind = {"kind": page.get("kind", "").removesuffix("List")}
+        kind["apiVersion"] = page.get("apiVersion")
+        for item in sorted(objects, key=_key):
+            if _key(item) > self._listed_up_to:
+                line = json.dumps({"type": "ADDED", "object": kind | item}, separators=(",", ":"))
+                yield self._at(f"{version}/{_key(item)}", Event(line))
+        self._next_page = page["metadata"].get("continue") if self._wants_objects else None
+        if not self._next_page:
+            yield self._at(version, Event("", ""))
+
+
+def _key(item: dict[str, Any]) -> str:
+    """What a list is ordered by."""
+    return f"{item['metadata'].get('namespace', '')}/{item['metadata']['name']}"

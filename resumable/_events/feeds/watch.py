@@ -1,0 +1,140 @@
+"""What the known feeds share beyond a cursor: each chooses its own first request."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl, urlsplit
+
+from resumable._core.feed import Feed, Test
+from resumable.errors import ContentTypeError
+from resumable.strategies._cursor import Cursor, CursorState
+from resumable.strategies.base import Cut, State, StreamSpec
+from resumable.wire._status import quote
+from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
+from resumable.wire.event import Event
+from resumable.wire.framing import DecoderFactory
+from resumable.wire.messages import Head, Request
+from resumable.wire.ndjson import NDJSONDecoder
+
+
+class Watch(CursorState):
+    """The state of a known feed. It gets a position before anything can be missed."""
+
+    server: ClassVar[str]
+    """The server's name, for errors."""
+    parameter: ClassVar[str]
+    """The query parameter or field that takes the position."""
+
+    over = False
+    """The feed has sent all that the request asked for."""
+    preparing = False
+    """The current request is not the watch yet, and its answer is one JSON document."""
+    starts_now = False
+    """The first request names no position, so nothing is safe until there is one."""
+
+    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
+        super().__init__(cursor, source)
+        self._query = query_of(source.request)
+
+    @classmethod
+    def entry(cls, heartbeat: Test, expired: Test | None = None, **rest: Any) -> Feed:
+        """The feed that is read with this state."""
+        # Other keys and resources draw on the same counter, so its jumps are no gaps.
+        cursor = WatchCursor(query=cls.parameter, allow_gaps=True, watch=cls)
+        return Feed(cursor, heartbeat, expired, **rest)
+
+    @classmethod
+    def unpositioned(cls, request: Request) -> Request:
+        """The request without its first position."""
+        return request.with_query({cls.parameter: None})
+
+    @abstractmethod
+    def request_after(self, position: str | None) -> Request:
+        """The request for what follows a position, or for the start."""
+
+    @abstractmethod
+    def read_line(self, event: Event) -> Iterator[Event]:
+        """What one line comes to, with positions as ids. It raises if the line is a failure."""
+
+    @property
+    def lacks_position(self) -> bool:
+        """Whether a cut now could lose a change."""
+        return self.starts_now and self._position is None
+
+    def follow_up(self) -> Request:
+        """The request that follows the whole answer to one that was `preparing`."""
+        return self.request_after(self._position)
+
+    def next_request(self, cut: Cut) -> Request:
+        self._position = cut.last_id
+        self.name = "Resend" if cut.last_id is None else "Cursor"
+        return self.request_after(cut.last_id)
+
+    def opens(self, id_kind: object) -> bool:
+        return id_kind in ("ids", "cursor")
+
+    def decoder_for(self, otherwise: DecoderFactory, head: Head) -> type[Decoder] | None:
+        """These servers send lines of JSON as `application/json`."""
+        if head.content_type == "application/json":
+            return _DocumentDecoder if self.preparing else NDJSONDecoder
+        return otherwise(head)
+
+    def feed(self, events: list[Event]) -> Iterator[Event]:
+        for event in events:
+            try:
+                yield from self.read_line(event) if event.event and event.data else ()
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise ContentTypeError(
+                    f"The server sent what {self.server} does not: {quote(event.data)}. To read it "
+                    "as plain events, pass a strategy and no feed."
+                ) from None
+
+
+@dataclass(frozen=True)
+class WatchCursor(Cursor):
+    """The strategy of a known feed."""
+
+    watch: type[Watch] = field(kw_only=True)
+
+    def start(self, source: StreamSpec) -> State:
+        return self.watch(self, source)
+
+    def unpositioned(self, request: Request) -> Request:
+        return self.watch.unpositioned(request)
+
+
+class _DocumentDecoder(Decoder):
+    """Gives a whole JSON body as one event, however it is broken into lines."""
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._line)
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        self._line += chunk
+        if len(self._line) > MAX_EVENT_BYTES:
+            self._exceed("an answer", MAX_EVENT_BYTES)
+        return []
+
+    def finish(self, framed: bool) -> list[Event]:
+        text = self._line.decode(errors="replace")
+        try:
+            json.loads(text)
+        except (ValueError, RecursionError):
+            return []
+        self._line.clear()
+        return [Event(text)]
+
+
+def query_of(request: Request) -> dict[str, str]:
+    """A request's query parameters."""
+    return dict(parse_qsl(urlsplit(request.url).query, keep_blank_values=True))
+
+
+def is_true(value: str | None) -> bool:
+    """Whether a query parameter is switched on, in any of the usual spellings."""
+    return (value or "").lower() in ("1", "true", "yes")
