@@ -3,57 +3,64 @@
 from __future__ import annotations
 
 import bisect
+import operator
 import tempfile
 from dataclasses import dataclass
+from typing import IO
 
 from resumable.errors import DownloadError
 
-IN_MEMORY = 4 * 1024 * 1024
+WHILE_SEQUENTIAL = 4 * 1024 * 1024
+IN_MEMORY = 16 * 1024 * 1024
+
+_OVERHEAD = 256
+"""About what an extent takes in memory, beside its bytes."""
+_START = operator.attrgetter("start")
 
 
 @dataclass(slots=True)
 class _Extent:
     start: int
     stop: int
-    place: int
-    """Where its first byte is in the spool."""
+    place: bytes | int
+    """Its bytes, or where the first of them is in the temporary file."""
 
 
 class Cache:
-    """Holds up to `limit` bytes, then starts afresh. Past `IN_MEMORY`, in a temporary file."""
+    """Holds up to `limit` bytes, then starts afresh. Those past `IN_MEMORY` go to a file."""
 
     def __init__(self) -> None:
-        self.limit: float = IN_MEMORY
-        self._spool = tempfile.SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115 (see `close`)
-        self._extents: list[_Extent] = []
-        self._size = 0
+        self.limit: float = WHILE_SEQUENTIAL
+        self._file: IO[bytes] | None = None
+        self.clear()
 
     def add(self, start: int, data: bytes) -> None:
         if self._size + len(data) > self.limit:
             self.clear()
-        try:
-            self._spool.seek(self._size)
-            self._spool.write(data)
-            self._spool.flush()
-        except OSError as error:
-            raise DownloadError(
-                f"Cannot write the temporary file that seeking needs: {error.strerror}."
-            ) from error
-        index = self._after(start)
-        last = self._extents[index - 1] if index else None
-        if last and last.stop == start and last.place + last.stop - last.start == self._size:
-            last.stop += len(data)
-        else:
-            self._extents.insert(index, _Extent(start, start + len(data), self._size))
         self._size += len(data)
+        index, stop = self._after(start), start + len(data)
+        if self._in_memory + len(data) <= IN_MEMORY:
+            self._in_memory += len(data) + _OVERHEAD
+            self._extents.insert(index, _Extent(start, stop, bytes(data)))
+            return
+        place = self._write(data)
+        last = self._extents[index - 1] if index else None
+        if last and last.stop == start and last.place == place - (last.stop - last.start):
+            last.stop = stop
+        else:
+            self._extents.insert(index, _Extent(start, stop, place))
 
-    def read(self, start: int, most: int) -> bytes:
+    def read(self, start: int, most: int) -> bytes | memoryview:
         """The bytes at `start`, or none if they are not held."""
         index = self._after(start)
         if not index or start >= (extent := self._extents[index - 1]).stop:
             return b""
-        self._spool.seek(extent.place + start - extent.start)
-        return self._spool.read(min(most, extent.stop - start))
+        skipped = start - extent.start
+        if isinstance(extent.place, bytes):
+            return memoryview(extent.place)[skipped : skipped + most]
+        assert self._file
+        self._file.seek(extent.place + skipped)
+        return self._file.read(min(most, extent.stop - start, 1 << 20))
 
     def gap(self, inside: int, size: int) -> range:
         """The run of missing bytes around one that is missing."""
@@ -62,10 +69,27 @@ class Cache:
         return range(start, self._extents[index].start if index < len(self._extents) else size)
 
     def clear(self) -> None:
-        self._extents, self._size = [], 0
+        self._extents: list[_Extent] = []
+        self._size = self._in_memory = self._in_file = 0
 
     def close(self) -> None:
-        self._spool.close()
+        self.clear()
+        if self._file:
+            self._file.close()
+
+    def _write(self, data: bytes) -> int:
+        """Add to the temporary file, and return where."""
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (see `close`)
+            place = self._file.seek(self._in_file)
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise DownloadError(
+                f"Cannot write the temporary file that seeking needs: {error.strerror}."
+            ) from error
+        self._in_file += len(data)
+        return place
 
     def _after(self, offset: int) -> int:
-        return bisect.bisect_right(self._extents, offset, key=lambda extent: extent.start)
+        return bisect.bisect_right(self._extents, offset, key=_START)

@@ -26,6 +26,7 @@ from resumable._files.reader import (
 from resumable.errors import DivergedError, DownloadError, StreamError, TransportError, UsageError
 
 _DIGEST = re.compile(r"(?:sha-?256 ?[:=] ?)?([0-9a-f]{64})(?:[ \t]+[^\r\n]+)?")
+_SHORT_OF_DIGEST = "The response gave no length, and the bytes so far fail the digest."
 
 
 def parse_digest(given: object) -> str | None:
@@ -120,6 +121,7 @@ class DownloadReader(FileReader):
         self._hash = hashlib.sha256()
         self._joined = False
         self._may_refetch = True
+        self._doubted_end: int | None = None
         self._state.edition = partial.edition
         if partial.size and self._state.resumable:
             self._adopt()
@@ -167,6 +169,12 @@ class DownloadReader(FileReader):
 
     def _finish(self) -> None:
         if self._digest and (found := self._hash.hexdigest()) != self._digest:
+            state = self._state
+            can_ask = state.resumable and not state.ranges_ignored
+            if self.goal is None and can_ask and self._doubted_end != self.offset:
+                # A proxy can end a body tidily although its own upstream was cut.
+                self._doubted_end = self.offset
+                raise TransportError(_SHORT_OF_DIGEST)
             problem = f"The SHA-256 of the file's {self.offset:,} bytes is {found}, not "
             problem += f"{self._digest}."
             if self._joined and self._may_refetch:  # The file may have changed unnoticed.
@@ -182,7 +190,7 @@ class DownloadReader(FileReader):
         elif self._hash.hexdigest() == self._digest:
             self._finish()
         else:
-            raise TransportError("The connection closed, and the bytes so far fail the digest.")
+            raise TransportError(_SHORT_OF_DIGEST)
 
     def _discard(self) -> None:
         self._partial.empty()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 from resumable._core.reader import Plan
 from resumable._files.byte_range import Answer, Edition
 from resumable._files.cache import Cache
@@ -12,11 +10,17 @@ from resumable.errors import DivergedError, NotResumableError, StreamError
 
 
 class Prefix:
-    """A hash of the file's first `length` bytes."""
+    """A hash of the file's first `length` bytes.
+
+    It only has to notice a change, since a server that lies could do so from the start. So it is a
+    fast hash: SHA-256 would take most of the time of a read.
+    """
 
     def __init__(self) -> None:
+        import xxhash
+
         self.length = 0
-        self.hash = hashlib.sha256()
+        self.hash = xxhash.xxh3_128()
         self.covers_all = True
         """No byte beyond it was fetched."""
         self.untouched = True

@@ -138,9 +138,12 @@ class _RawFile(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._take(sys.maxsize), b""))
+        whole = io.BytesIO()
+        while data := self._take(sys.maxsize):
+            whole.write(data)
+        return whole.getvalue()
 
-    def _take(self, most: int) -> bytes:
+    def _take(self, most: int) -> bytes | memoryview:
         self._check()
         while not (data := self._cache.read(self._position, most)):
             size = self._state.size

@@ -204,6 +204,18 @@ def test_file_that_really_changed_under_a_digest_is_fetched_again(second, serve,
     assert client.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
 
 
+def test_tidy_end_that_fails_the_digest_may_be_a_cut(serve, client, target):
+    server = serve(in_turn(whole(OLD[:THIRD], {}, framing="chunked"), ranged(OLD, {})))
+    assert client.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert ranges_asked(server) == [None, "bytes=10000-"]
+    target.unlink()
+    for handler, requests in ((ranged, 2), (whole, 3)):
+        server = serve(handler(NEW, {}, framing="chunked"))
+        with pytest.raises(DownloadError, match="SHA-256"):
+            client.download(server.url, target, sha256=DIGEST)
+        assert len(server.requests) == requests
+
+
 def test_error_says_how_far_it_got(serve, client, target):
     server = serve(in_turn(whole(cut=THIRD), lambda exchange: exchange.respond(503)))
     with pytest.raises(RetriesExhaustedError) as caught:

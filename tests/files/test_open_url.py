@@ -35,7 +35,8 @@ SERVERS = {"ranges": {}, "no ranges": {"ranges": False}, "no validator": {"etag"
 @pytest.fixture
 def small_cache(monkeypatch):
     """So that a file of 2 MB does not fit in memory."""
-    monkeypatch.setattr(cache, "IN_MEMORY", 100_000)
+    monkeypatch.setattr(cache, "WHILE_SEQUENTIAL", 100_000)
+    monkeypatch.setattr(cache, "IN_MEMORY", 200_000)
 
 
 def counting_client():

@@ -42,7 +42,8 @@ python_packages() {
 urllib3_future() {
     "${PYTHON:-python3}" -m venv --clear "$home/urllib3-future"
     "$home/urllib3-future/bin/python" -m pip install -q \
-        urllib3-future requests tenacity msgspec filelock tqdm pytest pytest-timeout trustme
+        urllib3-future requests tenacity msgspec filelock tqdm xxhash \
+        pytest pytest-timeout trustme
 }
 
 ai_sdk() {

@@ -1,5 +1,7 @@
 """Files from nginx, through a proxy that cuts."""
 
+import gzip
+import hashlib
 import os
 import random
 import time
@@ -84,3 +86,18 @@ def test_zipfile_seeks_through_cuts(nginx, publish, tmp_path, transport):
     ):
         assert zipfile.ZipFile(file).read("new") == NEW
         assert file.recoveries
+
+
+@pytest.mark.parametrize("proof", ["length", "digest", "gzip", None])
+def test_cut_that_nginx_turns_into_a_tidy_end(proof, serve, reverse_proxy, tmp_path):
+    body = gzip.compress(OLD, 1) if proof == "gzip" else OLD
+
+    def upstream(exchange):
+        headers = {"Content-Encoding": "gzip"} if proof == "gzip" else {}
+        exchange.start(200, headers, "text/csv", len(body) if proof == "length" else "close")
+        exchange.send(body if exchange.number else body[:1000])
+
+    url = reverse_proxy(int(serve(upstream).url.rpartition(":")[2])).url
+    digest = hashlib.sha256(OLD).hexdigest() if proof == "digest" else None
+    saved = resumable.download(url, tmp_path / "file", sha256=digest)
+    assert saved.read_bytes() == (OLD if proof else OLD[:1000])
