@@ -11,7 +11,7 @@ from resumable.dialects._json import Json, dig
 from resumable.wire.messages import Request
 
 _BUDGET = re.compile(r"(^|\.)(budget_?tokens|(thinking|reasoning)_?budget|reasoning\.max_tokens)$")
-_EFFORT = re.compile(r"(^|\.)(reasoning[._]effort|thinking_?level)$")
+_EFFORT = re.compile(r"(^|\.)(reasoning[._]effort|reasoning\.enabled|thinking_?level)$")
 _NOT_SETTINGS = ("messages", "input", "contents", "tools", "response_format", "metadata")
 _SIGNED_KEYS = (
     *("thoughtSignature", "thought_signature", "extra_content"),
@@ -52,9 +52,9 @@ def reasoning_budget(settings: Json, path: str = "") -> float:
         here = f"{path}.{key}".lower()
         if isinstance(value, dict) and key not in _NOT_SETTINGS and here.count(".") < 4:
             budget = max(budget, reasoning_budget(value, here))
-        elif isinstance(value, int) and _BUDGET.search(here):
+        elif isinstance(value, int | float) and _BUDGET.search(here):
             budget = max(budget, value)
-        elif value not in (None, "none") and _EFFORT.search(here):
+        elif value not in (None, False, "none") and _EFFORT.search(here):
             return float("inf")
     return budget
 

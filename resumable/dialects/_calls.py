@@ -157,6 +157,11 @@ def are_whole(calls: dict[Any, _Call]) -> bool:
     return _is_whole(last) and all(len(call) == 2 or _is_whole(call) for call in earlier)
 
 
+def breaks_off(calls: dict[Any, _Call]) -> bool:
+    """Whether some call has begun an object that is not whole."""
+    return any(c[2:] and c[2].startswith("{") and not _is_whole(c) for c in calls.values())
+
+
 def _joined(call: _Call) -> str:
     """The arguments. Fragments usually add up, but some repeat or replace those before them."""
     fragments = call[2:]

@@ -61,7 +61,8 @@ class ChatParser(JsonParser):
         content = bool(frame.texts or frame.blocks)
         if content:
             self._counts_run = bool(usage)
-        if usage and any(usage.values()) and (earlier is False or (earlier and not choices)):
+        counted = usage and any(type(count) is int and count for count in usage.values())
+        if counted and (earlier is False or (earlier and not choices)):
             self.note_closing_usage()
         return frame
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from resumable.dialects._calls import Calls, ToolCall, are_whole, whole_calls
+from resumable.dialects._calls import Calls, ToolCall, are_whole, breaks_off, whole_calls
 from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import Json
 from resumable.errors import ProviderError
@@ -237,7 +237,7 @@ class Parser(ABC):
         """The format's end marker has come."""
         reasons = len(self._ever_stopped) >= max(self._choices, len(self._started))
         by_usage = self._usage_closes and not self._ever_stopped
-        self.finished = self.stopped or ((reasons or by_usage) and are_whole(self.calls))
+        self.finished = self._stops_here() or ((reasons or by_usage) and are_whole(self.calls))
         self.ended = self._marked = True
 
     @property
@@ -247,7 +247,12 @@ class Parser(ABC):
 
     def end(self) -> None:
         """The body ended, and HTTP framing shows that it was not cut."""
-        self.finished = self.finished or self.stopped
+        self.finished = self.finished or self._stops_here()
+
+    def _stops_here(self) -> bool:
+        """A reason that the server also gives in mid-reply does not vouch for half a call."""
+        trusted = self._reasons_are_final is not False or self.truncated
+        return self.stopped and (trusted or not breaks_off(self.calls))
 
     def tool_calls(self) -> list[ToolCall]:
         """The calls, without any that a limit or a filter left unfinished."""

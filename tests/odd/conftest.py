@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from resumable._core.retry import Budget
@@ -22,6 +24,7 @@ def stage(stages, clean_environment, monkeypatch):
     """The one `Stage`, made once the environment has no proxies. It skips the gateway's waits."""
     sleep = Budget.sleep
     monkeypatch.setattr(Budget, "sleep", lambda budget, closed: sleep(budget, NoWait()))
+    warnings.filterwarnings("ignore", "deprecated")  # The SDK says so of legacy completions.
     if not stages:
         stages.append(Stage())
     return stages[0]

@@ -19,7 +19,7 @@ class Answer:
 
 def payloads(body):
     """The data of each event, of SSE or NDJSON."""
-    if body.lstrip().startswith("{"):
+    if body.lstrip().startswith(("{", "null")):
         return [line for line in body.split("\n") if line.strip()]
     blocks = body.replace("\r\n", "\n").split("\n\n")
     found = [re.findall(r"^data: ?(.*)", block, re.MULTILINE) for block in blocks]

@@ -3,6 +3,7 @@
 import io
 import json
 from dataclasses import dataclass, field
+from functools import cache
 
 import anthropic
 import httpx2
@@ -61,6 +62,17 @@ class Seen:
     """The events' data, in a view that has events."""
     error: object = None
     reply: object = None
+
+
+@cache
+def _resource(url, dialect, http):
+    given = {"api_key": "unused", "max_retries": 0, "http_client": http}
+    if dialect == "anthropic":
+        return anthropic.Anthropic(base_url=url, **given).messages
+    client = openai.OpenAI(base_url=f"{url}/v1", **given)
+    if dialect == "openai_responses":
+        return client.responses
+    return client.chat.completions if dialect == "openai_chat" else client.completions
 
 
 class Stage:
@@ -149,17 +161,7 @@ class Stage:
 
     def sdk(self, http, body=None):
         """All that the provider's own SDK yields, and then the type of what it raises."""
-        given = {"api_key": "unused", "max_retries": 0, "http_client": http}
-        if self.dialect == "anthropic":
-            resource = anthropic.Anthropic(base_url=self.server.url, **given).messages
-        else:
-            client = openai.OpenAI(base_url=f"{self.server.url}/v1", **given)
-            resource = {
-                "openai_chat": client.chat.completions,
-                "openai_responses": client.responses,
-            }
-            resource = resource.get(self.dialect, client.completions)
-        events = []
+        resource, events = _resource(self.server.url, self.dialect, http), []
         try:
             for event in resource.create(**body_for(self.dialect), stream=True, extra_body=body):
                 events.append(event.to_dict(warnings=False) if hasattr(event, "to_dict") else event)

@@ -158,8 +158,7 @@ VALUES = [
     row("a null message", Ollama, around(Ollama, {"message": None, "done": False}), "One two"),
     *(row("numbers", f, of_pieces(f, "It is ", 1, 0, 0, "."), "It is 100.") for f in FORMATS),
     *(row("a split character", f, of_pieces(f, "A \ud83d", "\ude00 b"), "A 😀 b") for f in FORMATS),
-    *(row("nulls", f, around(f, None), "One two") for f in SSE),
-    row("nulls", Ollama, around(Ollama, None), "One two", views=OWN_VIEWS),
+    *(row("nulls", f, around(f, None), "One two") for f in FORMATS),
     *(
         row("unknown events", f, around(f, {"type": "billing", "cost": 1}), "One two")
         for f in FORMATS

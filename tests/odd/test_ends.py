@@ -12,6 +12,7 @@ START, WHOLE = "The ans", "The answer is here."
 CHAT = Chat.dialect
 F, G = ("f", '{"a": 1}'), ("g", '{"b": 2}')
 PING = {"type": "ping"}
+NO_COUNT = {"completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}
 
 
 def chat(content=None, reason=None, **chunk):
@@ -56,7 +57,7 @@ FALSE_ENDS = [
     healed(
         "a running count", Chat, [chat("The", usage=count(1)), chat(" ans", usage=count(2)), DONE]
     ),
-    healed("a count of nothing", Chat, [chat(START), {"choices": [], "usage": count(0)}, DONE]),
+    healed("a count of nothing", Chat, [chat(START), {"choices": [], "usage": NO_COUNT}, DONE]),
     healed("a reason on each chunk", Chat, cut([chat("The", "stop"), chat(" ans", "stop")])),
     healed("a reason on each chunk", Gemini, cut([gemini("The"), gemini(" ans")])),
     healed("text after a reason", Chat, [chat("The"), chat(None, "stop"), chat(" ans")]),
@@ -88,6 +89,18 @@ FALSE_ENDS = [
             Chat().whole("", [F, G]),
         ],
         calls=[F, G],
+    ),
+    *(
+        Row(
+            "half a call with a reason on each chunk",
+            CHAT,
+            [
+                [fragment(0, "f", "{}", "stop"), fragment(1, "g", '{"b":', "stop"), *marker],
+                Chat().whole("", [F, G]),
+            ],
+            calls=[F, G],
+        )
+        for marker in ([], [DONE])
     ),
     *(
         healed(reason, Chat, Chat().whole(START, reason=reason))

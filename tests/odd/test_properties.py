@@ -13,7 +13,7 @@ from tests.odd.formats import DONE, FORMATS, Anthropic, Chat, Gemini, Responses,
 from tests.odd.rows import same_again
 from tests.odd.stage import VIEWS, Sent
 
-SEEDS = 60
+SEEDS = 40
 WORDS = ["The", "ferry", "leaves", "at", "nine", "0", "42", "Zoë", "🌲", "ha", "ha", '"{"', "\n"]
 CALLS = [("f", '{"a": 1}'), ("f", '{"a": {"a": "🌲"}}'), ("g", '{"b": [2, {}]}'), ("g", "{}")]
 

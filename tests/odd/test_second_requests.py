@@ -224,6 +224,7 @@ def test_geminis_response_format_is_structured(stage, key):
         (Chat, 2010, {"reasoning": {"max_tokens": 2000}}, 2001),
         (Chat, 2010, {"thinking": {"type": "enabled", "budget_tokens": 2000}}, 2001),
         (Chat, 1030, {"reasoning": {"effort": "low"}}, 1025),
+        (Chat, 1030, {"reasoning": {"enabled": True}}, 1025),
         (Chat, 1030, {"reasoning_effort": "low"}, 1025),
         (Chat, 1500, {"reasoning": {"max_tokens": 2000}}, 1500),
         (Anthropic, 2010, {"thinking": {"type": "enabled", "budget_tokens": 2000}}, 2001),

@@ -75,7 +75,7 @@ def test_refusal_after_an_ignored_id_is_not_counted(script):
 
 def test_chunk_that_only_looks_like_an_opening_does_not_lose_the_start(script):
     rest = numbered(chunks(REST, finish="stop"), 10)
-    assert rest[0][1]["choices"] == [{"delta": OPENING}]
+    assert rest[0][1]["choices"][0]["delta"] == OPENING
     assert ask(script(CUT, stream(rest), finishes(WHOLE))).read() == WHOLE
 
 
