@@ -37,6 +37,8 @@ from resumable.wire.messages import SPLICED, Head, Request
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
 
+_OPENED_AGAIN = "The response opened a second time."
+
 
 class ReplyReader(Reader[Any]):
     """The items are what the hold-back buffer releases: pieces of the answer, or frames."""
@@ -244,7 +246,7 @@ class ReplyReader(Reader[Any]):
                     continue
                 self._second_opening = None
                 if verdict != "same":
-                    self._adopt("The response opened a second time.", from_start=verdict == "new")
+                    self._adopt(_OPENED_AGAIN, from_start=verdict == "new")
                     return suspect.events
                 for held in suspect.frames:
                     self._pass_on(held, out)
@@ -288,7 +290,9 @@ class ReplyReader(Reader[Any]):
     def _conclude(self, out: list[Any]) -> None:
         """The generation has ended, or has finished and can say no more."""
         suspect, self._second_opening = self._second_opening, None
-        for held in suspect.frames if suspect else ():  # No text followed the sign.
+        if suspect and suspect.judge_at_end() != "same":
+            self._adopt(_OPENED_AGAIN, from_start=False)
+        for held in suspect.frames if suspect else ():
             self._pass_on(held, out)
         self._endings.conclude(self._body, out)
         self.done = True

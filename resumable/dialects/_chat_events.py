@@ -27,7 +27,7 @@ _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
 class ChatParser(JsonParser):
     """With one choice asked for, every index means that choice."""
 
-    opens_once = False
+    opens_once = has_openings = False  # Its only mark is the role, which not every server names.
 
     def __init__(self, choices: int) -> None:
         super().__init__(choices)
@@ -36,7 +36,6 @@ class ChatParser(JsonParser):
         """Whether chunks of content carry usage. Then usage says nothing of the end."""
         self._roles: int | None = 0
         """How many chunks of content have named the role. `None` once one has not."""
-        self._had_role = False
 
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         if data.get("object") == "error":
@@ -89,9 +88,8 @@ class ChatParser(JsonParser):
             # Some servers name the role in every chunk, and then it marks nothing.
             usual = self._roles is not None and (content or self._roles > 1)
             renamed = frame.renamed == "after_many"
-            # Where no chunk names it, a new id is the only mark of a new generation.
-            frame.opens = (not usual or renamed) if role else renamed and not self._had_role
-        self._had_role = self._had_role or role
+            frame.opens = (not usual or renamed) if role else renamed and not self.has_openings
+        self.has_openings = self.has_openings or role
         if content:
             self._with_content.add(index)
             self._roles = self._roles + 1 if role and self._roles is not None else None
@@ -100,7 +98,8 @@ class ChatParser(JsonParser):
         if len(texts) == self._choices == 1 and not (self._ever_stopped or whole_only):
             field = "text" if "delta" not in choice else next(filter(delta.get, _TRACK_FIELDS), "")
             # The second chunk shows whether the id is steady, and whether each names the role.
-            settled = self._roles != 1 and (self._named != 1 or self._name_varies or not frame.name)
+            unsure = (self._named == 1 and not self._name_varies) or frame.renamed != "no"
+            settled = self._roles != 1 and not unsure
             if settled and (field == "text" or isinstance(delta.get(field), str)):
                 self.more_text = (next(iter(texts)), self._same_again(field, frame.name))
 

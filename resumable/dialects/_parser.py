@@ -42,8 +42,9 @@ class Frame:
 
     name = ""
     """The provider's id for the generation, if this event has one."""
-    renamed: Literal["no", "once", "after_many"] = "no"
-    """Whether the name differs from that of the one event before, or of all the many before."""
+    renamed: Literal["no", "once", "after_many", "by_clock"] = "no"
+    """Whether the name differs from that of the one event before, or of all the many before, or
+    is made from the time, and so must change."""
     opaque = False
     """The event is an end marker, or of an unknown kind. A splicer never sees it."""
     thinking = False
@@ -120,6 +121,8 @@ class Parser(ABC):
     """Set from outside, once events come from a second connection."""
     opens_once = True
     """Only the first event of a generation ever looks like an opening."""
+    has_openings = True
+    """An opening can be told from other events. If not, a new name is the only sign of one."""
     more_text: tuple[str, Callable[[str], str | None]] | None = None
     """A track, and a quick way to read an event's data if it is only one more piece of that.
     It may return nothing or raise `ValueError`, and then `parse` gets the event."""
@@ -189,8 +192,9 @@ class Parser(ABC):
             self._named += 1
         elif self.had_content:
             # Some servers make a new id for each chunk, or one from the clock.
-            steady = self._named > 1 and not _TIME.search(frame.name)
-            frame.renamed, self._name_varies = "after_many" if steady else "once", True
+            self._name_varies, frame.renamed = True, "after_many" if self._named > 1 else "once"
+            if _TIME.search(frame.name):
+                frame.renamed = "by_clock"
         else:
             self._named = 1
         self._name = frame.name

@@ -88,6 +88,8 @@ class Gemini(Dialect):
 class _GeminiParser(JsonParser):
     """There is no end marker, and some versions put a finish reason on every chunk."""
 
+    has_openings = False
+
     def __init__(self, choices: int) -> None:
         super().__init__(choices)
         self._arguments: Json | None = None

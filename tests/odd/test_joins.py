@@ -66,7 +66,7 @@ SECOND_OPENINGS = [
     *(twice("a retry", f, f().start(START), f("b").whole(WHOLE), WHOLE) for f in NAMED),
     *(
         twice("a retry after a word", f, f().start("One"), f("b").whole("One two"), "One two")
-        for f in OPENED
+        for f in NAMED
     ),
     *(
         twice("a retry with the same id", f, f().start(START), f().whole(WHOLE), WHOLE)
@@ -161,6 +161,35 @@ SECOND_OPENINGS = [
             ("the same id in a call", Chat().begin() + Chat().call(*F)[:-1], ("", [F])),
             ("the same id after a call", Chat().begin() + Chat().call(*F), ("", [F])),
         ]
+    ),
+    *(
+        twice(
+            "other words after a word",
+            f,
+            f().start("The"),
+            f("b").whole(OTHER),
+            OTHER,
+            views=("read",),
+        )
+        for f in NAMED
+    ),
+    Row(
+        "a retry in one event",
+        Gemini.dialect,
+        [
+            [*Gemini().say("The"), Gemini("b").chunk({"text": WHOLE}, finishReason="STOP")],
+            Gemini("c").whole(WHOLE),
+        ],
+        WHOLE,
+    ),
+    *(
+        Row(
+            "ids from the clock",
+            f.dialect,
+            [f("c-1700000000").start("ha") + f("c-1700000001").whole("ha ha")[f.has_opening :]],
+            "haha ha",
+        )
+        for f in (Chat, Completions)
     ),
     Row("the role between calls", Chat.dialect, [role_between_calls()], "", [F, F]),
     Row("the role again", Chat.dialect, [again_and_again(Chat)], "One two"),

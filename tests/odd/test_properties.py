@@ -9,7 +9,17 @@ from resumable import StreamError, dialects
 from resumable.dialects._parser import Run
 from resumable.wire.event import Event
 from tests.odd import readers
-from tests.odd.formats import DONE, FORMATS, Anthropic, Chat, Gemini, Responses, data_of, encode
+from tests.odd.formats import (
+    DONE,
+    FORMATS,
+    Anthropic,
+    Chat,
+    Gemini,
+    Ollama,
+    Responses,
+    data_of,
+    encode,
+)
 from tests.odd.rows import same_again
 from tests.odd.stage import VIEWS, Sent
 
@@ -156,7 +166,8 @@ def broken(dice, form, write, oddities):
     if reasons not in oddities or form is not Gemini:
         ways += [Sent(start), Sent([*start, DONE]), Sent(start + form().finish(form.failed)[-1:])]
         ways.append(Sent(events, drop=dice.randrange(len(encode(form.dialect, events)))))
-    if form.has_opening and not (form is Chat and {roles, new_ids} & set(oddities)):
+    # A second generation shows only by its opening or its id.
+    if form in (Anthropic, Responses) or not (form is Ollama or new_ids in oddities):
         ways.append(Sent(start + write("b")))
     way = dice.choice(ways)
     way.content_type = dice.choice(["as usual", "as usual", "text/plain", None])
