@@ -106,7 +106,6 @@ class Stage:
 
     def view(self, name, body=None):
         seen = Seen()
-        name = "gateway" if (name, self.dialect) == ("drop-in", "ollama") else name
         try:
             if name in OWN_VIEWS:
                 self._own(name, seen, body)

@@ -164,7 +164,11 @@ def broken(dice, form, write, oddities):
     ]
     # With a reason on each chunk, a tidy end between two chunks cannot be told from the real one.
     if reasons not in oddities or form is not Gemini:
-        ways += [Sent(start), Sent([*start, DONE]), Sent(start + form().finish(form.failed)[-1:])]
+        ways += [
+            Sent(start),
+            Sent(start if form is Ollama else [*start, DONE]),
+            Sent(start + form().finish(form.failed)[-1:]),
+        ]
         ways.append(Sent(events, drop=dice.randrange(len(encode(form.dialect, events)))))
     # A second generation shows only by its opening or its id.
     if form in (Anthropic, Responses) or not (form is Ollama or new_ids in oddities):
