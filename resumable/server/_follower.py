@@ -10,7 +10,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from resumable.server._leases import Leases, end_stream
@@ -23,6 +23,8 @@ log = logging.getLogger("resumable.server")
 RECENT = 16
 """How many entries a tail keeps from before its latest page."""
 
+Wakeup = Callable[["Tail"], None]
+
 
 class Tail:
     """The newest entries of one stream, shared by its readers in this process."""
@@ -33,7 +35,7 @@ class Tail:
         """The writer extends the tail, and not the follower."""
         self.broken = False
         """The tail is no longer updated. Its readers must reconnect to learn why."""
-        self.wakeups: set[Signal] = set()
+        self.wakeups: set[Wakeup] = set()
         self._recent: list[Entry] = []
 
     def after(self, position: int) -> list[Entry] | None:
@@ -57,7 +59,7 @@ class Tail:
 
     def _wake_readers(self) -> None:
         for wakeup in self.wakeups.copy():
-            wakeup.set()
+            wakeup(self)
 
 
 class Follower:
@@ -80,8 +82,8 @@ class Follower:
             self._thread = self._thread or start_thread("follower", self._run)
 
     @contextmanager
-    def follow(self, state: State, wakeup: Signal, local: Tail | None) -> Iterator[Tail]:
-        """A stream's tail. While the block lasts, `wakeup` is set whenever the tail changes."""
+    def follow(self, state: State, wakeup: Wakeup, local: Tail | None) -> Iterator[Tail]:
+        """A stream's tail. While the block lasts, `wakeup` is called whenever the tail changes."""
         if state.ended:
             yield Tail(state.length)
             return

@@ -22,7 +22,7 @@ from resumable.server._follower import Tail
 from resumable.server._leases import Silence
 from resumable.server._limits import Limits
 from resumable.server._records import Record
-from resumable.server._threads import start_thread
+from resumable.server._threads import Beat, start_thread
 from resumable.server.stores import PAGE, Entry, Ref, StoreError, Write
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
@@ -33,6 +33,8 @@ Item = str | Mapping[str, Any] | Event
 
 JOIN = Event("", "")
 """The gateway yields this where it joins two generations. The ids of later events then say so."""
+CAUGHT_UP = Event("", "")
+"""The gateway yields this after each read of its upstream. It is asked again at the next beat."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,9 @@ def _checked(event: Event) -> Event:
 class Production:
     """Shared by the producer's thread, which adds records, and the writer, which stores them."""
 
-    def __init__(self, ref: Ref, stored: int, limits: Limits, notify: Callable[[], None]) -> None:
+    def __init__(
+        self, ref: Ref, stored: int, limits: Limits, notify: Callable[[], None], beat: Beat
+    ) -> None:
         self.ref = ref
         self.pending: list[str] = []
         self.outcome: str | None = None
@@ -121,6 +125,7 @@ class Production:
         self.renewed = time.monotonic()
         self._limits = limits
         self._notify = notify
+        self._beat = beat
         self._lock = threading.Lock()
         self._source: Source | None = None
 
@@ -159,6 +164,9 @@ class Production:
     ) -> None:
         size, spliced, after_cr = 0, False, False
         for item in items:
+            if item is CAUGHT_UP:
+                self._beat.wait()
+                continue
             if isinstance(item, str):
                 if item:  # A CRLF is one line break, even if it is split between two pieces.
                     item, after_cr = item.removeprefix("\n") if after_cr else item, item[-1] == "\r"

@@ -17,14 +17,13 @@ from resumable.server._follower import Tail
 from resumable.server._leases import end_stream, producing, stored_outcome
 from resumable.server._limits import Limits
 from resumable.server._production import Production
-from resumable.server._threads import Signal, start_thread
+from resumable.server._threads import Beat, Signal, start_thread
 from resumable.server.stores import Ref, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
-GATHER = 0.001
-"""The pause after a write, for each live producer and up to `batch_time`. In it the next batch
-gathers, and other processes get the store."""
+LULL = 0.002
+"""A batch is complete once no producer has added to it for so many seconds."""
 
 
 class Writer:
@@ -36,6 +35,7 @@ class Writer:
         self._wake_follower = wake_follower
         self._lock = threading.Lock()
         self._work = Signal()
+        self._beat = Beat(limits.batch_time)
         self._live: dict[Ref, Production] = {}
         self._thread: threading.Thread | None = None
         self._needed_until = self._next_tick = 0.0
@@ -43,7 +43,7 @@ class Writer:
 
     def add(self, ref: Ref, stored: int = 0) -> Production:
         """Start to renew a stream's lease, and to store what its production gathers."""
-        production = Production(ref, stored, self._limits, self._work.set)
+        production = Production(ref, stored, self._limits, self._work.set, self._beat)
         producing.add((os.getpid(), ref))
         with self._lock:
             self._live[ref] = production
@@ -97,6 +97,7 @@ class Writer:
                 if not live and (self._closed or now > self._needed_until):
                     self._thread = None
                     return
+            self._beat.held = True
             try:
                 if now < self._next_tick:
                     self._write([each for each in live if each.pending])
@@ -110,8 +111,20 @@ class Writer:
                 log.warning("Could not write to the store: %s", error, exc_info=bug)
                 self._drop_stranded(live)
                 time.sleep(self._limits.tick)
-            time.sleep(min(GATHER * len(live), self._limits.batch_time))
-            self._work.wait(self._next_tick - time.monotonic())
+            self._beat.held = False
+            self._beat.adapt(len(live))
+            self._gather()
+
+    def _gather(self) -> None:
+        """Wait for the next batch. The pause also lets other processes have the store."""
+        self._beat.wait()
+        self._work.wait(self._next_tick - time.monotonic())
+        # Producers that keep to the beat have all just woken, and should make this batch.
+        deadline = time.monotonic() + self._beat.period / 2 - LULL
+        while time.monotonic() < deadline:
+            time.sleep(LULL)
+            if not self._work.wait(0):
+                break
 
     def _write(self, productions: list[Production]) -> None:
         writes = [production.next_write() for production in productions]

@@ -85,6 +85,10 @@ class StrictResponse(http.client.HTTPResponse):
         if self.chunk_left != 0 or self.fp is None:
             return read1(n)
         arrived = self.fp.peek()
+        if arrived == b"\r\n":  # The last chunk's end hides from `peek` what has come since.
+            self.fp.read(2)
+            self.chunk_left = None
+            arrived += self.fp.peek()
         pieces = []
         position = 0
         # Looking ahead proves that the next read can neither wait nor fail with data in hand.

@@ -7,8 +7,8 @@ import pytest
 
 import resumable
 from resumable import CheckpointError, LimitError, NotResumableError, UsageError
-from resumable._core.checkpoint import checksum
-from resumable.testing import no_wait
+from resumable._core.checkpoint import _checksum, checksum
+from resumable.testing import FakeModel, no_wait
 from tests.benchmarks.limits.server import WAYS
 from tests.replies.support import START, ask, says
 
@@ -140,3 +140,14 @@ def test_job_whose_id_is_not_unicode_can_be_asked_for():
     dialect = resumable.dialects.choose(request.url, None)
     job = dialect.job(request.with_json({"background": True}), "resp_\ud800")
     assert job.poll().url.endswith("/responses/resp_%3F")
+
+
+@pytest.mark.parametrize("view", ["read", "snapshots"])
+def test_views_that_hold_a_reply_back_take_whatever_iteration_takes(monkeypatch, view):
+    # The real limit is passed by the frames of some 200,000 one-word chunks.
+    monkeypatch.setattr("resumable._replies.holdback.MAX_HELD_CHARS", 20_000)
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 9000}
+    with FakeModel(" ".join(["word"] * 1000), diverge=False) as model:
+        for path in ("/v1/chat/completions", "/v1/messages", "/api/chat"):
+            reply = resumable.generate(model.url + path, json=body)
+            assert (reply.read() if view == "read" else [*reply.snapshots()][-1]) == model.text

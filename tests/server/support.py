@@ -10,7 +10,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from resumable.server import Incoming
+from resumable.server import Incoming, StoreError
+from resumable.server.stores import MemoryStore
 from resumable.wire.sse import SSEDecoder
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +90,23 @@ class Tap:
     def close(self):
         self.closed = True
         self.put(None)
+
+
+class UnreliableStore(MemoryStore):
+    """Fails appends while `down`, and loses the answer to each that follows a good one."""
+
+    down = False
+    loses_answers = False
+    _lost = False
+
+    def append(self, writes):
+        if self.down and any(write.after is not None for write in writes):
+            raise StoreError("down")
+        taken = super().append(writes)
+        self._lost = self.loses_answers and not self._lost
+        if self._lost:
+            raise StoreError("the answer was lost")
+        return taken
 
 
 class Reader:

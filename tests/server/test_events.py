@@ -136,3 +136,12 @@ def test_header_that_cannot_be_sent_is_refused_and_closes_the_producer(relay, he
         Reader(relay, lambda: Source(tap, headers, tap.close))
     assert tap.closed
     assert summary(Reader(relay, never).rest()) == ["<failed>"]
+
+
+@pytest.mark.parametrize("text", ["a\r\nb", "a\r\r\n\nb", "\r\n\r\n", "a\n\rb"])
+def test_text_does_not_depend_on_where_its_pieces_end(relay, text):
+    splits = [[text[:n], "", text[n:]] for n in range(len(text))] + [list(text)]
+    for name, pieces in enumerate(splits):
+        relay.publish(name, pieces, owner="ann")
+        *events, _ = Reader(relay, name=str(name)).rest()
+        assert "".join(summary(events)) == text.replace("\r\n", "\n").replace("\r", "\n")

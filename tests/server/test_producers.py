@@ -2,30 +2,10 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from resumable.server import StoreError
-from resumable.server.stores import MemoryStore
-from tests.server.support import Reader, Tap, eventually, never, summary
-
-
-class UnreliableStore(MemoryStore):
-    """Fails appends while `down`, and loses the answer to each that follows a good one."""
-
-    down = False
-    loses_answers = False
-    _lost = False
-
-    def append(self, writes):
-        if self.down and any(write.after is not None for write in writes):
-            raise StoreError("down")
-        taken = super().append(writes)
-        self._lost = self.loses_answers and not self._lost
-        if self._lost:
-            raise StoreError("the answer was lost")
-        return taken
+from tests.server.support import Reader, Tap, UnreliableStore, eventually, never, summary
 
 
 @pytest.mark.parametrize("kind", [RuntimeError, SystemExit])
@@ -159,41 +139,3 @@ def test_no_thread_is_left_once_streams_have_expired(open_relay):
     before = set(threading.enumerate())
     assert Reader(open_relay(ttl=0.05, lease=0.3), lambda: Tap("a", None)).rest()
     eventually(lambda: set(threading.enumerate()) <= before)
-
-
-def test_readers_wait_for_a_reserved_stream_and_one_task_publishes_it(worker):
-    web, tasks = worker(), [worker(), worker()]
-    assert web.reserve("s", owner="ann")
-    assert not web.reserve("s", owner="ann")
-    reader = Reader(web, never)
-    with ThreadPoolExecutor(2) as pool:
-        ran = pool.map(lambda task: task.publish("s", lambda: ["a", "b"], owner="ann"), tasks)
-        assert summary(reader.rest()) == ["a", "b", "<end>"]
-    assert sorted(ran) == [False, True]
-
-
-def test_reserved_stream_that_no_task_takes_is_lost(open_relay):
-    relay = open_relay(lease=0.2)
-    relay.reserve("s", owner="ann", timeout=0.05)
-    assert summary(Reader(relay).rest()) == ["<lost>"]
-    assert relay.publish("s", ["late"], owner="ann")
-    assert summary(Reader(relay).rest()) == ["late", "<end>"]
-
-
-def test_stream_cancelled_in_the_queue_never_runs(relay):
-    relay.reserve("s", owner="ann")
-    assert relay.cancel("s", owner="ann")
-    assert not relay.publish("s", never, owner="ann")
-
-
-def test_publish_raises_what_its_producer_raised(relay):
-    with pytest.raises(ZeroDivisionError):
-        relay.publish("s", (str(1 / n) for n in (1, 0)), owner="ann")
-    assert summary(Reader(relay).rest()) == ["1.0", "<failed>"]
-
-
-def test_publish_raises_if_its_stream_could_not_be_stored(open_relay):
-    store = UnreliableStore()
-    store.down = True
-    with pytest.raises(StoreError, match="lost"):
-        open_relay(store, lease=0.05).publish("s", ["a"], owner="ann")

@@ -179,3 +179,15 @@ def test_producer_made_in_the_view_is_refused(relay):
 def test_bad_option_is_named(option):
     with pytest.raises(UsageError, match=next(iter(option))):
         Relay("memory://", **option)
+
+
+@pytest.mark.parametrize("agent", ["Mozilla/5.0", "curl/8"])
+def test_unnamed_get_learns_its_stream_before_any_event(open_relay, agent):
+    relay, tap = open_relay(max_response_time=0.05), Tap()
+    get = {"name": None, "method": "GET", "headers": {"User-Agent": agent}}
+    reader = Reader(relay, lambda: tap, **get)
+    [bookmark] = reader.rest()
+    assert (bookmark.event, reader.raw.startswith(b"id:")) == ("", agent != "curl/8")
+    tap.put("a", None)
+    eventually(lambda: tap.closed)
+    assert summary(Reader(relay, never, after=bookmark.id, **get).take(1)) == ["a"]

@@ -3,8 +3,11 @@ import sqlite3
 import stat
 import sys
 from contextlib import closing
+from urllib.parse import urlencode
 
 import pytest
+import redis
+import redis.asyncio
 
 from resumable.errors import UsageError
 from resumable.server import Relay, StoreError
@@ -137,3 +140,32 @@ def test_relay_in_use_works_on_both_sides_of_a_fork(open_relay, store_url):
     tap.put("b", None)
     assert summary(reader.rest()) == ["b", "<end>"]
     assert summary(Reader(relay, name="child").rest()) == ["a", "<end>"]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, None])
+@pytest.mark.parametrize("decode", [False, True])
+@pytest.mark.parametrize("given", ["client", "url"])
+def test_redis_is_read_under_any_protocol(open_relay, redis_url, protocol, decode, given):
+    options = {"protocol": protocol, "decode_responses": decode, "socket_timeout": 0.4}
+    options = {name: value for name, value in options.items() if value}
+    with redis.Redis.from_url(redis_url, **options) as client:
+        store, tap = client if given == "client" else f"{redis_url}?{urlencode(options)}", Tap("é")
+        Reader(open_relay(store), lambda: tap)
+        reader = Reader(open_relay(store))
+        assert summary(reader.take(1)) == ["é"]
+        tap.put("b", "c", None)
+        assert summary(reader.rest()) == ["b", "c", "<end>"]
+
+
+def test_redis_client_that_cannot_serve_is_refused():
+    with pytest.raises(UsageError, match="asyncio"):
+        Relay(redis.asyncio.Redis(host="127.0.0.1"))
+    with pytest.raises(UsageError, match="UTF-8"):
+        Relay(redis.Redis(host="127.0.0.1", encoding="latin-1"))
+
+
+def test_store_that_lacks_a_method_is_told_which():
+    methods = {name: value for name, value in vars(MemoryStore).items() if name[0] != "_"}
+    del methods["reopen"]
+    with pytest.raises(UsageError, match="reopen"):
+        Relay(type("Incomplete", (), methods)())

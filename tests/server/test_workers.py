@@ -1,5 +1,6 @@
 """Our client, against three gunicorn workers that share a store."""
 
+import json
 import os
 import signal
 
@@ -73,3 +74,11 @@ def test_client_that_resumes_a_failed_stream_raises_again(tmp_path, site):
             resumable.events(f"{site}/flask/count", json=order, resume_from=first.value.checkpoint)
         )
     assert first.value.error["code"] == again.value.error["code"] == "failed"
+
+
+@pytest.mark.parametrize("cut", [Cut(events=0), Cut(bytes=0)])
+def test_get_that_is_cut_before_its_first_event_runs_its_producer_once(site, runs, cut):
+    order = {"order": json.dumps({"runs": str(runs), "count": 3, "delay": 0.05})}
+    with FlakyProxy(f"{site}/flask/count", [cut]) as proxy:
+        assert [event.data for event in resumable.events(proxy.url, params=order)] == numbers(3)
+    assert (len(proxy.requests), len(runs.read_text().split())) == (2, 1)

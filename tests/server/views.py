@@ -45,6 +45,11 @@ def flask_count():
     return flask_respond(relay, lambda: count(flask.request.json), owner="ann")
 
 
+@flask_app.get("/flask/count")
+def flask_count_by_get():
+    return flask_respond(relay, lambda: count(json.loads(flask.request.args["order"])), owner="ann")
+
+
 @flask_app.post("/flask/form")
 def flask_form():
     text = flask.request.form["text"]

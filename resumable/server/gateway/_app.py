@@ -47,7 +47,7 @@ _CANCEL_KEY = f"HTTP_{CANCEL.upper().replace('-', '_')}"
 _RELAY_DEFAULTS: dict[str, Any] = {
     "max_bytes": 64 * 1024 * 1024,  # A provider's event is some 300 bytes a token.
     "max_response_time": math.inf,  # A stock SDK takes a response's end for the reply's.
-    "batch_time": 0.02,  # It is less than the time between two tokens.
+    "batch_time": 0.05,  # A reader sees 20 updates a second as smooth.
 }
 MAX_READERS = 500
 LAST_WORDS_SECONDS = 1.0

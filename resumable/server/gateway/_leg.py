@@ -15,7 +15,7 @@ from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
 from resumable.server._http import Refusal
-from resumable.server._production import JOIN
+from resumable.server._production import CAUGHT_UP, JOIN
 from resumable.server.gateway._upstream import Forwarded, sendable
 from resumable.transports import base as transports
 from resumable.wire.event import Event
@@ -135,7 +135,7 @@ class Lines:
         with closing(self._reply):
             try:
                 for event in events_of(self._reply):
-                    if event is not JOIN:
+                    if event.data:  # The marks for a relay have none.
                         yield f"{event.data}\n".encode()
             except Failed as failed:
                 yield f"{failed.event.data}\n".encode()
@@ -159,13 +159,14 @@ def _unreachable(error: TransportError) -> Answered:
 
 
 def events_of(reply: Reply) -> Iterator[Event]:
-    """The reply's events, with `JOIN` before the first that comes from a joined generation."""
+    """The reply's events, with the marks `JOIN` and `CAUGHT_UP` among them."""
     spliced = False
     try:
         for events in reply._event_batches():
             if not spliced and (spliced := reply.spliced):
                 yield JOIN
             yield from events
+            yield CAUGHT_UP
     except StreamError as error:
         said = error if isinstance(error, ProviderError) else error.__cause__
         reason = f" {said}" if isinstance(said, ProviderError) else ""

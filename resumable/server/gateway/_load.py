@@ -47,6 +47,7 @@ class _Counted:
     def __init__(self, body: Iterable[bytes], ended: Callable[[], None]) -> None:
         self._body = body
         self._ended = ended
+        self.push_to = body.push_to if isinstance(body, Body) else None
 
     def __iter__(self) -> Iterator[bytes]:
         yield from self._body

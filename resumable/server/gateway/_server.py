@@ -14,6 +14,7 @@ There is no pool of threads to run out, so the application's own limit decides w
 from __future__ import annotations
 
 import logging
+import re
 import socket
 import socketserver
 import time
@@ -21,7 +22,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from email.utils import formatdate
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import h11
 
@@ -81,6 +82,7 @@ class _Connection(socketserver.BaseRequestHandler):
 
     server: Server
     request: socket.socket
+    _unsent = b""
 
     def handle(self) -> None:
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
@@ -130,19 +132,42 @@ class _Connection(socketserver.BaseRequestHandler):
                 close()
 
     def _respond(self, head: h11.Response, body: Iterable[bytes]) -> None:
-        http, send = self._http, self.request.sendall
-        if any(name == UNFRAMED.lower().encode() for name, _ in head.headers):
+        http, names = self._http, {name.decode() for name, _ in head.headers}
+        if UNFRAMED.lower() in names:
             http.their_http_version = b"1.0"  # h11 then leaves the body unframed.
         ends_at_close = http.their_http_version != b"1.1"
+        self._chunked = not (ends_at_close or "content-length" in names)
         reset_on_close(self.request, ends_at_close)
-        send(http.send(head))
-        for chunk in body:
-            if chunk:
-                send(http.send(h11.Data(chunk)))
-        send(http.send(h11.EndOfMessage()))
+        self._send(http.send(head))
+        if push_to := getattr(body, "push_to", None):
+            push_to(self._push)
+        for chunk in filter(None, body):
+            self._send(self._framed(chunk))
+        self._send(http.send(h11.EndOfMessage()))
         reset_on_close(self.request, False)
         if http.our_state is h11.MUST_CLOSE:
             self.request.shutdown(socket.SHUT_WR)
+
+    def _framed(self, chunk: bytes) -> bytes:
+        if self._chunked:  # h11 keeps no count of chunks, and would triple their cost.
+            return b"%x\r\n%b\r\n" % (len(chunk), chunk)
+        return self._http.send(h11.Data(chunk))
+
+    def _send(self, data: bytes) -> None:
+        """Wait until this is sent. The socket is left non-blocking, for `_push`."""
+        data, self._unsent = self._unsent + data, b""
+        self.request.settimeout(TIMEOUT)
+        self.request.sendall(data)
+        self.request.setblocking(False)
+
+    def _push(self, chunk: bytes) -> bool:
+        """The body's `Sink`. Another thread calls it, while ours waits for the next chunk."""
+        data = self._framed(chunk)
+        try:
+            self._unsent = data[self.request.send(data) :]
+        except OSError:  # If the reader has left, our own thread's `_send` finds that too.
+            self._unsent = data
+        return not self._unsent
 
     def read(self, size: int) -> bytes:
         """Up to so many bytes of the request's body. There are fewer only at its end."""
@@ -170,7 +195,9 @@ class _Connection(socketserver.BaseRequestHandler):
     def _environ(self, request: h11.Request) -> dict[str, Any]:
         target = request.target.decode("latin-1")
         if not target.startswith("/"):  # The absolute form, whose host is not ours to honour.
-            target = urlsplit(target)._replace(scheme="", netloc="").geturl()
+            if not (absolute := re.fullmatch(r"https?://[^/?]*(/.*)", target)):
+                raise h11.RemoteProtocolError("The target is not a path.")
+            target = absolute[1]
         path, _, query = target.partition("?")
         environ: dict[str, Any] = {}
         for name, value in request.headers:

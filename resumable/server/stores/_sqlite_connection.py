@@ -61,6 +61,8 @@ class SharedConnection:
         # With a write-ahead log, NORMAL spares each commit an fsync and cannot corrupt the file.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
+        # Each batch would otherwise write a journal of its pages to a temporary file.
+        db.execute("PRAGMA temp_store = MEMORY")
         return db
 
 

@@ -90,13 +90,13 @@ def proxy(make_app, upstream, pipe, *, waitress=False):
 
 
 def read(url, streams, seconds):
-    """Every token's delay, and the proxy's CPU for each. The streams begin within one second."""
+    """Every token's delay, and the proxy's CPU for each. Fifty streams begin each second."""
     tokens = round(RATE * seconds)
     body = json.dumps({"model": "m", "messages": [], "stream": True, "max_tokens": tokens})
     head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: h\r\nContent-Length: {len(body)}\r\n\r\n"
 
     async def one(number):
-        await asyncio.sleep(number / streams)
+        await asyncio.sleep(number / 50)
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
         writer.write((head + body).encode())
         reads = []

@@ -1,0 +1,142 @@
+"""What the gateway's responses vouch for, and the server that sends them."""
+
+import http.client
+import socket
+import threading
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+
+import resumable
+from resumable.testing import Cut, FakeModel, FlakyProxy
+from tests.server.gateway.support import BODIES, BODY, CHAT, NO_WAIT
+from tests.server.support import gunicorn
+
+
+def exchange_raw(url, request):
+    """All that the server sends until it closes."""
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), 20) as sock:
+        sock.sendall(request)
+        return b"".join(iter(lambda: sock.recv(65536), b""))
+
+
+def breaks_off(exchange):
+    if exchange.path == "/unframed":
+        exchange.raw(b"HTTP/1.1 200 OK\r\n\r\nline one\n")
+    else:
+        exchange.start()
+        if exchange.path == "/half":
+            exchange.send("line one\n")
+    exchange.cut()
+
+
+@pytest.fixture(params=["own", "gunicorn"])
+def before_broken_upstream(request, gateway, serve):
+    upstream = serve(breaks_off).url
+    if request.param == "own":
+        yield gateway(upstream)
+    else:
+        with gunicorn(f"resumable.server.gateway:Gateway({upstream!r})", "--threads=2") as url:
+            yield url
+
+
+def test_broken_pass_through_stays_broken(before_broken_upstream, tmp_path):
+    url = before_broken_upstream
+    assert requests.get(f"{url}/nothing").status_code == 502
+    with pytest.raises(requests.exceptions.ChunkedEncodingError):
+        requests.get(f"{url}/half")
+    with pytest.raises(ConnectionResetError):
+        exchange_raw(url, b"GET /half HTTP/1.0\r\n\r\n")
+    assert requests.get(f"{url}/unframed").text == "line one\n"
+    with pytest.raises(resumable.StreamError):
+        resumable.download(f"{url}/unframed", tmp_path / "file", retry=NO_WAIT)
+    assert not (tmp_path / "file").exists()
+
+
+def test_unframed_body_stays_unframed_and_chunks_do_not_announce_a_close(gateway, serve):
+    url = gateway(serve(breaks_off).url)
+    unframed = exchange_raw(url, b"GET /unframed HTTP/1.1\r\nHost: h\r\n\r\n")
+    assert unframed.endswith(b"\r\n\r\nline one\n") and b"chunked" not in unframed
+    half = exchange_raw(url, b"GET /half HTTP/1.1\r\nHost: h\r\n\r\n")
+    assert half.endswith(b"line one\n\r\n") and b"close" not in half
+
+
+def test_response_that_ends_early_is_broken_for_a_caller_that_named_its_stream(gateway):
+    with FakeModel(delay=5) as model:
+        url = gateway(model.url, max_response_time=0.05) + CHAT
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            requests.post(url, json=BODY, headers={"Resumable-Stream-Id": "mine"})
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
+@pytest.mark.parametrize("cuts", [[], [Cut(events=2)] * 3 + [Cut(events=12), Cut(events=1)]])
+def test_join_inside_the_gateway_shows_in_the_callers_reply(gateway, model, path, cuts):
+    with FlakyProxy(model.url, [Cut(events=9)]) as upstream:
+        url = gateway(upstream.url, strategy=resumable.Auto(prefill=True))
+        with FlakyProxy(url, cuts) as proxy:
+            call = {"url": proxy.url + path, "json": BODIES[path], "retry": NO_WAIT}
+            with resumable.generate(**call) as first:
+                next(first)
+                assert not first.spliced
+            reply = resumable.generate(**call, resume_from=first.checkpoint())
+            assert "".join(reply) and reply.spliced
+    assert len(model.generations) == 2
+
+
+def test_connection_serves_request_after_request(gateway, serve):
+    url = gateway(serve(lambda x: x.respond(200, x.request.body or b"none")).url)
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.connect()
+        connection.auto_open = False
+        for method, target, body, answer in [
+            ("POST", "/chunked", iter([b"a", b"b" * 100_000]), b"a" + b"b" * 100_000),
+            ("HEAD", "/_resumable/health", None, b""),
+            ("GET", "/_resumable/health", b"unread" * 100_000, b'{"status": "ok"}'),
+            ("GET", "/", None, b"none"),
+        ]:
+            connection.request(method, target, body)
+            assert connection.getresponse().read() == answer
+
+
+def test_client_that_expects_100_is_told_to_go_on(gateway, serve):
+    url = gateway(serve(lambda x: x.respond(200, x.request.body)).url)
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), 20) as sock:
+        sock.sendall(b"PUT / HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\n")
+        sock.sendall(b"Content-Length: 2\r\nConnection: close\r\n\r\n")
+        assert sock.recv(100).startswith(b"HTTP/1.1 100")
+        sock.sendall(b"hi")
+        assert b"".join(iter(lambda: sock.recv(999), b"")).endswith(b"\r\n\r\nhi")
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        b"nonsense\r\n\r\n",
+        b"GET http://[ HTTP/1.1\r\nHost: h\r\n\r\n",
+        b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        b"POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+    ],
+)
+def test_malformed_request_is_400(gateway, model, request_):
+    assert exchange_raw(gateway(model.url), request_).startswith(b"HTTP/1.1 400")
+    assert model.requests == []
+
+
+def test_reader_that_stalls_holds_up_nobody_and_still_gets_every_byte(gateway, serve):
+    begun, piece = threading.Event(), "x" * 100_000
+
+    def upstream(exchange):
+        exchange.start()
+        begun.wait(20)
+        for _ in range(80):
+            exchange.send(f'data: {{"choices": [{{"delta": {{"content": "{piece}"}}}}]}}\n\n')
+        exchange.send('data: {"choices": [{"finish_reason": "stop"}]}\n\ndata: [DONE]\n\n')
+
+    url, name = gateway(serve(upstream).url) + CHAT, {"Resumable-Stream-Id": "mine"}
+    with requests.post(url, json=BODY, headers=name, stream=True) as stalled:
+        begun.set()
+        whole = requests.get(url, headers=name).content
+        assert whole.count(piece.encode()) == 80
+        assert stalled.content.replace(b":\n", b"") == whole.replace(b":\n", b"")
