@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, TypedDict
 
 from resumable import dialects
+from resumable._core.call import default_transport
 from resumable._core.options import ReplyOptions, check
 from resumable._replies.reply import Reply
+from resumable._replies.start import start_reply
 from resumable.dialects.base import Dialect
-from resumable.errors import ProviderError, StreamError, TotalTimeoutError
+from resumable.errors import ProviderError, StreamError, TotalTimeoutError, UsageError
 from resumable.integrations import _previous_ids as previous_ids
+from resumable.transports._attempt import Attempt
+from resumable.transports._response import Urllib3Response
+from resumable.transports._sockets import keep_alive
+from resumable.transports.base import Abort, Response
 from resumable.wire.event import Event
-from resumable.wire.messages import Request
+from resumable.wire.messages import Headers, Request
 
 OPTIONS = (
     *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
@@ -22,6 +30,9 @@ OPTIONS = (
 
 WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 """They describe one response's bytes, and not the events that are written anew."""
+
+bare_transport = cache(default_transport)
+"""For fallbacks: the other client's auth, hooks and cookies are for its own endpoint."""
 
 
 def take_options(caller: str, options: dict[str, Any], others: tuple[str, ...]) -> dict[str, Any]:
@@ -70,3 +81,23 @@ def timed_out(error: StreamError) -> bool:
     return isinstance(error, TotalTimeoutError) or any(
         getattr(failure, "timed_out", False) for failure in (error, error.__cause__)
     )
+
+
+def forwarded_reply(request: Request, dialect: Dialect, options: Mapping[str, Any]) -> Reply | None:
+    """The reply for another client's request, or `None` if the server can say better what is wrong.
+
+    `options` include the transport for its reconnects.
+    """
+    given = {"headers": dict(request.headers), "data": request.body, "timeout": request.timeout}
+    try:
+        return start_reply(request.url, {**options, **given, "dialect": dialect}, {}, forwards=True)
+    except UsageError:
+        return None
+
+
+def opened(raw: Any, status: int, headers: Mapping[str, str], abort: Abort) -> Response:
+    """Our view of a response that urllib3 has opened for another client, or of a body in bytes."""
+    if sock := getattr(getattr(raw, "connection", None), "sock", None):
+        keep_alive(sock)
+    body = io.BytesIO(raw) if isinstance(raw, bytes) else raw
+    return Urllib3Response(body, Attempt(abort), status, Headers(headers), None)

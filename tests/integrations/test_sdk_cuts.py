@@ -3,9 +3,8 @@
 import pytest
 
 from resumable import Auto, Continuation, Restart
-from resumable.integrations.sdk import http_client
 from resumable.testing import Cut, End
-from tests.dialects.support import NO_WAIT, SHAPES, TEXT, every_place
+from tests.dialects.support import SHAPES, TEXT, every_place
 from tests.dialects.test_cuts import expected
 from tests.integrations.support import APIS, Api
 
@@ -47,16 +46,3 @@ def test_sdk_gets_each_of_two_choices(rig):
             choices = s.get_final_completion().choices
         want = [("assistant", c.joined("text"), "stop") for c in rig.model.generations[0].choices]
         assert [(c.message.role, c.message.content, c.finish_reason) for c in choices] == want
-
-
-def test_langchain_gets_the_whole_reply(rig, monkeypatch):
-    for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
-        monkeypatch.setenv(name, "false")
-    from langchain_openai import ChatOpenAI
-
-    rig = rig(prefill="ignore")
-    client = http_client(retry=NO_WAIT)
-    chat = ChatOpenAI(model="m", base_url=f"{rig.proxy.url}/v1", api_key="k", http_client=client)
-    rig.plan(Cut(events=7), End(events=7))
-    assert "".join(chunk.content for chunk in chat.stream("Tell me a story.")) == TEXT
-    assert [generation.mode for generation in rig.model.generations] == ["fresh", *["prompt"] * 2]

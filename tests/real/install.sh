@@ -53,11 +53,21 @@ ai_sdk() {
 }
 
 once ai-6.0.347-7.1.5 ai_sdk
+# The SDKs and frameworks of the client suite are too heavy for `make test`.
+clients() {
+    "${PYTHON:-python3}" -m venv --clear "$home/clients"
+    "$home/clients/bin/python" -m pip install -q \
+        requests tenacity msgspec filelock tqdm pytest pytest-timeout httpx httpx2 \
+        openai anthropic groq cohere ollama mistralai google-genai huggingface_hub litellm \
+        langchain-openai 'pydantic-ai-slim[openai]' openai-agents boto3
+}
+
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once seaweedfs-4.18 from_conda_forge seaweedfs seaweedfs=4.18
 once venv python_packages
 once urllib3-future urllib3_future
+once clients clients
 once smol "$home/venv/bin/python" "$here/support/fetch_model.py" 135M "$home/smol.gguf"
 # Only `make bench-models` needs the larger model, which takes 5 GB more.
 if [ "${1:-}" = large ]; then

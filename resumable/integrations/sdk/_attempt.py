@@ -13,18 +13,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies import handover
 from resumable._replies.reply import Reply
-from resumable._replies.start import start_reply
+from resumable._replies.start import READ_TIMEOUT
 from resumable.dialects.base import Dialect
-from resumable.errors import StreamError, UsageError
-from resumable.integrations._forwarding import WIRE_HEADERS
+from resumable.errors import StreamError
+from resumable.integrations._forwarding import WIRE_HEADERS, forwarded_reply
 from resumable.integrations.sdk._body import HealedBody, for_sdk
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
 from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
-from resumable.wire.messages import STREAM_ID
+from resumable.wire.messages import STREAM_ID, Headers, Request
 
 if TYPE_CHECKING:
     import httpx2
@@ -59,11 +60,9 @@ def attempt(
     if headers.get("host") == request.url.netloc.decode():
         del headers["host"]
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)
-    options |= {"headers": headers, "dialect": dialect, "transport": transport}
-    options["data"] = call.seeded_body or request.content
-    try:
-        reply = start_reply(str(request.url), options, {}, forwards=True)
-    except UsageError:  # The server can say better what is wrong with the request.
+    body, url = call.seeded_body or request.content, str(request.url)
+    plain = Request("POST", url, Headers(headers), body, (CONNECT_TIMEOUT, READ_TIMEOUT))
+    if not (reply := forwarded_reply(plain, dialect, options | {"transport": transport})):
         return transport.exchange(request, cancel or Abort())
     ours, abort = handover.first_request(reply), Abort()
     call.seeded_body = None if ours.body == request.content else ours.body

@@ -7,11 +7,10 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from resumable._core.call import default_transport
 from resumable.errors import TransportError
+from resumable.integrations._forwarding import bare_transport
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
@@ -38,8 +37,8 @@ class HttpxTransport(Transport):
         self._extensions = extensions or {}
 
     def send(self, request: Request, abort: Abort) -> Response:
-        if request.foreign:  # The client's auth, hooks and cookies are for its own endpoint.
-            return _bare_transport().send(request, abort)
+        if request.foreign:
+            return bare_transport().send(request, abort)
         outgoing = self.build(request)
         try:
             response = HttpxResponse(self, self.exchange(outgoing, abort), abort)
@@ -177,9 +176,6 @@ def own_socket(response: httpx2.Response) -> socket.socket | None:
         return None
     sock: socket.socket | None = network.get_extra_info("socket")
     return sock
-
-
-_bare_transport = cache(default_transport)
 
 
 def _is_bad_certificate(exc: Any) -> bool:

@@ -1,0 +1,208 @@
+"""Makes the streams of a boto3 client for Bedrock survive cuts: `protect(client)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from resumable._replies import handover
+from resumable._replies.reply import Reply
+from resumable.errors import StreamError, TransportError, UsageError
+from resumable.integrations import _forwarding as forwarding
+from resumable.transports._sockets import open_unless_aborted
+from resumable.transports.base import Abort, Response, Transport
+from resumable.wire import eventstream
+from resumable.wire.messages import STREAM_ID, Headers, Request
+
+eventstream.frame_parser()  # Without botocore, this names the extra.
+
+from botocore import exceptions, xform_name  # noqa: E402
+from botocore.eventstream import EventStream  # noqa: E402
+from botocore.parsers import EventStreamJSONParser  # noqa: E402
+
+__all__ = ["protect"]
+
+_Client = TypeVar("_Client")
+
+_OPERATIONS = ("ConverseStream", "InvokeModelWithResponseStream")
+_UNSENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError)
+_TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
+_KEY = "resumable"
+"""Our entry in the context that botocore keeps for a call."""
+
+
+def protect(client: _Client, **options: Any) -> _Client:
+    """Make `converse_stream` and `invoke_model_with_response_stream` survive cuts.
+
+    Each further request is a call of the client's own, so it is signed afresh.
+
+    Args:
+        client: A `bedrock-runtime` client. It is changed in place, and returned.
+        options: Those of `generate` that `http_client` takes.
+
+    Raises:
+        UsageError: If it is another kind of client, or an option is wrong.
+
+    Example:
+        bedrock = protect(boto3.client("bedrock-runtime"))
+        for event in bedrock.converse_stream(modelId=model, messages=messages)["stream"]:
+            print(event)
+    """
+    ours, meta = forwarding.take_options("protect", options, ()), getattr(client, "meta", None)
+    service = getattr(getattr(meta, "service_model", None), "service_name", None)
+    if meta is None or service != "bedrock-runtime" or hasattr(client, "__aenter__"):
+        raise UsageError('protect() takes what boto3.client("bedrock-runtime") returns.')
+    hooks = _Hooks(client, ours)
+    for operation in _OPERATIONS:
+        for moment, hook in (
+            ("before-parameter-build", hooks.note_parameters),
+            ("before-call", hooks.before_call),
+            ("needs-retry", hooks.needs_retry),
+            ("after-call", hooks.after_call),
+        ):
+            event = f"{moment}.bedrock-runtime.{operation}"
+            meta.events.unregister(event, unique_id=f"{_KEY}.{event}")
+            meta.events.register(event, hook, unique_id=f"{_KEY}.{event}")
+    return client
+
+
+@dataclass
+class _Reconnect:
+    """A call that we make ourselves."""
+
+    request: Request
+    answer: Any = None
+
+    def close(self) -> None:
+        """For an answer that came after the stream was closed."""
+        self.answer.raw.close()
+
+
+_reconnect: ContextVar[_Reconnect | None] = ContextVar("reconnect", default=None)
+
+
+class _Hooks:
+    """Until a stream opens, botocore decides on retries. After that, we do."""
+
+    def __init__(self, client: Any, options: dict[str, Any]) -> None:
+        self._client = client
+        self._options = options
+
+    def note_parameters(self, params: Any, model: Any, context: Any, **_: Any) -> None:
+        """Keep those that go into the URL and the headers. The body will be our own."""
+        members = model.input_shape.members
+        placed = {name for name, shape in members.items() if "location" in shape.serialization}
+        kept = {name: params[name] for name in placed & params.keys()}
+        kept |= {"body": b"{}"} if "body" in members else {}
+        context[_KEY] = _ClientTransport(getattr(self._client, xform_name(model.name)), kept)
+
+    def before_call(self, params: Any, context: Any, **_: Any) -> None:
+        """botocore signs the request after this."""
+        if reconnect := _reconnect.get():
+            params["body"] = reconnect.request.body
+            ours = reconnect.request.headers.items()
+            params["headers"].update((k, v) for k, v in ours if k not in Headers(params["headers"]))
+            return
+        transport, body = context.pop(_KEY), params["body"]
+        if hasattr(body, "read"):
+            body = params["body"] = body.read()
+        body = body.encode() if isinstance(body, str) else bytes(body)
+        request = Request("POST", params["url"], body=body, timeout=(10.0, 600.0))
+        options = self._options | {"transport": transport}
+        dialect = forwarding.dialect_of(request, options)
+        if dialect and (reply := forwarding.forwarded_reply(request, dialect, options)):
+            header, first = (
+                options.get("stream_id_header", STREAM_ID),
+                handover.first_request(reply),
+            )
+            params["body"], params["headers"][header] = first.body, first.headers[header]
+            context[_KEY] = reply
+
+    def needs_retry(self, **_: Any) -> bool | None:
+        """Its retries would multiply ours, and run generations that nobody counts."""
+        return False if _reconnect.get() else None
+
+    def after_call(
+        self, http_response: Any, parsed: Any, model: Any, context: Any, **_: Any
+    ) -> None:
+        reply, key = context.get(_KEY), model.output_shape.serialization["payload"]
+        if reconnect := _reconnect.get():
+            reconnect.answer = http_response
+        elif reply and isinstance(parsed.get(key), EventStream) and http_response.raw is not None:
+            first = _opened(http_response, abort := Abort())
+            try:
+                parsed[key] = _HealedStream(handover.take_over(reply, first, abort), model)
+            except StreamError as error:
+                raise exceptions.ResponseStreamingError(error=error) from error
+
+
+class _ClientTransport(Transport):
+    """Sends a request by calling one of the client's methods, whose body the hooks then replace."""
+
+    def __init__(self, method: Any, parameters: dict[str, Any]) -> None:
+        self._method = method
+        self._parameters = parameters
+
+    def send(self, request: Request, abort: Abort) -> Response:
+        if request.foreign:
+            return forwarding.bare_transport().send(request, abort)
+        try:
+            return _opened(open_unless_aborted(lambda: self._call(request), abort).answer, abort)
+        except (exceptions.BotoCoreError, exceptions.ClientError, OSError) as error:
+            network = exceptions.ConnectionError | exceptions.HTTPClientError | OSError
+            raise TransportError(
+                f"No response from Bedrock: {type(error).__name__}.",
+                transient=isinstance(error, network),
+                refused=isinstance(error, _UNSENT) or not isinstance(error, network),
+                timed_out=isinstance(error, _TIMEOUTS),
+            ) from error
+
+    def _call(self, request: Request) -> _Reconnect:
+        """This runs on a thread of its own, in a copy of the caller's context."""
+        _reconnect.set(reconnect := _Reconnect(request))
+        try:
+            self._method(**self._parameters)
+        except exceptions.ClientError:
+            if reconnect.answer is None:  # It was the credentials that could not be renewed.
+                raise
+        return reconnect
+
+
+def _opened(answer: Any, abort: Abort) -> Response:
+    body = answer.raw if answer.status_code < 300 else answer.content
+    return forwarding.opened(body, answer.status_code, dict(answer.headers), abort)
+
+
+class _HealedStream(EventStream):  # type: ignore[misc]
+    """The reply's events as botocore's own stream gives them. `reply` is our view of it."""
+
+    def __init__(self, reply: Reply, model: Any) -> None:
+        self.reply = reply
+        self._events = _events(reply, model)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._events
+
+    def close(self) -> None:
+        self.reply.close()
+
+
+def _events(reply: Reply, model: Any) -> Iterator[dict[str, Any]]:
+    shape, parse = model.get_event_stream_output(), EventStreamJSONParser().parse
+    try:
+        for event in (event for batch in forwarding.batches(reply) for event in batch):
+            body = event.data.encode("utf-8", "backslashreplace")
+            if event.event == "error":
+                said = eventstream.error_of(event)
+                failure = {"Error": {"Code": said["type"], "Message": said.get("message", "")}}
+                raise exceptions.EventStreamError(failure, model.name)
+            if "chunk" in shape.members:
+                yield {"chunk": {"bytes": body}}
+                continue
+            frame = {"status_code": 200, "headers": {":event-type": event.event}, "body": body}
+            if parsed := parse(frame, shape):
+                yield parsed
+    except StreamError as error:
+        raise exceptions.ResponseStreamingError(error=error) from error

@@ -1,0 +1,228 @@
+"""The adapter. It sends each request as requests would, and takes over the bodies that it knows."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from resumable._core.call import Call
+from resumable._core.connection import Opened
+from resumable._core.loop import Loop
+from resumable._core.options import EventOptions, check
+from resumable._core.reader import Reader
+from resumable._replies import handover
+from resumable._replies.reply import Reply
+from resumable.errors import StreamError, TransportError, UsageError
+from resumable.integrations import _forwarding as forwarding
+from resumable.integrations import _previous_ids as previous_ids
+from resumable.integrations.requests._body import HealedBody, for_requests
+from resumable.integrations.requests._feed import FeedReader
+from resumable.integrations.requests._file import StreamedFile, is_file
+from resumable.transports._attempt import current_attempt
+from resumable.transports.base import Abort, Response, Transport
+from resumable.transports.requests import RequestsTransport
+from resumable.wire import eventstream
+from resumable.wire.framing import FRAMINGS
+from resumable.wire.messages import STREAM_ID, Head, Headers, Request
+
+_OTHER_OPTIONS = ("until", "pool_connections", "pool_maxsize", "max_retries", "pool_block")
+_SSE = "text/event-stream"
+
+
+class Adapter(HTTPAdapter):
+    """An `HTTPAdapter` under which SSE feeds, model replies and files survive cuts.
+
+    Any other response is left as it is. A body that cannot be completed raises requests'
+    `ChunkedEncodingError`, or its `ConnectionError` after a timeout, with our error as the cause.
+
+    Args:
+        options: Those of `HTTPAdapter`, such as `max_retries`, which apply until a response opens.
+            Those of `generate` that `http_client` takes, and `until` as in `events`.
+
+    Raises:
+        UsageError: If an option is unknown, or its value cannot work.
+
+    Example:
+        session.mount("https://", Adapter())
+        for line in session.get(url, stream=True).iter_lines():
+            print(line)
+    """
+
+    __attrs__ = [*HTTPAdapter.__attrs__, "_options", "_until"]  # noqa: RUF012 (as in requests)
+
+    def __init__(self, **options: Any) -> None:
+        self._options = forwarding.take_options("Adapter", options, _OTHER_OPTIONS)
+        self._until = options.pop("until", None)
+        check("Adapter", {"until": self._until}, EventOptions)
+        super().__init__(**options)
+
+    def send(
+        self,
+        request: requests.PreparedRequest,
+        stream: bool = False,
+        timeout: Any = None,
+        verify: Any = True,
+        cert: Any = None,
+        proxies: Any = None,
+    ) -> requests.Response:
+        """Send a request. It is requests that calls this."""
+
+        def send(changed: requests.PreparedRequest) -> requests.Response:
+            return super(Adapter, self).send(changed, stream, timeout, verify, cert, proxies)
+
+        # Our own transport is healed from above, and an upload could not be sent again.
+        if current_attempt.get(None) or not isinstance(request.body, str | bytes | None):
+            return send(request)
+        plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
+        options = self._options | {"transport": transport}
+        dialect = forwarding.dialect_of(plain, options)
+        if dialect and (reply := forwarding.forwarded_reply(plain, dialect, options)):
+            return self._send_for_reply(reply, request, send, transport)
+        header = self._options.get("stream_id_header", STREAM_ID)
+        if _SSE in plain.headers.get("Accept", "") and header not in plain.headers:
+            plain = plain.with_headers({header: uuid.uuid4().hex})
+        response = send(_prepared(request, plain, header))
+        head = Head(response.status_code, Headers(response.headers), plain)
+        if head.status == 200 and head.content_type == _SSE and plain.method != "HEAD":
+            _heal(response, plain, options, lambda call: FeedReader(call, self._until))
+            _drop_wire_headers(response)
+        elif is_file(head):
+            _heal(response, plain, options, StreamedFile, as_file=True)
+        return response
+
+    def _send_for_reply(
+        self,
+        reply: Reply,
+        request: requests.PreparedRequest,
+        send: Callable[[requests.PreparedRequest], requests.Response],
+        transport: Transport,
+    ) -> requests.Response:
+        header, abort = self._options.get("stream_id_header", STREAM_ID), Abort()
+        try:
+            response = send(_prepared(request, handover.first_request(reply), header))
+        except (requests.ConnectionError, requests.Timeout) as error:
+            failure = TransportError(f"No response: {type(error).__name__}.")
+            failure.refused = isinstance(error, requests.ConnectTimeout)
+            if handover.has_fallbacks(reply) and handover.fail_over(reply, failure):
+                return self._from_fallback(reply, request, transport)
+            raise
+        status, headers = response.status_code, response.headers
+        if not response.ok and handover.has_fallbacks(reply):
+            refusal = forwarding.opened(response.content, status, headers, abort)
+            if handover.fail_over(reply, refusal):
+                return self._from_fallback(reply, request, transport)
+        media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        if status == 200 and media_type in (*FRAMINGS, eventstream.CONTENT_TYPE):
+            first = forwarding.opened(response.raw, status, headers, abort)
+            try:
+                _give(response, handover.take_over(reply, first, abort), transport)
+            except StreamError as error:
+                raise for_requests(error) from error
+        return response
+
+    def _from_fallback(
+        self, reply: Reply, request: requests.PreparedRequest, transport: Transport
+    ) -> requests.Response:
+        assert reply.response
+        headers = dict(reply.response.headers.merge({"Set-Cookie": None}))
+        raw = urllib3.HTTPResponse(headers=headers, status=reply.response.status)
+        response = self.build_response(request, raw)
+        _give(response, reply, transport)
+        return response
+
+
+class _Reconnects(Transport):
+    """Sends through the adapter with one call's settings. Most calls never need it."""
+
+    def __init__(self, adapter: Adapter, verify: Any, cert: Any, proxies: Any) -> None:
+        self._adapter = adapter
+        self._settings = {"verify": verify, "cert": cert, "proxies": proxies or {}}
+        self._transport: Transport | None = None
+
+    def send(self, request: Request, abort: Abort) -> Response:
+        if self._transport is None:
+            # The caller's session has already put all that it adds into the request.
+            session = requests.Session()
+            vars(session).update(self._settings, trust_env=False)
+            session.headers.clear()
+            session.mount("http://", self._adapter)
+            session.mount("https://", self._adapter)
+            self._transport = RequestsTransport(session)
+        return self._transport.send(request, abort)
+
+    def close(self) -> None:
+        if self._transport:
+            self._transport.close()
+
+
+def _plain(request: requests.PreparedRequest, timeout: Any) -> Request:
+    """The request as one of ours, going on from the generation that finished if it names one."""
+    if isinstance(timeout, urllib3.Timeout):
+        timeout = timeout.clone().connect_timeout, timeout.clone().read_timeout
+    pair = timeout if isinstance(timeout, tuple) and len(timeout) == 2 else (timeout, timeout)
+    connect, read = (part if isinstance(part, int | float) else None for part in pair)
+    fields: Mapping[Any, Any] = request.headers
+    headers = Headers((_text(name), _text(value)) for name, value in fields.items())
+    body: Any = request.body.encode() if isinstance(request.body, str) else request.body
+    body = body and previous_ids.replaced(body)
+    return Request(request.method or "", request.url or "", headers, body, (connect, read))
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _prepared(
+    request: requests.PreparedRequest, ours: Request, id_header: str
+) -> requests.PreparedRequest:
+    """The caller's request, with only the body and the stream's name taken from ours."""
+    prepared = request.copy()
+    if id_header in ours.headers:
+        prepared.headers[id_header] = ours.headers[id_header]
+    if ours.body:
+        prepared.body, prepared.headers["Content-Length"] = ours.body, str(len(ours.body))
+    return prepared
+
+
+def _heal(
+    response: requests.Response,
+    request: Request,
+    options: Mapping[str, Any],
+    make_reader: Callable[[Call], Reader[Any]],
+    *,
+    as_file: bool = False,
+) -> None:
+    """Have the rest of a feed or a file read by the loop."""
+    given = {"method": request.method, "headers": dict(request.headers), "data": request.body}
+    try:
+        call = Call(
+            request.url, given | {"timeout": request.timeout}, options, headers={}, read_timeout=0
+        )
+    except UsageError:  # requests has sent something that we could not send again.
+        return
+    loop, abort = Loop(make_reader(call), replace(call.settings(), private=True)), Abort()
+    first = forwarding.opened(response.raw, response.status_code, response.headers, abort)
+    loop.start_from(Opened(first, abort))
+    pieces: Iterator[bytes] = chain.from_iterable(loop.batches())
+    response.raw = HealedBody(response.raw, pieces, loop.close, as_file=as_file)
+
+
+def _give(response: requests.Response, reply: Reply, transport: Transport) -> None:
+    def close() -> None:
+        reply.close()
+        transport.close()
+
+    response.raw = HealedBody(response.raw, forwarding.body_of(reply), close)
+    _drop_wire_headers(response)
+
+
+def _drop_wire_headers(response: requests.Response) -> None:
+    for name in forwarding.WIRE_HEADERS if isinstance(response.raw, HealedBody) else ():
+        response.headers.pop(name, None)

@@ -1,0 +1,235 @@
+"""The adapter, under code that was written for requests alone."""
+
+import gzip
+import pickle
+import random
+import shutil
+import threading
+from io import BytesIO
+
+import pytest
+import requests
+from requests.exceptions import ChunkedEncodingError
+
+import resumable
+from resumable.integrations.requests import Adapter, _feed
+from resumable.testing import Cut, End, FeedServer, FileServer, FlakyProxy
+from resumable.wire.framing import DECODERS
+from tests.dialects.assemblers import assemble
+from tests.dialects.support import NO_WAIT, PATHS, TEXT, body_for
+
+FILE = random.Random(0).randbytes(200_000)
+
+
+def session(**options):
+    session = requests.Session()
+    session.mount("http://", Adapter(retry=NO_WAIT, **options))
+    return session
+
+
+def data_in(response):
+    return [line[6:].decode() for line in response.iter_lines() if line.startswith(b"data: ")]
+
+
+def numbered(*numbers):
+    return [f"id: {n}\ndata: {n}\n\n" for n in numbers]
+
+
+@pytest.mark.parametrize("resume", [True, False])
+@pytest.mark.parametrize("end", [True, False])
+def test_feed_is_whole_wherever_it_is_cut(resume, end):
+    with FeedServer("abcd", resume=resume, end=end) as feed:
+        whole = requests.get(feed.url).content
+        for place in range(0, whole.index(b"data: d"), 2):
+            faults = [Cut(body_bytes=place), End(events=1)][: 1 + resume]
+            with FlakyProxy(feed.url, faults) as proxy:
+                response = session().get(proxy.url, stream=True)
+                assert data_in(response)[:5] == [*"abcd", *data_in(requests.get(feed.url))[4:]]
+
+
+@pytest.mark.parametrize("ending", [{"events": 2}, {"body_bytes": 20}, {"body_bytes": 28}])
+def test_feed_that_a_proxy_closes_tidily_goes_on(ending):
+    feed = FeedServer(["aaaa", "bbbb", "cccc"], end=False)
+    with feed, FlakyProxy(feed.url, [End(**ending)]) as proxy:
+        assert data_in(session().get(proxy.url, stream=True)) == feed.events
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        ": hello\r\nretry: 5\r\n\r\nevent: a\r\ndata:1\r\n\r\n",
+        "data: no blank line\ndata: at all\n",
+        "data: no line end",
+        "Bare tokens,\n\nunder the wrong type",
+        'id: x7f\ndata: {"opaque": "id"}',
+        "id: 1\ndata: 1\n\nid: 2\nevent: done\ndata: {}\n\n: bye\n",
+        "id: 10\ndata: 1\n\nid: 20\ndata: 2\n\n",
+    ],
+)
+def test_uncut_feed_is_unchanged_and_asked_for_once(scripted, method, body):
+    server = scripted(list(body), tidy=True)
+    assert session().request(method, server.url).text == body
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("again", ["other content", "other ids", "refusal", "silence"])
+def test_finite_feed_with_no_marker_ends_as_it_always_did(serve, monkeypatch, again):
+    monkeypatch.setattr(_feed, "ASK_SECONDS", 0.05)
+
+    def answer(exchange):
+        if not exchange.number or again.startswith("other"):
+            other = {"other content": ["id: 1\ndata: x\n\n", *numbered(2, 3)]}
+            exchange.start()
+            exchange.send("".join(other.get(again, numbered(9)) if exchange.number else first))
+        else:
+            exchange.respond(500) if again == "refusal" else exchange.stall()
+
+    first, server = numbered(1, 2), serve(answer)
+    assert session().get(server.url).text == "".join(first)
+    assert len(server.requests) == 2
+
+
+def test_text_with_no_ids_is_not_held_back(serve):
+    got = threading.Event()
+    server = serve(lambda x: (x.start(), x.send("Once"), got.wait(10), x.send(" upon")))
+    chunks = session().post(server.url, stream=True).iter_content(None)
+    assert next(chunks) == b"Once"
+    got.set()
+    assert list(chunks) == [b" upon"]
+
+
+@pytest.mark.parametrize(
+    ("method", "sent", "tidy"),
+    [
+        ("GET", ["data: 1\n\n"], False),
+        ("GET", ["Bare tokens\n\n"], False),
+        ("GET", ["data: 1\n\n", 'data: {"half'], True),
+        ("POST", numbered(1), False),
+    ],
+)
+def test_cut_that_cannot_be_healed_raises_and_nothing_is_sent_twice(scripted, method, sent, tidy):
+    server, lines = scripted(sent, tidy=tidy), []
+    with pytest.raises(ChunkedEncodingError) as caught:
+        lines.extend(session().request(method, server.url, stream=True).iter_lines())
+    assert isinstance(caught.value.__cause__, resumable.NotResumableError)
+    assert (lines, len(server.requests)) == (sent[0].encode().splitlines(), 1)
+
+
+def test_cut_after_the_last_word_loses_nothing(scripted):
+    assert session().post(scripted(["data: [DONE]\n\n"]).url).text == "data: [DONE]\n\n"
+
+
+def test_strategy_and_until_apply_to_feeds(scripted):
+    first, second = ["id: a\ndata: 1\n\n"], ["id: b\nevent: over\ndata: 2\n\n"]
+    server, strategy = scripted(first, second, tidy=True), resumable.LastEventId()
+    response = session(strategy=strategy, until="over").post(
+        server.url, data="job", auth=("a", "b")
+    )
+    assert response.text == "".join(first + second)
+    assert len({(r.body, r.headers["Authorization"]) for r in server.requests}) == 1
+
+
+@pytest.mark.parametrize("dialect", ["openai_chat", "ollama"])
+def test_reply_is_whole(rig, dialect):
+    rig = rig(proxied=False)
+    rig.plan(Cut(events=5), End(events=4))
+    response = session().post(rig.model.url + PATHS[dialect], json=body_for(dialect, stream=True))
+    events = DECODERS["ndjson" if dialect == "ollama" else "sse"]().feed(response.content)
+    assert assemble(dialect, events).text == TEXT
+
+
+@pytest.mark.parametrize("failure", ["status", "no answer"])
+def test_fallback_gets_nothing_of_the_sessions(rig, serve, failure):
+    spare, path = rig(proxied=False).model, PATHS["openai_chat"]
+    down = serve(lambda exchange: exchange.respond(503) if failure == "status" else exchange.cut())
+    ours = session(fallbacks=[resumable.Endpoint(spare.url + path)])
+    ours.auth, ours.cookies["c"] = ("me", "secret"), "secret"
+    response = ours.post(down.url + path, json=body_for("openai_chat", stream=True))
+    assert assemble("openai_chat", DECODERS["sse"]().feed(response.content)).text == TEXT
+    assert not {"Authorization", "Cookie"} & set(spare.requests[0].headers)
+
+
+@pytest.mark.parametrize("server", [{}, {"ranges": False}, {"etag": False}])
+def test_file_is_whole_in_chunks_of_the_size_asked_for(server):
+    cuts = [Cut(body_bytes=70_001), Cut(body_bytes=90_000)]
+    with FileServer(FILE, **server) as files, FlakyProxy(files.url, cuts) as proxy:
+        response = session().get(proxy.url, stream=True)
+        assert list(response.iter_content(50_000)) == [
+            FILE[n * 50_000 :][:50_000] for n in range(4)
+        ]
+    assert response.headers["Content-Length"] == str(len(FILE))
+    assert (206 in files.statuses) == (not server)
+
+
+@pytest.mark.parametrize("etag", [True, False])
+def test_file_that_changed_is_never_joined(etag):
+    cuts = [Cut(body_bytes=70_000)]
+    with FileServer(FILE, etag=etag) as files, FlakyProxy(files.url, cuts) as proxy:
+        response, got = session().get(proxy.url, stream=True), BytesIO()
+        files.replace(FILE[::-1])
+        with pytest.raises(ChunkedEncodingError) as caught:
+            shutil.copyfileobj(response.raw, got)
+    assert isinstance(caught.value.__cause__, resumable.DivergedError)
+    assert got.getvalue() == FILE[:70_000]
+
+
+def test_compressed_file_is_healed_and_its_raw_bytes_stay_raw(serve):
+    packed, headers = gzip.compress(FILE), {"Content-Encoding": "gzip", "ETag": 'W/"1"'}
+    server = serve(lambda exchange: exchange.respond(200, packed, headers))
+    assert session().get(server.url, stream=True).raw.read() == packed
+    with FlakyProxy(server.url, [Cut(body_bytes=70_000)]) as proxy:
+        assert session().get(proxy.url).content == FILE
+
+
+def test_files_share_a_connection_and_set_their_cookies(serve):
+    headers, sockets = {"ETag": '"1"', "Set-Cookie": "c=1"}, []
+    server, ours = serve(lambda exchange: exchange.respond(200, "file", headers)), session()
+    for _ in range(2):
+        with ours.get(server.url, stream=True) as response:
+            sockets.append(response.raw.connection.sock)
+            assert response.text == "file"
+    assert sockets[0] is sockets[1] and ours.cookies["c"] == "1"
+
+
+@pytest.mark.parametrize("path", ["/", "/api/chat"])
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_anything_else_passes_through(serve, method, path):
+    server = serve(lambda exchange: exchange.respond(200, {"a": 1}))
+    ours = session().request(method, server.url + path, json={"b": 2})
+    theirs = requests.request(method, server.url + path, json={"b": 2})
+    assert type(ours.raw) is type(theirs.raw) and ours.json() == {"a": 1}
+    assert len({(str(dict(r.headers)), r.body) for r in server.requests}) == 1
+
+
+def test_same_session_serves_our_own_transport():
+    with FeedServer(5) as feed, FlakyProxy(feed.url, [Cut(events=2)]) as proxy:
+        transport = resumable.RequestsTransport(session())
+        stream = resumable.events(proxy.url, transport=transport, retry=NO_WAIT)
+        assert [event.data for event in stream] == feed.events
+    assert len(stream.recoveries) == 1
+
+
+@pytest.mark.parametrize("how", ["close", "drop"])
+def test_response_that_is_let_go_hangs_up(serve, how):
+    left = threading.Event()
+    server = serve(lambda exchange: (exchange.start(), exchange.stall(), left.set()))
+    response = session().get(server.url, stream=True)
+    if how == "close":
+        response.close()
+    del response
+    assert left.wait(10)
+
+
+def test_timeout_is_requests_usual_error(serve):
+    server = serve(lambda exchange: (exchange.start(), exchange.stall()))
+    with pytest.raises(requests.ConnectionError) as caught:
+        session().post(server.url, timeout=0.05)
+    assert isinstance(caught.value.__cause__, resumable.StreamError)
+
+
+def test_options_are_checked_and_survive_pickling():
+    with pytest.raises(resumable.UsageError, match="Did you mean max_retries="):
+        Adapter(max_retrys=1)
+    adapter = pickle.loads(pickle.dumps(Adapter(max_retries=2, total_timeout=5)))
+    assert (adapter.max_retries.total, adapter._options) == (2, {"total_timeout": 5})
