@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from resumable._core.call import Call
-from resumable._core.options import End, Until
+from resumable._core.feed import End, Until
 from resumable._events.reader import EventReader
 from resumable._events.subscription import Subscription
 from resumable.errors import NotResumableError, StreamError, TransportError, UsageError

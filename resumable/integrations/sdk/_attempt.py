@@ -67,6 +67,8 @@ def attempt(
     ours, abort = handover.first_request(reply), Abort()
     call.seeded_body = None if ours.body == request.content else ours.body
     outgoing = transport.build(ours)
+    if total and time.monotonic() >= call.started + total:  # The SDK's earlier tries took it all.
+        raise transport.timeout(outgoing)
     if cancel:
         cancel.on_fire(lambda: (abort.fire(), reply.close()))  # type: ignore[func-returns-value]
     try:
