@@ -7,7 +7,7 @@ import pytest
 
 import resumable
 from resumable import CheckpointError, LimitError, NotResumableError, UsageError
-from resumable._core.checkpoint import _checksum, checksum
+from resumable._core.checkpoint import checksum
 from resumable.testing import FakeModel, no_wait
 from tests.benchmarks.limits.server import WAYS
 from tests.replies.support import START, ask, says
