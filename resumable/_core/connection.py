@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
 from resumable.errors import StreamError, TransportError
+from resumable.transports._compression import inflate, layers
 from resumable.transports._cookies import Cookies
 from resumable.transports._redirects import follow
 from resumable.transports.base import Abort, Response, Transport
-from resumable.wire.messages import Head, Request
+from resumable.wire.messages import Head, Request, content_coding
 
 MAX_ERROR_BODY = 64 * 1024
 ERROR_BODY_SECONDS = 2.0
@@ -46,6 +47,7 @@ class Connection:
         self._response: Response | None = None
         self._watchdog: _Watchdog | None = None
         self._acted = False
+        self._inflated: Iterator[bytes] | None = None
 
     @property
     def expired(self) -> bool:
@@ -68,7 +70,12 @@ class Connection:
             return response
 
         with self._busy:
-            _, head = follow(send, request, self._cookies)
+            response, head = follow(send, request, self._cookies)
+        label = content_coding(head.headers)
+        unasked = request.headers.get("Accept-Encoding") == "identity" and layers(label)
+        if unasked and label != "gzip" and head.headers.get("Content-Length") != "0":
+            # A caller's transport may know only gzip, and would pass the rest off as decoded.
+            self._inflated = inflate(iter(lambda: response.read(False), b""), label)
         self._check()
         return head
 
@@ -79,7 +86,12 @@ class Connection:
     def read(self, decode: bool) -> bytes:
         """The next piece of the body, or `b""` at its end."""
         with self._busy:
-            chunk = self._response.read(decode) if self._response else b""
+            if not self._response:
+                chunk = b""
+            elif decode and self._inflated:
+                chunk = next(self._inflated, b"")
+            else:
+                chunk = self._response.read(decode)
         # After an abort a read can return a false end or, under TLS, ciphertext.
         if self._abort.fired:
             self._check()

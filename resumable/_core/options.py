@@ -151,7 +151,7 @@ class DownloadOptions(FileOptions, total=False):
     """The options of `download`.
 
     Options:
-        sha256: The digest that the file must have.
+        sha256: The digest that the file must have. A target that has it is not fetched again.
         progress: `True` for a progress bar, or a function of `(done, total)` in bytes.
     """
 

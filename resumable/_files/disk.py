@@ -50,7 +50,7 @@ def _lock_excludes(path: Path) -> bool:
         return True
     import fcntl
 
-    while True:
+    for _ in range(100):
         with open_own(path, "a", 0o666) as first, open_own(path, "a", 0o666) as second:
             if not is_at(first, path):
                 continue  # Its holder has just removed it, so the two may be different files.
@@ -63,6 +63,7 @@ def _lock_excludes(path: Path) -> bool:
             finally:
                 with suppress(OSError):  # Closing is not enough if another thread has forked.
                     fcntl.flock(first, fcntl.LOCK_UN)
+    return False
 
 
 @contextmanager

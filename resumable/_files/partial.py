@@ -16,7 +16,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote_plus, urlsplit
@@ -79,20 +79,24 @@ class Partial:
 
     def _take_over(self) -> None:
         """Go on with an earlier run's bytes, or with a copy if that run may still be writing."""
-        edition, scope = self._load()
         try:
             earlier = open_own(self.data, "r+", 0)
         except FileNotFoundError:
+            self._load()  # This raises for a newer format, whose record must be left alone.
             self._create()
             return
-        size = earlier.seek(0, os.SEEK_END)
-        if not edition or (edition.size is not None and size > edition.size):
-            earlier.close()
-            self._create()
-        elif scope == self._scope:
-            self._file, self.size, self.edition = earlier, size, edition
-        else:
-            with earlier:
+        with ExitStack() as closing:
+            closing.enter_context(earlier)
+            # The record is read second, so it cannot be older than the file that we hold.
+            edition, scope = self._load()
+            size = earlier.seek(0, os.SEEK_END)
+            if not edition or (edition.size is not None and size > edition.size):
+                earlier.close()
+                self._create()
+            elif scope == self._scope:
+                self._file, self.size, self.edition = earlier, size, edition
+                closing.pop_all()
+            else:
                 self._create()
                 self.record(edition)
                 with suppress(DownloadError):  # With no room for it all, we go on from a part.
@@ -130,7 +134,7 @@ class Partial:
                 modified=record["modified"],
                 size=None if record["size"] is None else int(record["size"]),
                 media_type=record["type"],
-                coding=record.get("coding", ""),
+                coding=str(record.get("coding", "")),
             )
             sendable = edition.validator is None or VALIDATOR.fullmatch(edition.validator)
             if record["request"] == self._request and sendable:
@@ -181,25 +185,29 @@ class Partial:
 
     def publish(self) -> None:
         """Replace the target with our bytes, atomically."""
-        # Under a name that no rival uses, the file cannot be swapped between a check and a rename.
-        staged = self.data.with_suffix(f".{self._scope}")
         with reported(self.target):
             os.fsync(self._file.fileno())
-            if self._scope == EVERYONE and is_at(self._file, self.data):
-                staged = self.data
-                self._record.unlink(missing_ok=True)
-            else:
-                self._stage(staged)
+            ours = is_at(self._file, self.data)
+            staged = self.data
+            if not ours or self._scope != EVERYONE:
+                # Under a name that no rival uses, the file cannot be swapped before the rename.
+                self._stage(staged := self.data.with_suffix(f".{self._scope}"))
             self._file.close()
-            if (mode := _mode(self.target)) is not None:
-                with suppress(OSError):  # Not every file system has modes.
-                    staged.chmod(mode)
-            staged.replace(self.target)
+            try:
+                if (mode := _mode(self.target)) is not None:
+                    with suppress(OSError):  # Not every file system has modes.
+                        staged.chmod(mode)
+                staged.replace(self.target)
+            except OSError:
+                staged.replace(self.data) if ours else staged.unlink()
+                raise
+        if ours:
+            with suppress(OSError):
+                self._record.unlink()
 
     def _stage(self, staged: Path) -> None:
         """Move our file to this name, or copy it there if a rival has taken its own."""
         if is_at(self._file, self.data):
-            self._record.unlink(missing_ok=True)
             with suppress(FileNotFoundError):
                 self.data.replace(staged)
         if is_at(self._file, staged):

@@ -1,5 +1,6 @@
 """Each `Content-Encoding`, for `download` and `open_url`, on both transports."""
 
+import functools
 import gzip
 import io
 import itertools
@@ -8,12 +9,18 @@ import zlib
 
 import brotli
 import pytest
+import tenacity
 import urllib3.response
 
+import resumable
 from resumable import ContentTypeError, HTTPStatusError, RetriesExhaustedError, TransportError
 from tests.files.support import OLD, TAG, THIRD, in_turn, ranged, ranges_asked, whole
 
-PACK = {"gzip": gzip.compress, "br": brotli.compress, "zstd": urllib3.response.zstd.compress}
+PACK = {
+    "gzip": gzip.compress,
+    "br": functools.partial(brotli.compress, quality=1),
+    "zstd": urllib3.response.zstd.compress,
+}
 SUFFIX = {"gzip": ".tar.gz", "br": ".br", "zstd": ".zst"}
 PACKED = gzip.compress(OLD)
 
@@ -50,6 +57,18 @@ def test_body_is_decoded(coding, body, serve, fetch):
 def test_framing_of_an_upload_is_never_the_file(body, serve, fetch):
     with pytest.raises(ContentTypeError, match="aws-chunked framing"):
         fetch(serve(whole(body, label("aws-chunked"))).url)
+
+
+def test_transport_that_knows_only_gzip_does_not_save_other_codings_raw(serve, target):
+    class OnlyGzip(resumable.Urllib3Transport):
+        def send(self, request, abort):
+            response = super().send(request, abort)
+            read = response.read
+            response.read = lambda decode=True: read(False)
+            return response
+
+    url = serve(whole(brotli.compress(OLD), label("br"))).url
+    assert resumable.download(url, target, transport=OnlyGzip()).read_bytes() == OLD
 
 
 def test_plain_bytes_labelled_aws_chunked_stay_and_resume(serve, fetch):
@@ -113,9 +132,10 @@ def test_compressed_file_keeps_one_layer(coding, layers, serve, fetch):
 @pytest.mark.parametrize("coding", PACK)
 def test_unfinished_stream_is_never_a_whole_file(coding, kept, framing, serve, fetch):
     server = serve(ranged(PACK[coding](OLD)[:-1], label(coding), framing=framing))
+    retry = tenacity.Retrying(stop=tenacity.stop_after_attempt(3), sleep=lambda seconds: None)
     for _ in ("first run", "rerun"):
         with pytest.raises(RetriesExhaustedError):
-            fetch(f"{server.url}/data{SUFFIX[coding] if kept else ''}")
+            fetch(f"{server.url}/data{SUFFIX[coding] if kept else ''}", retry=retry)
 
 
 @pytest.mark.parametrize("coding", ["br", "zstd"])

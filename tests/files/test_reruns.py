@@ -210,6 +210,15 @@ def test_rerun_goes_on_where_the_lock_is_weak(weak_lock, serve, target):
     assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
 
 
+def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, target):
+    server = serve(ranged())
+    with pytest.raises(resumable.DownloadError, match="30,000 bytes are kept"):
+        resumable.download(server.url, target, progress=lambda *_: target.mkdir(exist_ok=True))
+    target.rmdir()
+    assert resumable.download(server.url, target).read_bytes() == OLD
+    assert ranges_asked(server) == [None, f"bytes={len(OLD) - 1024}-"]
+
+
 def test_rerun_copies_nothing_where_the_lock_works(serve, target):
     url = serve(in_turn(whole(cut=THIRD), ranged())).url
     interrupt(url, target)

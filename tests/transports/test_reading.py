@@ -5,7 +5,9 @@ import socket
 import zlib
 from contextlib import closing
 
+import brotli
 import pytest
+import urllib3.response
 
 from resumable.errors import TransportError, UsageError
 from resumable.testing._exchange import LAST_CHUNK, chunk
@@ -74,8 +76,13 @@ def test_compression_bomb_arrives_in_bounded_reads(transport, serve):
 
 @pytest.mark.parametrize(
     ("encoding", "packed"),
-    [("gzip", gzip.compress(b"a") + gzip.compress(b"b")), ("deflate", zlib.compress(b"ab"))],
-    ids=["gzip members", "deflate"],
+    [
+        ("gzip", gzip.compress(b"a") + gzip.compress(b"b")),
+        ("deflate", zlib.compress(b"ab")),
+        ("br", brotli.compress(b"ab")),
+        ("zstd", urllib3.response.zstd.compress(b"ab")),
+    ],
+    ids=["gzip members", "deflate", "br", "zstd"],
 )
 def test_compressed_body_is_whole_only_at_its_end(transport, serve, fetch, encoding, packed):
     def handler(exchange):
