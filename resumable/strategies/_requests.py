@@ -15,7 +15,11 @@ class _Inherited(str):
 
 def own_request(request: Request) -> Request:
     """The request to show a strategy, such that the headers that it sets can be told apart."""
-    headers = Headers((name, _Inherited(value)) for name, value in request.headers.items())
+    return _with_values(request, _Inherited)
+
+
+def _with_values(request: Request, kind: type[str]) -> Request:
+    headers = Headers((name, kind(value)) for name, value in request.headers.items())
     headers.removed = request.headers.removed
     return replace(request, headers=headers)
 
@@ -27,10 +31,12 @@ def own_headers(request: Request) -> dict[str, str]:
 
 def confined(request: Request, home: Request, defaults: Mapping[str, str] | None = None) -> Request:
     """The strategy's request. To another origin, it goes without the caller's credentials."""
+    own = own_headers(request)
+    request = _with_values(request, str)  # A recorder such as vcrpy can save only plain strings.
     if (bare := confine(request, home.url)) is request:
         return request
     content_type = {"Content-Type": request.headers.get("Content-Type")}
     return replace(
-        bare.with_headers({**content_type, **(defaults or {})}).with_headers(own_headers(request)),
+        bare.with_headers({**content_type, **(defaults or {})}).with_headers(own),
         auth=None if request.auth is home.auth else request.auth,
     )
