@@ -4,8 +4,8 @@
 
 Each line of the file is a JSON object with `id`, `dialect`, `url_path`, `request` (a body or null),
 `status`, `content_type` and `body`. A recording is judged by an independent reader, and the drop-in
-by the stock SDK. To add a dialect, give it a reader in `tests/odd/readers.py`, and entries in
-`SPLITTERS` and `SDK_CALLS` if it needs them.
+by the stock SDK. To add a dialect, give it a reader in `tests/odd/readers.py`, and an entry in
+`SDK_CALLS` if its SDK takes the drop-in.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from functools import partial
 import anthropic
 import openai
 import tenacity
+from botocore.eventstream import EventStreamBuffer
 
 import resumable
 from resumable.integrations.sdk import http_client
@@ -29,8 +30,6 @@ from tests.odd import readers
 NO_WAIT = tenacity.Retrying(sleep=lambda seconds: None)
 BINARY = "application/vnd.amazon.eventstream"
 """Bodies of this type are recorded as base64."""
-SPLITTERS = {}
-"""By content type, what makes a list of JSON texts of a body that is not SSE or NDJSON."""
 SDK_CALLS = {
     "openai_chat": (openai.OpenAI, "chat.completions", {"messages": []}),
     "openai_completions": (openai.OpenAI, "completions", {"prompt": ""}),
@@ -48,10 +47,20 @@ def bytes_of(row):
     return base64.b64decode(row["body"]) if row["content_type"] == BINARY else row["body"].encode()
 
 
+def payloads(row):
+    """The recording's events as JSON texts. Each of Bedrock's is an object named by its type."""
+    if row["content_type"] != BINARY:
+        return readers.payloads(row["body"])
+    messages = EventStreamBuffer()
+    messages.add_data(bytes_of(row))
+    return [
+        json.dumps({m.headers.get(":event-type", "error"): json.loads(m.payload)}) for m in messages
+    ]
+
+
 def expected(row):
     """What the independent reader makes of a recording."""
-    split = SPLITTERS.get(row["content_type"], lambda body: readers.payloads(body.decode()))
-    datas = split(bytes_of(row))
+    datas = payloads(row)
     if ((row["request"] or {}).get("n") or 1) > 1:  # A reply's text is that of its first choice.
         datas = list(map(first_choice, datas))
     return readers.read(row["dialect"], datas)

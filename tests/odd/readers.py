@@ -5,6 +5,7 @@ To add a format, write a function from its JSON events to an `Answer`, and name 
 
 import json
 import re
+from base64 import b64decode
 from dataclasses import dataclass, field
 
 
@@ -133,6 +134,60 @@ def ollama(events):
     return answer
 
 
+def _add_call(answer, by_index, index, name, arguments):
+    if name:
+        by_index[index] = [name, ""]
+        answer.calls.append(by_index[index])
+    if index in by_index:
+        by_index[index][1] += arguments or ""
+
+
+def converse(events):
+    answer, by_index = Answer(), {}
+    for event in events:
+        block = event.get("contentBlockStart") or event.get("contentBlockDelta") or {}
+        part = block.get("start") or block.get("delta") or {}
+        answer.text += part.get("text", "")
+        if (call := part.get("toolUse")) and call.get("type") != "server_tool_use":
+            index = block["contentBlockIndex"]
+            _add_call(answer, by_index, index, call.get("name"), call.get("input"))
+        answer.reason = event.get("messageStop", {}).get("stopReason", answer.reason)
+    return answer
+
+
+def invoke(events):
+    """Each model has its own format inside Bedrock's envelope."""
+    inner = [json.loads(b64decode(event["chunk"]["bytes"])) for event in events]
+    if "outputText" not in inner[0]:
+        return anthropic(inner) if "type" in inner[0] else converse(inner)
+    reasons = [e["completionReason"] for e in inner if e.get("completionReason")]
+    if inner[-1].get("amazon-bedrock-guardrailAction") == "INTERVENED":
+        reasons = reasons or ["guardrail_intervened"]
+    return Answer("".join(e["outputText"] for e in inner), [], reasons[-1] if reasons else None)
+
+
+def cohere(events):
+    answer, by_index = Answer(), {}
+    for event in events:
+        message = event.get("delta", {}).get("message", {})
+        answer.text += (message.get("content") or {}).get("text", "")
+        if function := (message.get("tool_calls") or {}).get("function"):
+            _add_call(answer, by_index, event["index"], function.get("name"), function["arguments"])
+        answer.reason = event.get("delta", {}).get("finish_reason", answer.reason)
+    return answer
+
+
+def interactions(events):
+    answer, by_index = Answer(), {}
+    for event in events:
+        step, delta = event.get("step", {}), event.get("delta", {})
+        answer.text += delta["text"] if delta.get("type") == "text" else ""
+        name = step["name"] if step.get("type") == "function_call" else None
+        _add_call(answer, by_index, event.get("index"), name, delta.get("arguments"))
+        answer.reason = event.get("interaction", {}).get("status", answer.reason)
+    return answer
+
+
 READERS = {
     "openai_chat": chat,
     "openai_completions": chat,
@@ -140,4 +195,8 @@ READERS = {
     "anthropic": anthropic,
     "gemini": gemini,
     "ollama": ollama,
+    "bedrock_converse": converse,
+    "bedrock_invoke": invoke,
+    "cohere": cohere,
+    "gemini_interactions": interactions,
 }
