@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("resumable").setLevel(logging.INFO)
         # The server gets its own thread, because it must go on answering during the grace.
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         with suppress(KeyboardInterrupt, _Terminated):
             try:
                 signal.signal(signal.SIGTERM, _terminate)
@@ -88,6 +88,10 @@ def run(arguments: argparse.Namespace) -> int:
                     time.sleep(0.2)  # A signal that reaches another thread does not end a sleep.
             except _Terminated:
                 out.say("Letting running replies finish. A second signal stops them.")
+                # Any load balancer passes over a closed port. But only we can resume from memory.
+                if arguments.store.strip() != "memory://":
+                    server.shutdown()
+                    server.server_close()
                 gateway.close(arguments.grace)
     return 0
 

@@ -20,7 +20,7 @@ from resumable.server.stores import Entry, Ref, State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
-RECENT = 16
+RECENT = 64
 """How many entries a tail keeps from before its latest page."""
 
 Wakeup = Callable[["Tail"], None]
@@ -74,12 +74,13 @@ class Follower:
         self._thread: threading.Thread | None = None
         self._needed_until = 0.0
         self._woken = Signal()
+        self._closed = False
 
     def expect_reader(self) -> None:
         """Start the thread now, while a failure to do so can still be a response's status."""
         with self._lock:
             self._needed_until = time.monotonic() + self._limits.tick
-            self._thread = self._thread or start_thread("follower", self._run)
+            self._start()
 
     @contextmanager
     def follow(self, state: State, wakeup: Wakeup, local: Tail | None) -> Iterator[Tail]:
@@ -88,11 +89,12 @@ class Follower:
             yield Tail(state.length)
             return
         with self._lock:
-            self._thread = self._thread or start_thread("follower", self._run)
+            self._start()
             known = self._tails.get(state.ref)
             usable = (tail for tail in (known, local) if tail and not tail.broken)
             tail = self._tails[state.ref] = next(usable, None) or Tail(state.length)
             tail.wakeups.add(wakeup)
+            tail.broken = tail.broken or self._closed
         try:
             if tail is not known and not tail.is_local:
                 self.wake()
@@ -110,12 +112,16 @@ class Follower:
     def close(self) -> None:
         """End all responses, and then the thread."""
         with self._lock:
-            tails, self._tails, thread, self._needed_until = self._tails, {}, self._thread, 0.0
+            tails, self._tails, thread, self._closed = self._tails, {}, self._thread, True
         for tail in tails.values():
             tail.abort()
         if thread:
             self.wake()
             thread.join(self._limits.lease)
+
+    def _start(self) -> None:
+        if not (self._thread or self._closed):
+            self._thread = start_thread("follower", self._run)
 
     def _run(self) -> None:
         next_tick, reached = 0.0, time.monotonic()
@@ -124,7 +130,7 @@ class Follower:
                 tails = {ref: tail for ref, tail in self._tails.items() if not tail.broken}
                 if not tails:
                     self._tails, reached = {}, time.monotonic()
-                    if reached > self._needed_until:
+                    if self._closed or reached > self._needed_until:
                         self._thread = None
                         return
             remote = {ref: tail for ref, tail in tails.items() if not tail.is_local}

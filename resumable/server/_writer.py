@@ -139,16 +139,24 @@ class Writer:
             elif production.pending:
                 self._work.set()
         for production in refused:
-            self._give_up(production, self._why_refused(production.ref))
+            self._handle_refusal(production)
 
-    def _why_refused(self, ref: Ref) -> str:
-        """The stream's outcome. It may be our own, if the answer to our last write was lost."""
+    def _handle_refusal(self, production: Production) -> None:
+        ref = production.ref
         state = self._store.lookup([ref.key]).get(ref.key)
         if not state or state.ref != ref:
-            return "lost"
-        if not state.ended:  # The store has forgotten entries, as after a failover.
+            self._give_up(production, "lost")
+        elif state.ended:  # The outcome is our own, if the answer to our last write was lost.
+            self._give_up(production, stored_outcome(self._store, state) or "lost")
+        elif forgotten := production.tail.after(state.length):
+            # A failover has undone our latest writes.
+            texts = [entry.text for entry in forgotten]
+            again = production.next_write()._replace(after=state.length, entries=texts, last=False)
+            self._store.append([again])
+            self._work.set()
+        else:
             end_stream(self._store, ref, "lost", self._limits.ttl)
-        return stored_outcome(self._store, state) or "lost"
+            self._give_up(production, "lost")
 
     def _give_up(self, production: Production, outcome: str) -> None:
         production.stop(outcome)

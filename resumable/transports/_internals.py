@@ -10,6 +10,7 @@ import http.client
 import io
 import re
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import urllib3.response
 from urllib3 import BaseHTTPResponse, PoolManager
 from urllib3.exceptions import EmptyPoolError
+from urllib3.util import ssl_
 
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
@@ -110,6 +112,7 @@ class _WatchedConnection(_Connection):
     _while_connecting: ExitStack
 
     def connect(self) -> None:
+        _follow_gevent()
         with ExitStack() as self._while_connecting:
             super().connect()
         sockets.shut_down_on_abort(self.sock, self.attempt.abort)
@@ -187,6 +190,16 @@ def watched_pool(pool: Any) -> Any:
     on_http_client = any(base.__module__ == "http.client" for base in pool.ConnectionCls.__mro__)
     has_hooks = all(hasattr(pool, name) for name in ("_get_conn", "_put_conn", "_make_request"))
     return _mixed(_WatchedPool, pool) if on_http_client and has_hooks else pool
+
+
+def _follow_gevent() -> None:
+    """Let urllib3 make TLS connections although gevent patched `ssl` after it was imported.
+
+    gunicorn does that under `--preload`. The class that urllib3 holds then recurses without end.
+    """
+    theirs = getattr(ssl_, "SSLContext", object)
+    if ssl.SSLContext.__module__.startswith("gevent") and theirs.__module__ == "ssl":
+        vars(ssl_)["SSLContext"] = ssl.SSLContext
 
 
 def _can_watch(connection: type) -> bool:

@@ -52,7 +52,13 @@ ai_sdk() {
         ai6@npm:ai@6.0.347 ai7@npm:ai@7.1.5 zod@4
 }
 
-once ai-6.0.347-7.1.5 ai_sdk
+# Node 20's fetch can take a broken response for a whole one, and later ones do not.
+openai_on_node_20() {
+    from_conda_forge node-20 'nodejs=20'
+    PATH=$home/node-20/bin:$PATH npm install --prefix "$home/openai-js" --ignore-scripts --silent \
+        openai@6.49
+}
+
 # The SDKs and frameworks of the client suite are too heavy for `make test`.
 clients() {
     "${PYTHON:-python3}" -m venv --clear "$home/clients"
@@ -62,6 +68,8 @@ clients() {
         langchain-openai 'pydantic-ai-slim[openai]' openai-agents boto3
 }
 
+once ai-6.0.347-7.1.5 ai_sdk
+once openai-js-6.49 openai_on_node_20
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once seaweedfs-4.18 from_conda_forge seaweedfs seaweedfs=4.18

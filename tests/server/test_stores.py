@@ -169,3 +169,19 @@ def test_store_that_lacks_a_method_is_told_which():
     del methods["reopen"]
     with pytest.raises(UsageError, match="reopen"):
         Relay(type("Incomplete", (), methods)())
+
+
+@pytest.mark.parametrize("forgotten", [3, 200])
+def test_writes_that_a_failover_undid_are_made_again_or_the_stream_is_lost(open_relay, forgotten):
+    store, texts = MemoryStore(), [str(n) for n in range(300)]
+    relay, tap = open_relay(store), Tap(*texts[:-1])
+    reader = Reader(relay, lambda: tap)
+    reader.take(299)
+    tap.put(texts[-1])
+    reader.take(1)
+    [log] = store._logs.values()
+    del log.entries[-forgotten:]
+    tap.put(None)
+    assert summary(reader.rest()) == (["<end>"] if forgotten == 3 else [])
+    whole = [*texts, "<end>"] if forgotten == 3 else [*texts[:100], "<lost>"]
+    assert summary(Reader(relay).rest()) == whole

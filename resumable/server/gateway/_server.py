@@ -116,17 +116,11 @@ class _Connection(socketserver.BaseRequestHandler):
         return self._http.our_state is self._http.their_state is h11.DONE
 
     def _run(self, app: App, environ: dict[str, Any]) -> None:
-        heads: list[h11.Response] = []
-
-        def start(status: str, headers: list[tuple[str, str]]) -> None:
-            fields = [(name.encode(), value.strip().encode("latin-1")) for name, value in headers]
-            fields.append((b"Date", formatdate(usegmt=True).encode()))
-            code, _, reason = status.partition(" ")
-            heads.append(h11.Response(status_code=int(code), reason=reason, headers=fields))
-
-        body = app(environ, start)
+        started: list[Any] = []
+        body = app(environ, lambda *arguments: started.extend(arguments))
         try:
-            self._respond(heads[-1], () if environ["REQUEST_METHOD"] == "HEAD" else body)
+            head = _head(*started, body=body)
+            self._respond(head, () if environ["REQUEST_METHOD"] == "HEAD" else body)
         finally:
             if close := getattr(body, "close", None):
                 close()
@@ -217,3 +211,14 @@ class _Connection(socketserver.BaseRequestHandler):
             "wsgi.input": self,
             "wsgi.input_terminated": True,
         }
+
+
+def _head(status: str, headers: list[tuple[str, str]], *, body: Iterable[bytes]) -> h11.Response:
+    code, _, reason = status.partition(" ")
+    headers = [*headers, ("Date", formatdate(usegmt=True))]
+    if isinstance(body, list) and code != "204":
+        headers.append(("Content-Length", str(sum(map(len, body)))))
+        if code == "503":  # On a new connection, the retry may reach another gateway.
+            headers.append(("Connection", "close"))
+    fields = [(name.encode(), value.strip().encode("latin-1")) for name, value in headers]
+    return h11.Response(status_code=int(code), reason=reason, headers=fields)

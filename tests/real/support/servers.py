@@ -25,6 +25,7 @@ http {{
     proxy_temp_path spool;
     scgi_temp_path spool;
     uwsgi_temp_path spool;
+    {upstreams}
     server {{
         listen 127.0.0.1:{port};
         {locations}
@@ -103,13 +104,20 @@ def reverse_proxy(port, directives=""):
     return _nginx(f"location / {{ proxy_pass http://127.0.0.1:{port}; {directives} }}")
 
 
+def load_balancer(ports):
+    """nginx in front of several loopback ports, which it takes in turn."""
+    members = "".join(f"server 127.0.0.1:{port} max_fails=0; " for port in ports)
+    location = "location / { proxy_pass http://members; proxy_http_version 1.1; }"
+    return _nginx(location, f"upstream members {{ {members}}}")
+
+
 @contextmanager
-def _nginx(locations):
+def _nginx(locations, upstreams=""):
     with place(Nginx) as server:
         server.www.mkdir()
         for folder in (server.folder, server.www):
             folder.chmod(0o755)  # Started by root, the worker runs as nobody.
-        conf = NGINX_CONF.format(port=server.port, locations=locations)
+        conf = NGINX_CONF.format(port=server.port, locations=locations, upstreams=upstreams)
         (server.folder / "nginx.conf").write_text(conf)
         command = ["/usr/sbin/nginx", "-p", server.folder, "-c", "nginx.conf", "-e", "stderr"]
         with server.running(command):
