@@ -37,8 +37,8 @@ READ_SIZE = 128 * 1024
 MAX_INTERIM_RESPONSES = 1000
 MAX_TRAILERS = 100
 
-# The end of one chunk, the size of a next that is not the last, and at least a byte of its data.
-_NEXT_CHUNK = re.compile(rb"\r\n0*[1-9a-fA-F][0-9a-fA-F]*\r\n(?=.)", re.DOTALL)
+_chunk_size = re.compile(rb"(0*[1-9a-fA-F][0-9a-fA-F]{0,7})\r\n").match
+"""Matches the line that begins a chunk, unless that is the last one or has extensions."""
 
 
 class TooManyParts(http.client.HTTPException):
@@ -83,24 +83,25 @@ class StrictResponse(http.client.HTTPResponse):
 
     def read1(self, n: int = -1) -> bytes:
         """Return every chunk that has arrived, so that the layers above run once for them all."""
-        read1 = super().read1
-        if self.chunk_left != 0 or self.fp is None:
-            return read1(n)
-        arrived = self.fp.peek()
-        if arrived == b"\r\n":  # The last chunk's end hides from `peek` what has come since.
-            self.fp.read(2)
+        # `chunk_left` is 0 before the line break that ends a chunk, and `None` after it.
+        if self.chunk_left == 0 and self.fp is not None and self.fp.peek().startswith(b"\r\n"):
+            self.fp.read(2)  # It would hide from `peek` what has come since.
             self.chunk_left = None
-            arrived += self.fp.peek()
-        pieces = []
-        position = 0
-        # Looking ahead proves that the next read can neither wait nor fail with data in hand.
-        while position < n and (chunk := _NEXT_CHUNK.match(arrived, position)):
-            piece = read1(n - position)
-            pieces.append(piece)
-            if self.chunk_left:
+        if not self.chunked or self.chunk_left is not None or self.fp is None or n < READ_SIZE:
+            return super().read1(n)
+        arrived, position, pieces = self.fp.peek(), 0, []
+        while size := _chunk_size(arrived, position):
+            start = size.end()
+            end = start + int(size[1], 16)
+            if arrived[end : end + 2] != b"\r\n":
                 break
-            position = chunk.end() + len(piece)
-        return b"".join(pieces) or read1(n)
+            pieces.append(arrived[start:end])
+            position = end + 2
+        if not pieces:  # A chunk that has arrived in part, the last one, or a fault.
+            return super().read1(n)
+        self.fp.read(position)
+        self.chunk_left = None
+        return b"".join(pieces)
 
 
 class _WatchedConnection(_Connection):

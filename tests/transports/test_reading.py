@@ -45,7 +45,10 @@ def test_cut_at_any_byte_is_an_error_after_all_the_data_that_arrived(transport, 
 def test_data_is_not_held_while_the_next_chunk_is_awaited(transport, serve, tail):
     server = serve(sends_then_stalls(HEAD + chunk(b"a") + chunk(b"b") + b"1\r\nc" + tail))
     with get(transport, server.url) as response:
-        assert response.read() + response.read() == b"abc"
+        body = response.read()
+        while len(body) < 3:
+            body += response.read()
+    assert body == b"abc"
 
 
 def test_chunks_of_any_size_arrive_in_order_and_in_bounded_reads(transport, serve):

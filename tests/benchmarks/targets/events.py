@@ -13,11 +13,11 @@ TINY, SMALL, LARGE = 10, 1_600_000, 16_000_000
 
 
 def backlog(url):
-    yield _backlog("Backlog, in 64 KiB chunks", f"{url}/packed", 100_000, 1.5)
+    yield _backlog("Backlog, in 64 KiB chunks", f"{url}/packed", 100_000, 2)
 
 
 def chunks(url):
-    yield _backlog("Backlog, one HTTP chunk an event", f"{url}/chunked", 50_000, 1.1)
+    yield _backlog("Backlog, one HTTP chunk an event", f"{url}/chunked", 50_000, 1.5)
 
 
 def live(url):

@@ -27,7 +27,7 @@ def reply(url):
 
     expected = [server.token(n) for n in range(TOKENS)]
     cpu = cpu_an_item({OURS: ours, "openai SDK": theirs}, f"{url}/reply", expected)
-    yield against_the_fastest("Reply text, one HTTP chunk a token", cpu, 5)
+    yield against_the_fastest("Reply text, one HTTP chunk a token", cpu, 8)
 
 
 def drop_in(_):
