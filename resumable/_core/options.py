@@ -126,6 +126,8 @@ class ReplyOptions(StreamOptions, total=False):
     Options:
         dialect: The provider's format, as a name or a `Dialect`. By default, the URL's path tells.
         live_reasoning: Release reasoning as it arrives, and not in whole blocks.
+        live_tools: In `events()`, release a tool call's arguments as they arrive. A cut inside them
+            then needs a restart that repeats them exactly.
         max_generations: The most generations to ask for beyond the first. By default a reply gets
             16 in all, and 4 in a row that add nothing.
         fallbacks: The `Endpoint`s to go on at, in order, when this one fails, even in mid-answer.
@@ -133,6 +135,7 @@ class ReplyOptions(StreamOptions, total=False):
 
     dialect: Dialect | str | None
     live_reasoning: bool
+    live_tools: bool
     max_generations: int | None
     fallbacks: Sequence[Endpoint] | None
 

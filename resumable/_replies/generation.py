@@ -65,6 +65,8 @@ class Generation:
         self.poll: Poll | None = None
         """Set once the job's events have expired."""
         self.parser = route.dialect.parser(route.body)
+        if setup.live_tools and self.parser.streams_calls and route.traits.choices == 1:
+            self.parser.calls.news = []
         header, dialect = setup.stream_id_header, route.dialect
         spec = StreamSpec(
             request.with_headers({header: stream_id}), route.traits, stream_id_header=header
@@ -81,11 +83,14 @@ class Generation:
 
     def read(self, events: list[Event]) -> Iterator[Frame]:
         """The frames of one read. What the dialect cannot parse raises `MalformedError`."""
-        parser = self.parser
+        parser, news = self.parser, self.parser.calls.news
         try:
             for frame in parser.read(events):
                 if len(self.opening) < RESTART_CHARS:
                     self._note_start(frame)
+                if news and not parser.ended:
+                    frame.call_text = "".join(news)
+                    news.clear()
                 if self._halves or (frame.texts and type(frame) is not Run):
                     yield from self._in_whole_characters(frame)
                 else:

@@ -11,7 +11,8 @@ from resumable._replies.generation import Generation, GenerationRecord
 from resumable._replies.holdback import HoldBack
 from resumable._replies.joiner import Joiner
 from resumable._replies.setup import Route, Setup
-from resumable.dialects.base import REASONING, Job, Json, Server, ToolCall
+from resumable.dialects._calls import OPENS
+from resumable.dialects.base import CALLS, REASONING, Job, Json, Server, ToolCall
 from resumable.strategies import seams
 from resumable.strategies.base import Regeneration, Seam
 from resumable.wire.messages import Request
@@ -52,6 +53,8 @@ class Generations:
         """Whether an earlier generation was in the dialect's format."""
         self.finish_reason: str | None = None
         self.tool_calls: list[ToolCall] = []
+        self.released_call_ids: list[str] = []
+        """Under `live_tools`, the ids under which the calls of cut generations were released."""
         self.earlier_usage: Json | None = None
         """The usage of earlier runs."""
         self.earlier_job = ""
@@ -115,7 +118,8 @@ class Generations:
         self.earlier_job = ""
         if step and (self.calling or (delivered and route.traits.call_required)):
             self.current.must_call = True
-            self.holdback.block()
+            if CALLS not in delivered:
+                self.holdback.block()
 
     def adopt(self) -> Regeneration:
         """The current connection turned out to carry a new generation. Read it as a restart."""
@@ -159,6 +163,8 @@ class Generations:
         self.understood = self.understood or current.parser.understood
         if not current.joiner:
             self.calling = self.calling or (current.parser.calling and not self.parallel)
+            ids, count = self.released_call_ids, self.holdback.text(CALLS).count(OPENS)
+            ids += [call[0] for call in current.parser.calls.values()][len(ids) : count]
         if self.holdback.reach() > self._reach:
             self.author = current.route
 

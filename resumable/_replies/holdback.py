@@ -11,8 +11,9 @@ from collections import defaultdict
 from io import SEEK_END, StringIO
 from typing import Any
 
+from resumable.dialects._calls import OPENS
 from resumable.dialects._parser import Run
-from resumable.dialects.base import ANSWER, REASONING, Frame
+from resumable.dialects.base import ANSWER, CALLS, REASONING, Frame
 from resumable.errors import LimitError
 
 MAX_HELD_CHARS = 128 * 1024 * 1024
@@ -154,6 +155,14 @@ class HoldBack:
         if frame.thinking:
             return False
         return self.eager or any(track != REASONING for track in frame.texts)
+
+
+def as_live_call(frame: Frame) -> None:
+    """Let a call's frame go as text does. All but a further piece of arguments waits for one."""
+    frame.blocks = frame.thinking = False
+    frame.waits = frame.waits or not frame.call_text or OPENS in frame.call_text
+    if frame.call_text:
+        frame.texts[CALLS] = frame.call_text
 
 
 def within_limit(size: int, frame: Frame) -> int:

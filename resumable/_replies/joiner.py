@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from resumable._replies.holdback import within_limit
+from resumable.dialects._calls import OPENS
 from resumable.dialects._parser import Run
-from resumable.dialects.base import ANSWER, REASONING, Frame
+from resumable.dialects.base import ANSWER, CALLS, REASONING, Frame
 from resumable.errors import DivergedError
 from resumable.strategies.base import Ending, Seam, Skip
 
@@ -35,8 +36,8 @@ class Joiner:
         self._size = within_limit(self._size, frame)
         for track in self._new.keys() & frame.texts.keys():
             self._new[track] += frame.texts[track]
-        # No text that was released came after a tool call.
-        called = calling and not self._parallel
+        # No text that was released came after a tool call, unless calls are released too.
+        called = calling and not self._parallel and CALLS not in self._delivered
         if not (called or stopped):
             self._closing = None
         elif self._closing is None or (frame.texts and not called):
@@ -82,11 +83,21 @@ class Joiner:
             past = past or reached or frame is self._closing or frame is frames[-1]
             texts = {track: text for track, text in texts.items() if text}
             frame.texts, frame.trimmed = texts, frame.trimmed or texts != frame.texts
+            if CALLS in skips and not kept and (texts or past):
+                _check_seam_in_calls(frame, past=past)
             if past or texts or frame.blocks:
                 kept.append(frame)
         if kept:
             kept[0].joins, kept[0].skipped = True, skips[ANSWER].start if ANSWER in skips else 0
         return kept
+
+
+def _check_seam_in_calls(first: Frame, *, past: bool) -> None:
+    """Nothing can be put before calls that were released, and only arguments can be trimmed."""
+    if not past:
+        raise DivergedError("The new generation says more before its tool call.")
+    if OPENS in (first.call_text or ""):
+        raise DivergedError("The new generation has the same call, but in other parts.")
 
 
 def _kept(text: str, at: int, skip: Skip) -> str:

@@ -15,6 +15,7 @@ from resumable._replies import saved
 from resumable._replies.body import Body
 from resumable._replies.ending import Endings
 from resumable._replies.generations import Generations
+from resumable._replies.holdback import as_live_call
 from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.recovery import Recoverer
 from resumable._replies.requests import with_current_headers
@@ -273,6 +274,8 @@ class ReplyReader(Reader[Any]):
                 return
         # Whether the reply ends here is judged first, since a client stops at an end marker.
         frame.waits = frame.waits or parser.ended or (parser.truncated and bool(current.step))
+        if frame.call_text is not None and holdback.keeps_events:
+            as_live_call(frame)
         if joiner := current.joiner:
             stopped = parser.stopped or parser.finished or parser.ended
             frames = joiner.feed(frame, calling=parser.calling, stopped=stopped) or []

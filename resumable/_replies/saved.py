@@ -10,7 +10,7 @@ from typing import Any
 from resumable._replies.generation import Generation
 from resumable._replies.generations import Generations, new_id
 from resumable.dialects._json import paired
-from resumable.dialects.base import Server, ToolCall
+from resumable.dialects.base import CALLS, Server, ToolCall
 from resumable.errors import DivergedError
 from resumable.strategies.base import Tried
 from resumable.wire._shape import require
@@ -78,7 +78,8 @@ def restore(generations: Generations, saved: dict[str, Any]) -> None:
     current = generations.current = Generation(generations.setup, first, first.request, stream_id)
     # Half a character at the end was never given to the caller.
     tracks = {k: paired(re.sub("[\ud800-\udbff]$", "", v)) for k, v in saved["tracks"].items()}
-    holdback.restore({track: text for track, text in tracks.items() if text})
+    # Calls were released only as events, which a later run does not give.
+    holdback.restore({track: text for track, text in tracks.items() if text and track != CALLS})
     holdback.pieces, holdback.mid_reasoning = saved["pieces"], saved["mid_reasoning"]
     current.subscription.sent, current.subscription.opened = saved["sent"], saved["opened"]
     current.subscription.state.confirmed = saved["confirmed"]

@@ -20,6 +20,7 @@ class Setup:
     stream_id: str | None
     stream_id_header: str
     live_reasoning: bool
+    live_tools: bool
     max_generations: int | None
     """The most generations beyond the first, if the caller set a cap."""
     forwards: bool = False

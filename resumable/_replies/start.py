@@ -66,6 +66,7 @@ def start_reply(
         stream_id=options.get("stream_id") or request.headers.get(header),
         stream_id_header=header,
         live_reasoning=bool(options.get("live_reasoning")),
+        live_tools=bool(options.get("live_tools")),
         max_generations=options.get("max_generations"),
         forwards=forwards,
         guards_fallbacks=guards_fallbacks,

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--port", type=values.port, default=8787, help="0 for any free one (default: 8787)")
     add("--store", default="memory://", metavar="URL", help="or sqlite:///FILE, or redis://HOST")
     add("--live-reasoning", action="store_true", help="pass reasoning on as it arrives")
+    add("--live-tools", action="store_true", help="pass a call's arguments on as they arrive")
     add(
         "--max-readers",
         type=values.count,
@@ -61,6 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.upstream,
         arguments.store,
         live_reasoning=arguments.live_reasoning,
+        live_tools=arguments.live_tools,
         fallbacks=fallbacks.endpoints(arguments),
         max_readers=arguments.max_readers,
     )

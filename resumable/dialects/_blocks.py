@@ -29,6 +29,7 @@ class BlockSplicer(Splicer):
         self._started: set[int] = set()
         self._stopped: set[int] = set()
         self._last_text: int | None = None
+        self._last_delta: int | None = None
         self._shift: int | None = None
         pieces = []
         for event in written:
@@ -39,8 +40,9 @@ class BlockSplicer(Splicer):
                 self._stopped.add(fields.get(self.index, 0))
             if (piece := self.answer_in(fields)) and role in ("start", "delta"):
                 pieces.append(piece)
-            if role == "delta" and (piece or not pieces):
-                self._last_text = fields.get(self.index, 0)
+            if role == "delta":
+                self._last_delta = fields.get(self.index, 0)
+                self._last_text = self._last_delta if piece or not pieces else self._last_text
         self.answer = "".join(pieces)
 
     @abstractmethod
@@ -68,10 +70,11 @@ class BlockSplicer(Splicer):
         index = fields.get(self.index, 0)
         if frame.joins:
             self.skipped = frame.skipped
+            onto = self._last_delta if frame.call_text else self._last_text
             if role == "opening":
                 self._shift = 0
-            elif role == "delta" and self._last_text is not None:
-                self._shift = self._last_text - index
+            elif role == "delta" and onto is not None:
+                self._shift = onto - index
             else:
                 events = [self.stop(number) for number in sorted(self._started - self._stopped)]
                 self._stopped |= self._started

@@ -15,6 +15,8 @@ from resumable.dialects._json import paired
 from resumable.errors import LimitError
 
 MAX_CALLS = 1000
+OPENS = "\0<"
+"""Begins a call in the text that `Calls.news` adds up to."""
 
 _Call = list[str]
 """A call's id, its name, and the fragments of its arguments."""
@@ -39,6 +41,9 @@ class Calls(dict[Any, _Call]):
 
     def __init__(self) -> None:
         super().__init__()
+        self.news: list[str] | None = None
+        """If this is a list, each change adds to it. Joined, the parts make a text that is the same
+        however the arguments were split, and that holds no id."""
         self._by_slot: dict[Any, _Call] = {}
         self._by_id: dict[str, _Call] = {}
         self._latest: _Call | None = None
@@ -55,6 +60,8 @@ class Calls(dict[Any, _Call]):
             raise LimitError(f"The reply makes more than {MAX_CALLS:,} tool calls.")
         self._opened += 1
         call = self[self._opened] = [str(id_ or ""), str(name or "")]
+        self._tell(f"{OPENS}{call[1]}\0")
+        self._latest = call
         self._extend(call, slot, call[0], _as_text(arguments))
 
     def add(self, slot: Any, id_: Any = "", name: Any = "", arguments: Any = "") -> None:
@@ -87,6 +94,7 @@ class Calls(dict[Any, _Call]):
         if call is None:
             self.open(slot, id_, name, arguments)
         else:
+            self._tell("")
             call[:2] = call[0] or str(id_ or ""), str(name or call[1])
             call[2:] = [text] if (text := _as_text(arguments)) else call[2:]
 
@@ -105,7 +113,12 @@ class Calls(dict[Any, _Call]):
         super().clear()
         self._by_slot, self._by_id, self._latest = {}, {}, None
 
+    def _tell(self, text: str) -> None:
+        if self.news is not None:
+            self.news.append(text)
+
     def _extend(self, call: _Call, slot: Any, id_: str, text: str) -> None:
+        self._tell(text if call is self._latest or not text else f"\0{slot}\0{text}")
         self._latest = self._by_slot[slot] = call
         if id_ and id_ == call[0]:
             self._by_id[id_] = call

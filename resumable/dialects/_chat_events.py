@@ -11,7 +11,17 @@ from resumable.dialects import _plain
 from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, last_logprobs, listed, text_of, with_data
 from resumable.dialects._parser import track_of
-from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, JsonParser, Splicer
+from resumable.dialects.base import (
+    ANSWER,
+    CALLS,
+    REASONING,
+    REFUSAL,
+    Frame,
+    Json,
+    JsonParser,
+    Splicer,
+)
+from resumable.errors import DivergedError
 from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 
@@ -27,6 +37,7 @@ _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
 class ChatParser(JsonParser):
     """With one choice asked for, every index means that choice."""
 
+    streams_calls = True
     opens_once = has_openings = False  # Its only mark is the role, which not every server names.
 
     def __init__(self, choices: int) -> None:
@@ -145,6 +156,8 @@ class ChatSplicer(Splicer):
         first: Json = next((chunk for chunk in chunks if chunk.get("id")), {})
         self._identity = {key: first[key] for key in ("id", "created", "model") if key in first}
         self._opened = {c.get("index") or 0 for k in chunks for c in listed(k.get("choices"))}
+        deltas = [choice.get("delta") for k in chunks for choice in listed(k.get("choices"))]
+        self._calls = {c.get("index") for delta in deltas for c in listed(dig(delta, "tool_calls"))}
 
     def rewrite(self, frame: Frame) -> list[Event]:
         chunk = frame.event.json()
@@ -157,11 +170,26 @@ class ChatSplicer(Splicer):
                 delta.pop("role", None)
                 if index not in self._opened:
                     delta["role"] = "assistant"
+                self._go_on_with_calls(delta, frame)
             self._opened.add(index)
             if frame.trimmed:
                 alone = not any("." in track for track in frame.texts) and len(chunk["choices"]) < 2
                 _trim(choice, 0 if alone else index, frame.texts)
         return [with_data(frame.event, chunk)]
+
+    def _go_on_with_calls(self, delta: Json, frame: Frame) -> None:
+        """A call that was released in part keeps its id."""
+        calls = listed(delta.get("tool_calls"))
+        for call in calls:
+            if call.get("index") in self._calls - {None} or (frame.trimmed and self._calls):
+                call.pop("id", None)
+        if not (frame.trimmed and frame.call_text) or frame.texts.get(CALLS) == frame.call_text:
+            return
+        parts = [call.get("function") or call["custom"] for call in calls]
+        if len(parts) > 1:
+            raise DivergedError("The new generation has the same calls, but in other parts.")
+        for part in parts or listed(delta.get("function_call")):
+            part["input" if "input" in part else "arguments"] = frame.texts.get(CALLS, "")
 
 
 def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:

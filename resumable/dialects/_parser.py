@@ -24,6 +24,8 @@ from resumable.wire.event import HEARTBEATS, SILENT, Event
 
 ANSWER, REASONING, REFUSAL = "text", "reasoning", "refusal"
 """The tracks of a reply. Those of a second choice are `text.1` and so on."""
+CALLS = "calls"
+"""The track of tool calls, under `live_tools`."""
 DONE = "[DONE]"
 
 _TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
@@ -49,8 +51,10 @@ class Frame:
     """The event is an end marker, or of an unknown kind. A splicer never sees it."""
     thinking = False
     """It is inside a block of reasoning. The parser's `thinking` is copied here."""
+    call_text: str | None = None
+    """Under `live_tools`, what it adds to the calls' track, if it is about a call."""
     waits = False
-    """It ends in half a character, so it is released only with the next text."""
+    """It ends in half a character, or begins a call, so it is released only with the next text."""
     joins = False
     """It is the first frame after a seam."""
     skipped = 0
@@ -110,6 +114,8 @@ class Parser(ABC):
     thinking = False
     acts = False
     """The generation asks the caller to act, in a way that `calls` cannot hold."""
+    streams_calls = False
+    """Arguments come in fragments, and the dialect's splicer can trim those."""
     usage: Json | None = None
     generation = ""
     """The provider's id for it."""

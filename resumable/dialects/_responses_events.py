@@ -24,6 +24,7 @@ TRACKS = {
 }
 TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _INDEXES = ("output_index", "content_index", "summary_index")
 
 _Place = tuple[Any, str, int]
@@ -46,6 +47,7 @@ class ResponsesSplicer(Splicer):
         self._items: dict[Any, Json] = {}
         self._seen: set[tuple[str, _Place]] = set()
         self._last_text: Json = {}
+        self._last_arguments: Json = {}
         self._joined: Any = object()
         self._onto: Any = object()
         self._shifts: dict[str, int] = {}
@@ -53,6 +55,7 @@ class ResponsesSplicer(Splicer):
         """How far the joined text has moved, for the annotations that point into it."""
         for event in written:
             self._note({"type": event.event} | event.json())
+        self._had_calls = bool(self._last_arguments)
 
     def rewrite(self, frame: Frame) -> list[Event]:
         data, before = {"type": frame.event.event} | frame.event.json(), []
@@ -65,7 +68,9 @@ class ResponsesSplicer(Splicer):
             rest = last | {"delta": frame.texts[ANSWER], "logprobs": []}
             self._seen.discard(("response.output_item.done", _place(last)))
             before += self._write(Event("", last["type"]), rest)
-        if frame.joins and last:
+        if frame.joins and kind in _ARGUMENTS and self._had_calls:
+            self._join_call(data)
+        elif frame.joins and last:
             self._onto = _place(last)[0]
             self._items.setdefault(self._onto, _bare_item(last))
             if kind in TRACKS:
@@ -73,14 +78,15 @@ class ResponsesSplicer(Splicer):
             else:
                 before += self._close_item(data)
         self._move(data)
-        if frame.trimmed and kind in TRACKS:
+        if frame.trimmed and (kind in TRACKS or kind in _ARGUMENTS):
             data["delta"] = "".join(frame.texts.values())
             if data.get("logprobs"):
                 data["logprobs"] = last_logprobs(data["logprobs"], data["delta"])
         return before + self._write(frame.event, data)
 
     def _write(self, event: Event, data: Json) -> list[Event]:
-        if (data["type"] in TRACKS and not text_of(data["delta"])) or self._was_written(data):
+        is_piece = data["type"] in TRACKS or data["type"] in _ARGUMENTS
+        if (is_piece and not text_of(data["delta"])) or self._was_written(data):
             return []
         self._restate(data)
         if "sequence_number" in data or self._sequence >= 0:
@@ -108,6 +114,12 @@ class ResponsesSplicer(Splicer):
         self._shifts = {key: last.get(key, 0) - data.get(key, 0) for key in _INDEXES}
         self._offset = sum(map(len, self._texts[_place(last)])) - frame.skipped
 
+    def _join_call(self, data: Json) -> None:
+        last = self._last_arguments
+        self._onto, self._joined = _place(last)[0], _place(data)[0]
+        self._items.setdefault(self._onto, {"id": last.get("item_id"), "call_id": None})
+        self._shifts = {"output_index": last.get("output_index", 0) - data.get("output_index", 0)}
+
     def _move(self, data: Json) -> None:
         joined = _place(data)[0] == self._joined and "response" not in data
         for key, shift in self._shifts.items():
@@ -117,6 +129,8 @@ class ResponsesSplicer(Splicer):
             return
         if "item" in data:
             data["item"]["id"] = self._items[self._onto].get("id")
+            if call_id := self._items[self._onto].get("call_id"):
+                data["item"]["call_id"] = call_id
         elif "item_id" in data:
             data["item_id"] = self._items[self._onto].get("id")
         if _place(data) == _place(self._last_text) and (note := data.get("annotation")):
@@ -157,10 +171,14 @@ class ResponsesSplicer(Splicer):
             for key, item in self._items.items()
         ]
         known = {item.get("call_id") for item in output}
+        if self._had_calls:  # The new generation has those too, under other ids.
+            return output + [item for item in own if item.get("call_id")][len(known - {None}) :]
         return output + [item for item in own if item.get("call_id") not in known | {None}]
 
     def _whole(self, item: Json) -> Json:
         """The joined item, with the parts that were written."""
+        if "call_id" in item:
+            return item
         parts = self._parts[self._onto]
         if not parts:  # The server sends no events for parts.
             own = [*listed(item.get("content")), {"type": "output_text", "annotations": []}]
@@ -190,6 +208,8 @@ class ResponsesSplicer(Splicer):
             self._last_text = data
             return
         self._seen.add((kind, place))
+        if kind in _ARGUMENTS:
+            self._last_arguments = data
         if data.get("item"):
             self._items[place[0]] = data["item"]
         elif data.get("part"):

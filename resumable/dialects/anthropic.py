@@ -13,6 +13,7 @@ from resumable.dialects._json import dig, listed, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
     ANSWER,
+    CALLS,
     REASONING,
     Dialect,
     Frame,
@@ -92,6 +93,8 @@ class Anthropic(Dialect):
 
 class MessagesParser(JsonParser):
     """Reads Messages events, wherever they are served."""
+
+    streams_calls = True
 
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         index, reason = data.get("index"), None
@@ -184,6 +187,8 @@ class _MessagesSplicer(Splicer):
             holder = data.get("delta") or data["content_block"]
             for field in _TEXT_FIELDS.keys() & holder.keys():
                 holder[field] = frame.texts.get(_TEXT_FIELDS[field], "")
+            if "partial_json" in holder:
+                holder["partial_json"] = frame.texts.get(CALLS, "")
             if "delta" in data and not frame.texts:
                 return events
         return [*events, with_data(frame.event._replace(event=data["type"]), data)]

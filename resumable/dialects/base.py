@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from resumable.dialects._bodies import reasoning_budget
 from resumable.dialects._calls import ToolCall
 from resumable.dialects._json import Json, dig, posted_object
-from resumable.dialects._parser import ANSWER, REASONING, REFUSAL, Frame, JsonParser, Parser
+from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
@@ -22,6 +22,7 @@ from resumable.wire.messages import STREAM_FAILED, Head, Request
 
 __all__ = [
     "ANSWER",
+    "CALLS",
     "REASONING",
     "REFUSAL",
     "Dialect",

@@ -198,6 +198,8 @@ def _unwrapped(kind: str, data: Json) -> tuple[str, Json]:
 class _ConverseParser(JsonParser):
     """`metadata` comes last, and is the end marker. No event names the generation."""
 
+    streams_calls = True
+
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         wrapped, (kind, data) = kind == "chunk", _unwrapped(kind, data)
         index = data.get("contentBlockIndex")
@@ -248,8 +250,9 @@ class _ConverseSplicer(BlockSplicer):
         return text_of(dig(fields, "delta", "text"))
 
     def trim(self, fields: Json, frame: Frame) -> None:
-        holder = fields["delta"].get("reasoningContent") or fields["delta"]
-        holder["text"] = "".join(frame.texts.values())
+        delta = fields["delta"]
+        holder = delta.get("reasoningContent") or delta.get("toolUse") or delta
+        holder["input" if "toolUse" in delta else "text"] = "".join(frame.texts.values())
 
     def stop(self, index: int) -> Event:
         name, fields = "contentBlockStop", {self.index: index}

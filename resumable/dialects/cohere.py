@@ -13,6 +13,7 @@ from resumable.dialects._json import dig, listed, text_of
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
     ANSWER,
+    CALLS,
     REASONING,
     Dialect,
     Frame,
@@ -68,6 +69,8 @@ class Cohere(Dialect):
 
 
 class _CohereParser(JsonParser):
+    streams_calls = True
+
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         message, index = dig(data, "delta", "message") or {}, data.get("index")
         if kind in ("content-start", "content-delta"):
@@ -130,7 +133,9 @@ class _CohereSplicer(BlockSplicer):
 
     def trim(self, fields: Json, frame: Frame) -> None:
         message = fields["delta"]["message"]
-        if "content" not in message:
+        if call := message.get("tool_calls"):
+            call["function"]["arguments"] = frame.texts.get(CALLS, "")
+        elif "content" not in message:
             message["tool_plan"] = frame.texts.get(REASONING, "")
         for field in _TEXT_FIELDS.keys() & message.get("content", {}).keys():
             message["content"][field] = frame.texts.get(_TEXT_FIELDS[field], "")

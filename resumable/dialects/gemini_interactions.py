@@ -95,6 +95,8 @@ class _InteractionParser(JsonParser):
     They are known by their content, since a server may split the same text at other places.
     """
 
+    streams_calls = True
+
     def __init__(self, *, background: bool) -> None:
         super().__init__()
         self._background = background

@@ -90,6 +90,8 @@ class OpenAIResponses(Dialect):
 class _ResponsesParser(JsonParser):
     """Text counts from the deltas. What they lack is taken from the closing events, at the end."""
 
+    streams_calls = True
+
     def __init__(self) -> None:
         super().__init__()
         self._said: dict[str, list[str]] = defaultdict(list)

@@ -24,7 +24,8 @@ from resumable.wire.messages import Headers, Request
 
 OPTIONS = (
     *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
-    *("dialect", "live_reasoning", "max_generations", "stream_id_header", "fallbacks"),
+    *("dialect", "live_reasoning", "live_tools", "max_generations"),
+    *("stream_id_header", "fallbacks"),
 )
 """Those of `generate` that are not about the request, which the other client makes."""
 

@@ -2,6 +2,7 @@
 
 A joined stream keeps the id of its first generation, which the server never finished. An SDK that
 sends that id with the next turn gets the id of the generation that did finish put in its place.
+The same then goes for the ids of calls that `live_tools` released before the cut.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from resumable._replies.known import Facts
 from resumable._replies.reply import Reply
 
 _PREVIOUS = re.compile(rb'"previous_(?:response|message|interaction)_id"\s*:\s*("[^"\\]{1,512}")')
+_CALL = re.compile(rb'"call_id"\s*:\s*("[^"\\]{1,512}")')
 _finished = Facts(seconds=30 * 24 * 3600.0, size=100_000)
 """For the whole process, since one conversation may go through several clients."""
 
@@ -21,13 +23,20 @@ def remember(reply: Reply) -> None:
     """Note the ids of a reply that has finished in a later generation than its first."""
     if reply.finish_reason:
         *earlier, last = reply.generations
-        for generation in earlier:
-            if generation.id and last.id:
-                _finished.set(json.dumps(generation.id).encode(), json.dumps(last.id).encode())
+        pairs = [(generation.id, last.id) for generation in earlier]
+        calls = (call.id for call in reply.tool_calls)
+        pairs += zip(reply._generations.released_call_ids, calls, strict=False)
+        for cut, finished in pairs:
+            if cut and finished:
+                _finished.set(json.dumps(cut).encode(), json.dumps(finished).encode())
 
 
 def replaced(body: bytes) -> bytes:
-    """The request's body, with the id that finished in place of one that was cut."""
-    if not _finished:
+    """The request's body, with the ids that finished in place of those that were cut."""
+    if not _finished or (changed := _PREVIOUS.sub(_finished_id, body)) == body:
         return body
-    return _PREVIOUS.sub(lambda m: m[0].replace(m[1], _finished.get(m[1]) or m[1]), body)
+    return _CALL.sub(_finished_id, changed)
+
+
+def _finished_id(field: re.Match[bytes]) -> bytes:
+    return field[0].replace(field[1], _finished.get(field[1]) or field[1])

@@ -39,6 +39,8 @@ RECOVERIES = {
 def applies(dialect, shape, recovery):
     if dialect == "openai_completions":
         return shape == "text" and recovery in ("replace", "restart", "prefill")
+    if dialect == "bedrock_invoke":  # Its events are Anthropic's.
+        return shape == "tools" and recovery != "live"
     return (
         (shape != "blocks" or (dialect in HAS_BLOCKS and recovery != "replace"))
         and (recovery != "prefill" or dialect in HAS_PREFILL)

@@ -17,8 +17,8 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
     Args:
         library: The module that the SDK is built on, `httpx` or `httpx2`. The default is `httpx2`.
         options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
-            `live_reasoning`, `max_generations`, `fallbacks` and `stream_id_header` are as in
-            `generate`. Every other, `timeout` and `headers` included, is the library's own.
+            `live_reasoning`, `live_tools`, `max_generations`, `fallbacks` and `stream_id_header`
+            are as in `generate`. Every other, such as `timeout` or `headers`, is the library's own.
 
     Raises:
         UsageError: If an option is unknown, or its value cannot work.

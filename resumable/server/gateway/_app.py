@@ -60,7 +60,7 @@ class Gateway:
     Args:
         upstream: Each request's path is appended to it.
         store: As for `Relay`, which also takes the other options.
-        strategy, live_reasoning: As for `generate`, on the upstream leg.
+        strategy, live_reasoning, live_tools: As for `generate`, on the upstream leg.
         fallbacks: As for `generate`. One that has credentials is used only after the upstream has
             accepted the caller's request, or a stranger could spend them during an outage.
         max_readers: Responses that may be open at once in one process. One more gets 503, unless
@@ -80,11 +80,13 @@ class Gateway:
         *,
         strategy: Strategy | None = None,
         live_reasoning: bool = False,
+        live_tools: bool = False,
         fallbacks: Sequence[Endpoint] = (),
         max_readers: int = MAX_READERS,
         **relay_options: Any,
     ) -> None:
-        options = {"strategy": strategy, "live_reasoning": live_reasoning, "fallbacks": fallbacks}
+        options: dict[str, Any] = {"strategy": strategy, "fallbacks": fallbacks}
+        options |= {"live_reasoning": live_reasoning, "live_tools": live_tools}
         check("Gateway", options, ReplyOptions)
         self._upstream = Upstream(upstream)
         self._options = options

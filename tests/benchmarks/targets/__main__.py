@@ -10,7 +10,16 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks.targets import chart, events, gateway, remote_files, replies, server, system
+from tests.benchmarks.targets import (
+    chart,
+    clients,
+    events,
+    gateway,
+    remote_files,
+    replies,
+    server,
+    system,
+)
 
 ROWS = {
     "backlog": events.backlog,
@@ -18,6 +27,7 @@ ROWS = {
     "live": events.live,
     "reply": replies.reply,
     "drop-in": replies.drop_in,
+    "clients": clients.entry_points,
     "big-event": events.big_event,
     "cut": events.cut,
     "download": system.download,
@@ -31,7 +41,7 @@ CHARTED = {"backlog", "chunks", "live", "reply"}
 CHART = Path(__file__).parents[3] / "docs/cpu.svg"
 PACKAGES = (
     *("launchdarkly-eventsource", "sseclient-py", "httpx-sse", "requests-sse"),
-    *("openai", "anthropic", "fsspec", "pyarrow", "requests", "urllib3"),
+    *("openai", "anthropic", "boto3", "ollama", "fsspec", "pyarrow", "requests", "urllib3"),
 )
 RESULTS = {True: "met", False: "**missed**", None: ""}
 
