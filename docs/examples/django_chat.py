@@ -5,8 +5,9 @@ import os
 import secrets
 from pathlib import Path
 
-from chat_model import ask
+from chat_shared import BAD_BODY, MAX_BODY_BYTES, ask, messages_in, secret_key, stop_reply
 from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpResponse, HttpResponseBadRequest, JsonResponse
@@ -19,12 +20,13 @@ from resumable.server.django import respond
 
 settings.configure(
     ALLOWED_HOSTS=["127.0.0.1", "localhost"],
+    DATA_UPLOAD_MAX_MEMORY_SIZE=MAX_BODY_BYTES,
     MIDDLEWARE=[
         "django.contrib.sessions.middleware.SessionMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],
     ROOT_URLCONF=__name__,
-    SECRET_KEY=os.environ.get("SECRET_KEY") or secrets.token_hex(),
+    SECRET_KEY=secret_key(),
     SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
 )
 relay = Relay(os.environ.get("STORE_URL", "sqlite:///streams.db"))
@@ -44,29 +46,33 @@ def page(request):
 @require_POST
 def start(request):
     try:
-        prompt = json.loads(request.body)["prompt"]
-    except (ValueError, KeyError, TypeError):
-        prompt = None
-    if not isinstance(prompt, str):
-        return HttpResponseBadRequest('Send {"prompt": "..."}.')
-    return respond(relay, request, lambda: ask(prompt), owner=visitor(request))
+        messages = messages_in(json.loads(request.body))
+    except RequestDataTooBig:
+        return HttpResponse(status=413)
+    except ValueError:
+        messages = None
+    if not messages:
+        return HttpResponseBadRequest(BAD_BODY)
+    return respond(relay, request, lambda: ask(messages), owner=visitor(request))
 
 
 @require_GET
 def read(request, reply_id):
+    # A new EventSource cannot set Last-Event-ID, so the page puts its position in the URL.
+    request.META.setdefault("HTTP_LAST_EVENT_ID", request.GET.get("after", ""))
     return respond(relay, request, None, owner=visitor(request), stream_id=reply_id)
 
 
 @require_POST
 def stop(request, reply_id):
-    return JsonResponse({"stopped": relay.cancel(reply_id, owner=visitor(request))})
+    return JsonResponse({"stopped": stop_reply(relay, reply_id, visitor(request))})
 
 
 urlpatterns = [
     path("", page),
     path("replies", start),
-    path("replies/<reply_id>", read),
-    path("replies/<reply_id>/stop", stop),
+    path("replies/<int:reply_id>", read),
+    path("replies/<int:reply_id>/stop", stop),
 ]
 app = get_wsgi_application()
 

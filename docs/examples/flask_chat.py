@@ -3,7 +3,7 @@
 import os
 import secrets
 
-from chat_model import ask
+from chat_shared import BAD_BODY, MAX_BODY_BYTES, ask, messages_in, secret_key, stop_reply
 from flask import Flask, abort, request, send_file, session
 
 from resumable.server import Relay
@@ -11,9 +11,9 @@ from resumable.server.flask import respond
 
 app = Flask(__name__)
 app.config.update(
-    SECRET_KEY=os.environ.get("SECRET_KEY") or secrets.token_hex(),
+    SECRET_KEY=secret_key(),
     SESSION_COOKIE_SAMESITE="Lax",
-    MAX_CONTENT_LENGTH=64 * 1024,
+    MAX_CONTENT_LENGTH=MAX_BODY_BYTES,
 )
 relay = Relay(os.environ.get("STORE_URL", "sqlite:///streams.db"))
 
@@ -31,20 +31,21 @@ def page():
 
 @app.post("/replies")
 def start():
-    prompt = request.json.get("prompt") if isinstance(request.json, dict) else None
-    if not isinstance(prompt, str):
-        abort(400, 'Send {"prompt": "..."}.')
-    return respond(relay, lambda: ask(prompt), owner=visitor())
+    if not (messages := messages_in(request.json)):
+        abort(400, BAD_BODY)
+    return respond(relay, lambda: ask(messages), owner=visitor())
 
 
-@app.get("/replies/<reply_id>")
+@app.get("/replies/<int:reply_id>")
 def read(reply_id):
+    # A new EventSource cannot set Last-Event-ID, so the page puts its position in the URL.
+    request.environ.setdefault("HTTP_LAST_EVENT_ID", request.args.get("after", ""))
     return respond(relay, None, owner=visitor(), stream_id=reply_id)
 
 
-@app.post("/replies/<reply_id>/stop")
+@app.post("/replies/<int:reply_id>/stop")
 def stop(reply_id):
-    return {"stopped": relay.cancel(reply_id, owner=visitor())}
+    return {"stopped": stop_reply(relay, reply_id, visitor())}
 
 
 if __name__ == "__main__":
