@@ -142,7 +142,8 @@ class UseChat:
         store, key = self._relay._store, stream_key(owner, name)
         state = store.lookup([key]).get(key)
         if state and (state.ended or Meta.load(state.meta).fingerprint != fingerprint):
-            self._relay.cancel(name, owner=owner)
+            # Its producer stops when the store refuses its next write. A cancel goes by name, and
+            # so could hit the reply that a racing request has just begun.
             store.delete(state.ref)
 
     def _resume(self, request: Incoming, owner: Owner, chat_id: StreamId | None) -> Response:
