@@ -271,12 +271,12 @@ def test_the_text_stays_across_a_restart(page, example, env, model, tmp_path):
         command = [sys.executable, "-m", "gunicorn", f"{example}:app", "--no-control-socket"]
         command += [f"--bind=127.0.0.1:{server.port}", f"--pythonpath={EXAMPLES}", "--threads=4"]
         command += ["--graceful-timeout=0"]
-        with server.running(command, env):
+        with server.running(command, env, health="/"):
             send(page, server.url)
             wait_for_text(page)
         expect(note(page)).to_have_text("Reconnecting…")
         shown = page.locator(".reply").text_content()
-        with server.running(command, env):
+        with server.running(command, env, health="/"):
             page.reload()
             assert page.locator(".reply").text_content().startswith(shown)
             assert TEXT.startswith(final_text(page))
