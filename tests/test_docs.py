@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import resumable
-from resumable.testing import FakeModel, FeedServer, FileServer
+from resumable.testing import FakeModel, FeedServer, FileServer, LoopbackServer
+from tests.events.support import cluster
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -26,6 +27,7 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with (
         FeedServer(10) as feed,
+        LoopbackServer(cluster) as kubernetes,
         FakeModel(diverge=False) as model,
         FileServer(b"city,people\nOslo,717710\nLima,10151000\n") as files,
     ):
@@ -34,7 +36,7 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", "sk-sample")
         monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-sample")
         vars(module).update(url=feed.url, base=model.url, file_url=f"{files.url}/cities.csv")
-        vars(module).update(key="sk-sample", handle=lambda item: None)
+        vars(module).update(key="sk-sample", handle=lambda item: None, cluster=kubernetes.url)
         for block in BLOCK.finditer(text):
             padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks name the page's line.
             exec(compile(padding + block[1], str(page), "exec"), vars(module))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +13,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
 
 def try_lock(path: Path) -> Callable[[], None] | None:
-    """Take the lock, and return the function that frees it. Return `None` if another has it."""
+    """Take the lock, and return the function that frees it. Return `None` if another has it.
+
+    On a file system that has no locks, everyone gets it.
+    """
     import filelock  # It takes longer to import than the rest of this package.
 
     lock = filelock.FileLock(path, timeout=0, thread_local=False)
@@ -29,6 +35,10 @@ def try_lock(path: Path) -> Callable[[], None] | None:
             lock.release()
         except filelock.Timeout:
             return None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            return partial(_unlock, lock, path)
         finally:
             os.close(opened)
 

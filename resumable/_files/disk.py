@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from resumable._core.clock import MORE_TIME
+from resumable._core.lock import try_lock
 from resumable.errors import DownloadError, TotalTimeoutError
 
 EVERYONE = "local"
@@ -68,16 +69,11 @@ def _lock_excludes(path: Path) -> bool:
 
 @contextmanager
 def _held(path: Path, deadline: float) -> Iterator[None]:
-    import filelock
-
-    lock, announced = filelock.FileLock(path), False
+    announced = False
     while True:
-        # A holder removes the file as it leaves, so a lock counts only if its file is still there.
-        with reported(path), open_own(path, "a", 0o666) as opened, suppress(filelock.Timeout):
-            lock.acquire(timeout=0)
-            if is_at(opened, path):
+        with reported(path):
+            if unlock := try_lock(path):
                 break
-            lock.release()
         if time.monotonic() >= deadline:
             raise TotalTimeoutError(f"Another download held {path} until time ran out.").advise(
                 MORE_TIME
@@ -89,9 +85,7 @@ def _held(path: Path, deadline: float) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
+        unlock()
 
 
 def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:

@@ -9,8 +9,10 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import resumable
+from resumable._events.feeds import FEEDS
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._journal import Journal
@@ -44,7 +46,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="keep the position here, so that the next run goes on from it; -o then appends",
     )
-    add("--strategy", choices=STRATEGIES, default="auto", help="how to go on after a cut")
+    how = parser.add_mutually_exclusive_group().add_argument
+    how("--strategy", choices=STRATEGIES, help="how to go on after a cut (default: auto)")
+    how("--feed", type=str.lower, choices=FEEDS, help="read it as this kind of change feed")
+    how(
+        "--cursor",
+        type=_cursor,
+        metavar="PATH=PARAMETER",
+        help="where the position is in an event's JSON, and the query parameter that takes it, "
+        "such as meta.seq=after",
+    )
+    add("--allow-gaps", action="store_true", help="accept a jump in the positions of --cursor")
     add("--framing", choices=("sse", "ndjson"), help="read it as this, whatever its content type")
     curl.add_request(parser)
     curl.add_transfer(parser)
@@ -56,12 +68,18 @@ def run(arguments: argparse.Namespace) -> int:
     path = arguments.output
     if checkpoint and path and os.path.realpath(checkpoint) == os.path.realpath(path):
         raise resumable.UsageError("-o and --checkpoint need two different files.")
+    strategy = arguments.cursor or STRATEGIES.get(arguments.strategy)
+    if arguments.allow_gaps:
+        if not arguments.cursor:
+            raise resumable.UsageError("--allow-gaps is for --cursor. Try --strategy allow-gaps.")
+        strategy = replace(arguments.cursor, allow_gaps=True)
     request = curl.request_options(arguments)
     with Output(path, durable=bool(checkpoint)) as out:
         stream = resumable.events(
             arguments.url,
             until=arguments.until,
-            strategy=STRATEGIES[arguments.strategy],
+            strategy=strategy,
+            feed=arguments.feed,
             framing=arguments.framing,
             checkpoint_file=checkpoint,
             **request,
@@ -86,6 +104,13 @@ def _ending(word: str) -> resumable.Until | str:
     if not name:
         raise argparse.ArgumentTypeError("takes an event's name, eof or forever")
     return {until.value: until for until in resumable.Until}.get(word.lower(), name)
+
+
+def _cursor(word: str) -> resumable.Cursor:
+    path, _, parameter = (part.strip() for part in values.text(word).partition("="))
+    if not (path.strip(".") and parameter):
+        raise argparse.ArgumentTypeError("takes a path and a query parameter, such as seq=after")
+    return resumable.Cursor(position=path.removeprefix("."), query=parameter)
 
 
 def _as_json(event: resumable.Event) -> str:

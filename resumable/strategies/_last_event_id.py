@@ -122,7 +122,7 @@ class IdState(State):
             raise refusal.advise(
                 Advice("the server resumes from an id", "strategy=LastEventId()"),
                 Advice("the request is safe to repeat", "strategy=Restart()"),
-                Advice("it resumes at another URL", "strategy=Cursor(...)"),
+                Advice("it takes a position of its own", "strategy=Cursor(...)"),
             )
         return request.with_headers({"Last-Event-ID": cut.last_id})
 

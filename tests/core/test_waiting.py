@@ -1,6 +1,7 @@
 """Backoff, giving up, a user's policy, and stalls."""
 
 import logging
+import random
 import time
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import tenacity
 
 import resumable
 from resumable import HTTPStatusError, RetriesExhaustedError, TotalTimeoutError, Until
-from tests.core.support import END, cut, no_sleep, read, script, sent, sse, stall, status
+from tests.core.support import END, cut, no_sleep, read, script, sent, sse, stall, status, tidy
 
 PING = "event: ping\ndata: .\n\n"
 
@@ -233,3 +234,18 @@ def test_total_timeout_raises(play, transport, step):
 def test_wait_that_would_pass_total_timeout_raises_at_once(play):
     run = play(cut("retry: 9000\n" + sse(1)), total_timeout=8)
     assert (type(run.error), run.waits) == (TotalTimeoutError, [])
+
+
+@pytest.mark.parametrize(
+    "ends, options", [(tidy, {}), (cut, {"until": Until.FOREVER}), (tidy, {"feed": "couchdb"})]
+)
+def test_feed_that_keeps_quiet_connections_for_2_s_is_rejoined_at_once(play, slow, ends, options):
+    run = play(*[ends(slow(2))] * 80, status(204), **options)
+    assert (run.error, max(run.waits) < 0.1) == (None, True)
+
+
+def test_jitter_neither_uses_nor_disturbs_the_global_generator(play):
+    runs, before = [], random.getstate()
+    for _ in range(2):
+        runs.append(play(sse(1), status(503), status(503), END).waits)
+    assert (random.getstate() == before, runs[0] != runs[1]) == (True, True)

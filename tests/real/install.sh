@@ -8,7 +8,7 @@ home=${XDG_CACHE_HOME:-$HOME/.cache}/resumable-real
 mkdir -p "$home"
 
 missing=
-for package in nginx libnginx-mod-nchan redis-server chromium; do
+for package in nginx libnginx-mod-nchan redis-server openssl chromium; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
         missing="$missing $package"
 done
@@ -73,6 +73,10 @@ once openai-js-6.49 openai_on_node_20
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
 once llama.cpp-9222 from_conda_forge llama.cpp 'llama.cpp=9222=cpu*'
 once seaweedfs-4.18 from_conda_forge seaweedfs seaweedfs=4.18
+once etcd-3.4.16 from_conda_forge etcd etcd=3.4.16
+once kubernetes-server-1.34.3 from_conda_forge kubernetes-server kubernetes-server=1.34.3
+once couchdb-3.3.1 from_conda_forge couchdb couchdb=3.3.1
+once ntfy-2.21.0 from_conda_forge ntfy ntfy=2.21.0
 once venv python_packages
 once urllib3-future urllib3_future
 once clients clients

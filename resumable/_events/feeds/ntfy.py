@@ -1,26 +1,34 @@
 """A subscription to ntfy, as lines or as SSE.
 
-ntfy never says that a position has expired: for an id that it has pruned, it sends all that it
-still has. So a position is `ID@TIME+SECONDS`: the last message, the server's time up to which all
-has arrived, and how long it keeps a message. A greeting later than their sum means expiry.
+ntfy sends new messages while it is still sending a backlog, so one may overtake older ones, and may
+come twice. Its id is therefore no position. We resume from a time before which all has surely come,
+and drop the later messages that were delivered, by their ids.
+
+It also never says that a position has expired. So a position holds the latest time that was seen
+and how long a message is kept, and a greeting that is later than their sum means expiry.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from resumable._core.feed import Feed, Until
 from resumable._events.feeds.watch import Watch, is_true, query_of
 from resumable.errors import ExpiredError
 from resumable.strategies._cursor import Cursor
 from resumable.strategies.base import StreamSpec
+from resumable.wire._shape import require
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
 DEFAULT_CACHE_SECONDS = 12 * 3600
+SLACK_SECONDS = 15
+"""How long after its time a message may be sent. Scheduled ones are sent every 10 seconds."""
 
-_POSITION = re.compile(r"(.*?)(?:@([0-9]{1,18})\+([0-9]{1,18}))?", re.DOTALL)
+_POSITION = re.compile(r"(.*)@([0-9]{1,18})-([0-9]{1,18})\+([0-9]{1,18})")
 _SINCE, _POLL = ("since", "si", "x-since"), ("poll", "po", "x-poll")
 
 
@@ -35,47 +43,101 @@ def feed(request: Request) -> Feed:
     )
 
 
+class _Position(NamedTuple):
+    message: str = ""
+    """The id of the last message."""
+    since: int = 0
+    """The time to resume from, or 0 for where the first request began."""
+    latest: int = 0
+    kept: int = DEFAULT_CACHE_SECONDS
+
+    @classmethod
+    def parse(cls, text: str | None) -> _Position:
+        match = _POSITION.fullmatch(text or "")
+        return cls(match[1], *map(int, match.groups()[1:])) if match else cls(text or "")
+
+    def __str__(self) -> str:
+        return f"{self.message}@{self.since}-{self.latest}+{self.kept}"
+
+
 class _Ntfy(Watch):
     server = "ntfy"
     parameter = "since"
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)
+        saved: dict[str, Any] = {"first": None, "recent": {}} | (source.saved or {})
+        require((saved["first"], list(saved["recent"].values())), (str | None, [int]))
+        self._first: str | None = saved["first"] or _setting(source.request, _SINCE)
+        self._recent: dict[str, int] = dict(saved["recent"])
+        """The time of each delivered message that a resume would bring again, by id."""
+        self._untaken: set[str] = set()
+        self._given = source.last_id
+        self._pruned_at = 0
+        self._earliest = math.inf
         polls = is_true(_setting(source.request, _POLL))
-        self.starts_now = not polls and _setting(source.request, _SINCE) in (None, "none")
+        self._opened_at = math.inf if polls else 0
+        """Messages from well before this time are the backlog, which is in order."""
+        self.starts_now = not polls and self._first in (None, "none")
 
     @classmethod
     def unpositioned(cls, request: Request) -> Request:
         return request.with_query(dict.fromkeys(_SINCE)).with_headers(dict.fromkeys(_SINCE))
 
     def request_after(self, position: str | None) -> Request:
-        if position is None:
-            return self._request
-        message, time, _ = _parts(position)
-        return self.unpositioned(self._request).with_query({"since": message or str(time)})
+        at = _Position.parse(position)
+        if position and (position == self._given or not at.latest):
+            # A bare id does not say which recent messages were delivered.
+            self._first, at = at.message or str(at.since), at._replace(since=0)
+            self._position = str(at)
+        return self.unpositioned(self._request).with_query(
+            {"since": str(at.since) if at.since else self._first}
+        )
 
     def read_line(self, event: Event) -> Iterator[Event]:
-        line = event.json()
-        message, time, kept = _parts(self._position or "")
+        line, at = event.json(), _Position.parse(self._position)
+        time = int(line["time"])
         if line["event"] == "open":
-            if time and line["time"] - time > kept:
-                raise ExpiredError(
-                    f"ntfy keeps a message for {kept} s, and the position is "
-                    f"{line['time'] - time} s old, so messages may be lost. To go on from now, "
-                    "start without the checkpoint."
-                )
-            if not self.lacks_position:
-                return  # A backlog may follow, so its time is no position.
-        elif line.get("expires"):  # ntfy knows no id of a message that it does not keep.
-            message, kept = line["id"], max(0, line["expires"] - line["time"])
-        yield self._at(f"{message}@{max(time, line['time'])}+{kept}", event)
+            self._check_age(at, time)
+            self._opened_at = time
+            if at.since or self._first not in (None, "none"):
+                return
+            at = at._replace(since=time)
+        elif line["event"] == "keepalive":  # The first of these follows the backlog.
+            if at.since or time - SLACK_SECONDS > self._opened_at:
+                at = at._replace(since=max(at.since, time - SLACK_SECONDS))
+        else:
+            # The first message may share its second with some from before the first position.
+            self._earliest = min(self._earliest, time)
+            if self._earliest < time < self._opened_at - SLACK_SECONDS:
+                at = at._replace(since=max(at.since, time))
+            if line["id"] in self._recent or line["id"] in self._untaken:
+                event = Event("", "")
+            else:
+                self._untaken.add(line["id"])
+                kept = max(0, line["expires"] - time) if line.get("expires") else at.kept
+                at = at._replace(message=line["id"], kept=kept)
+        yield self._at(str(at._replace(latest=max(at.latest, time))), event)
 
+    def advance(self, taken: list[Event]) -> None:
+        for event in taken:
+            if event.event:
+                line = event.json()
+                self._recent[line["id"]] = int(line["time"])
+                self._untaken.discard(line["id"])
+        if taken and (since := _Position.parse(taken[-1].id).since) != self._pruned_at:
+            self._recent = {id_: time for id_, time in self._recent.items() if time >= since}
+            self._pruned_at = since
 
-def _parts(position: str) -> tuple[str, int, int]:
-    """A bare id, as `resume_from` may give, has no time."""
-    match = _POSITION.fullmatch(position)
-    assert match
-    return match[1], int(match[2] or 0), int(match[3] or DEFAULT_CACHE_SECONDS)
+    def checkpoint(self) -> dict[str, Any]:
+        return {"first": self._first, "recent": self._recent.copy()}
+
+    def _check_age(self, at: _Position, now: int) -> None:
+        if at.latest and now - at.latest >= at.kept:
+            raise ExpiredError(
+                f"ntfy keeps a message for {at.kept} s, and the position is {now - at.latest} s "
+                "old, so messages may be lost. To go on from now, start without the checkpoint."
+            )
 
 
 def _setting(request: Request, names: tuple[str, ...]) -> str | None:

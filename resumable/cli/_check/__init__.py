@@ -9,13 +9,16 @@ import argparse
 from contextlib import closing
 
 from resumable._core.call import Call, default_transport
+from resumable._events import feeds
+from resumable._events.reader import ACCEPT, ACCEPT_ANY
 from resumable.cli import _curl as curl
 from resumable.cli import _failures as failures
 from resumable.cli import _values as values
-from resumable.cli._check.feed import check_feed
+from resumable.cli._check.feed import FEW, check_feed
 from resumable.cli._check.file import check_file
-from resumable.cli._check.probe import OpenResponse, Probe
+from resumable.cli._check.probe import MAX_BYTES, OpenResponse, Probe, Stop
 from resumable.cli._check.report import Report, Verdict
+from resumable.cli._check.watch import check_watch, greets_as_ntfy
 from resumable.cli._output import Output, one_line
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import quote
@@ -24,7 +27,6 @@ from resumable.wire.messages import Request, public_url
 
 SUMMARY = "find out whether an endpoint really resumes (exit 0 yes, 1 no, 2 could not tell)"
 
-_HEADERS = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
 _SSE_OPENINGS = (b"data:", b"event:", b"id:", b"retry:")
 
 
@@ -39,25 +41,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the longest that each connection lasts (default: 5)",
     )
     add("--framing", choices=("sse", "ndjson"), help="read it as this, whatever its content type")
+    add("--feed", type=str.lower, choices=feeds.FEEDS, help="read it as this kind of change feed")
     add("-o", "--output", type=values.path, metavar="FILE", help="write the report to this file")
     add("-s", "--silent", action="store_true", help=argparse.SUPPRESS)
     curl.add_request(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    accept = {"Accept": "application/x-ndjson"} if arguments.framing == "ndjson" else {}
+    accept = ACCEPT_ANY if arguments.framing == "ndjson" else ACCEPT
+    headers = {"Accept": accept, "Cache-Control": "no-cache"}
     options = curl.request_options(arguments)
-    call = Call(arguments.url, options, {}, headers=_HEADERS | accept, read_timeout=1e6)
+    call = Call(arguments.url, options, {}, headers=headers, read_timeout=1e6)
     request, report = call.request, Report()
     with Output(arguments.output) as out, closing(default_transport()) as transport:
-        if request.method != "GET":
+        feed = arguments.feed or feeds.detect(request)
+        if request.method != "GET" and not feed:
             out.say(
                 f"This {request.method} will be sent up to three times, and whatever it starts "
                 "may run, and be billed, each time."
             )
         probe = Probe(transport, arguments.wait, arguments.framing)
         try:
-            _examine(probe, request, report)
+            if feed := feed or _examine(probe, request, report):
+                check_watch(feed, arguments.url, options, arguments.wait, report)
         except UsageError:
             raise
         except StreamError as error:
@@ -67,28 +73,37 @@ def run(arguments: argparse.Namespace) -> int:
     return report.verdict.value
 
 
-def _examine(probe: Probe, request: Request, report: Report) -> None:
+def _examine(probe: Probe, request: Request, report: Report) -> str | None:
+    """Fill in the report, or return the name of the known feed that this turns out to be."""
     request = probe.with_stream_id(request)
     with probe.open(request) as first:
         if first.head.status == 406 and request.method == "GET":
             check_file(probe, request, report)  # It has nothing to offer as a stream.
-            return
+            return None
         first.require_success()
         if first.head.status == 204:
             report.conclude(Verdict.UNKNOWN, "It answered 204, so there is nothing to read.")
         elif probe.framing or first.head.content_type in FRAMINGS:
-            check_feed(probe, request, first, report)
+            sample = first.sample(FEW)
+            if sample.events and greets_as_ntfy(sample.events[0]):
+                return "ntfy"
+            check_feed(probe, request, sample, report)
         elif doubt := _doubt_about_file(request, first):
             report.conclude(Verdict.UNKNOWN, doubt)
         else:
             first.hang_up()
             check_file(probe, request, report)
+    return None
 
 
 def _doubt_about_file(request: Request, first: OpenResponse) -> str | None:
     kind, body = quote(first.head.content_type or "no type"), first.body(16, decode=True)
     if body.lstrip().startswith(_SSE_OPENINGS):
         return f"It looks like SSE, but is sent as {kind}. Pass --framing sse."
+    if first.head.content_type == "application/json" and "Content-Length" not in first.head.headers:
+        first.body(MAX_BYTES, decode=True)
+        if first.stop is Stop.TIME:
+            return "Its JSON did not end, so it may be a watch. Pass --feed or --framing ndjson."
     if request.method != "GET":
         return (
             f'It answered with {kind}, not a stream: it may need "stream": true in the body, or '

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from resumable import dialects
 from resumable.cli._check.comparison import Outcome, compare, held_back, repeats, resume_points
-from resumable.cli._check.probe import OpenResponse, Probe, Sample, Stop
+from resumable.cli._check.probe import Probe, Sample, Stop
 from resumable.cli._check.report import Report, Verdict
 from resumable.errors import HTTPStatusError, NotResumableError, TransportError
 from resumable.strategies._auto import Auto
@@ -48,9 +48,8 @@ _FAILURES = {
 _RESUMED = (Outcome.EXACT, Outcome.OVERLAP)
 
 
-def check_feed(probe: Probe, request: Request, response: OpenResponse, report: Report) -> None:
-    """`response` is the first connection, not yet read."""
-    first = response.sample(FEW)
+def check_feed(probe: Probe, request: Request, first: Sample, report: Report) -> None:
+    """`first` is what the first connection brought."""
     named = first.named
     report.findings["kind"] = (probe.framing or FRAMINGS[first.head.content_type]).upper()
     report.findings["held back"] = held_back(first)

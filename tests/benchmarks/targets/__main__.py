@@ -24,6 +24,7 @@ from tests.benchmarks.targets import (
 ROWS = {
     "backlog": events.backlog,
     "chunks": events.chunks,
+    "batches": events.batches,
     "live": events.live,
     "reply": replies.reply,
     "drop-in": replies.drop_in,

@@ -1,10 +1,12 @@
 """The rows for events."""
 
 import multiprocessing
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median, quantiles
 
+import resumable
 from tests.benchmarks.targets import server
 from tests.benchmarks.targets.readers import READERS, ours
 from tests.benchmarks.targets.row import OURS, Row, interleave
@@ -18,6 +20,30 @@ def backlog(url):
 
 def chunks(url):
     yield _backlog("Backlog, one HTTP chunk an event", f"{url}/chunked", 50_000, 1.5)
+
+
+def batches(url):
+    """Both keep `checkpoint_file`, so the disk's time for a sync decides the slower figure."""
+
+    def rate(view):
+        count = 100_000 if view == "batches" else 2_000
+        with tempfile.TemporaryDirectory() as folder:
+            stream = resumable.events(f"{url}/packed/{count}", checkpoint_file=f"{folder}/position")
+            started = time.perf_counter()
+            got = sum(map(len, stream.batches())) if view == "batches" else sum(1 for _ in stream)
+            assert (got, stream.last_id) == (count, str(count - 1))
+            return count / (time.perf_counter() - started)
+
+    runs = interleave({view: view for view in ("batches", "events")}, 6, rate)
+    batched, single = (median(each[1:]) for each in runs.values())
+    yield Row(
+        "Backlog with a checkpoint file, in batches of 500",
+        f"{batched:,.0f} events/s",
+        f"one at a time, {single:,.0f} events/s",
+        "100× the rate",
+        f"{batched / single:.0f}×",
+        batched / single >= 100,
+    )
 
 
 def live(url):
