@@ -20,18 +20,24 @@ _BETWEEN_COOKIES = re.compile(r", (?=[^\s;,=]+=)")
 
 
 class Cookies:
-    """One call's cookies. A foreign request neither adds to them nor gets any."""
+    """One call's cookies."""
 
     def __init__(self) -> None:
         self._jars: dict[object, Any] = {}
+        self._not_kept: set[object] = set()
+        """The origins that have set a cookie which the caller's session does not hold."""
         self._from_transport: dict[object, str] = {}
         """The `Cookie` header that a session or pool adds, which ours would otherwise replace."""
 
     def learn(self, request: Request, redirect: Response) -> None:
-        """Keep what the answer to `request` sets, unless the caller's session does that."""
-        header = redirect.headers.get("Set-Cookie")
-        if not header or request.foreign or redirect.keeps_cookies:
+        """Keep what the answer to `request` sets."""
+        home = origin(request.url)
+        if redirect.sent and not request.foreign and home not in self._not_kept:
+            self._from_transport[home] = redirect.sent.headers.get("Cookie", "")
+        if not (header := redirect.headers.get("Set-Cookie")):
             return
+        if not redirect.keeps_cookies:
+            self._not_kept.add(home)
         from http.cookiejar import CookieJar  # This is slow to import, and seldom needed.
 
         fields = Message()
@@ -39,21 +45,22 @@ class Cookies:
             header = header.encode("latin-1").decode()
         for cookie in _BETWEEN_COOKIES.split(header):
             fields["Set-Cookie"] = cookie
-        home = origin(request.url)
-        if home not in self._jars and redirect.sent and "Cookie" not in request.headers:
-            self._from_transport[home] = redirect.sent.headers.get("Cookie", "")
         jar = self._jars.setdefault(home, CookieJar())
         jar.extract_cookies(SimpleNamespace(info=lambda: fields), _for_jar(request))
 
     def add_to(self, request: Request) -> Request:
         """The request with its origin's cookies, which win over any of the same name."""
-        if not self._jars or request.foreign or (home := origin(request.url)) not in self._jars:
+        if not self._jars or (home := origin(request.url)) not in self._jars:
             return request
+        if not request.foreign and home not in self._not_kept:
+            return request  # The session sends them.
         self._jars[home].add_cookie_header(carrier := _for_jar(request))
         if not (learned := carrier.get_header("Cookie")):
             return request
         names = {pair.partition("=")[0] for pair in learned.split("; ")}
-        given = request.headers.get("Cookie") or self._from_transport.get(home, "")
+        given = request.headers.get("Cookie", "")
+        if not given and not request.foreign:
+            given = self._from_transport.get(home, "")
         pairs = filter(None, map(str.strip, given.split(";")))
         kept = [pair for pair in pairs if pair.partition("=")[0] not in names]
         return request.with_headers({"Cookie": "; ".join([*kept, learned])})

@@ -16,8 +16,8 @@ def content(exchange):
     exchange.respond(200, BODY, content_type="text/event-stream")
 
 
-def redirect(location, *cookies):
-    lines = [b"HTTP/1.1 307 Moved", b"Location: " + location, b"Content-Length: 0"]
+def redirect(location, *cookies, status=307):
+    lines = [b"HTTP/1.1 %d Moved" % status, b"Location: " + location, b"Content-Length: 0"]
     lines += [b"Connection: close", *(b"Set-Cookie: " + cookie.encode() for cookie in cookies)]
     return lambda exchange: exchange.raw(b"\r\n".join(lines) + b"\r\n\r\n")
 
@@ -81,12 +81,41 @@ def test_cookie_of_a_redirect_comes_back_within_that_call_only(serve, read):
     assert cookies_sent(server) == [None, "pass=1"] * 2
 
 
-def test_cookie_reaches_no_other_port_and_no_foreign_request(serve, transport, tmp_path):
-    other = serve(lambda e: redirect(f"{home.url}/back".encode(), "theirs=1")(e))
-    away = redirect(other.url.encode(), "pass=1; Domain=127.0.0.1")
-    home = serve(lambda e: (content if e.number else away)(e))
-    resumable.download(home.url, tmp_path / "file", transport=transport)
-    assert (cookies_sent(home), cookies_sent(other)) == ([None, None], [None])
+def test_cookie_of_a_second_origin_goes_back_to_it_and_nowhere_else(serve, read):
+    last = serve(content)
+    cdn = serve(gate("pass=1; Domain=127.0.0.1", then=redirect(last.url.encode())))
+    home = serve(redirect(cdn.url.encode(), "home=1", status=302))
+    read(home.url)
+    read(home.url)
+    assert cookies_sent(cdn) == [None, "pass=1"] * 2
+    assert cookies_sent(home) == cookies_sent(last) == [None, None]
+
+
+def test_cookie_of_a_fallback_goes_back_to_it(serve, transport):
+    down, spare = serve(lambda e: e.respond(503, "")), serve(gate("pass=1"))
+    path, body = "/v1/chat/completions", {"model": "m", "messages": []}
+    options = {"fallbacks": [resumable.Endpoint(spare.url + path)], "transport": transport}
+    reply = resumable.generate(down.url + path, json=body, retry=no_wait(), **options)
+    assert list(reply) == ["Hi"]
+    assert (set(cookies_sent(down)), cookies_sent(spare)) == ({None}, [None, "pass=1"])
+
+
+@pytest.mark.parametrize("source", ["jar", "session header"])
+def test_return_from_another_origin_has_only_the_cookies_of_redirects(source, serve, tmp_path):
+    session = requests.Session()
+    if source == "jar":
+        session.cookies.set("own", "1")
+    else:
+        session.headers["Cookie"] = "own=1"
+    login = serve(lambda e: redirect(f"{home.url}/back".encode(), "theirs=1")(e))
+    away, back = redirect(login.url.encode(), "state=1"), gate("pass=1", then=ranged(cut=THIRD))
+    home = serve(lambda e: (back if e.path == "/back" else away)(e))
+    transport = resumable.RequestsTransport(session)
+    resumable.download(home.url, tmp_path / "file", transport=transport, retry=no_wait())
+    transport.close()
+    sent = [set(header.split("; ")) for header in cookies_sent(home)[:4]]
+    assert sent == [{"own=1"}, {"state=1"}, {"state=1", "pass=1"}, {"own=1", "state=1", "pass=1"}]
+    assert cookies_sent(login)[:2] == [None, "theirs=1"]
 
 
 def test_cookie_stays_at_its_port_when_the_url_changes(serve, transport, tmp_path):
