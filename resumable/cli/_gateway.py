@@ -86,8 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
                     f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}\n"
                 )
                 out.say("Use that URL in place of the upstream's. Ctrl-C stops the gateway.")
-                while True:
-                    time.sleep(0.2)  # A signal that reaches another thread does not end a sleep.
+                while True:  # In short sleeps, since a signal may be delivered to another thread.
+                    time.sleep(0.2)
             except _Terminated:
                 out.say("Letting running replies finish. A second signal stops them.")
                 # Any load balancer passes over a closed port. But only we can resume from memory.

@@ -70,7 +70,7 @@ class Tasks:
             position += len(page)
 
     def _has_failed(self, state: State) -> bool:
-        """Whether the stream may be taken over. It is also true if it needs another look.
+        """Whether to try a takeover. If the stream changes meanwhile, `reopen` refuses it.
 
         A task is redelivered as soon as its worker dies, when its stream still seems to be running.
         So this waits until the lease is either renewed or over.
