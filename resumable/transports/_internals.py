@@ -59,27 +59,8 @@ class _WholeLines(io.BufferedReader):
         return line
 
 
-class StrictResponse(http.client.HTTPResponse):
-    """Notices a cut in any line, skips interim responses, and reads small chunks in batches."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fp = _WholeLines(self.fp.detach(), READ_SIZE)
-        self._statuses = 0
-
-    def _read_status(self) -> tuple[str, int, str]:
-        version, status, reason = super()._read_status()  # type: ignore[misc]
-        self._statuses += 1
-        if self._statuses > MAX_INTERIM_RESPONSES + 1:
-            raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
-        # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
-        return version, 100 if 102 <= status < 200 else status, reason
-
-    def _read_and_discard_trailer(self) -> None:
-        for _ in range(MAX_TRAILERS + 1):
-            if self.fp.readline(READ_SIZE) in (b"\r\n", b"\n"):
-                return
-        raise TooManyParts(f"more than {MAX_TRAILERS} trailers")
+class BatchedResponse(http.client.HTTPResponse):
+    """Reads small chunks in batches."""
 
     def read1(self, n: int = -1) -> bytes:
         """Return every chunk that has arrived, so that the layers above run once for them all."""
@@ -102,6 +83,29 @@ class StrictResponse(http.client.HTTPResponse):
         self.fp.read(position)
         self.chunk_left = None
         return b"".join(pieces)
+
+
+class StrictResponse(BatchedResponse):
+    """Notices a cut in any line, and skips interim responses."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fp = _WholeLines(self.fp.detach(), READ_SIZE)
+        self._statuses = 0
+
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        self._statuses += 1
+        if self._statuses > MAX_INTERIM_RESPONSES + 1:
+            raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
+        # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
+        return version, 100 if 102 <= status < 200 else status, reason
+
+    def _read_and_discard_trailer(self) -> None:
+        for _ in range(MAX_TRAILERS + 1):
+            if self.fp.readline(READ_SIZE) in (b"\r\n", b"\n"):
+                return
+        raise TooManyParts(f"more than {MAX_TRAILERS} trailers")
 
 
 class _WatchedConnection(_Connection):
@@ -232,10 +236,12 @@ def has_proxy(manager: PoolManager) -> bool:
     return manager.proxy is not None or "_socks_options" in manager.connection_pool_kw
 
 
-def chunk_parser(raw: BaseHTTPResponse) -> StrictResponse | None:
+def chunk_parser(raw: BaseHTTPResponse) -> BatchedResponse | None:
     """Our parser beneath urllib3's response, if the body is chunked."""
     parser = getattr(raw, "_fp", None)
-    return parser if isinstance(parser, StrictResponse) and parser.chunked else None
+    if type(parser).__module__ in ("http.client", "botocore.awsrequest"):
+        parser.__class__ = BatchedResponse  # type: ignore[assignment]  # Another client opened it.
+    return parser if isinstance(parser, BatchedResponse) and parser.chunked else None
 
 
 def decoder_for(coding: str) -> tuple[Any, Callable[[], bool]] | None:

@@ -1,6 +1,7 @@
 """The rows for each way to sit under another client, beside that client alone. Nothing is cut."""
 
 import asyncio
+import atexit
 import json
 import statistics
 import time
@@ -46,6 +47,7 @@ def in_asyncio(url, ours):
         chunks = await client.chat.completions.create(**CHAT)
         return [chunk.choices[0].delta.content or "" async for chunk in chunks]
 
+    atexit.register(loop.run_until_complete, asyncio.sleep(0.01))  # Its generators have to close.
     return lambda: loop.run_until_complete(read())
 
 
