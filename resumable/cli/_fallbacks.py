@@ -41,7 +41,8 @@ def _endpoint(text: str) -> Endpoint:
     if variable := settings.get("key-env"):
         if not (key := os.environ.get(variable, "").strip()):
             raise UsageError("The variable that key-env= names for a fallback is not set.")
-        header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(dialect.name)
+        provider = dialect.name.partition("_")[0]
+        header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(provider)
         if (urlsplit(url).hostname or "").endswith(".azure.com"):
             header = "api-key"
         headers = {header: key} if header else {"Authorization": f"Bearer {key}"}

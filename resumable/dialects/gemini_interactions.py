@@ -153,18 +153,19 @@ class _InteractionParser(JsonParser):
         place, (holder, key) = (kind, data.get("index"), delta.get("type")), _text_in(delta)
         piece = text_of(holder.get(key)) if key else f"{json.dumps(delta, sort_keys=True)}\n"
         expected = self._repeats.pop(place, "")
-        shared = min(len(piece), len(expected))
-        if piece[:shared] != expected[:shared]:
-            if key:
-                raise DivergedError("The resumed interaction says something else than before.")
-            shared = len(piece) if piece in expected else 0
-        if rest := expected[shared:]:
+        if not key:  # Such an event comes again whole, or not at all.
+            new, rest = "" if piece in expected else piece, expected.replace(piece, "", 1)
+        elif piece.startswith(expected) or expected.startswith(piece):
+            new, rest = piece[len(expected) :], expected[len(piece) :]
+        else:
+            raise DivergedError("The resumed interaction says something else than before.")
+        if rest:
             self._repeats[place] = rest
-        if new := piece[shared:]:
+        if new:
             self._log.append((place, new))
-            if shared:
-                holder[key] = new
-                frame.event = with_data(frame.event, data)
+        if new and new != piece:
+            holder[key] = new
+            frame.event = with_data(frame.event, data)
         if data.get("event_id") and not self._repeats:
             self.cursor, self._before_cursor = str(data["event_id"]), len(self._log)
         self.cursor = self.cursor or ""

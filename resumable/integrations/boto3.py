@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -80,6 +81,10 @@ class _Reconnect:
         self.answer.raw.close()
 
 
+class _RefusedError(Exception):
+    """The answer to our own call is no success, and it is for the engine to judge."""
+
+
 _reconnect: ContextVar[_Reconnect | None] = ContextVar("reconnect", default=None)
 
 
@@ -95,8 +100,9 @@ class _Hooks:
         members = model.input_shape.members
         placed = {name for name, shape in members.items() if "location" in shape.serialization}
         kept = {name: params[name] for name in placed & params.keys()}
-        kept |= {"body": b"{}"} if "body" in members else {}
-        context[_KEY] = _ClientTransport(getattr(self._client, xform_name(model.name)), kept)
+        required: dict[str, Any] = {"body": b"{}"} if "body" in members else {"messages": []}
+        method = getattr(self._client, xform_name(model.name))
+        context[_KEY] = _ClientTransport(method, kept | required)
 
     def before_call(self, params: Any, context: Any, **_: Any) -> None:
         """botocore signs the request after this."""
@@ -120,17 +126,25 @@ class _Hooks:
             params["body"], params["headers"][header] = first.body, first.headers[header]
             context[_KEY] = reply
 
-    def needs_retry(self, **_: Any) -> bool | None:
-        """Its retries would multiply ours, and run generations that nobody counts."""
-        return False if _reconnect.get() else None
+    def needs_retry(self, response: Any, caught_exception: Any, **_: Any) -> None:
+        """End our own call before botocore can retry it, and run generations that nobody counts."""
+        if reconnect := _reconnect.get():
+            if caught_exception:
+                raise caught_exception
+            reconnect.answer = response[0]
+            if reconnect.answer.status_code >= 300:
+                raise _RefusedError
 
     def after_call(
         self, http_response: Any, parsed: Any, model: Any, context: Any, **_: Any
     ) -> None:
         reply, key = context.get(_KEY), model.output_shape.serialization["payload"]
-        if reconnect := _reconnect.get():
-            reconnect.answer = http_response
-        elif reply and isinstance(parsed.get(key), EventStream) and http_response.raw is not None:
+        # A stub answers with no HTTP response behind it.
+        if (
+            isinstance(reply, Reply)
+            and http_response.raw
+            and isinstance(parsed.get(key), EventStream)
+        ):
             first = _opened(http_response, abort := Abort())
             try:
                 parsed[key] = _HealedStream(handover.take_over(reply, first, abort), model)
@@ -162,11 +176,8 @@ class _ClientTransport(Transport):
     def _call(self, request: Request) -> _Reconnect:
         """This runs on a thread of its own, in a copy of the caller's context."""
         _reconnect.set(reconnect := _Reconnect(request))
-        try:
+        with suppress(_RefusedError):
             self._method(**self._parameters)
-        except exceptions.ClientError:
-            if reconnect.answer is None:  # It was the credentials that could not be renewed.
-                raise
         return reconnect
 
 

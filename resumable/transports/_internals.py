@@ -240,7 +240,7 @@ def chunk_parser(raw: BaseHTTPResponse) -> BatchedResponse | None:
     """Our parser beneath urllib3's response, if the body is chunked."""
     parser = getattr(raw, "_fp", None)
     if type(parser).__module__ in ("http.client", "botocore.awsrequest"):
-        parser.__class__ = BatchedResponse  # type: ignore[assignment]  # Another client opened it.
+        parser.__class__ = BatchedResponse  # Another client opened it.
     return parser if isinstance(parser, BatchedResponse) and parser.chunked else None
 
 

@@ -90,6 +90,19 @@ def test_finite_feed_with_no_marker_ends_as_it_always_did(serve, monkeypatch, ag
     assert len(server.requests) == 2
 
 
+@pytest.mark.parametrize("outage", [Cut(body_bytes=0), Cut(body_bytes=8), Cut(bytes=0)])
+def test_outage_after_a_tidy_close_is_not_taken_for_the_end(outage):
+    feed = FeedServer("abc", end=False)
+    with feed, FlakyProxy(feed.url, [End(events=1), outage]) as proxy:
+        assert data_in(session().get(proxy.url, stream=True)) == feed.events
+
+
+def test_cut_after_data_that_only_sounds_final_is_healed():
+    feed = FeedServer(["stop", "done", "go"], end=False)
+    with feed, FlakyProxy(feed.url, [Cut(events=1), Cut(events=1)]) as proxy:
+        assert data_in(session().get(proxy.url, stream=True)) == feed.events
+
+
 def test_text_with_no_ids_is_not_held_back(serve):
     got = threading.Event()
     server = serve(lambda x: (x.start(), x.send("Once"), got.wait(10), x.send(" upon")))

@@ -183,6 +183,9 @@ def _prepared(
     request: requests.PreparedRequest, ours: Request, id_header: str
 ) -> requests.PreparedRequest:
     """The caller's request, with only the body and the stream's name taken from ours."""
+    body = request.body.encode() if isinstance(request.body, str) else request.body
+    if id_header not in ours.headers and ours.body == body:
+        return request
     prepared = request.copy()
     if id_header in ours.headers:
         prepared.headers[id_header] = ours.headers[id_header]

@@ -15,9 +15,10 @@ from resumable._core.call import Call
 from resumable._core.feed import End, Until
 from resumable._events.reader import EventReader
 from resumable._events.subscription import Subscription
-from resumable.errors import NotResumableError, StreamError, TransportError, UsageError
+from resumable.errors import LimitError, NotResumableError, StreamError, TransportError, UsageError
 from resumable.strategies._auto import Auto
 from resumable.strategies.base import StreamSpec
+from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import SILENT, Event
 from resumable.wire.messages import STREAM_ID, Head, Request
 from resumable.wire.sse import encode_event
@@ -35,10 +36,8 @@ class FeedReader(EventReader):
 
     def __init__(self, call: Call, until: End) -> None:
         header, last_id = call.options.get("stream_id_header", STREAM_ID), "Last-Event-ID"
-        request, after = (
-            call.request.with_headers({last_id: None}),
-            call.request.headers.get(last_id),
-        )
+        request = call.request.with_headers({last_id: None})
+        after = call.request.headers.get(last_id)
         spec = StreamSpec(request, last_id=after or None, stream_id_header=header)
         strategy = call.options.get("strategy") or Auto()
         try:
@@ -48,9 +47,12 @@ class FeedReader(EventReader):
         super().__init__(subscription, until or Until.EOF, request.headers.get(header))
         self._judges_end = until is None
         self._holds = not isinstance(strategy, Auto)
+        """Whether a reconnect could bring an unfinished event whole, so that it is held back."""
         self._held = bytearray()
         self._verbatim = True
-        self._mid_event = self._mid_line = False
+        self._mid_line = False
+        self._mid_event = False
+        """The caller has been given the start of an event, and not its end."""
         self._latest: list[Event] = []
         """The last two events."""
         self._asking = False
@@ -81,7 +83,7 @@ class FeedReader(EventReader):
         events: list[Event] = []
         if self._judges_end and self.subscription.decoder.unfinished:
             self._take_last_event(out)
-        if self._judges_end and not (self._has_ended() or self._asking or self.done):
+        if self._judges_end and not (self._saw_marker() or self._asking or self.done):
             if self.subscription.state.confirmed:
                 raise TransportError("The relay ended its response before the stream.")
             if self._ask_for_more():
@@ -91,8 +93,16 @@ class FeedReader(EventReader):
         out.append(bytes(self._held) if self._verbatim else b"")
 
     def salvage(self, error: StreamError, out: list[Any]) -> None:
-        complete = self._judges_end and self._has_ended() and isinstance(error, TransportError)
-        self.done = self.done or self._asking or complete
+        broke = isinstance(error, TransportError)
+        if self._asking:
+            # Silence or a refusal says that there is no more. An outage says nothing.
+            silent, crashed = (
+                getattr(error, "timed_out", False),
+                getattr(error, "status_code", 0) == 500,
+            )
+            self.done = self.done or silent or crashed or not error.transient
+        elif broke and self._judges_end and self._saw_marker():
+            self.done = True
 
     def recover(self, error: StreamError, transient: bool) -> Any:
         not_sse = not self._holds and self.subscription.decoder.stray()
@@ -115,14 +125,15 @@ class FeedReader(EventReader):
         if not self._verbatim:
             gap = b"\n\n" * (self._mid_event and bool(events))
             self._mid_event = self._mid_event and not gap
-            out.append(
-                gap + b"".join(map(encode_event, [*events, *filter(None, [self.end_event])]))
-            )
+            marker = [self.end_event] if self.end_event else []
+            out.append(gap + b"".join(map(encode_event, events + marker)))
 
     def _pass_on(self, chunk: bytes, out: list[Any]) -> None:
         held, decoder = self._held, self.subscription.decoder
         new = max(0, len(held) - 3)
         held += chunk
+        if len(held) > 2 * MAX_EVENT_BYTES:  # The decoder counts no comments.
+            raise LimitError("The server sent an event that never ends.")
         self._holds = self._holds or held.startswith(b"id:") or held.find(b"\nid:", new) >= 0
         if not (decoder.unfinished or self._mid_line):
             end, self._mid_event = len(held), False
@@ -139,7 +150,7 @@ class FeedReader(EventReader):
         """Many servers leave out the last blank line. Raise if more seems to be missing."""
         last, events = self.subscription.decoder.feed(b"\n\n"), list[Event]()
         data = last[-1].data if last else ""
-        whole = not self._mid_line or bool(_LAST_WORD.fullmatch(data))
+        whole = not self._mid_line or data == "[DONE]"
         if data.startswith(("{", "[")) and not whole:
             with suppress(ValueError):
                 whole = last[-1].json() is not None
@@ -153,18 +164,15 @@ class FeedReader(EventReader):
             out.append(bytes(self._held))
             self._held, self._mid_event = bytearray(), True
 
-    def _has_ended(self) -> bool:
-        return any(map(_is_last_word, self._latest[-1:]))
+    def _saw_marker(self) -> bool:
+        return any(last.event == "end" or last.data == "[DONE]" for last in self._latest[-1:])
 
     def _ask_for_more(self) -> bool:
         """A proxy may have closed the feed. If its ids count up, the next one would show that."""
         latest, subscription = self._latest, self.subscription
-        counts = latest and _COUNTED.fullmatch(latest[-1].id or "")
-        if (
-            not counts
-            or subscription.next.method != "GET"
-            or (latest[1:] and not _follows(*latest))
-        ):
+        if not latest or _is_last_word(latest[-1]) or subscription.next.method != "GET":
+            return False
+        if not (_follows(*latest) if latest[1:] else _COUNTED.fullmatch(latest[0].id or "")):
             return False
         subscription.fail(closed := TransportError("The feed was closed with no end marker."))
         subscription.resume(closed)

@@ -69,7 +69,7 @@ class _Engine:
         self._loop = loop
         self._out: asyncio.Queue[Any] = asyncio.Queue()
         self._abort = Abort()
-        self._room = threading.Event()
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # A finalizer may use this kind.
         self._put = self._taken = 0
 
     def run(self, call: Callable[[Abort], Any]) -> None:
@@ -84,8 +84,7 @@ class _Engine:
                 self._put += len(piece)
                 self._emit(piece)
                 while self._put - self._taken > READ_AHEAD and not self._abort.fired:
-                    self._room.wait()
-                    self._room.clear()
+                    self._room.get()
             stream.close()
             self._emit(b"")
         except BaseException as error:
@@ -98,13 +97,13 @@ class _Engine:
         if type(item) is bytes:
             self._taken += len(item)
             if self._put - self._taken + len(item) > READ_AHEAD:
-                self._room.set()
+                self._room.put(None)
         return item
 
     def stop(self) -> None:
         """From any thread."""
         self._abort.fire()
-        self._room.set()
+        self._room.put(None)
 
     def _emit(self, item: Any) -> None:
         if not _soon(self._loop, self._out.put_nowait, item):

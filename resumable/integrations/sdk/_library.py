@@ -38,7 +38,7 @@ def mixed(ours: type, *theirs: type) -> Any:
 
 
 def in_batches(stream: Any) -> Iterator[bytes]:
-    """The stream's pieces, with all that have arrived joined, so that the engine runs once for them.
+    """The stream's pieces, with those that have arrived joined, so the engine runs once for all.
 
     Under HTTP/2, a mock, or a version whose insides differ, each piece comes by itself.
     """
