@@ -118,25 +118,26 @@ class CheckpointFile:
         self._envelope.check_age(sealed, name)
         return sealed
 
+    def hold(self) -> None:
+        """Take the lock, unless this has it."""
+        if self._owner != os.getpid():
+            with self._owned():
+                pass
+
     def store(self, position: Checkpoint) -> None:
         """Replace the position."""
         # An unchanged position is not written again, since that would reset the file's age.
-        unchanged = position == self._position and not self._added
-        if unchanged and position["finished"] and not self._unfolded:
-            return
-        with self._owned():
-            if not unchanged:
+        if position != self._position or self._added:
+            with self._owned():
                 self._position, self._added, self._created = position, {}, int(time.time())
                 self._write()
 
     def extend(self, fields: Checkpoint, text: dict[str, str]) -> None:
         """Replace the fields other than `tracks`, and add this text to those."""
         changed = {k: v for k, v in fields.items() if self._position.get(k) != v}
-        if not (changed or text) and fields["finished"]:
+        if not (changed or text):
             return
         with self._owned():
-            if not (changed or text):
-                return
             change = {"created": int(time.time()), "set": changed, "add": text}
             link = checksum([self._checksum, change])
             line = json.dumps({"change": change, "checksum": link}).encode() + b"\n"

@@ -156,6 +156,8 @@ class Stream(ABC, Generic[Item, Place]):
         """
         if file := self._file:
             try:
+                if not self.finished:  # A finished stream may have a folder that is read-only.
+                    file.hold()
                 self._store(file)
             except CheckpointError as error:
                 file.release()

@@ -126,8 +126,6 @@ class EventStream(Stream[Event, Delivered]):
         return self._owning(self._batches(size, math.inf if wait is None else wait))
 
     def _events(self) -> Iterator[Event]:
-        if self._before_batch:
-            raise UsageError("This stream was stopped while it filled a batch. Make a new one.")
         loop, stored, advance = self._loop, self._file, self._subscription.advance_state
         going = self._may_go_on()
         while going:
@@ -141,15 +139,17 @@ class EventStream(Stream[Event, Delivered]):
             going = self._refill()
 
     def _batches(self, size: int, wait: float) -> Iterator[list[Event]]:
-        if self._before_batch:
-            raise UsageError("This stream was stopped while it filled a batch. Make a new one.")
         going = self._may_go_on()
         while going:
             if not length_hint(self._pending):
                 going = self._refill()
                 continue
             self._before_batch = self._mark()
-            batch = self._fill(size, time.monotonic() + wait)
+            try:
+                batch = self._fill(size, time.monotonic() + wait)
+            except BaseException:
+                self.__exit__()  # To read on would skip the events of the batch.
+                raise
             if batch and self._loop.closed:
                 return
             self._before_batch = None

@@ -49,6 +49,27 @@ def test_crash_in_the_middle_of_a_batch_loses_nothing(file):
     assert flushed == expected
 
 
+def test_backlog_costs_one_sync_a_batch(file, monkeypatch):
+    syncs = []
+    monkeypatch.setattr("os.fsync", syncs.append)
+    with FeedServer(2000) as feed:
+        sizes = list(map(len, resumable.events(feed.url, checkpoint_file=file).batches(500, None)))
+    assert sizes == [500] * 4 and len(syncs) <= 8
+
+
+def test_interrupt_while_a_batch_is_filled_leaves_it_for_the_next_run(serve, file, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    url = serve(script(sse(1, 2) + END)).url
+    stream = resumable.events(url, checkpoint_file=file)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("resumable._events.read_ahead.ReadAhead.goes_on_within", interrupt)
+        next(stream.batches())
+    assert (next(stream, None), stream.checkpoint()["position"]) == (None, 0)
+    assert read(url, checkpoint_file=file).data == ["1", "2"]
+
+
 def test_quiet_feed_yields_its_batch_and_keeps_its_connection(serve):
     yielded = threading.Event()
 

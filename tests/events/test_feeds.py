@@ -166,13 +166,13 @@ def test_expiry_is_an_error_on_every_rerun(serve, file, path, options, first, no
 
 
 def test_message_of_ntfy_that_overtakes_the_backlog_hides_nothing_and_comes_once(serve, file):
-    old, live = [ntfy("message", 10 + n, f"m{n}") for n in range(3)], ntfy("message", 50, "live")
-    first = breaks(ntfy("open", 50), *old[:2], live, live)
+    old, live = [ntfy("message", 10 + n, f"m{n}") for n in range(4)], ntfy("message", 50, "live")
+    first = breaks(ntfy("open", 50), *old[:3], live, live)
     second = breaks(ntfy("open", 51), *old[1:], live, ntfy("keepalive", 96))
     server = serve(script(first, status(403), second, STOP))
     url = f"{server.url}/demo/json?since=all"
     runs = [read(url, feed="ntfy", checkpoint_file=file) for _ in range(2)]
-    assert [e.json()["id"] for run in runs for e in run.events] == ["m0", "m1", "live", "m2"]
+    assert [e.json()["id"] for run in runs for e in run.events] == ["m0", "m1", "m2", "live", "m3"]
     assert queries(server, "since") == ["all", "11", "11", "81"]
     assert json.loads(file.read_text())["state"]["recent"] == {}
 

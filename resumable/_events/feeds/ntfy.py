@@ -73,11 +73,11 @@ class _Ntfy(Watch):
         """The time of each delivered message that a resume would bring again, by id."""
         self._untaken: set[str] = set()
         self._given = source.last_id
-        self._pruned_at = 0
+        self._pruned_at = self._previous = 0
         self._earliest = math.inf
         polls = is_true(_setting(source.request, _POLL))
         self._opened_at = math.inf if polls else 0
-        """Messages from well before this time are the backlog, which is in order."""
+        """Messages from before this time are the backlog, which is in order."""
         self.starts_now = not polls and self._first in (None, "none")
 
     @classmethod
@@ -99,7 +99,7 @@ class _Ntfy(Watch):
         time = int(line["time"])
         if line["event"] == "open":
             self._check_age(at, time)
-            self._opened_at = time
+            self._opened_at, self._previous = time, 0
             if at.since or self._first not in (None, "none"):
                 return
             at = at._replace(since=time)
@@ -109,8 +109,10 @@ class _Ntfy(Watch):
         else:
             # The first message may share its second with some from before the first position.
             self._earliest = min(self._earliest, time)
-            if self._earliest < time < self._opened_at - SLACK_SECONDS:
-                at = at._replace(since=max(at.since, time))
+            # A scheduled message may be old and yet overtake, so it takes two to move on.
+            safe, self._previous = min(time, self._previous), time
+            if self._earliest < safe < self._opened_at - 1:
+                at = at._replace(since=max(at.since, safe))
             if line["id"] in self._recent or line["id"] in self._untaken:
                 event = Event("", "")
             else:
