@@ -184,7 +184,7 @@ class Loop(Generic[Item]):
         transient = self._budget.fail(error, only_replayed=replayed)
         refresh = not transient and self._take_refresh(error)
         plan = self.reader.recover(error, transient or refresh)
-        if plan is None:
+        if plan is None or self.closed:
             return
         delay, floor = 0.0, plan.wait
         if floor == "as_failed":
@@ -250,7 +250,9 @@ class Loop(Generic[Item]):
 
     def _take_refresh(self, error: StreamError) -> bool:
         """A 401 gets one more try with new headers or a new URL, and a 403 with a new URL."""
-        statuses = (401, 403) if self.settings.url else (401,) if self.settings.headers else ()
+        own = self.reader.renews_headers
+        renews = self.settings.headers if own is None else own
+        statuses = (401, 403) if self.settings.url else (401,) if renews else ()
         expired = isinstance(error, HTTPStatusError) and error.status_code in statuses
         if not (expired and self._may_refresh):
             return False

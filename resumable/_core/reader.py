@@ -81,6 +81,8 @@ class Reader(ABC, Generic[Item]):
     """The least wait after a failure, as the server asked inside the stream."""
     max_linger: float | None = None
     """Set while the stream needs no more than metadata: the seconds to wait for that."""
+    renews_headers: bool | None = None
+    """Set for a request that does not take the loop's headers: whether a function gives its own."""
     ask: Callable[[Request], str]
     """Set by the loop. Sends a request beside the stream, and returns the start of its answer."""
 

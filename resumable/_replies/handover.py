@@ -10,9 +10,13 @@ import logging
 
 from resumable._core.connection import Opened
 from resumable._replies.reply import Reply
-from resumable.errors import StreamError
+from resumable.errors import NotResumableError, StreamError
 from resumable.transports.base import Abort, Response
 from resumable.wire.messages import Request
+
+NO_RETRY = {"x-should-retry": "false"}
+"""Stops the SDKs' own retries, and ours."""
+_MAY_HAVE_RUN = "A fallback failed, and may have run this request, which has a side effect."
 
 log = logging.getLogger("resumable")
 
@@ -30,15 +34,27 @@ def take_over(reply: Reply, stream: Response, abort: Abort) -> Reply:
 
 def has_fallbacks(reply: Reply) -> bool:
     """Whether `fail_over` has anywhere to go."""
-    return len(reply._generations.routes) > 1
+    generations = reply._generations
+    # An SDK's earlier try may have run a side effect at the first endpoint.
+    retried = generations.routes[0].request.headers.get("x-stainless-retry-count", "0") != "0"
+    return len(generations.routes) > 1 and (generations.replaceable or not retried)
 
 
 def fail_over(reply: Reply, failure: Response | StreamError) -> bool:
-    """After a first request that failed, try each fallback once. Say whether a stream opened."""
+    """After a first request that failed, try each fallback once. Say whether a stream opened.
+
+    Raises `NotResumableError` if a fallback may have run a side effect. The first failure would
+    then invite the other client to run it again.
+    """
     reply._loop.start_from(Opened(failure, Abort()))
     try:
         return reply.open().response is not None
     except StreamError as error:
+        generations, current = reply._generations, reply._generations.current
+        ran = current.subscription.sent and current.route is not generations.routes[0]
+        if ran and not generations.replaceable:
+            log.warning("A fallback failed, and may have run the request: %s", error)
+            raise NotResumableError(_MAY_HAVE_RUN) from error
         if reply.recoveries:
             log.warning("No fallback answered either: %s", error)
         return False

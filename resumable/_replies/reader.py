@@ -93,6 +93,7 @@ class ReplyReader(Reader[Any]):
                 self.notices += (notice,)
         current = self.generations.current
         self._body, self.max_linger = Body(self.generations), None
+        self.renews_headers = bool(current.route.headers) if current.route.request.foreign else None
         return with_current_headers(current.route, current.subscription.request())
 
     def wants(self, head: Head) -> bool:

@@ -16,7 +16,7 @@ from resumable._replies import known
 from resumable._replies.ending import LimitSpentError
 from resumable._replies.generations import Generations
 from resumable._replies.jobs import Poll
-from resumable._replies.requests import send_as_asked, with_current_headers
+from resumable._replies.requests import as_probe, send_as_asked
 from resumable._replies.setup import Route
 from resumable.dialects.base import ANSWER, Dialect, Prefill
 from resumable.errors import (
@@ -39,6 +39,7 @@ Notice = tuple[StreamError, Plan]
 """A recovery that the loop did not ask for, and has yet to report."""
 
 STEPS_BEFORE_MOVING = 2
+MAX_REJECTED = 16
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
 _INVALID = (400, 422)
@@ -60,9 +61,17 @@ class Recoverer:
 
     def after_failure(self, error: StreamError, transient: bool, ask: known.Ask) -> Plan:
         """Plan what follows any failure of a request or of its response."""
+        failed = self._generations.current.route
+        plan = self._choose(error, transient, ask)
+        route = self._generations.current.route
+        # However the reply came to another endpoint, that one's own wait holds.
+        return plan._replace(wait=route.wait) if route is not failed and route.wait else plan
+
+    def _choose(self, error: StreamError, transient: bool, ask: known.Ask) -> Plan:
         generations, current = self._generations, self._generations.current
         route, grew = current.route, self._note(error)
         route.not_before = time.monotonic() + (error.retry_after or 0)
+        route.down = transient and not grew
         stalled = isinstance(error, TransportError) and error.timed_out and not grew
         if (stalled or isinstance(error, ExpiredError)) and current.job and not current.poll:
             # A job's result outlives its events, and a resumed stream that has stalled for good.
@@ -71,7 +80,7 @@ class Recoverer:
         if not transient:
             if self._blame_step(error):
                 # One stubborn model must not use up the generations that the others would need.
-                untried = [other for other in self._others(route) if not other.tried]
+                untried = [r for r in self._others(route) if not (r.tried or r.down)]
                 route = untried[0] if untried and len(route.tried) >= STEPS_BEFORE_MOVING else route
                 return self._step(route, error, ask, same_generation=False)
             if not (_blames_endpoint(error) and self._others(route)):
@@ -80,16 +89,15 @@ class Recoverer:
         # A 401 that is tried again with fresh headers says nothing against its endpoint.
         others = [] if route.usable and (grew or not error.transient) else self._others(route)
         later = [other for other in others if self._index(other) > self._index(route)]
-        if ready := [other for other in later if other.not_before <= time.monotonic()]:
+        if ready := [other for other in later if not other.wait]:
             return self._step(ready[0], error, ask, same_generation=False)._replace(wait=None)
         if generations.setup.forwards and not self.opened:
             raise error  # The other client's own retries start the next round.
         if not others:
             return self._step(route, error, ask, same_generation=True)
-        usable = [other for other in generations.routes if other in others or other is route]
-        first = min(filter(lambda r: r.usable, usable), key=_wait_for)
+        first = _soonest([r for r in generations.routes if r.usable and r in (route, *others)])
         plan = self._step(first, error, ask, same_generation=first is route)
-        return plan._replace(wait=_wait_for(first))
+        return plan._replace(wait=first.wait)
 
     def from_checkpoint(self, ask: known.Ask) -> Notice | None:
         """An earlier run sent the request, and did not read the reply to its end."""
@@ -147,6 +155,8 @@ class Recoverer:
             or (isinstance(error, DivergedError) and (current.joiner or current.must_call))
         ):
             route.tried.append(Tried(step.strategy, step.form, error))
+            # A rejected request is no generation, so the budget does not bound these.
+            return sum(isinstance(t.error, HTTPStatusError) for t in route.tried) < MAX_REJECTED
         else:
             return False
         return True
@@ -208,7 +218,7 @@ class Recoverer:
                     raise refusal from error
                 if others := self._others(route):
                     route.usable = False
-                    return self._step(others[0], error, ask, same_generation=False)
+                    return self._step(_soonest(others), error, ask, same_generation=False)
                 raise self._give_up(error, refusal) from self.first_failure
             if isinstance(step, Regeneration):
                 return self._regenerate(route, step, error)
@@ -221,11 +231,12 @@ class Recoverer:
     def _draft(self, route: Route, error: StreamError, ways: list[Resume], ask: known.Ask) -> Draft:
         generations, holdback = self._generations, self._generations.holdback
         text, affordable = holdback.text(ANSWER), not generations.over_budget()
+        header = generations.setup.stream_id_header
 
         def prefill_support() -> Prefill:
             if not affordable or self._cannot_splice():
                 return Prefill.UNKNOWN
-            return known.prefill_support(route, lambda r: ask(with_current_headers(route, r)))
+            return known.prefill_support(route, lambda probe: ask(as_probe(probe, route, header)))
 
         return Draft(
             request=own_request(route.request),
@@ -303,8 +314,9 @@ class Recoverer:
         return final.advise(*reason.advice)
 
 
-def _wait_for(route: Route) -> float:
-    return max(0.0, route.not_before - time.monotonic())
+def _soonest(routes: list[Route]) -> Route:
+    """The first of those that have asked for the shortest wait."""
+    return min(routes, key=lambda route: route.wait)
 
 
 def _blames_endpoint(error: StreamError) -> bool:

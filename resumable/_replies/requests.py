@@ -22,6 +22,12 @@ def send_as_asked(request: Request, route: Route) -> Request:
     return request.with_headers({k: None for k in _IDEMPOTENCY_KEYS if k.lower() not in theirs})
 
 
+def as_probe(request: Request, route: Route, stream_id_header: str) -> Request:
+    """A probe, without the names by which a server would take it for the caller's own request."""
+    names = dict.fromkeys((*_IDEMPOTENCY_KEYS, stream_id_header))
+    return with_current_headers(route, request.with_headers(names))
+
+
 def with_current_headers(route: Route, request: Request) -> Request:
     """The request, with what a fallback's function for headers gives now."""
     if route.headers and confine(request, route.request.url) is request:

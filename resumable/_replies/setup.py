@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -52,6 +53,8 @@ class Route:
         self.tried: list[Tried] = []
         self.may_pin = self.ids_work = self.usable = True
         self.keep_limit = False
+        self.down = False
+        """Its latest try failed in a way that may pass, and added nothing."""
         self.probes = 0
         self.not_before = 0.0
         """The `time.monotonic()` until which the server asked to be left alone."""
@@ -63,6 +66,11 @@ class Route:
         self.body: Json = request.json()
         self.dialect = self.dialect.for_body(self.body)
         self.traits = self.dialect.traits(self.body)
+
+    @property
+    def wait(self) -> float:
+        """The seconds that are left of the wait that its server asked for."""
+        return max(0.0, self.not_before - time.monotonic())
 
     @property
     def model(self) -> str:

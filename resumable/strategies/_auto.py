@@ -119,7 +119,7 @@ class Auto(Strategy):
 
 
 def _strict(step: Regeneration, draft: Draft) -> Regeneration:
-    """A model that is asked to repeat some words may do only that, so that ends no reply."""
+    """A model that is asked to repeat some words may then stop, or begin again."""
     if draft.calling or not draft.text.strip():
         return step
-    return replace(step, seam=seams.must_add(step.seam))
+    return replace(step, seam=seams.must_add(step.seam, whole=step.form == "guided"))

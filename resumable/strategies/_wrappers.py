@@ -10,7 +10,7 @@ from resumable.strategies.base import Ending, Skip
 from resumable.wire._status import quote
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
-_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」"}
+_QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」", "『": "』"}
 _WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
 _WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
 
@@ -49,6 +49,14 @@ def unwrapped(
         if not (partner and new[partner.stop :].strip()):
             return Skip(lead + at, partner)
     raise problem
+
+
+def without_stray_quotes(old: str, rest: str) -> str:
+    """What follows the old text, less the closing quote marks that it has left nothing open for."""
+    for opening, closing in _QUOTES.items():
+        if closing in rest and _is_balanced(old, opening):
+            rest = rest.replace(closing, "")
+    return rest
 
 
 def _partners(new: str, lead: int, mark: str) -> list[range]:

@@ -11,7 +11,7 @@ import json
 import re
 
 from resumable.errors import DivergedError
-from resumable.strategies._wrappers import in_fence, unwrapped
+from resumable.strategies._wrappers import in_fence, unwrapped, without_stray_quotes
 from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
 
@@ -27,6 +27,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
+_ELLIPSIS = re.compile(r"\.{2,}|…")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)
 
 
@@ -103,13 +104,24 @@ def to_confirm(old: str, new: str, ending: Ending) -> int | None:
         return len(new)
 
 
-def must_add(seam: Seam) -> Seam:
-    """The seam, but a generation that only repeats the text and stops does not end the reply."""
+def must_add(seam: Seam, *, whole: bool = False) -> Seam:
+    """The seam, but the model must go on after its repeat: neither stop, nor start once more.
+
+    `whole` says that it was asked to repeat all of the text, and not just the last words.
+    """
 
     def check(old: str, new: str, ending: Ending) -> int | Skip | None:
         at = seam(old, new, ending)
-        if at is None or (at.apply(new) if isinstance(at, Skip) else new[at:]).strip():
-            return at
+        if at is None:
+            return None
+        rest = at.apply(new) if isinstance(at, Skip) else new[at:]
+        if _ELLIPSIS.sub("", without_stray_quotes(old, rest)).strip():
+            start = rest[_lead_in(rest) :]
+            echoes = _echoes(old.strip(), new[: len(new) - len(rest)].strip(), whole)
+            if start.startswith(echoes):
+                raise DivergedError("The new generation repeated the text, and then began again.")
+            undecided = ending == "open" and any(echo.startswith(start) for echo in echoes)
+            return None if undecided else at
         if ending == "open":
             return None
         if _is_whole_json(old) or (ending == "called" and not _is_mid_sentence(old)):
@@ -149,6 +161,12 @@ def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
 def may_be_whole(text: str) -> bool:
     """Whether an answer might well end here: after a sentence, or after a word or two."""
     return len(text) < RESTART_CHARS or not _is_mid_sentence(text)
+
+
+def _echoes(old: str, repeat: str, whole: bool) -> tuple[str, ...]:
+    """The words that would show a second start. Those that recur in the text are its pattern."""
+    words = [old] if whole else [old[:RESTART_CHARS], repeat[_lead_in(repeat) :]]
+    return tuple(w for w in words if _is_distinct(w) and old.count(w[:RESTART_CHARS]) == 1)
 
 
 def _is_mid_sentence(text: str) -> bool:

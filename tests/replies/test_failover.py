@@ -11,6 +11,7 @@ import tenacity
 
 import resumable
 from resumable import Endpoint, HTTPStatusError, NotResumableError, UsageError
+from resumable.integrations.sdk import http_client
 from resumable.strategies import seams
 from resumable.strategies.base import Regeneration
 from resumable.testing import Cut, FakeModel, FlakyProxy
@@ -117,6 +118,33 @@ def test_model_that_will_not_go_on_gives_way_to_the_next_endpoint(always, script
     first = always(says(START), finishes("No."))
     reply = ask(first, fallbacks=spare(script(finishes(TAIL + REST))))
     assert ("".join(reply), len(first.requests)) == (WHOLE, 3)
+
+
+def test_endpoint_that_is_down_does_not_take_the_turns_of_one_that_answers(always, script):
+    first = always(says(START), refuses(502))
+    second = script(finishes("No."), finishes("No."), finishes(WHOLE))
+    assert ("".join(ask(first, fallbacks=spare(second))), len(first.requests)) == (WHOLE, 2)
+
+
+def test_wait_is_kept_when_the_other_endpoint_has_run_out_of_steps(script):
+    def later(exchange):
+        exchange.respond(429, "Later.", {"Retry-After": "50"})
+
+    def has_waited(exchange):
+        (finishes(WHOLE) if sum(waits) > 45 else refuses(403))(exchange)
+
+    waits, first = [], script(says(START), later, has_waited)
+    fallbacks, retry = spare(script(finishes("No."))), tenacity.Retrying(sleep=waits.append)
+    reply = ask(first, fallbacks=fallbacks, retry=retry, strategy=resumable.Restart())
+    assert "".join(reply) == WHOLE
+
+
+def test_401_gets_a_second_try_only_if_that_endpoints_headers_can_change(script):
+    second, tokens = script(refuses(401), finishes(WHOLE)), iter("abc")
+    fallbacks = spare(second, headers=lambda: {"Authorization": next(tokens)})
+    assert ask(script(refuses(503)), fallbacks=fallbacks).read() == WHOLE
+    second = script(refuses(401), finishes(WHOLE))
+    until_error(ask(script(refuses(503)), headers=dict, fallbacks=spare(second)), HTTPStatusError)
 
 
 def with_session(**fields):
@@ -257,6 +285,22 @@ class TestThroughAnSdk:
         with pytest.raises(openai.RateLimitError, match="Slow down"):
             sdk.text()
         assert (len(first.requests), len(second.requests)) == (1, 1)
+
+    @pytest.mark.parametrize("ran_at_first", [True, False])
+    def test_sdks_retry_does_not_run_a_side_effect_at_a_second_endpoint(self, always, ran_at_first):
+        def busy(exchange):
+            exchange.respond(503, "Busy.", {"Retry-After-Ms": "1"})
+
+        def failed(exchange):
+            exchange.respond(502, "Lost.", {"Retry-After-Ms": "1"})
+
+        first = always(failed, busy) if ran_at_first else always(busy, finishes(WHOLE))
+        second = always(finishes(WHOLE) if ran_at_first else failed)
+        client = http_client(fallbacks=spare(second))
+        with openai.OpenAI(base_url=f"{first.url}/v1", api_key="key", http_client=client) as sdk:
+            with pytest.raises(openai.InternalServerError):
+                sdk.chat.completions.create(model="m", messages=MESSAGES, stream=True, **HOSTED)
+        assert (len(first.requests), len(second.requests)) == ((3, 0) if ran_at_first else (1, 1))
 
     def test_other_4xx_goes_to_the_sdk_at_once(self, script):
         sdk = Api("openai_chat", script(refuses(401)).url, fallbacks=spare(script()))

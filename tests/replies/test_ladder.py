@@ -8,7 +8,7 @@ import resumable
 from resumable import Auto, DivergedError, HTTPStatusError, NotResumableError, TransportError
 from resumable.dialects.base import ANSWER, Frame, Parser, Traits
 from resumable.strategies.base import Regeneration
-from resumable.testing import Cut, FakeModel, FlakyProxy
+from resumable.testing import Cut, FakeModel, FlakyProxy, LoopbackServer
 from tests.dialects.assemblers import Message, assemble
 from tests.dialects.support import NO_WAIT, PATHS, body_for
 from tests.replies.support import (
@@ -326,3 +326,63 @@ class TestMoney:
         saved = until_error(ask(server), DivergedError)[1].checkpoint
         spare = resumable.Endpoint(script(finishes(TAIL + REST)).url + CHAT)
         assert "".join(ask(server, resume_from=saved, fallbacks=[spare])) == REST
+
+
+class TestModelThatOnlySeemsToGoOn:
+    @pytest.mark.parametrize("mark", ['"', "...", " …", '..."', "”", "……"])
+    def test_mark_that_trails_off_or_closes_nothing_ends_no_reply(self, script, mark):
+        server = script(says(START), finishes(TAIL + mark), finishes(WHOLE))
+        assert "".join(ask(server)) == WHOLE
+
+    @pytest.mark.parametrize("marks", ['""', "“”", "「」"])
+    def test_mark_that_closes_a_quote_does(self, script, marks):
+        text = f"He said {marks[0]}{WHOLE}"
+        server = script(says(text), finishes("nine, and its lamps shiver." + marks[1]))
+        assert "".join(ask(server)) == text + marks[1]
+
+    @pytest.mark.parametrize(
+        "again", [f"{TAIL}\n\n{WHOLE}", f"{TAIL} {TAIL}{REST}", f"{TAIL}... {START[:30]}s early."]
+    )
+    def test_words_that_were_asked_for_and_then_a_new_start(self, script, again):
+        server = script(says(START), finishes(again), finishes(TAIL + REST))
+        assert "".join(ask(server)) == WHOLE
+
+    def test_guided_restart_that_gives_the_text_twice(self, script):
+        server = script(says(START), refuses(400), finishes(f"{START}\n{WHOLE}"), finishes(WHOLE))
+        assert "".join(ask(server)) == WHOLE
+
+    def test_lines_that_open_alike_still_go_on(self, script):
+        lines = [f"The night ferry to the islands calls at pier {n} next.\n" for n in range(3)]
+        server = script(says("".join(lines[:2])), finishes("calls at pier 1 next.\n" + lines[2]))
+        assert "".join(ask(server)) == "".join(lines)
+
+    @pytest.mark.parametrize("marks", ["「」", "『』"])
+    def test_japanese_quote_marks_are_dropped(self, script, marks):
+        text = "夜のフェリーは九時に港を出て、湾を静かに渡っていき"
+        server = script(says(text), finishes(f"{marks[0]}{text[-12:]}ます。{marks[1]}"))
+        assert "".join(ask(server)) == text + "ます。"
+
+
+def test_probe_has_none_of_the_names_of_the_callers_request(script):
+    server, names = script(says(START), finishes(WHOLE)), ["Idempotency-Key", "Resumable-Stream-Id"]
+    assert "".join(ask(server, headers=dict.fromkeys(names, "mine"))) == WHOLE
+    assert [probe.headers.get(name) for probe in server.probes for name in names] == [None] * 4
+
+
+def test_strategy_that_repeats_a_rejected_request_is_stopped(always):
+    class Stubborn(resumable.Continuation):
+        def recover(self, draft):
+            return self.regenerate(draft)
+
+    server = always(says(START), refuses(400))
+    until_error(ask(server, strategy=Stubborn(), total_timeout=2), HTTPStatusError)
+    assert len(server.requests) == 17
+
+
+def test_close_during_a_probe_reports_no_recovery():
+    def answer(exchange):
+        reply.close() if exchange.number else says(START)(exchange)
+
+    with LoopbackServer(answer) as server:
+        reply = ask(server)
+        assert ("".join(reply), ways(reply), len(server.requests)) == (START, [], 2)

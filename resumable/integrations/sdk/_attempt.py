@@ -18,7 +18,7 @@ from resumable._replies import handover
 from resumable._replies.reply import Reply
 from resumable._replies.start import READ_TIMEOUT
 from resumable.dialects.base import Dialect
-from resumable.errors import StreamError
+from resumable.errors import NotResumableError, StreamError
 from resumable.integrations._forwarding import WIRE_HEADERS, forwarded_reply
 from resumable.integrations.sdk._body import HealedBody, for_sdk
 from resumable.integrations.sdk._library import mixed
@@ -75,14 +75,17 @@ def attempt(
         first = _send_first(transport, outgoing, abort, options, abortable=bool(cancel))
     except transport.network_errors as error:
         failure = transport.send_failure(error, outgoing)
-        if handover.has_fallbacks(reply) and handover.fail_over(reply, failure):
-            return _from_fallback(httpx, reply, request, started)
+        if handover.has_fallbacks(reply) and (
+            answer := _fail_over(httpx, reply, failure, request, started)
+        ):
+            return answer
         raise
     if not first.is_success and handover.has_fallbacks(reply):
         first.read()
         first.stream = httpx.ByteStream(first.content)
-        if handover.fail_over(reply, HttpxResponse(transport, first, abort)):
-            return _from_fallback(httpx, reply, request, started)
+        refusal = HttpxResponse(transport, first, abort)
+        if answer := _fail_over(httpx, reply, refusal, request, started):
+            return answer
     media_type = first.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     unexpected = FRAMINGS.get(media_type) == "ndjson" != dialect.framing
     if not first.is_success or first.status_code == 204 or unexpected:
@@ -123,9 +126,23 @@ def _send_first(
         abort.on_fire(None)
 
 
-def _from_fallback(
-    httpx: Any, reply: Reply, request: httpx2.Request, started: float
-) -> httpx2.Response:
+def _fail_over(
+    httpx: Any,
+    reply: Reply,
+    failure: HttpxResponse | StreamError,
+    request: httpx2.Request,
+    started: float,
+) -> httpx2.Response | None:
+    """A fallback's answer, or `None` if the SDK is to have the first endpoint's failure."""
+    try:
+        if not handover.fail_over(reply, failure):
+            return None
+    except NotResumableError as error:  # The SDK would try again after any exception.
+        said = {"error": {"type": "fallback_failed", "message": error.problem}}
+        final: httpx2.Response = httpx.Response(
+            502, headers=handover.NO_RETRY, json=said, request=request
+        )
+        return final
     assert reply.response
     # The SDK's cookie jar must not take a fallback's cookies for those of its own endpoint.
     headers = reply.response.headers.merge({"Set-Cookie": None})
