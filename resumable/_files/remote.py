@@ -17,7 +17,7 @@ from resumable._core.loop import MAX_RECOVERIES, Loop, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
 from resumable._files.fetch import Fetch, Prefix
-from resumable._files.read_ahead import BLOCK, BUFFER, ReadAhead
+from resumable._files.read_ahead import BLOCK, BUFFER, HOP, ReadAhead
 from resumable._files.reader import Transfer, extend_message
 from resumable.errors import StreamError, UsageError
 
@@ -175,7 +175,8 @@ class _RawFile(io.RawIOBase):
         ahead = self._position - fetch.offset
         if fetch.done or ahead < 0 or (fetch.stop is not None and self._position >= fetch.stop):
             return False
-        return ahead <= WORTH_SKIPPING or not self._has_ranges
+        worth_skipping = HOP if self._read_ahead.walking else WORTH_SKIPPING
+        return ahead <= worth_skipping or not self._has_ranges
 
     def _jump(self, wanted: int) -> None:
         self._state.permit_another_request()

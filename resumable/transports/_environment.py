@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
@@ -16,8 +17,16 @@ def ca_location() -> str | None:
     return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
 
 
+def may_name_proxy() -> bool:
+    """A quick look, since a full search for a proxy takes a third of a small request's CPU."""
+    has_system_settings = sys.platform in ("darwin", "win32")
+    return has_system_settings or "_proxy" in " ".join(os.environ).lower()
+
+
 def proxy_for(url: str) -> str | None:
     """The URL of the proxy that requests would choose."""
+    if not may_name_proxy():
+        return None
     parts = urlsplit(url)
     proxies = getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")

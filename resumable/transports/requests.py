@@ -15,7 +15,7 @@ from requests.utils import default_headers, get_netrc_auth
 from urllib3 import PoolManager, Retry
 
 from resumable.transports._attempt import Attempt
-from resumable.transports._environment import ca_location
+from resumable.transports._environment import ca_location, may_name_proxy
 from resumable.transports._failures import NETWORK_ERRORS, send_failure
 from resumable.transports._internals import was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
@@ -88,7 +88,8 @@ class RequestsTransport(Transport):
         network = self._session
         view = overlay(
             session,
-            trust_env=network.trust_env,
+            # Certificates are looked up below, and netrc by `auth`, so only proxies are left.
+            trust_env=network.trust_env and (network.verify is None or may_name_proxy()),
             get_adapter=self._adapter,
             # Even with redirects off, this would read the whole body of a 3xx.
             resolve_redirects=lambda *args, **kwargs: iter(()),
