@@ -177,6 +177,26 @@ def test_message_of_ntfy_that_overtakes_the_backlog_hides_nothing_and_comes_once
     assert json.loads(file.read_text())["state"]["recent"] == {}
 
 
+@pytest.mark.parametrize(
+    "first, late",
+    [
+        pytest.param([10, 11, 12, 30, 13], 14, id="an old scheduled message overtakes"),
+        pytest.param([10, 11, 12, 30, 50], 13, id="a new one follows that"),
+        pytest.param([10, 11, 42, 43], 12, id="two that have just come due overtake"),
+        pytest.param([44, 45, 46, 47], 42, id="one is due and was not sent yet"),
+    ],
+)
+def test_scheduled_messages_of_ntfy_hide_nothing(serve, first, late):
+    def topic(exchange):
+        since = int(exchange.query["since"])
+        times = [t for t in sorted([*first, late]) if t >= since] if exchange.number else first
+        lines = ntfy("open", 50), *(ntfy("message", time, f"m{time}") for time in times)
+        (breaks(*lines) if exchange.number < 2 else STOP)(exchange)
+
+    run = read(f"{serve(topic).url}/demo/json?since=1", feed="ntfy")
+    assert [event.json()["time"] for event in run.events] == [*first, late]
+
+
 @pytest.mark.parametrize("bare", ["m1", "m1@40-55+100"])
 def test_ntfy_goes_on_from_a_bare_id(play, bare):
     first = breaks(ntfy("open", 60), ntfy("message", 58, "m2"))

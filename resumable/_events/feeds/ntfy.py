@@ -77,7 +77,7 @@ class _Ntfy(Watch):
         self._earliest = math.inf
         polls = is_true(_setting(source.request, _POLL))
         self._opened_at = math.inf if polls else 0
-        """Messages from before this time are the backlog, which is in order."""
+        """Messages from well before this time are the backlog, which is in order."""
         self.starts_now = not polls and self._first in (None, "none")
 
     @classmethod
@@ -109,10 +109,10 @@ class _Ntfy(Watch):
         else:
             # The first message may share its second with some from before the first position.
             self._earliest = min(self._earliest, time)
-            # A scheduled message may be old and yet overtake, so it takes two to move on.
-            safe, self._previous = min(time, self._previous), time
-            if self._earliest < safe < self._opened_at - 1:
-                at = at._replace(since=max(at.since, safe))
+            # After an outage a scheduled message is old and yet overtakes, so two must agree.
+            previous, self._previous = self._previous, time
+            if self._earliest < previous <= time < self._opened_at - SLACK_SECONDS:
+                at = at._replace(since=max(at.since, previous))
             if line["id"] in self._recent or line["id"] in self._untaken:
                 event = Event("", "")
             else:
