@@ -65,8 +65,9 @@ class Generation:
         self.poll: Poll | None = None
         """Set once the job's events have expired."""
         self.parser = route.dialect.parser(route.body)
+        self._call_news: list[str] = []
         if setup.live_tools and self.parser.streams_calls and route.traits.choices == 1:
-            self.parser.calls.news = []
+            self.parser.calls.news = self._call_news
         header, dialect = setup.stream_id_header, route.dialect
         spec = StreamSpec(
             request.with_headers({header: stream_id}), route.traits, stream_id_header=header
@@ -83,7 +84,7 @@ class Generation:
 
     def read(self, events: list[Event]) -> Iterator[Frame]:
         """The frames of one read. What the dialect cannot parse raises `MalformedError`."""
-        parser, news = self.parser, self.parser.calls.news
+        parser, news = self.parser, self._call_news
         try:
             for frame in parser.read(events):
                 if len(self.opening) < RESTART_CHARS:
