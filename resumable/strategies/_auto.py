@@ -87,8 +87,9 @@ class Auto(Strategy):
 
         may_restart = "" not in failed
         only_repeated = any(isinstance(t.error, seams.NothingAddedError) for t in draft.tried)
+        ambiguous = any(isinstance(t.error, seams.AmbiguousError) for t in draft.tried)
 
-        if may_restart and traits.deterministic and draft.same_model:
+        if may_restart and (ambiguous or (traits.deterministic and draft.same_model)):
             yield restart
 
         if may_restart and only_repeated and (seams.may_be_whole(draft.text) or "guided" in failed):

@@ -35,6 +35,10 @@ class NothingAddedError(DivergedError):
     """The model only repeated the delivered text. Lazy models do so, which proves no end."""
 
 
+class AmbiguousError(DivergedError):
+    """The new text may be a second start, or a refrain's next round. Only a restart can tell."""
+
+
 def exact(old: str, new: str, ending: Ending) -> int | None:
     """A restart: the new text repeats all of the old."""
     if new.startswith(old):
@@ -119,6 +123,8 @@ def must_add(seam: Seam, *, whole: bool = False) -> Seam:
             start = rest[_lead_in(rest) :]
             echoes = _echoes(old.strip(), new[: len(new) - len(rest)].strip(), whole)
             if start.startswith(echoes):
+                if "\n" not in old.strip() and not _is_mid_sentence(old):
+                    raise _ambiguous()
                 raise DivergedError("The new generation repeated the text, and then began again.")
             undecided = ending == "open" and any(echo.startswith(start) for echo in echoes)
             return None if undecided else at
@@ -268,7 +274,7 @@ def _nothing_added() -> DivergedError:
 
 
 def _ambiguous() -> DivergedError:
-    return DivergedError("The text repeats itself at the cut, so the seam is ambiguous.")
+    return AmbiguousError("The text repeats itself at the cut, so the seam is ambiguous.")
 
 
 def _skip_space(old: str, new: str, at: int, ending: Ending) -> int | None:

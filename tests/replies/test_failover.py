@@ -297,9 +297,9 @@ class TestThroughAnSdk:
         first = always(failed, busy) if ran_at_first else always(busy, finishes(WHOLE))
         second = always(finishes(WHOLE) if ran_at_first else failed)
         client = http_client(fallbacks=spare(second))
-        with openai.OpenAI(base_url=f"{first.url}/v1", api_key="key", http_client=client) as sdk:
-            with pytest.raises(openai.InternalServerError):
-                sdk.chat.completions.create(model="m", messages=MESSAGES, stream=True, **HOSTED)
+        sdk = openai.OpenAI(base_url=f"{first.url}/v1", api_key="key", http_client=client)
+        with sdk, pytest.raises(openai.InternalServerError):
+            sdk.chat.completions.create(model="m", messages=MESSAGES, stream=True, **HOSTED)
         assert (len(first.requests), len(second.requests)) == ((3, 0) if ran_at_first else (1, 1))
 
     def test_other_4xx_goes_to_the_sdk_at_once(self, script):

@@ -98,11 +98,12 @@ def test_echoed_prefill_is_dropped(script):
     assert "".join(ask(script(says(START, LLAMA), finishes(WHOLE)))) == WHOLE
 
 
-def test_refrain_is_not_mistaken_for_an_echo(script):
+@pytest.mark.parametrize(("headers", "tail"), [(LLAMA, ""), (None, "not talk in class today.")])
+def test_restart_tells_a_refrain_from_a_second_start(script, headers, tail):
     line = "I will not talk in class today."
-    again = finishes(f"\n{line}\n{line}")
-    server = script(says(line, LLAMA), again, finishes(f"not talk in class today.\n{line}\n{line}"))
-    assert "".join(ask(server)) == "\n".join([line] * 3)
+    doubtful = says(line, headers), finishes(f"{tail}\n{line}\n{line}")
+    for whole in ("\n".join([line] * 3), f"{line} I promise."):
+        assert "".join(ask(script(*doubtful, finishes(whole)))) == whole
 
 
 def test_trailing_whitespace_is_not_sent_and_not_doubled(script):
