@@ -30,6 +30,15 @@ End = Until | str | Callable[[Event], object] | None
 Test = Callable[[Event], object]
 
 
+def is_end(until: End, event: Event) -> bool:
+    """Whether this event is the marker that `until` describes."""
+    if callable(until):
+        return bool(event.event and until(event))
+    if until is None:
+        return event.event == "end" or event.data == "[DONE]"
+    return event.event == until
+
+
 @dataclass(frozen=True)
 class Feed:
     """Describes a change feed, for `feed=`. An option of the call wins over the same one here.

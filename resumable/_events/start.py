@@ -5,13 +5,14 @@ from __future__ import annotations
 import uuid
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from resumable._core.call import Call, checked_header
 from resumable._core.checkpoint import damage_reported
 from resumable._core.checkpoint_file import Checkpoints
-from resumable._core.feed import Feed, Test
+from resumable._core.feed import Feed, Test, is_end
 from resumable._events import feeds
 from resumable._events.feeds.watch import Watch, WatchCursor
 from resumable._events.reader import ACCEPT, ACCEPT_ANY, EventReader, screen
@@ -19,7 +20,7 @@ from resumable._events.stream import EventStream
 from resumable._events.subscription import Subscription
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
-from resumable.strategies._cursor import Cursor
+from resumable.strategies._cursor import Cursor, CursorState
 from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import StreamSpec
 from resumable.wire.messages import STREAM_ID, public_url
@@ -37,8 +38,11 @@ def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) 
     request, options = call.request, call.options
     feed = feeds.choose(request, options) or Feed(options.get("strategy") or Auto(), until=None)
     strategy = feed.cursor
-    if isinstance(strategy, WatchCursor) and request.headers.get("Accept", ACCEPT) == ACCEPT:
-        request = request.with_headers({"Accept": ACCEPT_ANY})
+    if isinstance(strategy, WatchCursor):
+        if request.headers.get("Accept", ACCEPT) == ACCEPT:
+            request = request.with_headers({"Accept": ACCEPT_ANY})
+        if strategy.watch.read_timeout and "timeout" not in options:
+            request = replace(request, timeout=(request.timeout[0], strategy.watch.read_timeout))
     unpositioned = strategy.unpositioned(request) if isinstance(strategy, Cursor) else None
     checkpoints = Checkpoints("events", request, options, unpositioned)
     start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
@@ -66,7 +70,10 @@ def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) 
         expired = _either(feed.expired, options.get("expired"))
         if heartbeat or expired:
             subscription.screen = partial(screen, heartbeat, expired)
-        reader = EventReader(subscription, options.get("until") or feed.until, stream_id)
+        until = options.get("until") or feed.until
+        if isinstance(subscription.state, CursorState):
+            subscription.state.is_last = _either(expired, partial(is_end, until))
+        reader = EventReader(subscription, until, stream_id)
         if saved or last_id:
             reader.restore(saved)
     return EventStream(reader, call.settings(), checkpoints, public_url(request.url))

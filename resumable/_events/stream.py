@@ -11,7 +11,7 @@ from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resumable._core.checkpoint import Checkpoint
-from resumable._core.checkpoint_file import Checkpoints
+from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
 from resumable._events.history import Delivered
@@ -93,9 +93,7 @@ class EventStream(Stream[Event, Delivered]):
         """
         super().open()
         while self._reader.lacks_position and not length_hint(self._pending) and self._refill():
-            if not any(event.event for event in self._read.items):
-                self._take(len(self._read.items))
-                self._may_go_on()
+            self._take_positions()
         return self
 
     def batches(self, size: int = 500, wait: float | None = 1.0) -> Iterator[list[Event]]:
@@ -182,6 +180,20 @@ class EventStream(Stream[Event, Delivered]):
         if advance := self._subscription.advance_state:
             advance(taken)
         return taken
+
+    def _take_positions(self) -> None:
+        """Take what precedes the next event and only moves the position, such as a greeting."""
+        items = self._read.items
+        start = end = len(items) - length_hint(self._pending)
+        while end < len(items) and not items[end].event:
+            end += 1
+        if end > start:
+            self._take(end - start)
+
+    def _store(self, file: CheckpointFile) -> None:
+        # A feed that starts from now would lose its first event at a crash, with no position yet.
+        self._take_positions()
+        super()._store(file)
 
     def _fetch(self) -> list[Event] | None:
         if self._ahead and self._ahead.started:

@@ -91,6 +91,8 @@ class CursorState(State):
 
     deduplicate = "by_id"
     id_kind = "cursor"
+    is_last: Callable[[Event], object] | None = None
+    """True for an end marker or a notice of expiry, which no trailing position will follow."""
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         self.allow_gaps = cursor.allow_gaps
@@ -166,13 +168,14 @@ class CursorState(State):
 
     def _in_turn(self, own: str | None, event: Event) -> Iterator[Event]:
         """Hold events back until one with a position follows them."""
-        if not own and event.event not in HEARTBEATS:
+        releases = own or (self.is_last and self.is_last(event))
+        if not releases and event.event not in HEARTBEATS:
             self._held.append(event)
             self._held_size += len(event.data) + _EVENT_COST
             if self._held_size > MAX_EVENT_BYTES:
                 raise LimitError(f"More than {MAX_EVENT_BYTES:,} bytes came with no position.")
             return
-        if own and self._held:
+        if releases and self._held:
             held, self._held, self._held_size = self._held, [], 0
             # A checkpoint among these events resumes from before them, where the URL began.
             query = dict(parse_qsl(urlsplit(self._request.url).query))

@@ -222,9 +222,8 @@ def read_until_killed(url, file, log, lines):
         nonlocal lines
         if event == "line" and (lines := lines - 1) < 0:
             os.kill(os.getpid(), signal.SIGKILL)
-        return (
-            trace if frame.f_code.co_filename.endswith(("/checkpoint.py", "/stream.py")) else None
-        )
+        ours = frame.f_code.co_filename.endswith(("/checkpoint_file.py", "/lock.py", "/stream.py"))
+        return trace if ours else None
 
     try:
         with log.open("a", buffering=1) as out:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from email.utils import formatdate
 from itertools import islice
 from pathlib import Path
 
@@ -132,6 +133,38 @@ def test_quiet_run_yields_no_greeting_and_its_rerun_goes_on(
     assert (len(again.data), again.error) == (1, None)
 
 
+@pytest.mark.parametrize("view", [iter, resumable.EventStream.batches])
+@pytest.mark.parametrize(
+    "path, options, lines, position",
+    [
+        (WATCH, {"json": KEYS}, [GREETING, etcd(8, 8)], "7"),
+        ("/", {"feed": "ntfy"}, [ntfy("open", 50), ntfy("message", 51, "m1")], "@50-50+43200"),
+    ],
+)
+def test_position_is_kept_before_a_change_that_came_with_the_greeting(
+    serve, file, view, path, options, lines, position
+):
+    url = serve(script(breaks(*lines), STOP)).url + path
+    with resumable.events(url, checkpoint_file=file, **options) as crashes:
+        next(view(crashes))
+    assert resumable.events(url, checkpoint_file=file, **options).last_id == position
+    with resumable.events(serve(script(breaks(*lines))).url + path, **options).open() as opened:
+        assert (opened.last_id, len(next(opened).json())) == (position, len(lines[1]))
+
+
+@pytest.mark.parametrize("options, seconds", [({}, 1500), ({"timeout": 5}, 5)])
+def test_etcd_is_given_time_to_send_its_heartbeat(serve, options, seconds):
+    class Noting(resumable.Urllib3Transport):
+        def send(self, request, abort):
+            timeouts.append(request.timeout[1])
+            return super().send(request, abort)
+
+    url, timeouts = serve(script(breaks(GREETING), STOP)).url + WATCH, []
+    with closing(Noting()) as transport:
+        read(url, json=KEYS, transport=transport, **options)
+    assert timeouts == [seconds] * 2
+
+
 @pytest.mark.parametrize(
     "path, options, first, notice",
     [
@@ -195,6 +228,25 @@ def test_scheduled_messages_of_ntfy_hide_nothing(serve, first, late):
 
     run = read(f"{serve(topic).url}/demo/json?since=1", feed="ntfy")
     assert [event.json()["time"] for event in run.events] == [*first, late]
+
+
+@pytest.mark.parametrize(
+    "query, lines, then",
+    [
+        ("since=10m", [ntfy("open", 9000)], "8399"),
+        ("since=1h0.5m&poll=1", [ntfy("message", 8000, "m1")], "5369"),
+        ("since=latest", [ntfy("open", 9000)], "all"),
+        ("since=latest", [ntfy("open", 9000), ntfy("message", 8990, "m1")], "8990"),
+        ("since=latest&poll=1", [ntfy("message", 8000, "m1")], "8000"),
+        ("since=1&poll=1", [ntfy("message", t, f"m{t}") for t in (5, 6, 7, 8990, 8995)], "6"),
+    ],
+)
+def test_rerun_of_ntfy_asks_from_the_same_moment_however_late(serve, file, query, lines, then):
+    head = {"headers": {"Date": formatdate(9000, usegmt=True)}, "content_type": "application/json"}
+    server = serve(script(tidy(ndjson(*lines), **head), status(403)))
+    for _ in range(2):
+        read(f"{server.url}/demo/json?{query}", feed="ntfy", checkpoint_file=file)
+    assert queries(server, "since")[-1] == then
 
 
 @pytest.mark.parametrize("bare", ["m1", "m1@40-55+100"])
@@ -352,6 +404,13 @@ def test_data_waits_for_the_position_that_follows_it(play):
     run = play(*steps, path="/?offset=-1", feed=DURABLE)
     assert (run.data, run.stream.finished) == (["[1]", "[2]", "[3]"], True)
     assert queries(run.server, "offset") == ["-1", "-1", "b"]
+
+
+@pytest.mark.parametrize("last, error", [("[DONE]", type(None)), ("gone", ExpiredError)])
+def test_end_and_expiry_wait_for_no_position(play, last, error):
+    options = {"strategy": DURABLE.cursor, "expired": lambda event: event.data == "gone"}
+    run = play(control("b") + data(1) + f"data: {last}\n\n", **options)
+    assert (run.data[1:], type(run.error), run.requests) == (["[1]"], error, 1)
 
 
 @pytest.mark.parametrize("taken", [1, 2, 3])

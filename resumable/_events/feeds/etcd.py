@@ -41,6 +41,8 @@ def feed(request: Request) -> Feed:
 class _Etcd(Watch):
     server = "etcd"
     parameter = "start_revision"
+    # Only a heartbeat keeps a quiet watch ahead of compaction, and the first may take 22 minutes.
+    read_timeout = 1500.0
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

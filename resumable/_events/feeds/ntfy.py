@@ -13,6 +13,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time as clock
 from typing import Any, NamedTuple
 
 from resumable._core.feed import Feed, Until
@@ -22,13 +25,15 @@ from resumable.strategies._cursor import Cursor
 from resumable.strategies.base import StreamSpec
 from resumable.wire._shape import require
 from resumable.wire.event import Event
-from resumable.wire.messages import Request
+from resumable.wire.messages import Head, Request
 
 DEFAULT_CACHE_SECONDS = 12 * 3600
 SLACK_SECONDS = 15
 """How long after its time a message may be sent. Scheduled ones are sent every 10 seconds."""
 
 _POSITION = re.compile(r"(.*)@([0-9]{1,18})-([0-9]{1,18})\+([0-9]{1,18})")
+_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[smhd])"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SINCE, _POLL = ("since", "si", "x-since"), ("poll", "po", "x-poll")
 
 
@@ -75,9 +80,10 @@ class _Ntfy(Watch):
         self._given = source.last_id
         self._pruned_at = self._previous = 0
         self._earliest = math.inf
-        polls = is_true(_setting(source.request, _POLL))
-        self._opened_at = math.inf if polls else 0
+        self._opened_at = 0
         """Messages from well before this time are the backlog, which is in order."""
+        self._wants_latest = False
+        polls = is_true(_setting(source.request, _POLL))
         self.starts_now = not polls and self._first in (None, "none")
 
     @classmethod
@@ -94,12 +100,25 @@ class _Ntfy(Watch):
             {"since": str(at.since) if at.since else self._first}
         )
 
+    def accept(self, head: Head) -> None:
+        now = int(clock())
+        with suppress(ValueError, OverflowError):
+            now = int(parsedate_to_datetime(head.headers.get("Date", "")).timestamp())
+        self._opened_at, self._previous = now, 0  # A poll has no greeting to say this.
+        # These two would mean another moment at each reconnect.
+        self._wants_latest = self._first == "latest"
+        if self._wants_latest:
+            self._first = "all"  # The topic is empty, unless a message comes and says otherwise.
+        elif self._first and re.fullmatch(f"(?:{_SPAN})+", self._first):
+            span = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, self._first))
+            self._first = str(int(max(1, now - span - 1)))
+
     def read_line(self, event: Event) -> Iterator[Event]:
         line, at = event.json(), _Position.parse(self._position)
         time = int(line["time"])
         if line["event"] == "open":
             self._check_age(at, time)
-            self._opened_at, self._previous = time, 0
+            self._opened_at = time
             if at.since or self._first not in (None, "none"):
                 return
             at = at._replace(since=time)
@@ -107,6 +126,8 @@ class _Ntfy(Watch):
             if at.since or time - SLACK_SECONDS > self._opened_at:
                 at = at._replace(since=max(at.since, time - SLACK_SECONDS))
         else:
+            if self._wants_latest and not at.since:
+                at = at._replace(since=min(time, self._opened_at))
             # The first message may share its second with some from before the first position.
             self._earliest = min(self._earliest, time)
             # After an outage a scheduled message is old and yet overtakes, so two must agree.

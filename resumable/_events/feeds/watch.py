@@ -28,6 +28,8 @@ class Watch(CursorState):
     """The server's name, for errors."""
     parameter: ClassVar[str]
     """The query parameter or field that takes the position."""
+    read_timeout: ClassVar[float | None] = None
+    """Replaces the default, for a server whose heartbeats are rarer than that."""
 
     over = False
     """The feed has sent all that the request asked for."""
