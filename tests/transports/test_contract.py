@@ -5,7 +5,7 @@ import pytest
 
 from resumable.testing.transport_contract import TransportContract
 
-PAGE = Path(__file__).parents[2] / "docs" / "transports.md"
+PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 
 
 class TestOurTransports(TransportContract):
