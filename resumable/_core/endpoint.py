@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from resumable import dialects
 from resumable._core.call import Call
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.wire.messages import public_url
+
+_BASE_PATH = re.compile(r"(^|/v\d\w*|/openai|/anthropic)/*$")
+"""An SDK's base URL. As a fallback it would fail only in an outage, so it is refused at once."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +56,7 @@ class Endpoint:
             raise UsageError("An Endpoint takes a dict in json=, and a name in model=.")
         options = {"headers": self.headers, "json": self.json}
         url = Call(self.url, options, {}, headers={}, read_timeout=1).request.url
-        if self.dialect is not None or url.split("?")[0].rstrip("/").endswith("/v1"):
+        if self.dialect is not None or _BASE_PATH.search(urlsplit(url).path):
             dialects.choose(url, self.dialect)
 
     def __repr__(self) -> str:

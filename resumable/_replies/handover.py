@@ -52,7 +52,7 @@ def fail_over(reply: Reply, failure: Response | StreamError) -> bool:
     except StreamError as error:
         generations, current = reply._generations, reply._generations.current
         ran = current.subscription.sent and current.route is not generations.routes[0]
-        if ran and not generations.replaceable:
+        if ran and not generations.setup.strategy.can_regenerate(current.route.traits):
             log.warning("A fallback failed, and may have run the request: %s", error)
             raise NotResumableError(_MAY_HAVE_RUN) from error
         if reply.recoveries:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from resumable._replies.reader import ReplyReader
 from resumable._replies.reply import Reply
 from resumable._replies.setup import Route, Setup
 from resumable.dialects._bodies import drop_signed_reasoning
+from resumable.dialects._json import dig, listed
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Dialect, Json
 from resumable.errors import UsageError
@@ -30,6 +32,12 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Content-Type": "application/json",
 }
+_STORED = (
+    *("previous_response_id", "previous_message_id", "previous_interaction_id"),
+    *("conversation", "prompt.id", "cachedContent", "cached_content"),
+)
+
+log = logging.getLogger("resumable")
 
 
 def start_reply(
@@ -52,7 +60,11 @@ def start_reply(
         routes = [Route(dialect.prepare(request), dialect)]
     for endpoint in options.get("fallbacks") or ():
         # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
-        if not forwards or endpoint.dialect_beside(dialect).name == dialect.name:
+        if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
+            continue
+        if _is_elsewhere(endpoint, request) and (stored := _stored_context(routes[0].body)):
+            log.info("%r is left out, since only the first endpoint knows %s.", endpoint, stored)
+        else:
             routes.append(_fallback(endpoint, request, dialect))
 
     checkpoints = Checkpoints("reply", request, options)
@@ -109,6 +121,22 @@ def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Rou
 
 def _body_for(endpoint: Endpoint, first: Request) -> Json:
     body: Json = first.json()
-    if not is_same_origin(str(endpoint.url).strip(), first.url):
+    if _is_elsewhere(endpoint, first):
         drop_signed_reasoning(body)
     return body
+
+
+def _is_elsewhere(endpoint: Endpoint, first: Request) -> bool:
+    """Whether the caller's body would go to another provider than it was written for."""
+    return endpoint.json is None and not is_same_origin(str(endpoint.url).strip(), first.url)
+
+
+def _stored_context(body: Json) -> str:
+    """What names earlier turns that the provider keeps. Ollama would answer without them."""
+    names = [name for name in _STORED if dig(body, *name.split("."))]
+    names += ["item_reference" for item in listed(body.get("input")) if _is_reference(item)]
+    return names[0] if names else ""
+
+
+def _is_reference(item: Any) -> bool:
+    return dig(item, "type") == "item_reference" or (type(item) is dict and item.keys() == {"id"})

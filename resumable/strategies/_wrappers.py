@@ -65,7 +65,9 @@ def _partners(new: str, lead: int, mark: str) -> list[range]:
         last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
         return [range(*last.span())] if last else []
     found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
-    return found[:1] + found[1:][-1:]
+    # A mark after a space opens a quotation of the text's own.
+    early = [first for first in found[:-1][:1] if not new[first.start - 1].isspace()]
+    return early + found[-1:]
 
 
 def _marks(mark: str) -> re.Pattern[str]:

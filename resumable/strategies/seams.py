@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import re
+from itertools import chain
 
 from resumable.errors import DivergedError
 from resumable.strategies._wrappers import in_fence, unwrapped, without_stray_quotes
@@ -121,9 +122,10 @@ def must_add(seam: Seam, *, whole: bool = False) -> Seam:
         rest = at.apply(new) if isinstance(at, Skip) else new[at:]
         if _ELLIPSIS.sub("", without_stray_quotes(old, rest)).strip():
             start = rest[_lead_in(rest) :]
-            echoes = _echoes(old.strip(), new[: len(new) - len(rest)].strip(), whole)
+            repeat = new[: len(new) - len(start)]
+            echoes = _echoes(old.strip(), repeat, whole)
             if start.startswith(echoes):
-                if "\n" not in old.strip() and not _is_mid_sentence(old):
+                if len(set(old.strip().splitlines())) == 1 and not _is_mid_sentence(old):
                     raise _ambiguous()
                 raise DivergedError("The new generation repeated the text, and then began again.")
             undecided = ending == "open" and any(echo.startswith(start) for echo in echoes)
@@ -156,12 +158,16 @@ def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
     text = text.strip()
     end = text[-MAX_OVERLAP:]
     starts = [word.start() for word in _WORD.finditer(end)]
-    for tail in (end[start:] for start in reversed(starts[: -words + 1])):
+    tails = [
+        tail
+        for tail in (end[start:] for start in reversed(starts[: -words + 1]))
         # A repeat of words that the text also opens with could not be told from starting over.
-        like_opening = text.startswith(tail[:RESTART_CHARS]) and tail != text
-        if not (_lead_in(tail) or like_opening) and _is_distinct(tail):
-            return tail
-    return end if end == text else end[_lead_in(end) :]
+        if tail == text or not text.startswith(tail[:RESTART_CHARS])
+        if _is_distinct(tail) and not _lead_in(tail)
+    ]
+    # A repeat of words that recur looks like their next round, so those are a last resort.
+    unique = (tail for tail in tails if not (tail in text[:-1] or tail[:MIN_OVERLAP] in tail[1:]))
+    return next(chain(unique, tails), end if end == text else end[_lead_in(end) :])
 
 
 def may_be_whole(text: str) -> bool:
@@ -170,9 +176,11 @@ def may_be_whole(text: str) -> bool:
 
 
 def _echoes(old: str, repeat: str, whole: bool) -> tuple[str, ...]:
-    """The words that would show a second start. Those that recur in the text are its pattern."""
-    words = [old] if whole else [old[:RESTART_CHARS], repeat[_lead_in(repeat) :]]
-    return tuple(w for w in words if _is_distinct(w) and old.count(w[:RESTART_CHARS]) == 1)
+    """The words that would show a second start. Parts that recur in the text are its pattern."""
+    if not _is_distinct(old):  # `1` may go on as `11`, and `|` as `| |`.
+        return (old,) if repeat[-1:].isspace() and any(map(str.isalnum, old)) else ()
+    parts = [] if whole else [old[:RESTART_CHARS], repeat[_lead_in(repeat) :].strip()]
+    return old, *(p for p in parts if _is_distinct(p) and old.count(p[:RESTART_CHARS]) == 1)
 
 
 def _is_mid_sentence(text: str) -> bool:

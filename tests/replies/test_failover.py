@@ -218,6 +218,23 @@ def test_signed_reasoning_stays_with_its_provider(script):
     assert bodies(second)[0]["messages"][1] == said | {"content": said["content"][1:]}
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"previous_response_id": "resp_1"},
+        {"conversation": "conv_1"},
+        {"prompt": {"id": "pmpt_1"}},
+        {"input": [{"type": "item_reference", "id": "msg_1"}]},
+        {"input": [{"id": "msg_1"}]},
+    ],
+)
+def test_turns_that_one_provider_keeps_are_not_answered_by_another(script, stored):
+    path, second = PATHS["openai_responses"], script()
+    first = script(refuses(503), refuses(403))
+    reply = ask(first, stored, path=path, fallbacks=[Endpoint(second.url + path)])
+    assert (until_error(reply, HTTPStatusError)[1].status_code, second.requests) == (403, [])
+
+
 @pytest.mark.parametrize("dialect", ["anthropic", "gemini", "ollama", "openai_responses"])
 def test_another_dialect_needs_its_own_body_and_gives_only_text(always, dialect):
     first = always(says(START), refuses(503))
@@ -254,6 +271,8 @@ def test_clients_fallbacks_serve_its_replies_only(script):
     [
         (lambda: Endpoint("spare.example/v1/chat/completions"), "no scheme"),
         (lambda: Endpoint("http://127.0.0.1/v1/"), "add the path"),
+        (lambda: Endpoint("http://127.0.0.1:11434"), "add the path"),
+        (lambda: Endpoint("http://127.0.0.1/v1beta/openai/"), "add the path"),
         (lambda: Endpoint("http://127.0.0.1/", auth="sk-1"), "headers="),
         (lambda: resumable.Client(fallbacks=["http://127.0.0.1/"]), "Endpoint"),
     ],
@@ -301,6 +320,14 @@ class TestThroughAnSdk:
         with sdk, pytest.raises(openai.InternalServerError):
             sdk.chat.completions.create(model="m", messages=MESSAGES, stream=True, **HOSTED)
         assert (len(first.requests), len(second.requests)) == ((3, 0) if ran_at_first else (1, 1))
+
+    def test_sdks_retry_does_not_run_a_fallbacks_own_side_effect_twice(self, always):
+        first, second = always(refuses(503)), always(refuses(502))
+        client = http_client(fallbacks=spare(second, model="groq/compound"))
+        sdk = openai.OpenAI(base_url=f"{first.url}/v1", api_key="key", http_client=client)
+        with sdk, pytest.raises(openai.InternalServerError):
+            sdk.chat.completions.create(model="m", messages=MESSAGES, stream=True)
+        assert len(second.requests) == 1
 
     def test_other_4xx_goes_to_the_sdk_at_once(self, script):
         sdk = Api("openai_chat", script(refuses(401)).url, fallbacks=spare(script()))

@@ -245,6 +245,7 @@ class TestJson:
         (FERRY, '"harbour at nine and crosses the "bay" at ten."', ' the "bay" at ten.'),
         (FERRY, '"harbour at nine and crosses" the so-called "bay"', ' the so-called "bay"'),
         (FERRY, "```\nharbour at nine and crosses the bay.\n```", " the bay."),
+        (f"{FERRY} ", '"harbour at nine and crosses "the bay" at ten."', '"the bay" at ten.'),
         (f'He said: "{FERRY}', '"harbour at nine and crosses the bay."', ' the bay."'),
         (f'He said: "{FERRY}', '"harbour at nine and crosses" and left.', '" and left.'),
         (
@@ -350,6 +351,17 @@ class TestModelThatOnlySeemsToGoOn:
     def test_guided_restart_that_gives_the_text_twice(self, script):
         server = script(says(START), refuses(400), finishes(f"{START}\n{WHOLE}"), finishes(WHOLE))
         assert "".join(ask(server)) == WHOLE
+
+    @pytest.mark.parametrize("start", ["The", "The night", "Row, row, row your boat,\n" * 2 + "Go"])
+    def test_short_or_repetitive_text_and_then_a_new_start(self, script, start):
+        whole = f"{start} ferry sails."
+        server = script(says(start), finishes(f"{start}\n\n{whole}"), finishes(whole))
+        assert "".join(ask(server)) == whole
+
+    def test_tail_reaches_back_to_where_a_pattern_began(self, script):
+        row = "The row is:" + " 0" * 20
+        server = script(says(row), finishes(" 0" * 15), finishes("is:" + " 0" * 35))
+        assert "".join(ask(server)) == row + " 0" * 15
 
     def test_lines_that_open_alike_still_go_on(self, script):
         lines = [f"The night ferry to the islands calls at pier {n} next.\n" for n in range(3)]

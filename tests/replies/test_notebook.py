@@ -27,7 +27,7 @@ from tests.replies.support import (
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/notebook.ipynb"
 INTERRUPTED = """
-import os, signal, threading
+import os, select, signal, threading
 from resumable.testing import LoopbackServer
 
 released = threading.Event()
@@ -35,8 +35,11 @@ released = threading.Event()
 def answer(exchange):
     exchange.start()
     exchange.send('data: {"choices": [{"delta": {"content": "So far"}}]}\\n\\n')
-    exchange.stall()
-    released.set()
+    try:  # A signal that comes just before a read blocks is seen only when that read returns.
+        while not select.select([exchange], [], [], 0.1)[0]:
+            exchange.send(":\\n\\n")
+    finally:
+        released.set()
 
 def interrupt():
     while not reply.text:
