@@ -27,10 +27,14 @@ class Load:
                 raise Refusal(503, "too_many_readers", "Too many responses are open.")
             self._open.add(request := object())
         try:
-            return _Counted(answer(), lambda: self._end(request))
+            body = answer()
         except BaseException:
             self._end(request)
             raise
+        if isinstance(body, list):  # It is complete, and servers give a list its length.
+            self._end(request)
+            return body
+        return _Counted(body, lambda: self._end(request))
 
     def wait_until_idle(self, timeout: float) -> None:
         """Return once no response is open, or after so many seconds."""

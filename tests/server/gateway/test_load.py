@@ -101,8 +101,10 @@ def terminated_in_mid_reply(serve, may_end):
 
 def test_sigterm_refuses_new_generations_and_lets_running_ones_finish(serve):
     with terminated_in_mid_reply(serve, may_end := threading.Event()) as (process, url, reply):
-        assert requests.post(url + CHAT, json=BODY).status_code == 503
-        assert requests.post(url + CHAT, json=BODY | {"stream": False}).status_code == 503
+        for body in (BODY, BODY | {"stream": False}):
+            refusal = requests.post(url + CHAT, json=body)
+            # On the same connection, an SDK's retries would all come back to this gateway.
+            assert (refusal.status_code, refusal.headers["Connection"]) == (503, "close")
         may_end.set()
         assert (list(reply), reply.recoveries, process.wait(10)) == (["Hi"], [], 0)
 
