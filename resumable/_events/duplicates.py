@@ -7,71 +7,16 @@ A replay that is longer than the window is checked as a whole, against a running
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 
-from resumable._events.history import History, Mark, Run, mark_of
-from resumable.errors import Advice, DivergedError, GapError, NotResumableError
+from resumable._events.history import History, Mark, mark_of
+from resumable._events.id_order import REJOIN, IdOrder
+from resumable._events.restart import RestartFilter
+from resumable.errors import DivergedError, GapError, NotResumableError
 from resumable.strategies.base import State
 from resumable.wire._status import quote
 from resumable.wire.event import SILENT, Event
-
-_COUNTER = re.compile(r"[0-9]{1,30}([:-][0-9]{1,30})*")  # 7, Redis's 170-1, nchan's 170:1
-_REJOIN = Advice("it is a live feed that may lose events", "strategy=Rejoin()")
-_SKIPPING_IDS = "LastEventId(allow_gaps=True)"
-_SURELY_OWN = 20
-
-
-class RestartFilter:
-    """Drops the events of a stream that starts over. It ignores ids, which may have changed."""
-
-    def __init__(self, goal: Run, head: Sequence[int] = (), start: Run | None = None) -> None:
-        """`goal` hashes all that was delivered, and `start` the part that will not come again.
-
-        `head` has a checksum for each of the first events, so that a difference shows early.
-        """
-        self.dropped = 0
-        self._goal = goal
-        self._head = head
-        self._run = start or Run()
-
-    @property
-    def over(self) -> bool:
-        """Whether as many events have come as were delivered."""
-        return self._run.count >= self._goal.count
-
-    def feed(self, events: list[Event]) -> Iterable[Event]:
-        """Return the events that are new."""
-        for index, event in enumerate(events):
-            if self.over:
-                return events[index:] if index else events
-            if not self.skip(event):
-                count = self._run.count
-                raise DivergedError(
-                    f"Started over, the stream differs {'at' if count <= len(self._head) else 'by'}"
-                    f" event {count} of the {self._goal.count} delivered."
-                )
-        return []
-
-    def skip(self, event: Event) -> bool:
-        """Drop one event, and return whether the stream still matches what was delivered."""
-        if event.event in SILENT:
-            return True
-        index, self._run = self._run.count, self._run.plus([event])
-        self.dropped += 1
-        if index < len(self._head) and self._head[index] != mark_of(event).crc:
-            return False
-        return not self.over or self._run == self._goal
-
-    def finish(self) -> None:
-        """Raise if the stream ends before it reaches the cut."""
-        if not self.over:
-            raise DivergedError(
-                f"Started over, the stream ended after {self._run.count} of the "
-                f"{self._goal.count} delivered events."
-            )
 
 
 class ReplayFilter:
@@ -99,7 +44,7 @@ class ReplayFilter:
             else:
                 self._with_ids.append(mark)
         ids = list(dict.fromkeys(mark.id or "" for mark in self._with_ids))
-        self._recent_ids = ids if len(ids) > len(history.ids) else list(history.ids)
+        self._order = IdOrder(ids if len(ids) > len(history.ids) else history.ids)
         self._ids = {*ids, *history.ids, *([self._first.id] if self._first else ())}
         self._idless_sums = {mark.crc for marks in self._idless_under.values() for mark in marks}
         self._idless_sums.update(self._head[: self._lead.count])
@@ -233,7 +178,8 @@ class ReplayFilter:
         return None
 
     def _with_id(self, event: Event, id_: str) -> Iterator[Event]:
-        if _is_empty(event) and id_ != self._last_id and (id_ in self._ids or self._went_back(id_)):
+        old = id_ != self._last_id and (id_ in self._ids or self._order.goes_back_to(id_))
+        if old and _is_empty(event):
             return  # It would only move the position back.
         if id_ != self._last_id:
             self._check_new_id(id_)
@@ -252,38 +198,22 @@ class ReplayFilter:
             self._refuse(_changed(id_))
         if self._stopped_short():
             message = f"The server left a replay before the cut, for id {quote(id_)}."
-            self._refuse(DivergedError(message).advise(_REJOIN))
-        *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
-        self._rising = all(counts) and all(a < b for a, b in pairwise(counts))
-        # Two rising ids may be chance. If the window holds every event, a replay would be found.
-        if self._went_back(id_) and (len(old) >= 3 or not self._complete):
+            self._refuse(DivergedError(message).advise(REJOIN))
+        self._rising = self._order.rises_to(id_)
+        # If the window holds every event, a replay would have been found.
+        if self._order.goes_back_to(id_) and (self._order.sure or not self._complete):
             self._refuse(
                 DivergedError(
                     f"Asked for what follows id {quote(self._last_id or '')}, the server went back "
                     f"to {quote(id_)}, too far to tell a replay from new events."
-                ).advise(_REJOIN)
+                ).advise(REJOIN)
             )
-        if self._allow_gaps or not self._rising or len(old) < 3 or max(map(len, counts)) > 1:
-            return
-        steady = old[-1][0] - old[0][0] == len(old) - 1
         replayed = max(self._skipped.total(), self._tail_verified * self._latest.tail_run.count)
-        if steady and new[0] - old[-1][0] - 1 > replayed:
+        if not self._allow_gaps and self._order.skipped_before(id_) > replayed:
             raise GapError(
                 f"Ids rose by one up to {self._last_id}, and the server resumed at {id_}, so "
                 "events are missing."
-            ).advise(*self._gap_advice(old[0][0], len(old)))
-
-    def _gap_advice(self, first: int, steps: int) -> list[Advice]:
-        """Ids that count from the start, or for long, are this stream's own: a jump is a loss."""
-        if first <= 1 or steps >= _SURELY_OWN:
-            return [] if self._by_cursor else [_REJOIN]
-        strategy = "Cursor(..., allow_gaps=True)" if self._by_cursor else _SKIPPING_IDS
-        shared = "other streams draw on the same counter, so that a jump loses nothing"
-        return [Advice(shared, f"strategy={strategy}")]
-
-    def _went_back(self, id_: str) -> bool:
-        *old, new = counts = [_count(known) for known in [*self._recent_ids, id_]]
-        return bool(old) and all(counts) and all(a < b for a, b in pairwise(old)) and new < old[-1]
+            ).advise(*self._order.gap_advice(self._by_cursor))
 
     def _stopped_short(self) -> bool:
         """Whether a replay stopped with events of its type still due. One event is no replay."""
@@ -349,11 +279,6 @@ def _is_empty(event: Event) -> bool:
     return event.event in SILENT or (event.event == "message" and not event.data)
 
 
-def _count(id_: str) -> tuple[int, ...]:
-    """The id as numbers that sort, or `()` if it is opaque."""
-    return tuple(map(int, re.split("[:-]", id_))) if _COUNTER.fullmatch(id_) else ()
-
-
 def _other_content() -> DivergedError:
     return DivergedError("The server replayed the stream from far back, with other content.")
 
@@ -362,4 +287,4 @@ def _changed(id_: str) -> DivergedError:
     return DivergedError(
         f"The server sent id {quote(id_)} again with other content, so this is not the stream "
         f"that was cut."
-    ).advise(_REJOIN)
+    ).advise(REJOIN)

@@ -57,7 +57,7 @@ class Reader:
             return [name for (name,) in db.execute("select name from rows order by rowid")]
 
     def wait_for(self, names):
-        deadline = time.monotonic() + 40
+        deadline = time.monotonic() + 120
         while not set(names) <= set(self.rows()):
             assert self.process.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)

@@ -13,8 +13,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from time import time as clock
 from typing import Any, NamedTuple
 
@@ -24,6 +22,7 @@ from resumable.errors import ExpiredError
 from resumable.strategies._cursor import Cursor
 from resumable.strategies.base import StreamSpec
 from resumable.wire._shape import require
+from resumable.wire._status import timestamp
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request
 
@@ -101,9 +100,7 @@ class _Ntfy(Watch):
         )
 
     def accept(self, head: Head) -> None:
-        now = int(clock())
-        with suppress(ValueError, OverflowError):
-            now = int(parsedate_to_datetime(head.headers.get("Date", "")).timestamp())
+        now = int(timestamp(head.headers.get("Date", "")) or clock())
         self._opened_at, self._previous = now, 0  # A poll has no greeting to say this.
         # These two would mean another moment at each reconnect.
         self._wants_latest = self._first == "latest"
