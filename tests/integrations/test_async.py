@@ -102,8 +102,8 @@ def test_stream_that_is_let_go_hangs_up(serve, how):
         if how == "close":
             await stream.close()
         del stream
-        gc.collect()
-        return await until(left.is_set)
+        # The SDK's stream is in a cycle, which the engine's thread may not have let go of yet.
+        return await until(lambda: left.is_set() or (how == "drop" and gc.collect() < 0))
 
     kept = asyncio.run(main())
     asyncio.run(until(lambda: left.is_set() and not engines()))

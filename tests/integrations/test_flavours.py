@@ -150,3 +150,12 @@ def test_chunks_that_have_arrived_are_joined_without_waiting_for_more(serve, lib
 def test_other_library_is_named():
     with pytest.raises(resumable.UsageError, match="httpx or httpx2"):
         http_client(json)
+    with pytest.raises(resumable.UsageError, match=r"use http_transport\(httpx\)"):
+        httpx.Client(transport=http_transport()).get("http://127.0.0.1")
+
+
+def test_option_that_would_do_nothing_is_refused():
+    with pytest.raises(resumable.UsageError, match="headers="):
+        http_transport(headers={"X-Team": "a"})
+    with pytest.raises(resumable.UsageError, match="async def"):
+        async_http_client(on_recovery=asyncio.sleep)

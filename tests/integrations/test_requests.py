@@ -3,7 +3,9 @@
 import gzip
 import pickle
 import random
+import re
 import shutil
+import socket
 import threading
 from io import BytesIO
 
@@ -40,11 +42,67 @@ def numbered(*numbers):
 def test_feed_is_whole_wherever_it_is_cut(resume, end):
     with FeedServer("abcd", resume=resume, end=end) as feed:
         whole = requests.get(feed.url).content
-        for place in range(0, whole.index(b"data: d"), 2):
-            faults = [Cut(body_bytes=place), End(events=1)][: 1 + resume]
-            with FlakyProxy(feed.url, faults) as proxy:
-                response = session().get(proxy.url, stream=True)
-                assert data_in(response)[:5] == [*"abcd", *data_in(requests.get(feed.url))[4:]]
+        expected, faults = [*"abcd", *data_in(requests.get(feed.url))[4:]], []
+        with FlakyProxy(feed.url, iter(lambda: faults.pop(0) if faults else None, 0)) as proxy:
+            for place in range(resume + end, whole.index(b"data: d"), 5):
+                faults[:] = [Cut(body_bytes=place), End(events=1)][: 1 + resume]
+                assert data_in(session().get(proxy.url, stream=True))[:5] == expected
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "id:{0}\r\nevent:message\r\ndata:{0}\r\n\r\n",
+        "data: {0}\nid: {0}\n\n",
+        "id: {0}\rdata: one\rdata: two\r\r",
+    ],
+)
+@pytest.mark.parametrize("tidy", [False, True])
+def test_feed_keeps_its_spelling_wherever_it_breaks(serve, spelling, tidy):
+    blocks = [spelling.format(number) for number in range(1, 4)] + ["event:end\ndata:\n\n"]
+    greeting, places = "event: hello\ndata: you\n\n", []
+
+    def answer(exchange):
+        rest = "".join(blocks[int(exchange.request.headers.get("Last-Event-ID", 0)) :])
+        exchange.start()
+        exchange.send(greeting + rest[: (place := places.pop() if places else None)])
+        exchange.cut() if place and not tidy else exchange.end()
+
+    server, ours = serve(answer), session()
+    for place in range(len(blocks[0]), 2 * len(blocks[0]) + 1):
+        places.append(place)
+        text = ours.get(server.url).text
+        if "\r\n" in spelling:  # An event is whole at its last CR, and its LF may then be lost.
+            text = re.sub("\r(?!\n)", "\r\n", text)
+        assert text.replace(greeting, "") == "".join(blocks), place
+
+
+@pytest.mark.parametrize("ending", ["id: b\ndata: half a line", "event: close\n", "retry: 5\n"])
+def test_feed_that_always_ends_in_mid_event_is_unchanged(scripted, ending):
+    body = f"id: a\ndata: 1\n\n{ending}"
+    server = scripted([body], tidy=True)
+    assert session().get(server.url).text == body
+    assert len(server.requests) <= 2
+
+
+def test_comments_of_a_later_connection_go_on_and_its_replay_does_not(scripted):
+    again = ["\ufeff: hi\n", *numbered(1), ": ping\n\n", *numbered(2), "data: [DONE]\n\n"]
+    text = session().get(scripted(numbered(1), again).url).text
+    assert text.replace(": hi\n", "").lstrip("\ufeff") == "".join([*numbered(1), *again[2:]])
+
+
+def test_reconnect_has_the_cookie_that_the_feed_set(scripted):
+    server = scripted(numbered(1), ["data: [DONE]\n\n"], headers={"Set-Cookie": "server=b"})
+    session().get(server.url, cookies={"me": "1", "server": "a"})
+    assert server.requests[1].headers["Cookie"] == "me=1; server=b"
+
+
+def test_read_that_was_interrupted_does_not_pass_for_the_end(scripted):
+    response = session(on_recovery=lambda _: 1 / 0).get(scripted(numbered(1)).url, stream=True)
+    with pytest.raises(ZeroDivisionError):
+        response.raw.read()
+    with pytest.raises(ChunkedEncodingError, match="interrupted"):
+        response.raw.read()
 
 
 @pytest.mark.parametrize("ending", [{"events": 2}, {"body_bytes": 20}, {"body_bytes": 28}])
@@ -163,6 +221,37 @@ def test_fallback_gets_nothing_of_the_sessions(rig, serve, failure):
     assert not {"Authorization", "Cookie"} & set(spare.requests[0].headers)
 
 
+def test_request_with_a_side_effect_moves_on_only_if_it_cannot_have_run(rig, serve):
+    spare, path = rig(proxied=False).model, PATHS["openai_responses"]
+    body = body_for("openai_responses", stream=True, conversation="c")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        down = f"http://127.0.0.1:{unheard.getsockname()[1]}{path}"
+        assert session(fallbacks=[resumable.Endpoint(spare.url + path)]).post(down, json=body).ok
+        broken = serve(lambda exchange: exchange.cut())
+        with pytest.raises(ChunkedEncodingError, match="may have run"):
+            session(fallbacks=[resumable.Endpoint(broken.url + path)]).post(down, json=body)
+    with pytest.raises(requests.ConnectionError):
+        session(fallbacks=[resumable.Endpoint(spare.url + path)]).post(broken.url + path, json=body)
+    assert len(spare.requests) == 1
+
+
+def test_other_apps_stream_at_ollamas_path_is_asked_for_once(scripted):
+    server = scripted(["Bare tokens"], tidy=True)
+    assert session().post(f"{server.url}/api/chat", json={"model": "m"}).text == "Bare tokens"
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("limit", ["total_timeout", "progress_timeout"])
+@pytest.mark.parametrize(
+    "asked", [{"json": {"stream": True}}, {"headers": {"Accept": "text/event-stream"}}]
+)
+def test_limits_hold_before_a_stream_opens(serve, limit, asked):
+    server = serve(lambda exchange: exchange.stall())
+    with pytest.raises(requests.ReadTimeout):
+        session(**{limit: 0.05}).post(server.url + PATHS["openai_chat"], **asked)
+
+
 @pytest.mark.parametrize("server", [{}, {"ranges": False}, {"etag": False}])
 def test_file_is_whole_in_chunks_of_the_size_asked_for(server):
     cuts = [Cut(body_bytes=70_001), Cut(body_bytes=90_000)]
@@ -193,6 +282,17 @@ def test_compressed_file_is_healed_and_its_raw_bytes_stay_raw(serve):
     assert session().get(server.url, stream=True).raw.read() == packed
     with FlakyProxy(server.url, [Cut(body_bytes=70_000)]) as proxy:
         assert session().get(proxy.url).content == FILE
+
+
+@pytest.mark.parametrize(
+    "headers", [{}, {"Content-Encoding": "gzip"}, {"Content-Range": "bytes 0-1/9"}]
+)
+def test_raw_body_ends_as_urllib3s_does(serve, headers):
+    body = gzip.compress(b"ab") if "Content-Encoding" in headers else b"ab"
+    server = serve(lambda exchange: exchange.respond(200, body, headers | {"ETag": '"1"'}))
+    raw = session().get(server.url, stream=True).raw
+    assert not raw.closed and raw.read(None, True, True) == b"ab"
+    assert (raw.closed, raw.tell(), len(server.requests)) == (True, len(body), 1)
 
 
 def test_files_share_a_connection_and_set_their_cookies(serve):

@@ -11,6 +11,7 @@ from typing import Any
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import ConnectTimeoutError
 
 from resumable._core.call import Call
 from resumable._core.connection import Opened
@@ -34,6 +35,7 @@ from resumable.wire.messages import STREAM_ID, Head, Headers, Request
 
 _OTHER_OPTIONS = ("until", "pool_connections", "pool_maxsize", "max_retries", "pool_block")
 _SSE = "text/event-stream"
+_FRAMINGS = FRAMINGS | {eventstream.CONTENT_TYPE: "eventstream"}
 
 
 class Adapter(HTTPAdapter):
@@ -74,7 +76,7 @@ class Adapter(HTTPAdapter):
     ) -> requests.Response:
         """Send a request. It is requests that calls this."""
 
-        def send(changed: requests.PreparedRequest) -> requests.Response:
+        def send(changed: requests.PreparedRequest, timeout: Any = timeout) -> requests.Response:
             return super(Adapter, self).send(changed, stream, timeout, verify, cert, proxies)
 
         # Our own transport is healed from above, and an upload could not be sent again.
@@ -82,13 +84,25 @@ class Adapter(HTTPAdapter):
             return send(request)
         plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
         options = self._options | {"transport": transport}
+        header = options.get("stream_id_header", STREAM_ID)
         dialect = forwarding.dialect_of(plain, options)
-        if dialect and (reply := forwarding.forwarded_reply(plain, dialect, options)):
-            return self._send_for_reply(reply, request, send, transport)
-        header = self._options.get("stream_id_header", STREAM_ID)
-        if _SSE in plain.headers.get("Accept", "") and header not in plain.headers:
-            plain = plain.with_headers({header: uuid.uuid4().hex})
-        response = send(_prepared(request, plain, header))
+        reply = dialect and forwarding.forwarded_reply(plain, dialect, options)
+        if reply:
+            first = _prepared(request, handover.first_request(reply), header)
+            try:
+                response = self._open_reply(
+                    reply, request, lambda: send(first, self._capped(plain)), transport
+                )
+            except StreamError as error:
+                raise for_requests(error) from error
+            if isinstance(response.raw, HealedBody):
+                return response
+        elif _SSE in plain.headers.get("Accept", ""):
+            if header not in plain.headers:
+                plain = plain.with_headers({header: uuid.uuid4().hex})
+            response = send(_prepared(request, plain, header), self._capped(plain))
+        else:
+            response = send(_prepared(request, plain, header))
         head = Head(response.status_code, Headers(response.headers), plain)
         if head.status == 200 and head.content_type == _SSE and plain.method != "HEAD":
             _heal(response, plain, options, lambda call: FeedReader(call, self._until))
@@ -97,19 +111,26 @@ class Adapter(HTTPAdapter):
             _heal(response, plain, options, StreamedFile, as_file=True)
         return response
 
-    def _send_for_reply(
+    def _capped(self, request: Request) -> tuple[float | None, ...]:
+        """The timeouts for a request that asks for a stream. Our limits hold before it opens."""
+        limits = [self._options.get(name) for name in ("total_timeout", "progress_timeout")]
+        return tuple(min(filter(None, [own, *limits]), default=None) for own in request.timeout)
+
+    def _open_reply(
         self,
         reply: Reply,
         request: requests.PreparedRequest,
-        send: Callable[[requests.PreparedRequest], requests.Response],
+        send: Callable[[], requests.Response],
         transport: Transport,
     ) -> requests.Response:
-        header, abort = self._options.get("stream_id_header", STREAM_ID), Abort()
+        abort = Abort()
         try:
-            response = send(_prepared(request, handover.first_request(reply), header))
+            response = send()
         except (requests.ConnectionError, requests.Timeout) as error:
-            failure = TransportError(f"No response: {type(error).__name__}.")
-            failure.refused = isinstance(error, requests.ConnectTimeout)
+            reason = getattr(next(iter(error.args), None), "reason", None)
+            # A refused connection is of this class too. After retries, an earlier try may have run.
+            unsent = isinstance(reason, ConnectTimeoutError) and not self.max_retries.total
+            failure = TransportError(f"No response: {type(error).__name__}.", refused=unsent)
             if handover.has_fallbacks(reply) and handover.fail_over(reply, failure):
                 return self._from_fallback(reply, request, transport)
             raise
@@ -119,12 +140,10 @@ class Adapter(HTTPAdapter):
             if handover.fail_over(reply, refusal):
                 return self._from_fallback(reply, request, transport)
         media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        if status == 200 and media_type in (*FRAMINGS, eventstream.CONTENT_TYPE):
+        # In another framing, it is another app's answer at a path of the same name.
+        if status == 200 and _FRAMINGS.get(media_type) == reply.dialect.framing:
             first = forwarding.opened(response.raw, status, headers, abort)
-            try:
-                _give(response, handover.take_over(reply, first, abort), transport)
-            except StreamError as error:
-                raise for_requests(error) from error
+            _give(response, handover.take_over(reply, first, abort), transport)
         return response
 
     def _from_fallback(
@@ -212,6 +231,7 @@ def _heal(
         return
     loop, abort = Loop(make_reader(call), replace(call.settings(), private=True)), Abort()
     first = forwarding.opened(response.raw, response.status_code, response.headers, abort)
+    loop.settings.cookies.learn(request, first)  # One may pin us to the server that has the rest.
     loop.start_from(Opened(first, abort))
     pieces: Iterator[bytes] = chain.from_iterable(loop.batches())
     response.raw = HealedBody(response.raw, pieces, loop.close, as_file=as_file)

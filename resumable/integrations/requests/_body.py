@@ -8,7 +8,7 @@ from typing import Any
 
 import requests
 
-from resumable.errors import StreamError
+from resumable.errors import StreamError, TransportError
 from resumable.integrations._forwarding import timed_out
 from resumable.wire.messages import content_coding
 
@@ -31,6 +31,7 @@ class HealedBody(io.RawIOBase):
         self._as_file = as_file
         self._piece, self._at, self._told = b"", 0, 0
         self._failure: StreamError | None = None
+        self._ended = False
         self._choice_open = as_file and bool(content_coding(original.headers))
         """The first read may still ask for a compressed file's own bytes, which are not healed."""
         self.decode_content = False
@@ -38,11 +39,20 @@ class HealedBody(io.RawIOBase):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
+    @property
+    def closed(self) -> bool:
+        """As in urllib3, a body that was read to its end counts as closed."""
+        return super().closed or (self._ended and getattr(self, "auto_close", True))
+
     def readable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._told
+        """Callers compare this with `Content-Length`, which counts compressed bytes."""
+        if not (self._as_file and content_coding(self.headers)):
+            return self._told
+        length = self.headers.get("Content-Length", "")
+        return int(length if self._ended and length.isdecimal() else self._original.tell())
 
     def stream(
         self, amt: int | None = 2**16, decode_content: bool | None = None
@@ -51,7 +61,12 @@ class HealedBody(io.RawIOBase):
         while data := read(amt, decode_content):
             yield data
 
-    def read(self, amt: int | None = None, decode_content: bool | None = None) -> bytes:
+    def read(
+        self,
+        amt: int | None = None,
+        decode_content: bool | None = None,
+        cache_content: bool = False,
+    ) -> bytes:
         left, parts = -1 if amt is None else amt, list[bytes]()
         try:
             while left and (data := self.read1(left, decode_content)):
@@ -94,10 +109,15 @@ class HealedBody(io.RawIOBase):
             piece = next(self._pieces, None)
         except StreamError as error:
             piece, self._failure = None, error
+        except BaseException:  # That has ended the iterator, which must not pass for the end.
+            self._failure = TransportError("An earlier read was interrupted.")
+            self._close()
+            raise
         if piece is None:
             self._close()
             if self._failure:
                 raise for_requests(self._failure) from self._failure
+            self._ended = True
         return piece
 
 

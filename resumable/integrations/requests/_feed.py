@@ -1,12 +1,14 @@
 """An SSE feed as bytes, for code that parses it itself and takes a tidy close for its end.
 
 The first connection's bytes go on as they came. Once a feed has shown an id, an unfinished event is
-held back, so that a reconnect can bring it whole. The events of later connections are written anew.
+held back, so that a reconnect can bring it whole. Of a later connection, the blocks that are new go
+on, also as they came: a parser that was written by hand may count on a server's spelling.
 """
 
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,7 +28,12 @@ from resumable.wire.sse import encode_event
 ASK_SECONDS = 2.0
 """How long a feed that was closed tidily gets to show that it has more."""
 
+_RECENT = 16
+"""How many events with no id may stand between two that have one."""
+_HALF_AN_EVENT = "The body ended in the middle of an event."
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_BLOCK_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_FIELD_LINE = re.compile(rb"(?:(?<=[\r\n])|\A)(?!retry:)[^:\r\n][^\r\n]*(?:\r\n?|\n)?")
 _LAST_WORD = re.compile(r"\[?(end|done|eof|close[d]?|complete[d]?|finish(ed)?|stop|bye)\]?", re.I)
 _COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{1,18})")
 
@@ -53,10 +60,17 @@ class FeedReader(EventReader):
         self._mid_line = False
         self._mid_event = False
         """The caller has been given the start of an event, and not its end."""
-        self._latest: list[Event] = []
-        """The last two events."""
+        self._last: Event | None = None
+        self._ids: list[str] = []
+        """The last two."""
         self._asking = False
         """The feed has ended tidily, and this request only asks whether it has more."""
+        self._waiting: list[tuple[list[Event], bytes]] = []
+        """What has come since the asking, such as a greeting, before an id that answers it."""
+        self._begun = b""
+        """The lines of an unfinished event that the caller was given before the asking."""
+        self._broken = b""
+        """What was left over when the body last ended tidily in the middle of an event."""
 
     def request(self) -> Request:
         request = super().request()
@@ -64,33 +78,37 @@ class FeedReader(EventReader):
 
     def accept(self, head: Head, out: list[Any]) -> None:
         self._verbatim = not self.subscription.opened
+        self._held, self._waiting = bytearray(), []
         super().accept(head, out)
         self._holds = self._holds or self.subscription.state.confirmed
 
     def feed(self, chunk: bytes, out: list[Any]) -> None:
-        events: list[Event] = []
         self._mid_line = chunk[-1:] not in b"\r\n"
+        if len(self._held) > 2 * MAX_EVENT_BYTES:  # The decoder counts no comments.
+            raise LimitError("The server sent an event that never ends.")
+        if not self._verbatim:
+            return self._feed_blocks(chunk, out)
+        events: list[Event] = []
         try:
-            super().feed(chunk, events)
+            return super().feed(chunk, events)
         finally:
-            self._deliver(events, out)
-            if self._verbatim:
-                self._pass_on(chunk, out)
-            elif chunk.startswith(b":") and not (events or self._asking):
-                out.append(b":\n\n")  # The caller's loop may count on heartbeats to run.
+            self._note(events)
+            self._pass_on(chunk, out)
 
     def end(self, out: list[Any]) -> None:
-        events: list[Event] = []
-        if self._judges_end and self.subscription.decoder.unfinished:
-            self._take_last_event(out)
-        if self._judges_end and not (self._saw_marker() or self._asking or self.done):
-            if self.subscription.state.confirmed:
+        subscription, events = self.subscription, list[Event]()
+        if self._judges_end and subscription.decoder.unfinished:
+            return self._end_in_an_event(out)
+        if self._judges_end and not (self._saw_marker() or self._asking):
+            if subscription.state.confirmed:
                 raise TransportError("The relay ended its response before the stream.")
-            if self._ask_for_more():
-                return
+            if self._counts_up() and self._ask_for_more():
+                return None
         super().end(events)
-        self._deliver(events, out)
-        out.append(bytes(self._held) if self._verbatim else b"")
+        if not self._asking:
+            self._note(events)
+            out.append(b"".join(map(encode_event, events)) + self._held)
+        return None
 
     def salvage(self, error: StreamError, out: list[Any]) -> None:
         broke = isinstance(error, TransportError)
@@ -112,28 +130,62 @@ class FeedReader(EventReader):
             ) from error
         return super().recover(error, transient)
 
-    def _deliver(self, events: list[Event], out: list[Any]) -> None:
-        if self._asking and (named := [e for e in events if e.event not in SILENT]):
-            if not (_follows(self._latest[-1], named[0]) or _is_last_word(named[0])):
-                self.done = True  # The server has begun another stream.
+    def _note(self, delivered: list[Event]) -> None:
+        self.subscription.advance(delivered)
+        for event in delivered[-_RECENT:]:
+            if event.event not in SILENT:
+                self._last = event
+                if event.id and not event.inherited:
+                    self._ids = [*self._ids[-1:], event.id]
+
+    def _feed_blocks(self, chunk: bytes, out: list[Any]) -> None:
+        """Decode one block at a time, to know the bytes of each event that is new."""
+        held, fed, start = self._held, len(self._held), 0
+        held += chunk
+        for end in [match.end() for match in _BLOCK_END.finditer(held, max(0, fed - 3))]:
+            events: list[Event] = []
+            super().feed(bytes(held[fed:end]), events)
+            self._deliver(events, bytes(held[start:end]).removeprefix(BOM_UTF8), out)
+            fed = start = end
+            if self.done:
                 return
-            self._asking, self.max_linger = False, None
-        elif self._asking:
+        super().feed(bytes(held[fed:]), [])
+        del held[:start]
+        if held and not (self.subscription.decoder.unfinished or self._mid_line):
+            self._deliver([], bytes(held), out)  # The caller's loop may count on heartbeats to run.
+            held.clear()
+
+    def _deliver(self, events: list[Event], block: bytes, out: list[Any]) -> None:
+        """`events` end with the block's own. Any before it were held back as possible repeats."""
+        events = [*events, self.end_event] if self.end_event else events
+        if not events and (self._asking or _fields(block)):
             return
-        self.subscription.advance(events)
-        self._latest = [*self._latest, *(e for e in events[-8:] if e.event not in SILENT)][-2:]
-        if not self._verbatim:
-            gap = b"\n\n" * (self._mid_event and bool(events))
-            self._mid_event = self._mid_event and not gap
-            marker = [self.end_event] if self.end_event else []
-            out.append(gap + b"".join(map(encode_event, events + marker)))
+        self._waiting.append((events, block))
+        if self._asking and not self._takes_answer(events[-1], block):
+            return
+        for events, block in self._waiting:
+            self._note(events)
+            out.append(b"".join(map(encode_event, events[:-1])) + block)
+        self._waiting = []
+
+    def _takes_answer(self, event: Event, block: bytes) -> bool:
+        """Whether this block shows that the feed goes on. It may also show that it does not."""
+        fields, named = _fields(block), event.event not in SILENT
+        if self._begun and fields.startswith(self._begun):
+            line_end = b"\r\n" if self._begun.endswith(b"\r\n") else self._begun[-1:]
+            self._waiting = [([event], fields[len(self._begun) :] + line_end)]
+        elif self._begun or not (named and (self._is_next(event) or _is_last_word(event))):
+            # With an id that does not follow, the server has begun another stream.
+            other = named and event.id and not event.inherited
+            self.done = self.done or bool(other) or len(self._waiting) > _RECENT
+            return False
+        self._asking, self._begun, self.max_linger = False, b"", None
+        return True
 
     def _pass_on(self, chunk: bytes, out: list[Any]) -> None:
         held, decoder = self._held, self.subscription.decoder
         new = max(0, len(held) - 3)
         held += chunk
-        if len(held) > 2 * MAX_EVENT_BYTES:  # The decoder counts no comments.
-            raise LimitError("The server sent an event that never ends.")
         self._holds = self._holds or held.startswith(b"id:") or held.find(b"\nid:", new) >= 0
         if not (decoder.unfinished or self._mid_line):
             end, self._mid_event = len(held), False
@@ -146,46 +198,83 @@ class FeedReader(EventReader):
         out.append(bytes(held[:end]))
         del held[:end]
 
-    def _take_last_event(self, out: list[Any]) -> None:
-        """Many servers leave out the last blank line. Raise if more seems to be missing."""
-        last, events = self.subscription.decoder.feed(b"\n\n"), list[Event]()
-        data = last[-1].data if last else ""
-        whole = not self._mid_line or data == "[DONE]"
-        if data.startswith(("{", "[")) and not whole:
-            with suppress(ValueError):
-                whole = last[-1].json() is not None
-        elif not self._holds:
-            whole = True
-        if not whole or (self._holds and not data):
-            raise TransportError("The body ended in the middle of an event.")
-        self._take(last, events)
-        self._deliver(events, out)
-        if self._verbatim:
-            out.append(bytes(self._held))
-            self._held, self._mid_event = bytearray(), True
+    def _end_in_an_event(self, out: list[Any]) -> None:
+        """Many servers leave out the last blank line. But a proxy may close between any two bytes.
+
+        It will hardly do so twice at the same one.
+        """
+        rest, fields = bytes(self._held), _fields(self._held)
+        if self._asking:
+            if fields != self._begun and (self._mid_line or self._could_go_on(fields)):
+                raise TransportError(_HALF_AN_EVENT)
+            self.done = True
+            return
+        event = next(iter(self.subscription.decoder.feed(b"\n\n")), Event("", ""))
+        again, self._broken = bool(fields) and fields == self._broken, fields
+        if not (again or self._seems_whole(event)) or (
+            self.subscription.state.confirmed and not _is_last_word(event)
+        ):
+            raise TransportError(_HALF_AN_EVENT)
+        # More lines may have been due: of its data, or its id.
+        doubted = self._holds and not (again or self._mid_line or _is_last_word(event))
+        if doubted and fields and self._ask_for_more():
+            self._begun = fields
+        elif doubted and fields and not event.data:
+            raise TransportError(_HALF_AN_EVENT)
+        else:
+            self.done = True
+        out.append(rest)
+
+    def _could_go_on(self, fields: bytes) -> bool:
+        return fields.startswith(self._begun) or self._begun.startswith(fields)
+
+    def _seems_whole(self, event: Event) -> bool:
+        if not self._mid_line or event.data == "[DONE]":
+            return True
+        if not event.data.startswith(("{", "[")):
+            return not self._holds
+        with suppress(ValueError):
+            return event.json() is not None
+        return False
 
     def _saw_marker(self) -> bool:
-        return any(last.event == "end" or last.data == "[DONE]" for last in self._latest[-1:])
+        return bool(self._last and (self._last.event == "end" or self._last.data == "[DONE]"))
+
+    def _counts_up(self) -> bool:
+        """Whether the next id would show that a proxy has closed the feed."""
+        ids = self._ids
+        if not (ids and self._last) or _is_last_word(self._last):
+            return False
+        return _follows(*ids) if ids[1:] else bool(_COUNTED.fullmatch(ids[0]))
+
+    def _is_next(self, event: Event) -> bool:
+        return _follows(self._ids[-1], event.id or "")
 
     def _ask_for_more(self) -> bool:
-        """A proxy may have closed the feed. If its ids count up, the next one would show that."""
-        latest, subscription = self._latest, self.subscription
-        if not latest or _is_last_word(latest[-1]) or subscription.next.method != "GET":
-            return False
-        if not (_follows(*latest) if latest[1:] else _COUNTED.fullmatch(latest[0].id or "")):
+        """Have the next request ask whether the feed goes on, and say whether that can be asked."""
+        subscription = self.subscription
+        if subscription.next.method != "GET":
             return False
         subscription.fail(closed := TransportError("The feed was closed with no end marker."))
-        subscription.resume(closed)
+        try:
+            subscription.resume(closed)
+        except NotResumableError:
+            return False
         self._asking, self.pause, self.max_linger = True, 0, ASK_SECONDS
         return True
+
+
+def _fields(block: bytes | bytearray) -> bytes:
+    """The lines that make up the block's event."""
+    return b"".join(_FIELD_LINE.findall(block))
 
 
 def _is_last_word(event: Event) -> bool:
     return bool(_LAST_WORD.fullmatch(event.event) or _LAST_WORD.fullmatch(event.data))
 
 
-def _follows(earlier: Event, later: Event) -> bool:
-    one, other = (_COUNTED.fullmatch(event.id or "") for event in (earlier, later))
+def _follows(earlier: str, later: str) -> bool:
+    one, other = map(_COUNTED.fullmatch, (earlier, later))
     return bool(one and other and one[1] == other[1] and int(other[2]) == int(one[2]) + 1)
 
 

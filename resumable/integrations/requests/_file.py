@@ -21,6 +21,8 @@ def is_file(head: Head) -> bool:
     request = head.request
     if (request.method, head.status) != ("GET", 200) or "Range" in request.headers:
         return False
+    if "Content-Range" in head.headers:
+        return False
     if not (head.framed and any(sign in head.headers for sign in _SIGNS)):
         return False
     try:

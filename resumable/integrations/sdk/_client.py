@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _latest: ContextVar[Tries | None] = ContextVar("latest", default=None)
 """The call that the SDK may be about to retry, in this thread or task."""
+_OF_THE_REQUEST = ("base_url", "cookies", "headers", "params", "timeout")
+"""Options that take effect when a client builds a request."""
 
 
 def configure(
@@ -42,6 +44,8 @@ def configure(
         raise UsageError(
             f"{caller}() hands transport= and headers= to {httpx.__name__}, so use its kinds."
         )
+    if inspect.iscoroutinefunction(ours.get("on_recovery")):
+        raise UsageError("on_recovery= is never awaited, so define it with def, not async def.")
     # There is no timeout here: an SDK applies its own to a client that has the library's default.
     limits = httpx.Limits(max_connections=1000, max_keepalive_connections=100)
     return httpx, ours, {"follow_redirects": True, "limits": limits} | options
@@ -109,16 +113,18 @@ class ClientTransport:
     """Sends through a client of ours, made on first use. Redirects are left to the SDK's client."""
 
     def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+        if ignored := [name for name in _OF_THE_REQUEST if name in theirs]:
+            raise UsageError(f"A transport cannot apply {ignored[0]}=. Give it to the client.")
         self._httpx = httpx
         self._arguments = httpx, ours, theirs | {"follow_redirects": False}
         self._clients: dict[type, Any] = {}
         self._lock = threading.Lock()
 
     def handle_request(self, request: httpx2.Request) -> Any:
-        return self._client(Client).send(request, stream=True)
+        return self._client(Client, request).send(request, stream=True)
 
     async def handle_async_request(self, request: httpx2.Request) -> Any:
-        return await self._client(AsyncClient).send(request, stream=True)
+        return await self._client(AsyncClient, request).send(request, stream=True)
 
     def close(self) -> None:
         if client := self._clients.pop(Client, None):
@@ -128,7 +134,10 @@ class ClientTransport:
         if client := self._clients.pop(AsyncClient, None):
             await client.aclose()
 
-    def _client(self, kind: type) -> Any:
+    def _client(self, kind: type, request: httpx2.Request) -> Any:
+        if not isinstance(request, self._httpx.Request):
+            library = type(request).__module__.partition(".")[0]
+            raise UsageError(f"This client is built on {library}: use http_transport({library}).")
         with self._lock:
             if kind not in self._clients:
                 theirs = getattr(self._httpx, kind.__name__)
