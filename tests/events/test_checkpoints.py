@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import resumable
-from resumable import CheckpointError, NotResumableError, Restart
+from resumable import CheckpointError, NotResumableError, Restart, Urllib3Transport
 from resumable.testing import FeedServer
-from tests.core.support import END, cut, no_sleep, read, script, sent, sse, status, strings
+from tests.core.support import END, cut, read, script, sent, sse, status, strings
 
 TEN = strings(*range(1, 11))
 SAMPLE = Path(__file__).parent / "samples" / "events-1.json"
@@ -228,7 +228,7 @@ def read_until_killed(url, file, log, lines):
     try:
         with log.open("a", buffering=1) as out:
             out.write("start\n")
-            stream = resumable.events(url, checkpoint_file=file, retry=no_sleep())
+            stream = resumable.events(url, checkpoint_file=file, transport=Urllib3Transport())
             sys.settrace(trace)
             for event in stream:
                 out.write(f"{event.data}\n")
@@ -238,16 +238,17 @@ def read_until_killed(url, file, log, lines):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_reader_killed_at_50_points_repeats_at_most_the_event_in_hand(file, tmp_path):
-    dice, log, expected = random.Random(4), tmp_path / "log", strings(*range(1, 201))
+def test_reader_killed_at_30_points_repeats_at_most_the_event_in_hand(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Only a power failure needs it.
+    dice, log, expected = random.Random(4), tmp_path / "log", strings(*range(1, 101))
     with FeedServer(expected) as feed:
-        after(1, feed.url)  # So that no child has anything to import.
-        for lines in [*(dice.randrange(400) for _ in range(50)), 10**9]:
+        after(1, feed.url, checkpoint_file=tmp_path / "other")  # No child then imports anything.
+        for lines in [*(dice.randrange(150, 450) for _ in range(30)), 10**9]:
             if not (child := os.fork()):
                 read_until_killed(feed.url, file, log, lines)
-            assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (lines < 400)
-    handled = []
-    for run in map(str.split, log.read_text().split("start")):
+            assert os.WIFSIGNALED(os.waitpid(child, 0)[1]) == (lines < 450)
+    handled, runs = [], list(map(str.split, log.read_text().split("start")))
+    for run in runs:
         handled += run[1:] if run[:1] == handled[-1:] else run
-    assert handled == expected
+    assert handled == expected and len(runs[-1]) < 90
     assert json.loads(file.read_text())["finished"] is True

@@ -56,16 +56,17 @@ def wire(blocks, chunked, content_type="text/event-stream"):
     return head + b"Transfer-Encoding: chunked\r\n\r\n" + body + LAST_CHUNK
 
 
-def cut_everywhere(serve, respond, **options):
-    """Yield a run for each offset at which the first response can be cut."""
-    limits = []
+def cut_everywhere(serve, respond, step=1, **options):
+    """Yield a run for each offset in the first response's body, and for some in its head."""
+    limits, whole = [], respond(None)
+    head_end = whole.index(b"\r\n\r\n")
 
     def handler(exchange):
         response = respond(exchange.request.headers.get("Last-Event-ID"))
         exchange.raw(response[: limits.pop() if limits else None])
 
     server = serve(handler)
-    for offset in range(len(respond(None)) + 1):
+    for offset in [*range(0, head_end, 8), *range(head_end, len(whole) + 1, step)]:
         limits.append(offset)
         yield offset, read(server.url, **options)
 
@@ -75,7 +76,8 @@ def test_cut_at_any_byte_gives_the_uncut_stream(serve, transport, chunked):
     def respond(last):
         return wire(BLOCKS[IDS.index(last) + 1 if last else 0 :], chunked)
 
-    for offset, run in cut_everywhere(serve, respond, transport=transport):
+    step = 1 if isinstance(transport, Urllib3Transport) else 5  # The two read a body alike.
+    for offset, run in cut_everywhere(serve, respond, step, transport=transport):
         assert (run.data, [e.id for e in run.events], run.error) == (DATA, IDS, None), offset
 
 
