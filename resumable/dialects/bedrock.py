@@ -13,7 +13,8 @@ from urllib.parse import quote, unquote
 from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
 from resumable.dialects._bodies import is_deterministic
-from resumable.dialects._json import dig, posted_object, text_of, with_data
+from resumable.dialects._chat_events import ChatParser, ChatSplicer
+from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.anthropic import TAKES_PREFILL, Anthropic
 from resumable.dialects.base import (
@@ -29,6 +30,7 @@ from resumable.dialects.base import (
     Splicer,
     Traits,
 )
+from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire import eventstream
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
@@ -48,6 +50,8 @@ _ROLES: dict[str, Role] = {
 }
 _TEXT_KEYS = ("outputText", "generation", "completion")
 """Where Titan, Llama and Claude's old format have their text."""
+_REASON_KEYS = ("finish_reason", "completionReason", "stop_reason")
+_METRICS = "amazon-bedrock-invocationMetrics"
 
 
 class _Bedrock(Dialect):
@@ -141,16 +145,16 @@ class BedrockInvoke(_Bedrock):
             return _Claude()
         blocks = [dig(turn, "content") for turn in body.get("messages") or ()]
         untyped = any(isinstance(b, list) and b and not dig(b[0], "type") for b in blocks)
-        return _Nova() if untyped else self
+        return _Nova() if untyped else _Chat() if blocks else self
 
     def encoder(self, head: Head) -> Encoder:
         return eventstream.as_chunks
 
     def parser(self, body: Json) -> Parser:
-        return _TextParser()
+        return _OwnFormatParser(int(body.get("n") or 1))
 
     def splicer(self, written: list[Event]) -> Splicer:
-        return _TextSplicer()
+        return _OwnFormatSplicer(written)
 
     def traits(self, body: Json) -> Traits:
         deterministic = is_deterministic(body.get("textGenerationConfig") or body)
@@ -166,6 +170,18 @@ class _Claude(_Bedrock, Anthropic):
 
     def probe(self, body: Json) -> Json | None:
         return None  # Its counts would come in base64.
+
+
+class _Chat(BedrockInvoke):
+    """OpenAI's chat format, which most other models take. No `[DONE]` ends it."""
+
+    limit_paths = OpenAIChat.limit_paths
+
+    def traits(self, body: Json) -> Traits:
+        return OpenAIChat().traits(body)
+
+    def prompt(self, body: Json, text: str, message: str) -> None:
+        OpenAIChat().prompt(body, text, message)
 
 
 class _Nova(BedrockConverse):
@@ -261,32 +277,45 @@ class _ConverseSplicer(BlockSplicer):
         return Event(json.dumps(fields), name)
 
 
-class _TextParser(JsonParser):
-    """Whatever the model, Bedrock adds its metrics to the last event."""
-
-    opens_once = False
+class _OwnFormatParser(ChatParser):
+    """Reads each format as a chat's chunk. Bedrock adds its metrics to any model's last event."""
 
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
-        key = next((key for key in _TEXT_KEYS if key in data), None)
-        if key is None:
+        holders = _holders(data)
+        if not (holders or "choices" in data or (self.understood and _METRICS in data)):
             frame.opaque = True
             return frame
-        if text := text_of(data[key]):
-            frame.texts[ANSWER] = text
-        reason = data.get("completionReason") or data.get("stop_reason")
-        if data.get("amazon-bedrock-guardrailAction") == "INTERVENED":
-            reason = reason or "guardrail_intervened"
-        self.usage = data.get("amazon-bedrock-invocationMetrics")
-        self.note(text, reason)
-        if self.usage:
+        guarded = data.get("amazon-bedrock-guardrailAction") == "INTERVENED"
+        choices = [_as_choice(holder, "guardrail_intervened" * guarded) for holder in holders]
+        super().parse_object(data | {"choices": choices}, kind, frame)
+        self.more_text = None  # That shortcut would miss the metrics.
+        if metrics := data.get(_METRICS):
+            self.usage = self.usage or metrics
             self.note_closing_usage()
             self.mark_end()
         return frame
 
 
-class _TextSplicer(Splicer):
+class _OwnFormatSplicer(ChatSplicer):
     def rewrite(self, frame: Frame) -> list[Event]:
         data = frame.event.json()
-        for key in data.keys() & _TEXT_KEYS:
-            data[key] = frame.texts.get(ANSWER, "")
+        if "choices" in data:
+            return super().rewrite(frame)
+        for holder in _holders(data):
+            for key in holder.keys() & {"text", *_TEXT_KEYS}:
+                holder[key] = frame.texts.get(ANSWER, "")
         return [with_data(frame.event, data)]
+
+
+def _holders(data: Json) -> list[Json]:
+    """The objects in which an event has its text and its finish reason."""
+    if data.keys() & _TEXT_KEYS:
+        return [data]
+    return listed(data.get("choices") or data.get("outputs"))
+
+
+def _as_choice(holder: Json, fallback_reason: str) -> Json:
+    text = next((holder[key] for key in ("text", *_TEXT_KEYS) if key in holder), None)
+    reason = next(filter(None, map(holder.get, _REASON_KEYS)), fallback_reason)
+    delta = holder.get("delta") or holder.get("message") or {"content": text}
+    return {"index": holder.get("index"), "delta": delta, "finish_reason": reason}

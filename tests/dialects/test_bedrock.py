@@ -11,7 +11,7 @@ from resumable.dialects.base import Prefill, Server
 from resumable.testing import Cut, Failure
 from resumable.wire.event import Event
 from resumable.wire.eventstream import CONTENT_TYPE, EventStreamDecoder, as_chunks, as_frames
-from tests.dialects.support import ALL_PATHS, NO_WAIT, TEXT, body_for
+from tests.dialects.support import ALL_PATHS, ASK, NO_WAIT, TEXT, body_for
 
 BOTH = pytest.mark.parametrize("dialect", ["bedrock_converse", "bedrock_invoke"])
 OPENING = bytes.fromhex(
@@ -99,9 +99,39 @@ def test_format_of_plain_text_is_restarted(serve, key):
     assert [event.json()[key] for event in reply.events()] == ["One", " t", "wo"]
 
 
+SHAPES = {
+    "outputs": lambda text, end: {"outputs": [{"text": text, "stop_reason": end}]},
+    "text": lambda text, end: {"choices": [{"text": text, "stop_reason": end}]},
+    "message": lambda text, end: {"choices": [{"message": {"content": text}, "stop_reason": end}]},
+    "delta": lambda text, end: {"choices": [{"delta": {"content": text}, "finish_reason": end}]},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("body", [{"prompt": "Count."}, {"messages": ASK, "temperature": 0}])
+def test_format_with_a_list_of_choices_is_restarted(serve, shape, body):
+    say = SHAPES[shape]
+    first, last = [say("O", None), say("ne", None)], say("wo", "stop") | METRICS
+    reply = invoke(serve, body, chunks(*first), chunks(say("One t", None), last))
+    assert [event.json() for event in reply.events()] == [*first, say(" t", None), last]
+    assert (reply.text, reply.finish_reason) == ("One two", "stop")
+
+
+def test_chat_format_is_continued_and_gives_its_calls(serve):
+    say, call = (
+        SHAPES["delta"],
+        {"index": 0, "id": "c", "function": {"name": "f", "arguments": "{}"}},
+    )
+    end = {"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
+    second = chunks(say(TEXT, None), end, {"choices": []} | METRICS)
+    reply = invoke(serve, {"messages": ASK}, chunks(say(TEXT[:35], None)), second)
+    assert ("".join(reply), [call.name for call in reply.tool_calls]) == (TEXT, ["f"])
+    assert reply.recoveries[0].strategy == "Continuation"
+
+
 def test_format_of_another_model_is_an_error_and_not_an_empty_reply(serve):
     with pytest.raises(resumable.ProviderError, match="not in the bedrock_invoke format"):
-        invoke(serve, {"prompt": "Count."}, chunks({"outputs": [{"text": "One"}]} | METRICS)).read()
+        invoke(serve, {"prompt": "Count."}, chunks({"words": ["One"]} | METRICS)).read()
 
 
 def test_hosted_tool_is_no_call_for_the_caller(serve):

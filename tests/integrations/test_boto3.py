@@ -81,7 +81,7 @@ def test_uncut_stream_is_what_the_stock_client_gives(rig, serve, api):
 
 
 def test_format_of_another_model_passes_through(serve):
-    frames = as_chunks([resumable.Event('{"outputs":[{"text":"One"}]}')] * 2)
+    frames = as_chunks([resumable.Event('{"words":["One"]}')] * 2)
     server = serve(lambda exchange: exchange.respond(200, frames, content_type=CONTENT_TYPE))
     ours, theirs = (
         list(client.invoke_model_with_response_stream(modelId="m", body='{"prompt":"?"}')["body"])
