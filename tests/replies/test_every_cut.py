@@ -22,7 +22,10 @@ def response(events):
     return HEAD + chunk("".join(encode(event, "\r\n") for event in events).encode()) + LAST_CHUNK
 
 
-@pytest.mark.parametrize("ids", [False, True], ids=["restart", "resume"])
+# A transport sees only bytes and a strategy only events, so each needs one sweep.
+@pytest.mark.parametrize(
+    ("transport", "ids"), [("requests", False), ("urllib3", True)], indirect=["transport"]
+)
 def test_chat_cut_at_any_byte_gives_the_uncut_text(serve, transport, ids):
     whole = list(enumerate(events(PIECES), 1)) if ids else events(PIECES)
     first, cuts = response(whole), []
