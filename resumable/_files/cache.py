@@ -76,14 +76,16 @@ class Cache:
         self.clear()
         if self._file:
             self._file.close()
+            self._file = None
 
     def _write(self, data: bytes) -> int:
         """Add to the temporary file, and return where."""
         try:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (see `close`)
-            place = self._file.seek(self._in_file)
-            self._file.write(data)
-            self._file.flush()
+            # Closing a buffered file moves its offset, which a forked child shares with its parent.
+            file = self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            place, written = file.seek(self._in_file), 0
+            while written < len(data):
+                written += file.write(data[written:])
         except OSError as error:
             raise DownloadError(
                 f"Cannot write the temporary file that seeking needs: {error.strerror}."

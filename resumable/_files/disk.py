@@ -94,6 +94,22 @@ def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:
     return io.FileIO(path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions))
 
 
+def reserve(file: io.FileIO) -> bool:
+    """Mark a file as being written, until it is closed. Return `False` if it already was.
+
+    The lock beside it is not enough, since people remove a lock file that looks stale.
+    """
+    if sys.platform == "win32":
+        return True  # There a lock file cannot be removed while it is held.
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
 def is_at(file: io.FileIO, path: Path) -> bool:
     """Whether the path still leads to this open file."""
     try:

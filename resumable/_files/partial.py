@@ -23,7 +23,15 @@ from urllib.parse import unquote_plus, urlsplit
 
 from resumable._core.checkpoint import fingerprint
 from resumable._files.byte_range import VALIDATOR, Edition
-from resumable._files.disk import EVERYONE, cannot_write, is_at, locked, open_own, reported
+from resumable._files.disk import (
+    EVERYONE,
+    cannot_write,
+    is_at,
+    locked,
+    open_own,
+    reported,
+    reserve,
+)
 from resumable.errors import CheckpointError, DownloadError, UsageError
 from resumable.wire.messages import Request
 
@@ -89,11 +97,12 @@ class Partial:
             closing.enter_context(earlier)
             # The record is read second, so it cannot be older than the file that we hold.
             edition, scope = self._load()
+            alone = scope == self._scope and reserve(earlier)
             size = earlier.seek(0, os.SEEK_END)
             if not edition or (edition.size is not None and size > edition.size):
                 earlier.close()
                 self._create()
-            elif scope == self._scope:
+            elif alone:
                 self._file, self.size, self.edition = earlier, size, edition
                 closing.pop_all()
             else:
@@ -109,6 +118,7 @@ class Partial:
         mode = _mode(self.target)
         self._record.unlink(missing_ok=True)
         self._file = _new_file(self.data, 0o666 if mode is None else mode | 0o600)
+        reserve(self._file)
         self.size, self.edition = 0, None
 
     def _remove(self) -> None:

@@ -89,6 +89,7 @@ class _RawFile(io.RawIOBase):
         self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
+        self._pid = os.getpid()
         self._failure: StreamError | None = None
         self._begin(0, None)
 
@@ -231,6 +232,11 @@ class _RawFile(io.RawIOBase):
             raise UsageError("The file is closed.")
         if self._failure:
             raise copy.copy(self._failure)
+        if self._pid != os.getpid():
+            # A forked child must touch neither its parent's response nor its temporary file.
+            self._cache.close()
+            self._jump(BUFFER)
+            self._pid = os.getpid()
 
 
 class _FetchLoop(Loop[None]):

@@ -2,6 +2,7 @@ import csv
 import gc
 import gzip
 import io
+import os
 import random
 import tarfile
 import threading
@@ -262,6 +263,32 @@ def test_failure_is_final_and_never_looks_like_the_end(serve):
         for _ in range(2):
             with pytest.raises(RetriesExhaustedError, match="stopped at 10,000 of 30,000 bytes"):
                 file.read(SIZE)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("kind", SERVERS)
+@pytest.mark.parametrize("seeks", [False, True], ids=["in mid-response", "with a temporary file"])
+def test_both_sides_of_a_fork_read_the_right_bytes(seeks, kind, client, small_cache):
+    with FileServer(BIG, **SERVERS[kind]) as server, client.open_url(server.url) as file:
+        start = file.seek(-len(BIG), 2) + len(file.read(400_000)) if seeks else len(file.read(10))
+        here, there = os.pipe()
+        if not (child := os.fork()):
+            try:
+                os.read(here, 1)
+                file.seek(1_500_000)
+                right = file.read() == BIG[1_500_000:]
+                file.seek(0)
+                os._exit(0 if right and file.read() == BIG else 1)
+            finally:
+                os._exit(2)
+        middle = file.read(300_000) if seeks else b""
+        os.write(there, b"!")
+        assert os.waitpid(child, 0)[1] == 0
+        assert middle + file.read() == BIG[start:]
+        file.seek(0)
+        assert file.read() == BIG
+        os.close(here)
+        os.close(there)
 
 
 def test_looks_like_a_binary_file(serve):

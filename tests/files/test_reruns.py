@@ -203,6 +203,34 @@ def test_rival_that_finishes_last_leaves_the_published_file_alone(weak_lock, ser
     assert names(target.parent) == ["file.bin"]
 
 
+def test_removing_the_lock_file_does_not_let_a_rival_write_to_our_file(serve, target):
+    # With no validator and another digest, the rival adds the bytes of another file.
+    mixed = OLD[:THIRD] + NEW[THIRD:]
+    contents = [OLD]
+    url = serve(lambda e: ranged(contents[0], {}, cut=THIRD)(e)).url
+    adopted, published = threading.Event(), threading.Event()
+
+    def rival_waits(done, total):
+        adopted.set()
+        assert published.wait(10)
+
+    def meddle(done, total):
+        if done == THIRD and not adopted.is_set():
+            Path(f"{target}.resumable.lock").unlink()
+            contents[0] = mixed
+            digest = hashlib.sha256(mixed).hexdigest()
+            rivals.append(pool.submit(download, sha256=digest, progress=rival_waits))
+            assert adopted.wait(10)
+            contents[0] = OLD
+
+    download, rivals = functools.partial(resumable.download, url, target, retry=no_wait()), []
+    with ThreadPoolExecutor() as pool, download(sha256=DIGEST, progress=meddle).open("rb") as ours:
+        contents[0] = mixed
+        published.set()
+        assert rivals[0].result().read_bytes() == mixed
+        assert ours.read() == OLD
+
+
 def test_rerun_goes_on_where_the_lock_is_weak(weak_lock, serve, target):
     server = serve(in_turn(whole(cut=THIRD), ranged()))
     interrupt(server.url, target)
