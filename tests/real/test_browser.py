@@ -102,9 +102,9 @@ def assert_whole(page, model):
     assert len(model.generations) == page.locator(".prompt").count()
 
 
-def assert_not_sent(page, why, prompt="Hello"):
+def assert_not_sent(page, why):
     expect(page.get_by_role("alert")).to_contain_text(f"Not sent: {why}")
-    assert (box(page).input_value() == prompt, page.locator("#log p").count()) == (True, 0)
+    assert (box(page).input_value(), page.locator("#log p").count()) == ("Hello", 0)
 
 
 def asked(model):
@@ -192,9 +192,10 @@ def test_a_forbidden_message_is_kept(page, site):
 
 @both_examples
 def test_a_message_that_is_too_long_is_kept(page, site):
-    prompt = "語語語語語語語語語 " * 40_000
-    send(page, site, prompt)
-    assert_not_sent(page, "the message, with the chat so far, is too long", prompt)
+    # The body is padded on its way, since laying out a megabyte of text takes the browser long.
+    page.route("**/replies", lambda r: r.continue_(post_data=r.request.post_data + " " * 2**20))
+    send(page, site)
+    assert_not_sent(page, "the message, with the chat so far, is too long")
 
 
 def test_spaces_are_not_sent_and_a_double_click_gives_one_whole_reply(page, site, model):
