@@ -34,6 +34,11 @@ MAX_SERVER_WAIT = 24 * 3600.0
 """No policy waits longer than this because a server said so."""
 
 _UNSET = tenacity.Retrying()
+# `Retrying(stop=stop_never)` is the very same policy as one that leaves `stop` out.
+_NEVER_STOP = Advice(
+    "you mean never to give up (tenacity's stop_never counts as unset)",
+    "retry=Retrying(stop=lambda state: False)",
+)
 
 
 class _Jittered(tenacity.wait.wait_base):
@@ -123,6 +128,8 @@ class Budget:
                 f"Gave up {reason}. The last failure: {error.problem}"
             )
             exhausted.advise(*error.advice, *(self._advice if self._replays else ()))
+            if self._policy is not _UNSET and self._policy.stop is _UNSET.stop:
+                exhausted.advise(_NEVER_STOP)
             exhausted.retry_after = floor or None
             exhausted.refused = error.refused and not self.accepted
             raise exhausted from error

@@ -6,7 +6,7 @@ import pytest
 import tenacity
 
 import resumable
-from resumable import HTTPStatusError, NotResumableError
+from resumable import HTTPStatusError, NotResumableError, RetriesExhaustedError
 from tests.odd import readers
 from tests.odd.formats import FORMATS, Anthropic, Chat, Gemini, Responses
 from tests.odd.rows import Row, check, table
@@ -269,3 +269,13 @@ def test_vertex_speaks_its_publishers_dialect(stage, publisher, form):
     stage.play(form.dialect, *stage.responses)
     with stage.drop_in.stream("POST", url, json=body) as response:
         assert readers.read(form.dialect, readers.payloads(response.read().decode())).text == WHOLE
+
+
+def test_stop_never_counts_as_unset_and_the_error_says_what_works(stage):
+    def read(stop):
+        stage.play(Chat.dialect, *[refusal(503, "Busy.")] * 5, Chat().whole("Hi"))
+        return stage.generate(retry=tenacity.Retrying(stop=stop, sleep=lambda _: None)).read()
+
+    with pytest.raises(RetriesExhaustedError, match=r"stop_never.*stop=lambda state: False"):
+        read(tenacity.stop_never)
+    assert read(lambda state: False) == "Hi"
