@@ -9,12 +9,14 @@ from resumable._replies.body import Body
 from resumable._replies.generation import Generation
 from resumable._replies.generations import Generations
 from resumable._replies.setup import Route
+from resumable.dialects._calls import breaks_off
 from resumable.dialects._ends import Outcome
 from resumable.dialects._malformed import MALFORMED, malformed
 from resumable.dialects._parser import DONE
 from resumable.dialects.base import Frame, ToolCall
-from resumable.errors import DivergedError, NotResumableError, TransportError
+from resumable.errors import DivergedError, NotResumableError, ProviderError, TransportError
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
+from resumable.wire._status import quote
 
 MAX_SAME_ENDS = 3
 
@@ -31,6 +33,7 @@ class Endings:
         self._bare: tuple[Route, str, list[str]] | None = None
         """Where a generation ended with only an end marker, with the text and the calls by then."""
         self._tidy: list[tuple[int, str]] = []
+        self._broke_off = False
 
     def conclude(self, body: Body, out: list[Any]) -> None:
         """The current generation is over. Release the rest of the reply, or raise."""
@@ -65,12 +68,31 @@ class Endings:
             known.bare_ends.set(key, None)
         if parser.finished or (parser.may_be_whole and known.bare_ends.get(key)):
             _check_limit(current)
+            self._check_calls()
             self._join(out)
         else:
             self._judge_bare_end(out)
         if current.must_call and not (parser.calling or parser.truncated):
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
         generations.finish(self._tool_calls(), out)
+
+    def _check_calls(self) -> None:
+        """Half a call shows that a natural finish was none, as when a proxy makes the reason up.
+
+        Another client gets the stream as it came, and parses the arguments itself.
+        """
+        parser = self._generations.current.parser
+        if parser.truncated or self._generations.setup.forwards:
+            return
+        if not (half := breaks_off(parser.calls)):
+            return
+        if not self._broke_off:
+            self._broke_off = True
+            raise TransportError("The reply ended in the middle of a tool call.")
+        raise ProviderError(
+            "Two generations ended in the middle of a tool call, though the server says that they "
+            f"finished. Some servers say so at a token limit. The call begins: {quote(half)}"
+        )
 
     def _join(self, out: list[Any]) -> None:
         current = self._generations.current

@@ -8,6 +8,7 @@ takes no more, and one whose arguments are unfinished goes on.
 from __future__ import annotations
 
 import json
+import re
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from resumable.errors import LimitError
 MAX_CALLS = 1000
 OPENS = "\0<"
 """Begins a call in the text that `Calls.news` adds up to."""
+
+_HALF_A_TOKEN = re.compile(r"[\w.+\\-]*\s*")
 
 _Call = list[str]
 """A call's id, its name, and the fragments of its arguments."""
@@ -170,9 +173,18 @@ def are_whole(calls: dict[Any, _Call]) -> bool:
     return _is_whole(last) and all(len(call) == 2 or _is_whole(call) for call in earlier)
 
 
-def breaks_off(calls: dict[Any, _Call]) -> bool:
-    """Whether some call has begun an object that is not whole."""
-    return any(c[2:] and c[2].startswith("{") and not _is_whole(c) for c in calls.values())
+def breaks_off(calls: dict[Any, _Call]) -> str:
+    """The arguments of a call that are good JSON until they stop in the middle, if one has such."""
+    for text in map(_joined, calls.values()):
+        try:
+            json.loads(text, strict=False)
+        except json.JSONDecodeError as error:
+            at_end = error.msg != "Extra data" and _HALF_A_TOKEN.fullmatch(text, error.pos)
+            if text.lstrip().startswith("{") and (at_end or error.msg.startswith("Unterminated")):
+                return text
+        except (ValueError, RecursionError):
+            pass
+    return ""
 
 
 def _joined(call: _Call) -> str:

@@ -79,8 +79,9 @@ class ChatParser(JsonParser):
     def _read_choice(self, choice: Json, frame: Frame) -> None:
         index = (choice.get("index") or 0) if self._choices > 1 else 0
         reason = choice.get("finish_reason")
-        if reason and outcome_of(native := choice.get("native_finish_reason")) is Outcome.FAILED:
-            reason = native  # A router reports a reason that it does not know as `stop`.
+        native = choice.get("native_finish_reason")
+        if native and reason and _hides(outcome_of(reason), outcome_of(native)):
+            reason = native
         if choice.get("error"):
             raise provider_error(choice["error"])
         delta = choice.get("delta") or self._in_place_of_delta(choice, index)
@@ -190,6 +191,11 @@ class ChatSplicer(Splicer):
             raise DivergedError("The new generation has the same calls, but in other parts.")
         for part in parts or listed(delta.get("function_call")):
             part["input" if "input" in part else "arguments"] = frame.texts.get(CALLS, "")
+
+
+def _hides(said: Outcome | None, native: Outcome | None) -> bool:
+    """A router reports a failure that it does not know as `stop`, and a limit as `tool_calls`."""
+    return native is Outcome.FAILED or (native, said) == (Outcome.LIMITED, Outcome.FINISHED)
 
 
 def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:

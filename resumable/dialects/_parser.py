@@ -245,6 +245,8 @@ class Parser(ABC):
 
     def mark_end(self) -> None:
         """The format's end marker has come."""
+        if self._started == self._ever_stopped == {0}:  # Many servers ignore `n`.
+            self._choices = 1
         reasons = len(self._ever_stopped) >= max(self._choices, len(self._started))
         by_usage = self._usage_closes and not self._ever_stopped
         self.finished = self._stops_here() or ((reasons or by_usage) and are_whole(self.calls))

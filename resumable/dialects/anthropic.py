@@ -96,6 +96,11 @@ class MessagesParser(JsonParser):
 
     streams_calls = True
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._hosted: set[Any] = set()
+        """The indexes of blocks whose input is for a tool that the server runs."""
+
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         index, reason = data.get("index"), None
         if kind == "content_block_delta":
@@ -133,7 +138,7 @@ class MessagesParser(JsonParser):
 
     def _read_delta(self, index: Any, delta: Json, frame: Frame) -> None:
         _add_texts(delta, frame)
-        if delta.get("partial_json") and self.calls.holds(index):
+        if delta.get("partial_json") and index not in self._hosted:
             self.calls.add(index, arguments=delta["partial_json"])
             frame.blocks = True
         elif len(frame.texts) == 1 and not self._ever_stopped:
@@ -146,12 +151,15 @@ class MessagesParser(JsonParser):
         kind = block.get("type")
         self.thinking = kind in ("thinking", "redacted_thinking")
         self.calls.vacate(index)
+        self._hosted.discard(index)
         if kind == "tool_use":
             frame.blocks = True
             self.calls.open(index, block.get("id"), block["name"], block.get("input") or "")
         elif kind == "fallback":  # Another model takes over, and the first one's calls are void.
             self.calls.clear()
             self.model = str(dig(block, "to", "model") or "")
+        elif kind != "text" and not self.thinking:
+            self._hosted.add(index)
 
     def _count(self, usage: Json | None) -> None:
         # Counts are cumulative, and a later event may leave some out.

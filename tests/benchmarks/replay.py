@@ -20,7 +20,6 @@ from functools import partial
 import anthropic
 import openai
 import tenacity
-from botocore.eventstream import EventStreamBuffer
 
 import resumable
 from resumable.integrations.sdk import http_client
@@ -48,14 +47,10 @@ def bytes_of(row):
 
 
 def payloads(row):
-    """The recording's events as JSON texts. Each of Bedrock's is an object named by its type."""
-    if row["content_type"] != BINARY:
-        return readers.payloads(row["body"])
-    messages = EventStreamBuffer()
-    messages.add_data(bytes_of(row))
-    return [
-        json.dumps({m.headers.get(":event-type", "error"): json.loads(m.payload)}) for m in messages
-    ]
+    """The recording's events as JSON texts."""
+    if row["content_type"] == BINARY:
+        return readers.frames(bytes_of(row))
+    return readers.payloads(row["body"])
 
 
 def expected(row):

@@ -3,6 +3,9 @@
 import json
 import re
 
+from resumable.wire import eventstream
+from resumable.wire.event import Event
+
 DONE = "[DONE]"
 
 
@@ -15,7 +18,8 @@ class Format:
 
     stop, limit, filtered, failed = "stop", "length", "content_filter", "network_error"
     marker = ()
-    has_calls = has_opening = True
+    has_calls = has_opening = has_name = has_fragments = True
+    binary = False
 
     def __init__(self, name="a"):
         self.name, self.text, self.calls = name, "", []
@@ -63,7 +67,8 @@ class Chat(Format):
 
 
 class Completions(Chat):
-    dialect, has_calls, has_opening = "openai_completions", False, False
+    dialect = "openai_completions"
+    has_calls = has_opening = has_fragments = False
     begin = Format.begin
 
     def chunk(self, delta, **choice):
@@ -156,7 +161,7 @@ class Responses(Format):
 
 
 class Gemini(Format):
-    dialect, has_opening = "gemini", False
+    dialect, has_opening, has_fragments = "gemini", False, False
     stop, limit, filtered, failed = "STOP", "MAX_TOKENS", "SAFETY", "MALFORMED_FUNCTION_CALL"
 
     def chunk(self, *parts, **candidate):
@@ -174,7 +179,8 @@ class Gemini(Format):
 
 
 class Ollama(Format):
-    dialect, has_opening, failed = "ollama", False, "error"
+    dialect, failed = "ollama", "error"
+    has_opening = has_name = has_fragments = False
 
     def piece(self, text, **message):
         return {"message": {"role": "assistant", "content": text, **message}, "done": False}
@@ -187,7 +193,106 @@ class Ollama(Format):
         return [self.piece("") | {"done": True, "done_reason": reason}]
 
 
-FORMATS = (Chat, Completions, Anthropic, Responses, Gemini, Ollama)
+class Cohere(Format):
+    dialect = "cohere"
+    stop, limit, filtered, failed = "COMPLETE", "MAX_TOKENS", "ERROR_TOXIC", "TIMEOUT"
+
+    def at(self, kind, index=0, **message):
+        return {"type": kind, "index": index, "delta": {"message": message}}
+
+    def begin(self):
+        opening = {"type": "message-start", "id": self.name}
+        return [opening, self.at("content-start", content={"type": "text", "text": ""})]
+
+    def piece(self, text):
+        return self.at("content-delta", content={"text": text})
+
+    def call_events(self, number, name, arguments):
+        opener = {"id": f"c{number}", "function": {"name": name, "arguments": ""}}
+        parts = [{"function": {"arguments": part}} for part in (arguments[:3], arguments[3:])]
+        return [
+            self.at("tool-call-start", number - 1, tool_calls=opener),
+            *(self.at("tool-call-delta", number - 1, tool_calls=part) for part in parts),
+        ]
+
+    def finish(self, reason):
+        end = {"type": "message-end", "delta": {"finish_reason": reason}}
+        return [{"type": "content-end", "index": 0}, end]
+
+
+class Interactions(Format):
+    dialect = "gemini_interactions"
+    stop, limit, filtered, failed = "completed", "incomplete", "budget_exceeded", "failed"
+
+    def at(self, kind, **fields):
+        return {"event_type": kind, **fields}
+
+    def begin(self):
+        return [
+            self.at("interaction.created", interaction={"id": self.name}),
+            self.at("step.start", index=0, step={"type": "model_output"}),
+        ]
+
+    def piece(self, text):
+        return self.at("step.delta", index=0, delta={"type": "text", "text": text})
+
+    def call_events(self, number, name, arguments):
+        step = {"type": "function_call", "id": f"c{number}", "name": name, "arguments": {}}
+        parts = [
+            {"type": "arguments_delta", "arguments": a} for a in (arguments[:3], arguments[3:])
+        ]
+        return [
+            self.at("step.stop", index=number - 1),
+            self.at("step.start", index=number, step=step),
+            *(self.at("step.delta", index=number, delta=part) for part in parts),
+        ]
+
+    def finish(self, reason):
+        return [
+            self.at("step.stop", index=len(self.calls)),
+            self.at("interaction.completed", interaction={"id": self.name, "status": reason}),
+        ]
+
+
+class Converse(Format):
+    """Each event is an object with one member, which is named by the frame's type."""
+
+    dialect, binary, has_name = "bedrock_converse", True, False
+    marker = ({"metadata": {"usage": {"outputTokens": 9}}},)
+    stop, limit, filtered = "end_turn", "max_tokens", "guardrail_intervened"
+    failed = "malformed_tool_use"
+
+    def at(self, kind, index, **fields):
+        return {f"contentBlock{kind}": {"contentBlockIndex": index, **fields}}
+
+    def begin(self):
+        return [{"messageStart": {"role": "assistant"}}]
+
+    def piece(self, text):
+        return self.at("Delta", 0, delta={"text": text})
+
+    def call_events(self, number, name, arguments):
+        parts = [{"toolUse": {"input": part}} for part in (arguments[:3], arguments[3:])]
+        return [
+            self.at("Stop", number - 1),
+            self.at("Start", number, start={"toolUse": {"toolUseId": f"c{number}", "name": name}}),
+            *(self.at("Delta", number, delta=part) for part in parts),
+        ]
+
+    def finish(self, reason):
+        return [self.at("Stop", len(self.calls)), {"messageStop": {"stopReason": reason}}]
+
+
+class ClaudeOnBedrock(Anthropic):
+    dialect, binary = "bedrock_invoke", True
+
+
+FORMATS = (
+    *(Chat, Completions, Anthropic, Responses, Gemini, Ollama),
+    *(Cohere, Interactions, Converse, ClaudeOnBedrock),
+)
+BY_DIALECT = {form.dialect: form for form in FORMATS}
+TEXT_FORMATS = [form for form in FORMATS if not form.binary]
 
 
 def data_of(event):
@@ -196,13 +301,19 @@ def data_of(event):
 
 def encode(dialect, events):
     """The body. An event is a JSON value, or text for its data, or bytes to send as they are."""
-    pieces = []
-    for event in events:
-        if isinstance(event, bytes):
-            pieces.append(event.decode())
-        elif dialect == "ollama":
-            pieces.append(f"{data_of(event)}\n")
-        else:
-            kind = event.get("type") if isinstance(event, dict) else None
-            pieces.append(f"event: {kind}\n" * bool(kind) + f"data: {data_of(event)}\n\n")
-    return "".join(pieces).encode()
+    return b"".join(e if isinstance(e, bytes) else _encode(dialect, e) for e in events)
+
+
+def _encode(dialect, event):
+    fields = event if isinstance(event, dict) else {}
+    if dialect == "ollama":
+        return f"{data_of(event)}\n".encode()
+    if not BY_DIALECT[dialect].binary:
+        kind = fields.get("type") or fields.get("event_type")
+        return (f"event: {kind}\n" * bool(kind) + f"data: {data_of(event)}\n\n").encode()
+    if fields.get("error"):
+        return eventstream.as_frames([Event(data_of(event), "error")])
+    if dialect == "bedrock_invoke":
+        return eventstream.as_chunks([Event(data_of(event))])
+    kind, payload = next(iter(fields.items()), ("unknown", event))
+    return eventstream.as_frames([Event(json.dumps(payload), kind)])

@@ -8,6 +8,8 @@ import re
 from base64 import b64decode
 from dataclasses import dataclass, field
 
+from botocore.eventstream import EventStreamBuffer
+
 
 @dataclass
 class Answer:
@@ -25,6 +27,19 @@ def payloads(body):
     blocks = body.replace("\r\n", "\n").split("\n\n")
     found = [re.findall(r"^data: ?(.*)", block, re.MULTILINE) for block in blocks]
     return ["\n".join(lines) for lines in found if lines]
+
+
+def frames(body):
+    """The same for Bedrock. A chunk is unwrapped, and any other frame is named by its type."""
+    messages, datas = EventStreamBuffer(), []
+    messages.add_data(body)
+    for message in messages:
+        kind, payload = message.headers.get(":event-type", "error"), json.loads(message.payload)
+        is_chunk = kind == "chunk"
+        datas.append(
+            b64decode(payload["bytes"]).decode() if is_chunk else json.dumps({kind: payload})
+        )
+    return datas
 
 
 def read(dialect, datas):
@@ -81,7 +96,7 @@ def anthropic(events):
             answer.text += _string(block.get("text"))
         answer.text += _string(delta.get("text"))
         if "partial_json" in delta:
-            by_index[event["index"]]["json"] += delta["partial_json"]
+            by_index.get(event["index"], blocks[-1])["json"] += delta["partial_json"]
     answer.calls = [(b["name"], b["json"] or b["input"]) for b in blocks if b["type"] == "tool_use"]
     return answer
 
@@ -147,7 +162,7 @@ def converse(events):
     for event in events:
         block = event.get("contentBlockStart") or event.get("contentBlockDelta") or {}
         part = block.get("start") or block.get("delta") or {}
-        answer.text += part.get("text", "")
+        answer.text += _string(part.get("text"))
         if (call := part.get("toolUse")) and call.get("type") != "server_tool_use":
             index = block["contentBlockIndex"]
             _add_call(answer, by_index, index, call.get("name"), call.get("input"))
@@ -155,11 +170,10 @@ def converse(events):
     return answer
 
 
-def invoke(events):
+def invoke(inner):
     """Each model has its own format inside Bedrock's envelope."""
-    inner = [json.loads(b64decode(event["chunk"]["bytes"])) for event in events]
-    if "outputText" not in inner[0]:
-        return anthropic(inner) if "type" in inner[0] else converse(inner)
+    if not any("outputText" in event for event in inner):
+        return anthropic(inner) if any("type" in event for event in inner) else converse(inner)
     reasons = [e["completionReason"] for e in inner if e.get("completionReason")]
     if inner[-1].get("amazon-bedrock-guardrailAction") == "INTERVENED":
         reasons = reasons or ["guardrail_intervened"]
@@ -170,10 +184,11 @@ def cohere(events):
     answer, by_index = Answer(), {}
     for event in events:
         message = event.get("delta", {}).get("message", {})
-        answer.text += (message.get("content") or {}).get("text", "")
+        answer.text += _string((message.get("content") or {}).get("text"))
         if function := (message.get("tool_calls") or {}).get("function"):
             _add_call(answer, by_index, event["index"], function.get("name"), function["arguments"])
         answer.reason = event.get("delta", {}).get("finish_reason", answer.reason)
+        answer.error = event.get("delta", {}).get("error")
     return answer
 
 
@@ -181,7 +196,7 @@ def interactions(events):
     answer, by_index = Answer(), {}
     for event in events:
         step, delta = event.get("step", {}), event.get("delta", {})
-        answer.text += delta["text"] if delta.get("type") == "text" else ""
+        answer.text += _string(delta["text"]) if delta.get("type") == "text" else ""
         name = step["name"] if step.get("type") == "function_call" else None
         _add_call(answer, by_index, event.get("index"), name, delta.get("arguments"))
         answer.reason = event.get("interaction", {}).get("status", answer.reason)

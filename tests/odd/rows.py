@@ -1,18 +1,31 @@
-"""A row is an input with its right value. `check` runs it in every view."""
+"""A row is an input with its right value. `check` runs it in every view.
+
+Where many dialects have a row of one name, the first runs in every view, and the others take turns
+at them. With `THOROUGH=1` in the environment all run in all, and the properties get more seeds.
+"""
 
 import json
+import os
+import zlib
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
 
 from resumable._replies import known
 from tests.odd import readers
-from tests.odd.formats import data_of
-from tests.odd.stage import OWN_VIEWS, VIEWS, Sent
+from tests.odd.formats import encode
+from tests.odd.stage import OWN_VIEWS, VIEWS, WITH_SDK, Sent, datas_in, views_of
 
+THOROUGH = bool(os.environ.get("THOROUGH"))
 SAME_AGAIN = {"temperature": 0}
 """With this, a cut is healed by a restart, so the next response is simply the whole reply."""
-_SAME_AGAIN_IN = {"gemini": {"generationConfig": SAME_AGAIN}, "ollama": {"options": SAME_AGAIN}}
+_SAME_AGAIN_IN = {
+    "gemini": {"generationConfig": SAME_AGAIN},
+    "gemini_interactions": {"generation_config": SAME_AGAIN},
+    "ollama": {"options": SAME_AGAIN},
+    "bedrock_converse": {"inferenceConfig": SAME_AGAIN},
+}
 _MARKERS = ("[DONE]", '{"type":"message_stop"}')
 
 
@@ -34,6 +47,12 @@ class Row:
 
 
 def table(rows):
+    counts, turns = Counter(row.name for row in rows), Counter()
+    for row in rows:
+        row.views, turn = views_of(row.dialect, row.views), turns[row.name]
+        turns[row.name] += 1
+        if turn and counts[row.name] > len(VIEWS) and not THOROUGH:
+            row.views = [row.views[(turn + zlib.crc32(row.name.encode())) % len(row.views)]]
     return pytest.mark.parametrize("row", rows, ids=lambda row: f"{row.dialect}: {row.name}")
 
 
@@ -60,11 +79,11 @@ def check(stage, row):
             assert (reply.text, calls) == (row.text, readers.parsed(row.calls)), view
             assert row.reason in ("any", reply.finish_reason), view
         if seen.datas is not None and untouched:
-            assert _content(seen.datas) == _content(_sent(row.responses[0])), view
+            assert _content(seen.datas) == _content(_sent(row.dialect, row.responses[0])), view
         elif seen.datas is not None:
             calls = readers.read(row.dialect, seen.datas).calls
             assert readers.parsed(calls) == readers.parsed(row.calls), view
-    if untouched and "drop-in" in row.views and row.dialect not in ("gemini", "ollama"):
+    if untouched and "drop-in" in row.views and row.dialect in WITH_SDK:
         check_against_sdk(stage, row, body)
 
 
@@ -77,9 +96,9 @@ def check_against_sdk(stage, row, body):
     assert healed in (stock, [*stock, {"type": "message_stop"}])
 
 
-def _sent(response):
+def _sent(dialect, response):
     events = response.events if isinstance(response, Sent) else response
-    return [data_of(event) for event in events if not isinstance(event, bytes)]
+    return datas_in(dialect, encode(dialect, [e for e in events if not isinstance(e, bytes)]))
 
 
 def _content(datas):

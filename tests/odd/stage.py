@@ -13,14 +13,29 @@ import resumable
 from resumable.integrations.sdk import http_client
 from resumable.server.gateway import Gateway
 from resumable.testing import LoopbackServer
+from resumable.wire import eventstream
 from resumable.wire.messages import PROBE
-from tests.dialects.support import NO_WAIT, PATHS, body_for
+from tests.dialects.support import ALL_PATHS, NO_WAIT, body_for
 from tests.integrations.support import TLS
 from tests.odd import readers
-from tests.odd.formats import encode
+from tests.odd.formats import BY_DIALECT, encode
 
 OWN_VIEWS = ("iteration", "read", "events")
 VIEWS = (*OWN_VIEWS, "drop-in", "gateway")
+WITH_SDK = ("openai_chat", "openai_completions", "openai_responses", "anthropic")
+_TYPES = {
+    "ollama": "application/x-ndjson",
+    **dict.fromkeys(("bedrock_converse", "bedrock_invoke"), eventstream.CONTENT_TYPE),
+}
+
+
+def views_of(dialect, views=VIEWS):
+    """A binary stream only passes through the gateway."""
+    return [view for view in views if view != "gateway" or not BY_DIALECT[dialect].binary]
+
+
+def datas_in(dialect, body):
+    return readers.frames(body) if BY_DIALECT[dialect].binary else readers.payloads(body.decode())
 
 
 @dataclass
@@ -36,7 +51,7 @@ class Sent:
     """The bytes to leave off the end."""
 
     def __call__(self, exchange, dialect):
-        usual = "application/x-ndjson" if dialect == "ollama" else "text/event-stream"
+        usual = _TYPES.get(dialect, "text/event-stream")
         kind = usual if self.content_type == "as usual" else self.content_type
         body = encode(dialect, self.events)
         exchange.start(self.status, self.headers, kind)
@@ -78,14 +93,15 @@ def _resource(url, dialect, http):
 class Stage:
     def __init__(self):
         self.server = LoopbackServer(self._answer, record=False)
-        self.client = resumable.Client(retry=NO_WAIT)
+        self.transport = resumable.Urllib3Transport()
+        self.client = resumable.Client(transport=self.transport, retry=NO_WAIT)
         self.drop_in = http_client(retry=NO_WAIT, verify=TLS)
         self.stock = httpx2.Client(verify=TLS, trust_env=False)
         self.gateway = Gateway(self.server.url)
         self.play("openai_chat")
 
     def close(self):
-        for part in (self.gateway, self.drop_in, self.stock, self.client, self.server):
+        for part in (self.gateway, self.drop_in, self.stock, self.transport, self.server):
             part.close()
 
     def play(self, dialect, *responses):
@@ -101,7 +117,7 @@ class Stage:
         return self.responses[number](exchange, self.dialect)
 
     def generate(self, body=None, path=None, **options):
-        url = self.server.url + (path or PATHS[self.dialect])
+        url = self.server.url + (path or ALL_PATHS[self.dialect])
         return self.client.generate(url, json=body_for(self.dialect) | (body or {}), **options)
 
     def view(self, name, body=None):
@@ -127,11 +143,13 @@ class Stage:
                 seen.text += piece
         else:
             seen.datas = []
-            seen.datas.extend(event.data for event in reply.events())
+            named = self.dialect == "bedrock_converse"
+            for event in reply.events():
+                seen.datas.append(json.dumps({event.event: event.json()}) if named else event.data)
 
     def _relayed(self, name, seen, body):
         body = body_for(self.dialect) | {"stream": True} | (body or {})
-        path, query = PATHS[self.dialect], "alt=sse" * (self.dialect == "gemini")
+        path, query = ALL_PATHS[self.dialect], "alt=sse" * (self.dialect == "gemini")
         chunks = []
         try:
             if name == "gateway":
@@ -141,7 +159,7 @@ class Stage:
                 with self.drop_in.stream("POST", url, json=body) as response:
                     chunks.extend(response.iter_bytes())
         finally:
-            seen.datas = readers.payloads(b"".join(chunks).decode())
+            seen.datas = datas_in(self.dialect, b"".join(chunks))
 
     def _through_gateway(self, path, query, body):
         environ = {

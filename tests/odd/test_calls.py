@@ -3,7 +3,7 @@
 from resumable import ProviderError
 from tests.odd.formats import DONE, Anthropic, Chat, Gemini, Responses, block, block_delta
 from tests.odd.rows import Row, check, table
-from tests.odd.stage import OWN_VIEWS, cut
+from tests.odd.stage import OWN_VIEWS, VIEWS, cut
 
 A, B = '{"a":1}', '{"b":2}'
 F, G = ("f", A), ("g", B)
@@ -103,7 +103,13 @@ CHAT = [
     chat("null arguments", [opener(None), more(A), more(None)], F),
     chat("an object as arguments", [opener({"a": 1})], F),
     chat("a split character", [opener('{"a":"\ud83d'), more('\ude00"}')], ("f", '{"a":"😀"}')),
-    chat("the model's own bad JSON", [opener('{"a": one}')], ("f", '{"a": one}')),
+    *(
+        chat(f"the model's own {bad}", [opener(bad)], ("f", bad), views=views)
+        for bad, views in [
+            ('{"a": one}', VIEWS),
+            *((bad, ("read",)) for bad in ('{"a": "5" tall"}', '{"a":1} ok', "{'a': 1}", '"ls')),
+        ]
+    ),
     chat(
         "interleaved, with no index and one name",
         [
@@ -119,6 +125,7 @@ CHAT = [
         "a call that starts over",
         [opener('{"a"'), opener("", id="b"), more(B)],
         error=ProviderError,
+        requests=2,
         views=OWN_VIEWS,
     ),
     chat("two objects for one name", [opener(A), more(B)], error=ProviderError, views=OWN_VIEWS),
@@ -141,6 +148,10 @@ VOID = {"type": "content_block_stop", "index": 0, "incomplete": True}
 ANTHROPIC = [
     anthropic("a shared index", tool_use(0, "f", A) + tool_use(0, "g", B), F, G),
     anthropic("no index", tool_use(None, "f", '{"a"', ":1}") + tool_use(None, "g", B), F, G),
+    anthropic("no index on the pieces", tool_use(1, "f") + tool_use(None, "f", A)[1:], F),
+    anthropic(
+        "pieces under another index", tool_use(1, "f") + tool_use(0, "f", '{"a"', ":1}")[1:], F
+    ),
     anthropic("cumulative", tool_use(0, "f", '{"a"', A), F),
     anthropic("input in both places", tool_use(0, "f", '{"a"', ":1}", given={"a": 1}), F),
     anthropic(

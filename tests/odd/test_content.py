@@ -1,6 +1,7 @@
 """Content counts wherever it stands, and what cannot be parsed is never bought again."""
 
 import copy
+from dataclasses import replace
 
 import openai
 import pytest
@@ -9,6 +10,7 @@ from resumable import ContentTypeError, ProviderError
 from tests.odd.formats import (
     DONE,
     FORMATS,
+    TEXT_FORMATS,
     Anthropic,
     Chat,
     Gemini,
@@ -19,7 +21,7 @@ from tests.odd.formats import (
     data_of,
 )
 from tests.odd.rows import Row, check, table
-from tests.odd.stage import OWN_VIEWS, Sent
+from tests.odd.stage import OWN_VIEWS, VIEWS, Sent
 
 F = ("f", '{"a": 1}')
 TOOL_USE = {"type": "tool_use", "id": "t", "name": "f", "input": {"a": 1}}
@@ -27,7 +29,7 @@ FRAGMENT = {"index": 0, "id": "a", "function": {"name": "f", "arguments": '{"a":
 STOP = {"type": "message_stop"}
 COMPLETED = {"type": "response.completed", "response": {"output": []}}
 ITEM = {"id": "i", "type": "function_call", "call_id": "a", "name": "f", "arguments": ""}
-SSE = [form for form in FORMATS if form is not Ollama]
+SSE = [form for form in TEXT_FORMATS if form is not Ollama]
 
 
 def choice(index, reason=None, **delta):
@@ -202,19 +204,18 @@ def test_content(stage, row):
     check(stage, row)
 
 
-@table(UNREADABLE)
+@table([replace(row, views=OWN_VIEWS) for row in UNREADABLE])
 def test_what_cannot_be_parsed_is_an_error_after_one_request(stage, row):
-    row.views = OWN_VIEWS
     check(stage, row)
 
 
-@table([row for row in UNREADABLE if row.error is ProviderError])
-@pytest.mark.parametrize("view", ["drop-in", "gateway"])
-def test_what_cannot_be_parsed_is_handed_on_untouched(stage, row, view):
-    stage.play(row.dialect, *row.responses)
-    seen = stage.view(view)
-    assert (seen.datas, seen.error) == (list(map(data_of, row.responses[0])), None)
-    assert len(stage.requests) == 1
+@table([replace(row, views=VIEWS[3:]) for row in UNREADABLE if row.error is ProviderError])
+def test_what_cannot_be_parsed_is_handed_on_untouched(stage, row):
+    for view in row.views:
+        stage.play(row.dialect, *row.responses)
+        seen = stage.view(view)
+        assert (seen.datas, seen.error) == (list(map(data_of, row.responses[0])), None), view
+        assert len(stage.requests) == 1
 
 
 @pytest.mark.parametrize("response", [PAGE, DOCUMENT], ids=["a page", "a document"])

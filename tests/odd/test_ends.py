@@ -4,9 +4,19 @@ import pytest
 
 from resumable import NotResumableError, ProviderError
 from resumable._replies import reader
-from tests.odd.formats import DONE, FORMATS, Anthropic, Chat, Completions, Gemini, Responses, encode
+from tests.odd.formats import (
+    DONE,
+    FORMATS,
+    TEXT_FORMATS,
+    Anthropic,
+    Chat,
+    Completions,
+    Gemini,
+    Responses,
+    encode,
+)
 from tests.odd.rows import Row, check, table
-from tests.odd.stage import VIEWS, Sent, cut
+from tests.odd.stage import OWN_VIEWS, VIEWS, Sent, cut
 
 START, WHOLE = "The ans", "The answer is here."
 CHAT = Chat.dialect
@@ -43,7 +53,7 @@ def half_a_call(form, reason):
     """A whole call, and then one that this finish reason interrupts."""
     one = form()
     events = one.start(START) + one.call(*F)
-    if form in (Chat, Anthropic, Responses):
+    if form.has_fragments:
         events += one.call("g", '{"b": ')
     return [*events, *one.finish(reason), *one.marker]
 
@@ -114,7 +124,7 @@ FALSE_ENDS = [
     *(healed("an empty body with no type", f, Sent([], content_type=None)) for f in FORMATS),
     *(healed("a tidy end", f, f().start(START)) for f in FORMATS),
     *(healed("a bare marker", f, [*f().start(START), *f.marker]) for f in FORMATS if f.marker),
-    *(healed("a proxy's marker", f, [*f().start(START), DONE]) for f in FORMATS),
+    *(healed("a proxy's marker", f, [*f().start(START), DONE]) for f in TEXT_FORMATS),
     *(
         healed(
             "half of the last event", f, Sent(f().whole(START)[: -1 if f.marker else None], drop=4)
@@ -131,6 +141,18 @@ FALSE_ENDS = [
         )
         for f in FORMATS
         if f.has_calls
+    ),
+    *(
+        Row(
+            "a natural finish in the middle of a call",
+            f.dialect,
+            [half_a_call(f, f.stop), f("b").whole(START, [F, G])],
+            START,
+            [F, G],
+            views=OWN_VIEWS,
+        )
+        for f in FORMATS
+        if f.has_fragments
     ),
 ]
 
@@ -159,6 +181,26 @@ WHOLE_REPLIES = [
         ),
         "Hi",
     ),
+    whole("one choice of two", Chat, Chat().whole("Hi", [F]), "Hi", calls=[F], body={"n": 2}),
+    whole(
+        "a limit under a router's reason",
+        Chat,
+        [
+            fragment(0, *F),
+            fragment(1, "g", '{"b":'),
+            Chat().chunk({}, finish_reason="tool_calls", native_finish_reason="max_tokens"),
+        ],
+        "",
+        calls=[F],
+        reason="max_tokens",
+    ),
+    whole(
+        "half a call is another client's to judge",
+        Chat,
+        half_a_call(Chat, "tool_calls"),
+        START,
+        views=VIEWS[3:],
+    ),
     whole("a role after the reason", Chat, [*Chat().whole("Hi")[:-1], *Chat().begin()], "Hi"),
     whole(
         "an unknown reason", Chat, Chat().whole("Hi", [F], "done"), "Hi", calls=[F], reason="done"
@@ -172,7 +214,7 @@ WHOLE_REPLIES = [
             Sent(f().whole("Hi")[: -1 if f.marker else None], drop=1),
             "Hi",
         )
-        for f in FORMATS
+        for f in TEXT_FORMATS
     ),
     *(
         whole("a cut before the marker", f, cut(f().whole("Hi")[:-1]), "Hi")
@@ -214,6 +256,21 @@ NO_REASON = {"type": "response.failed", "response": {"status": "failed", "error"
 
 ERRORS = [
     Row("no end at all", CHAT, [[chat("Hi")]], "Hi", error=NotResumableError, requests=3),
+    *(
+        Row(
+            f"always a natural finish after {half}",
+            CHAT,
+            [cut([fragment(0, "f", half), chat(None, "tool_calls")])],
+            error=ProviderError,
+            requests=2,
+            views=views,
+        )
+        for half, views in [
+            ('{"a": "one', OWN_VIEWS),
+            *((half, ("read",)) for half in ("{", ' {"a": tr', '{"a": [1.', '{"a": "\\u00')),
+            ('{"a": {"b": 1}', ("read",)),
+        ]
+    ),
     Row("a field named error", CHAT, [[chat(START), CONTEXT, DONE]], START, error=ProviderError),
     Row("only a field named error", CHAT, [[CONTEXT, DONE]], error=ProviderError),
     Row(

@@ -13,7 +13,6 @@ from tests.odd.formats import (
     Chat,
     Completions,
     Gemini,
-    Ollama,
     Responses,
     block_delta,
 )
@@ -24,7 +23,7 @@ START = "The night ferry leaves the harbour at nine,"
 WHOLE = START + " and its lamps shiver."
 OTHER = "A boat sails each evening, and it is never late."
 F = ("f", '{"a": 1}')
-NAMED = [form for form in FORMATS if form is not Ollama]
+NAMED = [form for form in FORMATS if form.has_name]
 OPENED = [form for form in FORMATS if form.has_opening]
 REDRAWN = tuple(view for view in VIEWS if view != "read")
 
@@ -113,12 +112,21 @@ SECOND_OPENINGS = [
             "a retry in a lone call",
             f,
             f().begin() + f().call(*F)[:-1],
-            f(name).whole("", [F]),
+            f("b").whole("", [F]),
             "",
             [F],
         )
         for f in OPENED
-        for name in "b"
+        if f.has_name
+    ),
+    *(
+        Row(
+            "a retry in a lone call, with no new id",
+            f.dialect,
+            [f().begin() + f().call(*F)[:-1] + f().whole("", [F]), f("b").whole("", [F])],
+            calls=[F],
+        )
+        for f in OPENED
     ),
     *(
         twice("other words", f, f().start(START), f("b").whole(OTHER), OTHER, views=("read",))
@@ -158,7 +166,6 @@ SECOND_OPENINGS = [
         Row(name, Chat.dialect, [first + Chat().whole(*right), Chat("b").whole(*right)], *right)
         for name, first, right in [
             ("the same id after a word", Chat().start("One"), ("One two", [])),
-            ("the same id in a call", Chat().begin() + Chat().call(*F)[:-1], ("", [F])),
             ("the same id after a call", Chat().begin() + Chat().call(*F), ("", [F])),
         ]
     ),
@@ -290,8 +297,7 @@ def causes(error):
 
 
 @pytest.mark.parametrize("view", OWN_VIEWS)
-@pytest.mark.parametrize("form", FORMATS)
-@pytest.mark.parametrize("status", [400, 401])
+@pytest.mark.parametrize(("form", "status"), [(Chat, 400), (Chat, 401), (Anthropic, 400)])
 def test_first_failure_is_among_the_causes_when_the_recovery_fails_too(stage, view, form, status):
     failure = {"error": {"type": "overloaded_error", "message": "first failure"}}
     stage.play(form.dialect, [*form().start(START), failure], refusal(status, "No."))

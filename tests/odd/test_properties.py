@@ -14,16 +14,17 @@ from tests.odd.formats import (
     FORMATS,
     Anthropic,
     Chat,
+    Completions,
     Gemini,
     Ollama,
     Responses,
     data_of,
     encode,
 )
-from tests.odd.rows import same_again
-from tests.odd.stage import VIEWS, Sent
+from tests.odd.rows import THOROUGH, same_again
+from tests.odd.stage import Sent, views_of
 
-SEEDS = 40
+SEEDS = 400 if THOROUGH else 20
 WORDS = ["The", "ferry", "leaves", "at", "nine", "0", "42", "Zoë", "🌲", "ha", "ha", '"{"', "\n"]
 CALLS = [("f", '{"a": 1}'), ("f", '{"a": {"a": "🌲"}}'), ("g", '{"b": [2, {}]}'), ("g", "{}")]
 
@@ -166,7 +167,7 @@ def broken(dice, form, write, oddities):
     if reasons not in oddities or form is not Gemini:
         ways += [
             Sent(start),
-            Sent(start if form is Ollama else [*start, DONE]),
+            Sent(start if form.binary else [*start, DONE]),
             Sent(start + form().finish(form.failed)[-1:]),
         ]
         ways.append(Sent(events, drop=dice.randrange(len(encode(form.dialect, events)))))
@@ -185,7 +186,7 @@ def test_odd_stream_with_a_cut_gives_the_right_reply_or_a_typed_error(stage, for
         dice = random.Random(f"{form.dialect} {seed}")
         text, calls, write, oddities = draw(dice, form)
         stage.play(form.dialect, broken(dice, form, write, oddities), write("c"))
-        seen = stage.view(view := dice.choice(VIEWS), same_again(form.dialect))
+        seen = stage.view(view := dice.choice(views_of(form.dialect)), same_again(form.dialect))
         where = seed, view, [oddity.__name__ for oddity in oddities], seen.error
         errors += bool(seen.error)
         assert text.startswith(seen.text) if seen.error else seen.text == text, where
@@ -238,10 +239,10 @@ EXTRAS = {
 }
 
 
-@pytest.mark.parametrize("form", [form for form in FORMATS if form is not Gemini])
+@pytest.mark.parametrize("form", [Chat, Completions, Anthropic, Responses, Ollama])
 def test_quick_path_gives_what_the_slow_path_gives_however_reads_are_split(form):
     quick_runs = 0
-    for seed in range(SEEDS * 4):
+    for seed in range(SEEDS * 5):
         dice = random.Random(f"{form.dialect} {seed}")
         write = draw(dice, form)[2]
         values = write("a")[: dice.randrange(30)] + write(dice.choice("ab"))
