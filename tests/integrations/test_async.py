@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import os
+import queue
 import threading
 import time
+from types import SimpleNamespace
 
 import httpx2
 import openai
@@ -102,12 +104,37 @@ def test_stream_that_is_let_go_hangs_up(serve, how):
         if how == "close":
             await stream.close()
         del stream
-        # The SDK's stream is in a cycle, which the engine's thread may not have let go of yet.
-        return await until(lambda: left.is_set() or (how == "drop" and gc.collect() < 0))
+        gc.collect()
+        return await until(left.is_set)
 
     kept = asyncio.run(main())
     asyncio.run(until(lambda: left.is_set() and not engines()))
     assert (kept is not None, len(server.requests)) == (how == "end of the loop", 1)
+
+
+def test_close_hangs_up_even_if_the_thread_that_it_wakes_runs_first(serve, monkeypatch):
+    left, reading = threading.Event(), threading.Event()
+    server = serve(lambda exchange: (exchange.start(), exchange.stall(), left.set()))
+
+    class GivesWay(queue.SimpleQueue):
+        def put(self, item):
+            super().put(item)
+            time.sleep(0.02)
+
+    def read_and_tell(inbox, read=_async._Inbox.__iter__):
+        reading.set()
+        yield from read(inbox)
+
+    monkeypatch.setattr(_async, "queue", SimpleNamespace(SimpleQueue=GivesWay))
+    monkeypatch.setattr(_async._Inbox, "__iter__", read_and_tell)
+
+    async def main():
+        stream = await ask(sdk(server.url))
+        await until(reading.is_set)
+        await stream.close()
+        await until(left.is_set)
+
+    asyncio.run(main())
 
 
 def test_reader_that_pauses_holds_the_server_back(monkeypatch):

@@ -194,9 +194,9 @@ class _Inbox:
 
     def close(self) -> None:
         """From any thread. It also wakes a read."""
-        self._items.put(None)
-        if not self._over:
+        if not self._over:  # The read that is woken sets this, so it is looked at first.
             _soon(self._loop, self._cancel)
+        self._items.put(None)
 
     def _cancel(self) -> None:
         """At most once, and never while the task closes its connection."""
