@@ -12,6 +12,7 @@ from resumable._replies.generations import Generations, new_id
 from resumable.dialects._json import paired
 from resumable.dialects.base import CALLS, Server, ToolCall
 from resumable.errors import DivergedError
+from resumable.strategies._auto import Auto
 from resumable.strategies.base import Tried
 from resumable.wire._shape import require
 from resumable.wire.messages import public_url
@@ -85,7 +86,8 @@ def restore(generations: Generations, saved: dict[str, Any]) -> None:
     current.subscription.state.confirmed = saved["confirmed"]
     current.parser.usage, generations.earlier_usage = saved["usage"], saved["earlier_usage"]
     first.server = Server(first.server.host, *saved["server"][1:])
-    if saved["by_prompt_only"]:
+    # Any other strategy has one step, and would take these for the failure of its own.
+    if saved["by_prompt_only"] and isinstance(generations.setup.strategy, Auto):
         failure = DivergedError("It failed in an earlier run.")
         first.tried = [Tried("Restart", "", failure), Tried("Continuation", "prefill", failure)]
     generations.earlier_job, generations.calling = saved["job"] or "", bool(saved.get("calling"))

@@ -92,7 +92,10 @@ class Auto(Strategy):
         if may_restart and (ambiguous or (traits.deterministic and draft.same_model)):
             yield restart
 
-        if may_restart and only_repeated and (seams.may_be_whole(draft.text) or "guided" in failed):
+        # A JSON document shows by itself whether it is whole.
+        is_json = traits.structured and draft.text.lstrip().startswith(("{", "["))
+        may_be_whole = not is_json and (seams.may_be_whole(draft.text) or "guided" in failed)
+        if may_restart and only_repeated and may_be_whole:
             yield lambda: replace(restart(), seam=seams.to_confirm)
 
         if is_text and "prefill" not in failed and (support := self._prefill_support(draft)):

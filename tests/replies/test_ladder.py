@@ -322,6 +322,17 @@ class TestMoney:
         assert [ask(server, checkpoint_file=file).read() for _ in range(2)] == [OTHER] * 2
         assert len(server.requests) == sent + 1
 
+    def test_rerun_with_another_strategy_is_tried(self, script):
+        server = script(says(START), finishes(OTHER), finishes(TAIL + REST))
+        saved = until_error(ask(server, strategy=resumable.Restart()), DivergedError)[1].checkpoint
+        assert "".join(ask(server, resume_from=saved, strategy=resumable.Continuation())) == REST
+
+    def test_half_a_json_document_is_not_bought_again_to_see_if_it_is_whole(self, script):
+        half = '{"name": "Bike"'
+        server = script(says(half), finishes(half), finishes(half + "}"))
+        reply = ask(server, {"response_format": {"type": "json_object"}})
+        assert ("".join(reply), ways(reply)) == (half + "}", ["Restart guided"] * 2)
+
     def test_rerun_with_other_means_is_tried(self, always, script):
         server = always(says(START), finishes(OTHER))
         saved = until_error(ask(server), DivergedError)[1].checkpoint
