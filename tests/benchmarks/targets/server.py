@@ -5,9 +5,13 @@ import multiprocessing
 import time
 from contextlib import contextmanager
 from functools import cache
+from urllib.parse import unquote
 
-from resumable.testing import LoopbackServer
+import urllib3
+
+from resumable.testing import FakeModel, LoopbackServer
 from resumable.testing._exchange import LAST_CHUNK, chunk
+from tests.dialects.support import ALL_PATHS, body_for
 
 END = b"event: end\ndata: bye\n\n"
 WORDS = (" The", " night", " ferry", " leaves", " the", " harbour", " at", " nine", ".")
@@ -20,6 +24,10 @@ def data(n):
 
 def token(n):
     return WORDS[n % len(WORDS)]
+
+
+def words(count):
+    return " word" * count
 
 
 def big(size):
@@ -41,11 +49,41 @@ def _chat(delta, finish=None):
     return f"data: {json.dumps(body, separators=(',', ':'))}\n\n".encode()
 
 
+def chat_events(count):
+    tokens = (_chat({"content": token(n)}) for n in range(count))
+    return [_chat({"role": "assistant"}), *tokens, _chat({}, "stop"), b"data: [DONE]\n\n"]
+
+
+@cache
+def _recorded(kind, count, path):
+    """The fake model's reply in the format of this path, with its content type."""
+    script = {
+        "text": {"text": words(count)},
+        "reasoning": {"text": "Yes.", "reasoning": words(count)},
+        "call": {"text": "", "tool_calls": [("write", {"text": words(count)})]},
+    }[kind]
+    dialect = next(name for name, known in ALL_PATHS.items() if unquote(known) == unquote(path))
+    body = body_for(dialect, stream=True) | {"max_tokens": 10**6}
+    with FakeModel(**script) as model:
+        response = urllib3.request("POST", model.url + path, json=body, preload_content=False)
+        chunks = b"".join(map(chunk, response.read_chunked()))
+    return response.headers["Content-Type"], chunks + LAST_CHUNK
+
+
+def _varied(n):
+    """Several types, the id last, CRLF, and a comment now and then."""
+    ping = ": ping\r\n\r\n" * (n % 100 == 0)
+    return f"{ping}event: kind-{n % 3}\r\ndata: {data(n)}\r\nid: {n}\r\n\r\n".encode()
+
+
 @cache
 def _backlog(kind, count):
     if kind == "reply":
-        tokens = (_chat({"content": token(n)}) for n in range(count))
-        parts = [_chat({"role": "assistant"}), *tokens, _chat({}, "stop"), b"data: [DONE]\n\n"]
+        parts = chat_events(count)
+    elif kind == "lines":
+        parts = _in_64_kib("".join(f"{data(n)}\n" for n in range(count)).encode())
+    elif kind == "varied":
+        parts = _in_64_kib(b"".join(map(_varied, range(count))) + END)
     elif kind == "big":
         parts = _in_64_kib(_event(0, big(count)) + END)
     else:
@@ -79,8 +117,13 @@ def _answer(exchange):
         exchange.start()
         paced(exchange, int(count))
     else:
-        body = _backlog(kind, int(count))
-        exchange.start()
+        if kind in ("text", "reasoning", "call"):
+            path = exchange.path.removeprefix(f"/{kind}/{count}")
+            label, body = _recorded(kind, int(count), path)
+        else:
+            label = "application/x-ndjson" if kind == "lines" else "text/event-stream"
+            body = _backlog(kind, int(count))
+        exchange.start(headers={"Content-Type": label})
         exchange.raw(body)
         exchange.keep_alive()
 
