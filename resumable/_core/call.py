@@ -74,7 +74,7 @@ class Call:
         """The loop's settings. If no transport was given, a new one keeps cookies apart."""
         options = self.options
         return Settings(
-            transport=options.get("transport") or default_transport(),
+            transport=options.get("transport") or default_transport(one_stream=True),
             private=not options.get("transport"),
             retry=options.get("retry"),
             headers=self.headers,
@@ -91,11 +91,11 @@ def snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "headers": dict(headers)} if isinstance(headers, Mapping) else dict(options)
 
 
-def default_transport() -> Transport:
+def default_transport(*, one_stream: bool = False) -> Transport:
     """A new `RequestsTransport`. requests is imported only now."""
-    from resumable.transports.requests import RequestsTransport
+    from resumable.transports.requests import OneStreamTransport, RequestsTransport
 
-    return RequestsTransport()
+    return OneStreamTransport() if one_stream else RequestsTransport()
 
 
 def checked_header(name: Any, value: Any) -> str:

@@ -188,7 +188,7 @@ class Stream(ABC, Generic[Item, Place]):
             self._fetching = False
         if items is None:
             self._over = True
-        return self._may_go_on() and items is not None
+        return (self._may_go_on() if self._file else not self._loop.closed) and items is not None
 
     def _fetch(self) -> list[Item] | None:
         self._commit(self._reached())

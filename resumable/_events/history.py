@@ -14,7 +14,7 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import groupby, islice
 from operator import countOf, itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Optional, TypeVar
 from zlib import crc32
 
 from resumable.wire._shape import require
@@ -24,8 +24,10 @@ WINDOW = 1024
 SAVED_WINDOW = 64
 FOLD_EVENTS = 128
 FOLD_CHARACTERS = 256 * 1024
-"""A batch is hashed once it has this many events, or this much text."""
+"""Events are hashed before this many wait, or this much text."""
 
+_Chain = Optional[tuple["_Chain", list[Event]]]  # noqa: UP045 (it names itself)
+"""Lists of events, the newest outermost. Adding one copies nothing."""
 _Item = TypeVar("_Item")
 _TYPE = itemgetter(Event._fields.index("event"))
 _MARK, _RUN = (str | None, str, int), (int, int, int, int)
@@ -61,8 +63,11 @@ class Mark(NamedTuple):
 
 def mark_of(event: Event) -> Mark:
     """The event's mark, which is equal for two events with the same own id, type and data."""
-    data, name, id_, inherited = event
-    return Mark(None if inherited else id_, name[:64], crc32(f"{name}\n{data}".encode()))
+    return Mark(None if event.inherited else event.id, event.event[:64], _checksum(event))
+
+
+def _checksum(event: Event) -> int:
+    return crc32(f"{event.event}\n{event.data}".encode())
 
 
 @dataclass(frozen=True)
@@ -217,7 +222,7 @@ class History:
 
     def _fold(self, events: list[Event]) -> None:
         if len(self.head) == self.whole.count < WINDOW:
-            sums = (mark_of(event).crc for event in events if event.event not in SILENT)
+            sums = (_checksum(event) for event in events if event.event not in SILENT)
             self.head = [*self.head, *islice(sums, WINDOW - len(self.head))]
         before, self.whole = self.whole, self.whole.plus(events)
         if self.first is None:
@@ -278,23 +283,28 @@ class Delivered:
     def __init__(self, count: int, last_id: str | None, history: History | None) -> None:
         self.count = count
         self.last_id = last_id
-        self._parts: tuple[History | None, list[Event], int] = history, [], 0
+        self._parts: tuple[History | None, _Chain, int] = history, None, 0
         """A history, the events that it does not have yet, and their size."""
 
     def plus(self, events: list[Event]) -> Delivered:
         """The same, with these events after it."""
-        count = self.count + len(events) - countOf(map(_TYPE, events), "")
-        history, waiting, characters = self._parts
-        if not (history and events):
-            return Delivered(count, None, None) if events else self
-        later, waiting = Delivered(count, events[-1].id, history), waiting + events
-        if len(waiting) < FOLD_EVENTS:
+        if not events:
+            return self
+        (history, waiting, size), count = self._parts, self.count + len(events)
+        size += len(events) * FOLD_CHARACTERS // FOLD_EVENTS
+        if size < FOLD_CHARACTERS:
             for event in events:
-                characters += len(event.data) + len(event.event)
-            if characters < FOLD_CHARACTERS:
-                later._parts = history, waiting, characters
-                return later
-        later._parts = history.plus(waiting), [], 0
+                size += len(event.data) + len(event.event)
+                count -= not event.event
+        else:
+            count -= countOf(map(_TYPE, events), "")
+        if not history:
+            return Delivered(count, None, None)
+        if size >= FOLD_CHARACTERS:
+            return Delivered(count, events[-1].id, history.plus(_unchained((waiting, events))))
+        later = object.__new__(Delivered)  # A live feed comes here for each event.
+        later.count, later.last_id = count, events[-1].id
+        later._parts = history, (waiting, events), size
         return later
 
     @property
@@ -302,9 +312,17 @@ class Delivered:
         """The history, with a mark for each event of its window."""
         history, waiting, _ = self._parts
         if history:
-            history = history.plus(waiting, marked=True)
-            self._parts = history, [], 0  # This says the same, and spares the next call the work.
+            history = history.plus(_unchained(waiting), marked=True)
+            self._parts = history, None, 0  # This says the same, and spares the next call the work.
         return history
+
+
+def _unchained(chain: _Chain) -> list[Event]:
+    lists = []
+    while chain:
+        chain, events = chain
+        lists.append(events)
+    return lists[0] if len(lists) == 1 else [event for events in lists[::-1] for event in events]
 
 
 def _last(old: list[_Item], new: list[_Item]) -> list[_Item]:

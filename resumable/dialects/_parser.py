@@ -7,13 +7,10 @@ proxies add one when their upstream dies.
 
 from __future__ import annotations
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
-
-import msgspec
 
 from resumable.dialects._calls import Calls, ToolCall, are_whole, breaks_off, whole_calls
 from resumable.dialects._ends import Outcome, outcome_of
@@ -29,7 +26,6 @@ CALLS = "calls"
 DONE = "[DONE]"
 
 _TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
-_decode = msgspec.json.Decoder().decode
 
 
 class Frame:
@@ -284,7 +280,7 @@ class JsonParser(Parser):
             frame.opaque = True
             return frame
         try:
-            data = data_of(event)
+            data = event.json()
         except ValueError:
             if event.event == "error":
                 raise provider_error(text) from None
@@ -313,14 +309,6 @@ class JsonParser(Parser):
 
 
 _NOTHING = HEARTBEATS | {""}
-
-
-def data_of(event: Event) -> Any:
-    """The event's JSON."""
-    try:
-        return _decode(event.data)
-    except ValueError:  # Only the standard library takes lone surrogates, and `-Infinity`.
-        return json.loads(event.data)
 
 
 def track_of(name: str, choice: int) -> str:

@@ -45,7 +45,7 @@ class Urllib3Response(Response):
         coding = content_coding(raw.headers)
         self._inflated = None
         if layers(coding) and raw.length_remaining != 0:
-            self._inflated = inflate(iter(self._read, b""), coding)
+            self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
         self._chunks = chunk_parser(raw)
         if not attempt.watched:
             attempt.abort.on_fire(self._shut_down)
@@ -53,9 +53,6 @@ class Urllib3Response(Response):
     def read(self, decode: bool = True) -> bytes:
         if decode and self._inflated:
             return next(self._inflated, b"")
-        return self._read()
-
-    def _read(self) -> bytes:
         try:
             # On chunks urllib3 only passes the call on, at a third of a live event's cost. It
             # still gets the last read, at which it gives the connection back.

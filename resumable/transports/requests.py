@@ -48,8 +48,10 @@ class RequestsTransport(Transport):
         >>> client = resumable.Client(transport=resumable.RequestsTransport(session))
     """
 
+    _idle_connections = IDLE_CONNECTIONS
+
     def __init__(self, session: requests.Session | None = None) -> None:
-        self._bare = _bare_session()
+        self._bare = _bare_session(self._idle_connections)
         self._session = self._bare if session is None else session
         # The first key is the process id, so that a forked child never uses its parent's sockets.
         self._adapters: dict[int, WeakKeyDictionary[HTTPAdapter, HTTPAdapter]] = {}
@@ -135,6 +137,12 @@ class RequestsTransport(Transport):
         return adapters.get(adapter) or adapters.setdefault(adapter, _private_adapter(adapter))
 
 
+class OneStreamTransport(RequestsTransport):
+    """To fill and empty a large pool would take half the CPU of a short stream."""
+
+    _idle_connections = 4
+
+
 class _Authorizer:
     """Applies the auth that requests would, but never in place of an explicit `Authorization`."""
 
@@ -165,11 +173,11 @@ class _Authorizer:
         return prepared
 
 
-def _bare_session() -> requests.Session:
+def _bare_session(idle_connections: int) -> requests.Session:
     """A session with no credentials. It may serve many users, so it keeps no cookies."""
     session = requests.Session()
     session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-    adapter = HTTPAdapter(pool_connections=HOSTS, pool_maxsize=IDLE_CONNECTIONS)
+    adapter = HTTPAdapter(pool_connections=HOSTS, pool_maxsize=idle_connections)
     session.mount("http://", adapter)
     session.mount("https://", adapter)
     return session

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+import msgspec
+
 from resumable.errors import LimitError
 
 TOO_COMPLEX = "An event's JSON is too deeply nested, or too large, to be parsed."
@@ -12,6 +14,10 @@ HEARTBEATS = frozenset({"ping", "heartbeat", "keepalive", "keep-alive"})
 """Event names that servers use only to keep a connection open."""
 SILENT = HEARTBEATS | {""}
 """Heartbeats and id-only blocks. They depend on timing, so a replay need not repeat them."""
+new_event = tuple.__new__
+"""`new_event(Event, fields)` costs half as much as `Event(...)`, which is written in Python."""
+
+_decode = msgspec.json.Decoder().decode
 
 
 class Event(NamedTuple):
@@ -40,6 +46,9 @@ class Event(NamedTuple):
             LimitError: If it is too deep or too large to parse.
         """
         try:
-            return json.loads(self.data)
+            try:
+                return _decode(self.data)
+            except ValueError:  # Only the standard library takes lone surrogates, and `-Infinity`.
+                return json.loads(self.data)
         except (RecursionError, MemoryError):
             raise LimitError(TOO_COMPLEX) from None

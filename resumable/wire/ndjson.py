@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from io import BytesIO
 
 from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
-from resumable.wire.event import Event
+from resumable.wire.event import Event, new_event
 
 
 class NDJSONDecoder(Decoder):
@@ -23,7 +24,7 @@ class NDJSONDecoder(Decoder):
     @property
     def last_line(self) -> str:
         """What has come of a line that has not ended."""
-        return _text(self._line)
+        return self._line.removesuffix(b"\r").decode("utf-8", "replace")
 
     def feed(self, chunk: bytes) -> list[Event]:
         events: list[Event] = []
@@ -31,16 +32,20 @@ class NDJSONDecoder(Decoder):
             return events
         if self._at_start:
             chunk = self._skip_bom(chunk)
-        *lines, rest = chunk.split(b"\n")
+        # Reading lines finds their ends several times faster than `split` does.
+        lines = BytesIO(chunk).readlines()
+        rest = lines.pop() if lines and not chunk.endswith(b"\n") else b""
         if lines and self._line:
             lines[0] = b"".join((self._line, lines[0]))
             self._line.clear()
         for line in lines:
-            if len(line) > MAX_EVENT_BYTES:
+            if len(line) - 1 > MAX_EVENT_BYTES:
                 self._exceed("a line", MAX_EVENT_BYTES)
                 return events
-            if line and not line.isspace():
-                events.append(Event(_text(line)))
+            if not line.isspace():
+                text = line.decode("utf-8", "replace")
+                text = text[:-2] if text[-2] == "\r" else text[:-1]
+                events.append(new_event(Event, (text, "message", None, False)))
         self._line += rest
         if len(self._line) > MAX_EVENT_BYTES:
             self._exceed("a line", MAX_EVENT_BYTES)
@@ -48,7 +53,7 @@ class NDJSONDecoder(Decoder):
 
     def finish(self, framed: bool) -> list[Event]:
         """A last line needs no newline if it shows by itself that it is whole."""
-        text = _text(self._line)
+        text = self.last_line
         try:
             value = json.loads(text)
         except (ValueError, RecursionError, MemoryError):
@@ -58,7 +63,3 @@ class NDJSONDecoder(Decoder):
             return []
         self._line.clear()
         return [Event(text)]
-
-
-def _text(line: bytes | bytearray) -> str:
-    return line.removesuffix(b"\r").decode("utf-8", "replace")

@@ -1,13 +1,18 @@
 """Server-sent events, as the WHATWG standard has them.
 
-`_read_line` is the standard's algorithm, and is right for any input. Whole blocks of the usual
-shapes bypass it, through one regular expression run over the whole read. Each byte is looked at a
-fixed number of times, so the cost is linear however the input is split.
+`_read_lines` is the standard's algorithm, and is right for any input. Whole blocks with one line of
+data bypass it, through one regular expression run over the whole read, which expects the fields in
+the order that the server last used. Each byte is looked at a fixed number of times, so the cost is
+linear however the input is split.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import itemgetter
+from typing import Any
 
 from resumable.errors import UsageError
 from resumable.wire.decoder import (
@@ -17,23 +22,33 @@ from resumable.wire.decoder import (
     MAX_STRAY_BYTES,
     Decoder,
 )
-from resumable.wire.event import Event
+from resumable.wire.event import Event, new_event
 
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _FIELD = re.compile(rb"(data|event|id|retry)(?:: ?|$)")
-_CR = ord("\r")  # `bytes` finds an int several times faster than a one-byte string.
+_CR, _COLON = b"\r:"  # `bytes` finds an int several times faster than a one-byte string.
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_BLOCK = re.compile(
-    r"""
-      (?: id:[ ]?    ([^\n\0 ][^\n\0]{0,255}) \n | )  # not empty, no NUL, far below the limit
-      (?: event:[ ]? (.*) \n | )                       # `|` is faster than `?`
-          data:[ ]?  (.*) \n\n
-    | ( (?s:.*?) \n\n )                               # any other block
-    """,
-    re.VERBOSE,
-)
-# This costs half as much as `Event(...)`, whose `__new__` is written in Python.
-_new = tuple.__new__
+# An empty alternative is faster than `?`. The id is not empty, has no NUL, and is short.
+_USUAL_LINES = {
+    "id": r"(?:id: ?([^\n\0 ][^\n\0]{0,255})\n|)",
+    "event": r"(?:event: ?(.*)\n|)",
+    "data": r"data: ?(.*)\n",
+}
+_OTHER_BLOCK = r"((?:.+\n){0,64}\n|(?s:.*?)\n\n)"
+
+
+@cache
+def _block_finder(*order: str) -> Callable[[str], Iterable[tuple[str, ...]]]:
+    """It gives each block's id, type and data, or else, fourth, the whole of another block."""
+    find = re.compile("".join(map(_USUAL_LINES.__getitem__, order)) + rf"\n|{_OTHER_BLOCK}").findall
+    if order == tuple(_USUAL_LINES):
+        return find
+    rearrange = itemgetter(*map(order.index, _USUAL_LINES), 3)
+    return lambda text: map(rearrange, find(text))
+
+
+def _order_of_fields(block: str) -> list[str]:
+    return sorted(_USUAL_LINES, key=lambda name: f"\n{block}".find(f"\n{name}:"))
 
 
 class SSEDecoder(Decoder):
@@ -52,6 +67,7 @@ class SSEDecoder(Decoder):
         self._last_id = last_id or None
         self._after_cr = False
         self._stray = bytearray()
+        self._blocks_in = _block_finder(*_USUAL_LINES)
         self._start_block()
 
     def _start_block(self) -> None:
@@ -82,22 +98,28 @@ class SSEDecoder(Decoder):
         if self.error:
             return events
 
-        # `_BLOCK` does not measure events, so it gets no read that could hold an oversized one.
+        # The expression does not measure events, so it gets no more than one event may hold.
         end = chunk.rfind(b"\n\n", 0, MAX_EVENT_BYTES) + 2
         if end > 1:
             text = chunk[:end].decode("utf-8", "replace")
-            chunk = chunk[end:]
-            for event_id, name, data, other in _BLOCK.findall(text):
+            chunk, unusual = chunk[end:], ""
+            for event_id, name, data, other in self._blocks_in(text):
                 if event_id:
                     self._last_id = event_id
-                    events.append(_new(Event, (data, name or "message", event_id, False)))
+                    events.append(new_event(Event, (data, name or "message", event_id, False)))
                 elif not other:
                     last = self._last_id
-                    events.append(_new(Event, (data, name or "message", last, last is not None)))
+                    events.append(
+                        new_event(Event, (data, name or "message", last, last is not None))
+                    )
                 else:
                     self._read_lines(other.encode(), events)
                     if self.error:
                         return events
+                    if "data:" in other:
+                        unusual = other
+            if unusual:
+                self._blocks_in = _block_finder(*_order_of_fields(unusual))
         if chunk:
             self._read_lines(chunk, events)
         return events
@@ -111,37 +133,39 @@ class SSEDecoder(Decoder):
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _read_lines(self, chunk: bytes, events: list[Event]) -> None:
-        for index, piece in enumerate(chunk.split(b"\n")):
-            if index:
-                line, self._line = self._line, bytearray()
-                self._read_line(line, events)
-            self._line += piece
-            if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
+        lines: list[Any] = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and self._line:
+            self._line += lines[0]
+            lines[0], self._line = self._line, bytearray()
+        for line in lines:
+            if len(self._data) + len(line) > MAX_EVENT_BYTES:
                 self._exceed("an event", MAX_EVENT_BYTES)
+            elif not line:
+                self._end_block(events)
+            elif line[0] != _COLON:
+                self._read_field(line)
             if self.error:
-                self._line.clear()
                 return
+        self._line += rest
+        if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
+            self._exceed("an event", MAX_EVENT_BYTES)
 
-    def _read_line(self, line: bytearray, events: list[Event]) -> None:
-        if not line:
-            self._end_block(events)
-        elif not line.startswith(b":"):
-            self._in_block = True
-            if match := _FIELD.match(line):
-                field = match[1]
-                # In place, because a line may be many megabytes long.
-                del line[: match.end()]
-                self._read_field(field, line)
-            else:
-                self._stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self._stray)]
-
-    def _read_field(self, field: bytes, value: bytearray) -> None:
+    def _read_field(self, line: bytes | bytearray) -> None:
+        self._in_block = True
+        if not (match := _FIELD.match(line)):
+            self._stray += (line + b"\n")[: MAX_STRAY_BYTES - len(self._stray)]
+            return
+        field, start = match[1], match.end()
+        if field == b"data" and isinstance(line, bytearray) and not self._data:
+            del line[:start]  # In place, because a line that spans reads may be megabytes long.
+            line += b"\n"
+            self._data = line
+            return
+        value = line[start:]
         if field == b"data":
-            value += b"\n"
-            if self._data:
-                self._data += value
-            else:
-                self._data = value
+            self._data += value
+            self._data += b"\n"
         elif field == b"event":
             self._name = value.decode("utf-8", "replace")
         elif field == b"id":
@@ -150,7 +174,7 @@ class SSEDecoder(Decoder):
             elif b"\0" not in value:
                 self._id = value.decode("utf-8", "replace")
         # `bytes.isdigit` accepts only ASCII digits, and `float` any number of them, unlike `int`.
-        elif field == b"retry" and value.isdigit():
+        elif value.isdigit():
             self.retry = min(float(value) / 1000, MAX_RETRY_SECONDS)
 
     def _end_block(self, events: list[Event]) -> None:
@@ -160,7 +184,9 @@ class SSEDecoder(Decoder):
             del self._data[-1]
             data = self._data.decode("utf-8", "replace")
             inherited = self._id is None and self._last_id is not None
-            events.append(Event(data, self._name or "message", self._last_id, inherited))
+            events.append(
+                new_event(Event, (data, self._name or "message", self._last_id, inherited))
+            )
         elif self._id is not None:
             events.append(Event("", "", self._last_id))
         self._start_block()

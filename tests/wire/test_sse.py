@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import re
@@ -62,6 +63,17 @@ def random_body(rng):
         parts += rng.choices(ends, k=rng.choice([1, 1, 1, 2, 2, 3]))
     body = b"".join(parts)
     return body[: len(body) - rng.randrange(6)]
+
+
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["id", "event", "data"])), ids="-".join
+)
+def test_fields_may_come_in_any_order_and_change_it(order):
+    rng = random.Random(0)
+    usual = "".join(f"{name}: {name[0]}1\n" for name in order).encode() + b"\n"
+    for _ in range(100):
+        reads = [usual, usual * 2 + random_body(rng) + b"\n\n" + usual, usual]
+        assert decode(*reads) == by_the_standard(b"".join(reads), None)[0], reads
 
 
 @pytest.mark.parametrize("seed", range(4))

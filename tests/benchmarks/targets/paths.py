@@ -22,7 +22,7 @@ import resumable
 from resumable import cli
 from tests.benchmarks import sdk_overhead
 from tests.benchmarks.targets import server
-from tests.benchmarks.targets.readers import SESSION, launchdarkly
+from tests.benchmarks.targets.readers import CLIENT, SESSION, launchdarkly
 from tests.benchmarks.targets.row import Row, interleave
 from tests.dialects.support import ALL_PATHS, ASK, body_for
 
@@ -124,7 +124,7 @@ def _row(work, url, ours, name="", peer=None, *, expected):
 
 
 def _reply(view, dialect, base, **options):
-    with resumable.generate(base + ALL_PATHS[dialect], json=body_for(dialect), **options) as reply:
+    with CLIENT.generate(base + ALL_PATHS[dialect], json=body_for(dialect), **options) as reply:
         return view(reply)
 
 
@@ -172,14 +172,14 @@ def _boto3():
 
 
 def _events(url, **options):
-    with resumable.events(url, **options) as stream:
+    with CLIENT.events(url, **options) as stream:
         for event in stream:
             data = event.data
     return data
 
 
 def _batches(url):
-    with resumable.events(url) as stream:
+    with CLIENT.events(url) as stream:
         for batch in stream.batches():
             data = batch[-1].data
     return data
@@ -228,7 +228,9 @@ class _Drip(resumable.Transport):
     def send(self, request, abort):
         rest, headers = iter(self.events), resumable.Headers({"Content-Type": "text/event-stream"})
         read = {"read": lambda self, decode=True: next(rest, b""), "close": lambda self: None}
-        return type("Dripping", (resumable.Response,), {"status": 200, "headers": headers, **read})()
+        return type(
+            "Dripping", (resumable.Response,), {"status": 200, "headers": headers, **read}
+        )()
 
 
 @contextlib.contextmanager

@@ -16,10 +16,11 @@ import resumable
 from tests.benchmarks.targets.row import OURS
 
 POOL, SESSION, HTTPX = urllib3.PoolManager(), requests.Session(), httpx.Client()
+CLIENT = resumable.Client()
 
 
 def ours(url, take):
-    with resumable.events(url) as stream:
+    with CLIENT.events(url) as stream:
         for event in stream:
             take(event.data)
 

@@ -2,10 +2,10 @@
 
 import openai
 
-import resumable
 from tests.benchmarks import sdk_overhead
 from tests.benchmarks.targets import server
 from tests.benchmarks.targets.events import against_the_fastest, cpu_an_item
+from tests.benchmarks.targets.readers import CLIENT
 from tests.benchmarks.targets.row import OURS, Row
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Go on."}], "stream": True}
@@ -16,7 +16,7 @@ def reply(url):
     sdk = openai.OpenAI(base_url=f"{url}/reply/{TOKENS}", api_key="k")
 
     def ours(base, take):
-        with resumable.generate(f"{base}/chat/completions", json=BODY) as pieces:
+        with CLIENT.generate(f"{base}/chat/completions", json=BODY) as pieces:
             for text in pieces:
                 take(text)
 
