@@ -60,7 +60,7 @@ class Envelope:
                 )
             content = {key: value for key, value in sealed.items() if key != "checksum"}
             if sealed["checksum"] != checksum(content):
-                raise ValueError("its checksum is wrong")
+                raise _damaged(name, ": it was changed, and no longer fits its checksum")
             # Format 1 also allows a fingerprint that includes the first position.
             ours = sealed["request"] in map(fingerprint, self._requests)
             if sealed["kind"] != self._kind or not ours:
@@ -91,6 +91,9 @@ def damage_reported(name: str = "The checkpoint") -> Iterator[None]:
         yield
     except StreamError:
         raise
+    except json.JSONDecodeError as error:
+        cause = f"not JSON, at character {error.pos + 1}" if error.doc.strip() else "empty"
+        raise _damaged(name, f": it is {cause}") from error
     except (
         ValueError,
         LookupError,
@@ -99,9 +102,11 @@ def damage_reported(name: str = "The checkpoint") -> Iterator[None]:
         OverflowError,
         RecursionError,
     ) as error:
-        raise CheckpointError(
-            f"{name} is damaged, or is no checkpoint. To start afresh, remove it."
-        ) from error
+        raise _damaged(name, ", or is no checkpoint") from error
+
+
+def _damaged(name: str, cause: str) -> CheckpointError:
+    return CheckpointError(f"{name} is damaged{cause}. To start afresh, remove it.")
 
 
 def fingerprint(request: Request) -> str:

@@ -215,6 +215,16 @@ def test_stored_sample_of_format_1_still_opens(serve):
     assert (run.data, run.error, sent(server)) == (["71"], None, ["70"])
 
 
+@pytest.mark.parametrize(
+    "old, new, cause",
+    [("}", ",}", "not JSON, at character"), ("position", "Position", "changed"), ("", "", "empty")],
+)
+def test_damage_is_named(feed, file, old, new, cause):
+    file.write_text(old and json.dumps(after(1, feed.url)).replace(old, new))
+    with pytest.raises(CheckpointError, match=cause):
+        resumable.events(feed.url, checkpoint_file=file)
+
+
 def read_until_killed(url, file, log, lines):
     """In a child: log each event, and die by SIGKILL at this many lines of our own code."""
 

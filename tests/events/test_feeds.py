@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 from email.utils import formatdate
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
@@ -286,6 +286,15 @@ def test_stop_in_the_first_listing_loses_and_repeats_nothing(serve, start, stop_
     }
 
 
+def test_crash_in_the_first_batch_of_a_listing_hides_no_delete(serve, file):
+    listed, deleted = listing(9, pod("p1", 1)), closes(change(10, "DELETED"))
+    server = serve(script(listed, listed, deleted, STOP))
+    with resumable.events(server.url + PODS, checkpoint_file=file) as crashes:
+        next(crashes.batches(1))
+    assert names(read(server.url + PODS, checkpoint_file=file).events) == ["p1", "p10"]
+    assert queries(server, "resourceVersion") == [None, "9", "9", "10"]
+
+
 def test_cut_in_a_page_asks_for_that_page_again(play):
     torn = cut('{"items": [', content_type="application/json")
     pages = listing(9, pod("a", 1), more="next"), listing(9, pod("b", 2))
@@ -342,6 +351,19 @@ def test_limit_counts_across_cuts_and_ends_the_feed(play):
     run = play(breaks(row(1), row(2)), breaks(row(3)), path=f"{CHANGES}&limit=3")
     assert (len(run.data), run.stream.finished) == (3, True)
     assert queries(run.server, "limit") == ["3", "1"]
+
+
+def test_couchdb_is_asked_for_the_sequence_of_every_row(play):
+    run = play(breaks(row(1)), STOP, path=f"{CHANGES}&seq_interval=3")
+    assert queries(run.server, "seq_interval") == [None, None]
+
+
+@pytest.mark.parametrize("seconds, error", [(30, type(None)), (1, ExpiredError)])
+def test_quiet_topic_does_not_expire_for_lack_of_keepalives(play, monkeypatch, seconds, error):
+    monkeypatch.setattr("resumable._events.feeds.ntfy.monotonic", count(step=seconds).__next__)
+    steps = [breaks(ntfy("open", 50 + 30 * n), ntfy("message", 50, "m1")) for n in range(9)]
+    run = play(*steps, STOP, path="/demo/json", feed="ntfy")
+    assert (len(run.data), type(run.error)) == (1, error)
 
 
 def test_poll_ends(play):

@@ -46,7 +46,10 @@ class _CouchDB(Watch):
         self.preparing = self.lacks_position
         if self.preparing:
             return self._request.with_query(dict.fromkeys(("feed", "heartbeat", "limit")))
-        changes = {} if self._query.get("feed") in _STREAMS else {"feed": "continuous"}
+        # A row without a sequence could come again with one, and would then pass for new.
+        changes: dict[str, str | None] = {"seq_interval": None}
+        if self._query.get("feed") not in _STREAMS:
+            changes["feed"] = "continuous"
         if position:
             changes[self.parameter] = position.strip('"')  # An SSE id is in quotes.
         if self._rows_left is not None:
@@ -66,6 +69,5 @@ class _CouchDB(Watch):
             if self._rows_left is not None:
                 self._rows_left -= 1
                 self.over = self._rows_left <= 0
-            # Under `seq_interval=`, most rows have no sequence.
-            seq = line["seq"] and (event.id if event.id and not event.inherited else line["seq"])
+            seq = event.id if event.id and not event.inherited else line["seq"]
             yield self._at(str(seq) if seq else None, event)

@@ -95,6 +95,9 @@ class _Kubernetes(Watch):
         # A watch names each object's kind, and a list only its own.
         kind = {"kind": page.get("kind", "").removesuffix("List")}
         kind["apiVersion"] = page.get("apiVersion")
+        if objects and self._position is None:
+            # A rerun that listed anew would not show that one of the first objects was deleted.
+            yield self._at(f"{version}//", Event("", ""))
         for item in sorted(objects, key=_key):
             if _key(item) > self._listed_up_to:
                 line = json.dumps({"type": "ADDED", "object": kind | item}, separators=(",", ":"))

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from time import monotonic
 from time import time as clock
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from resumable._core.feed import Feed, Until
 from resumable._events.feeds.watch import Watch, is_true, query_of
 from resumable.errors import ExpiredError
 from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import StreamSpec
+from resumable.strategies.base import Cut, StreamSpec
 from resumable.wire._shape import require
 from resumable.wire._status import timestamp
 from resumable.wire.event import Event
@@ -29,10 +30,12 @@ from resumable.wire.messages import Head, Request
 DEFAULT_CACHE_SECONDS = 12 * 3600
 SLACK_SECONDS = 15
 """How long after its time a message may be sent. Scheduled ones are sent every 10 seconds."""
+QUIET_SECONDS = 5
+"""A connection that was quiet for this long had sent its whole backlog."""
 
 _POSITION = re.compile(r"(.*)@([0-9]{1,18})-([0-9]{1,18})\+([0-9]{1,18})")
-_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[smhd])"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[smh])"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SINCE, _POLL = ("since", "si", "x-since"), ("poll", "po", "x-poll")
 
 
@@ -82,6 +85,7 @@ class _Ntfy(Watch):
         self._opened_at = 0
         """Messages from well before this time are the backlog, which is in order."""
         self._wants_latest = False
+        self._heard, self._caught_up = math.inf, 0
         polls = is_true(_setting(source.request, _POLL))
         self.starts_now = not polls and self._first in (None, "none")
 
@@ -99,6 +103,13 @@ class _Ntfy(Watch):
             {"since": str(at.since) if at.since else self._first}
         )
 
+    def next_request(self, cut: Cut) -> Request:
+        # Behind a proxy that closes before each keepalive, a quiet topic would seem to expire.
+        if monotonic() - self._heard >= QUIET_SECONDS:
+            self._caught_up = self._opened_at
+        self._heard = math.inf
+        return super().next_request(cut)
+
     def accept(self, head: Head) -> None:
         now = int(timestamp(head.headers.get("Date", "")) or clock())
         self._opened_at, self._previous = now, 0  # A poll has no greeting to say this.
@@ -112,11 +123,14 @@ class _Ntfy(Watch):
 
     def read_line(self, event: Event) -> Iterator[Event]:
         line, at = event.json(), _Position.parse(self._position)
-        time = int(line["time"])
+        time, self._heard = int(line["time"]), monotonic()
         if line["event"] == "open":
+            if moved := self._caught_up > at.latest:
+                at = at._replace(latest=self._caught_up)
             self._check_age(at, time)
             self._opened_at = time
             if at.since or self._first not in (None, "none"):
+                yield from (self._at(str(at), event),) if moved else ()
                 return
             at = at._replace(since=time)
         elif line["event"] == "keepalive":  # The first of these follows the backlog.
@@ -135,6 +149,7 @@ class _Ntfy(Watch):
                 event = Event("", "")
             else:
                 self._untaken.add(line["id"])
+                self._heard = math.inf  # The time that the caller spends on it is no quiet.
                 kept = max(0, line["expires"] - time) if line.get("expires") else at.kept
                 at = at._replace(message=line["id"], kept=kept)
         yield self._at(str(at._replace(latest=max(at.latest, time))), event)
