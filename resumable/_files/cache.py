@@ -44,6 +44,7 @@ class Cache:
             self._extents.insert(index, _Extent(start, stop, bytes(data)))
             return
         place = self._write(data)
+        self._latest = _Extent(start, stop, bytes(data))
         last = self._extents[index - 1] if index else None
         if last and last.stop == start and last.place == place - (last.stop - last.start):
             last.stop = stop
@@ -52,15 +53,25 @@ class Cache:
 
     def read(self, start: int, most: int) -> bytes | memoryview:
         """The bytes at `start`, or none if they are not held."""
-        index = self._after(start)
-        if not index or start >= (extent := self._extents[index - 1]).stop:
-            return b""
+        extent = self._latest
+        if not extent.start <= start < extent.stop:
+            index = self._after(start)
+            if not index or start >= (extent := self._extents[index - 1]).stop:
+                return b""
         skipped = start - extent.start
         if isinstance(extent.place, bytes):
             return memoryview(extent.place)[skipped : skipped + most]
         assert self._file
         self._file.seek(extent.place + skipped)
         return self._file.read(min(most, extent.stop - start, 1 << 20))
+
+    def read_all(self, start: int, stop: int) -> bytes:
+        """The bytes of this range, or none unless all of them are held."""
+        pieces = []
+        while start < stop and (piece := self.read(start, stop - start)):
+            pieces.append(piece)
+            start += len(piece)
+        return b"".join(pieces) if start == stop else b""
 
     def gap(self, inside: int, size: int) -> range:
         """The run of missing bytes around one that is missing."""
@@ -70,6 +81,8 @@ class Cache:
 
     def clear(self) -> None:
         self._extents: list[_Extent] = []
+        self._latest = _Extent(0, 0, b"")
+        """What went to the file last, which is about to be read."""
         self._size = self._in_memory = self._in_file = 0
 
     def close(self) -> None:

@@ -85,7 +85,7 @@ class _RawFile(io.RawIOBase):
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
-        self._read_ahead = ReadAhead()
+        self._read_ahead = ReadAhead(self._cache)
         self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
@@ -129,6 +129,8 @@ class _RawFile(io.RawIOBase):
         if base + operator.index(offset) < 0:
             # A local file raises this, and zipfile expects it of a file that is too short.
             raise OSError(22, "Cannot seek before the start of the file")
+        # A step back is no sign, since `tarfile` takes one to learn the format of any stream.
+        self._random_access |= base + offset > self._position + BUFFER
         self._position = base + offset
         return self._position
 
@@ -184,9 +186,9 @@ class _RawFile(io.RawIOBase):
         self._random_access = True
         start, stop = 0, None
         if self._has_ranges:
-            gap = self._cache.gap(self._position, self._state.size or 0)
+            size = self._state.size or 0
             reached = self._fetch.offset if self._fetch.done else None
-            start, stop = self._read_ahead.choose(self._position, wanted, gap, reached)
+            start, stop = self._read_ahead.choose(self._position, wanted, size, reached)
         self._loop.close()
         self._batches.close()
         self._begin(start, stop)

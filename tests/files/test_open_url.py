@@ -15,6 +15,7 @@ from resumable import DivergedError, NotResumableError, RetriesExhaustedError
 from resumable._files import cache, remote
 from resumable._files.read_ahead import BLOCK, BUFFER
 from resumable.testing import Cut, FileServer, FlakyProxy
+from resumable.transports import _response
 from tests.files.support import (
     NEW,
     OLD,
@@ -153,12 +154,77 @@ def test_read_ahead_grows_only_while_reading_is_sequential(client):
     assert len(spans_asked(server)[-1]) <= BLOCK + 2 * BUFFER
 
 
-def test_header_and_data_come_together_once_that_pattern_has_shown(client):
-    with FileServer(BIG) as server, client.open_url(server.url) as file:
-        for start in (1_700_000, 1_300_000, 900_000, 500_000):
+def large_members(comment=b""):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.comment = comment
+        for n in range(12):
+            archive.writestr(str(n), BIG[n : 400_000 + 7 * n])
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["plain", "comment", "zip64"])
+def test_zip_member_is_one_request_for_its_own_bytes(kind, monkeypatch):
+    if kind == "zip64":
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 400_040)
+    content, chosen = large_members(b"a commit" * (kind == "comment")), [9, 2, 7, 4]
+    with FileServer(content) as server, resumable.open_url(server.url) as file:
+        archive = zipfile.ZipFile(file)
+        for n in chosen:
+            with archive.open(str(n)) as member:
+                assert b"".join(member) == BIG[n : 400_000 + 7 * n]
+    starts = [member.header_offset for member in archive.infolist()]
+    assert spans_asked(server)[1:] == [range(starts[n], starts[n + 1]) for n in chosen]
+
+
+def test_zip_members_are_not_asked_for_whole_once_one_was_left_unread(monkeypatch):
+    monkeypatch.setattr(_response, "READ_SIZE", BLOCK)  # So that no one read brings a member.
+    with FileServer(large_members()) as server, resumable.open_url(server.url) as file:
+        archive = zipfile.ZipFile(file)
+        for n in (10, 8, 6, 4):
+            assert archive.open(str(n)).read(10) == BIG[n : n + 10]
+    assert all(len(span) <= 2 * BLOCK for span in spans_asked(server)[-2:])
+
+
+def test_damaged_zip_directory_changes_no_byte():
+    dice, content = random.Random(1), large_members()
+    starts = [member.header_offset for member in zipfile.ZipFile(io.BytesIO(content)).infolist()]
+    with FileServer(b"") as server, resumable.Client() as client:
+        for _ in range(12):
+            damaged = bytearray(content)
+            for _ in range(8):
+                at = -dice.randrange(5, 600)
+                damaged[at : at + 4] = dice.choice([b"\xff" * 4, b"PK\6\6", dice.randbytes(4)])
+            server.replace(bytes(damaged))
+            with client.open_url(server.url) as file:
+                for start in (len(content) - 22, *dice.sample(starts, 2)):
+                    file.seek(start)
+                    assert file.read(30) == damaged[start : start + 30]
+
+
+def test_walk_through_a_tar_file_is_a_scan_and_is_kept_for_extraction(small_cache):
+    packed, contents = io.BytesIO(), [BIG[n : 100_000 * (1 + n % 4)] for n in range(40)]
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for n, data in enumerate(contents):
+            member = tarfile.TarInfo(str(n))
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    client, received = counting_client()
+    with FileServer(packed.getvalue()) as server, client.open_url(server.url) as file:
+        archive = tarfile.open(fileobj=file)  # noqa: SIM115 (it does not own the file)
+        listed = archive.getmembers()
+        assert len(server.requests) <= 10
+        assert [archive.extractfile(member).read() for member in listed] == contents
+    assert sum(received) <= len(server.content)
+
+
+def test_read_ahead_of_a_walk_ends_with_it():
+    with FileServer(BIG * 4) as server, resumable.open_url(server.url) as file:
+        for start in (*range(4_000_000, 5_000_000, 200_000), 2_500_000):
             file.seek(start)
-            assert file.read(30) + file.read(150_000) == BIG[start : start + 150_030]
-    assert len(spans_asked(server)) == 5
+            assert file.read(100) == server.content[start : start + 100]
+    sizes = [len(span) for span in spans_asked(server)]
+    assert [size > 2 * BLOCK for size in sizes] == [False, False, False, True, False]
 
 
 def test_reading_to_the_end_is_one_request(client):

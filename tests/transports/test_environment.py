@@ -1,8 +1,14 @@
+import os
 import socket
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
+import requests
 
+from resumable import RequestsTransport
 from resumable.errors import TransportError
+from resumable.transports import _environment
 
 
 def hello(exchange):
@@ -57,6 +63,34 @@ def test_proxy_gets_the_request_and_its_credentials(transport, serve, fetch, mon
     assert request.url == f"{server.url}/feed?a=b"
     assert request.headers["Proxy-Authorization"] == "Basic bWU6cEBzcw=="
     assert server.requests == []
+
+
+def test_proxy_that_is_named_later_is_used_from_then_on(transport, serve, fetch, monkeypatch):
+    server, proxy = serve(hello), serve(hello)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    fetch(transport, server.url)
+    monkeypatch.setenv("Http_Proxy", proxy.url)
+    fetch(transport, server.url)
+    assert (len(server.requests), len(proxy.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_proxy_of_the_system_settings_is_used(platform, transport, serve, fetch, monkeypatch):
+    server, proxy = serve(hello), serve(hello)
+    monkeypatch.setattr(_environment, "sys", SimpleNamespace(platform=platform))
+    for module in (_environment, requests.utils):
+        monkeypatch.setattr(module, "getproxies", lambda: {"http": proxy.url})
+    fetch(transport, server.url)
+    assert (len(server.requests), len(proxy.requests)) == (0, 1)
+
+
+def test_session_with_verify_unset_takes_the_ca_variable(serve, fetch, tls, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", tls.ca)
+    session = requests.Session()
+    session.verify = None
+    with closing(RequestsTransport(session)) as transport:
+        assert fetch(transport, serve(hello, tls.context).url).body == b"hello"
 
 
 @pytest.mark.parametrize("exempt", ["*", "example.test, 127.0.0.1", "127.0.0.0/8"])
