@@ -117,7 +117,8 @@ class RangeState:
         self.ranges_ignored = False
         self._request = request
         self.has_digest = has_digest
-        self._conditional = True
+        self.conditional = True
+        """A range is asked for with `If-Range`."""
         self._last_held: Edition | None = None
 
     @property
@@ -137,7 +138,7 @@ class RangeState:
         if start is None or not self.edition:
             return self._request
         last = "" if stop is None else stop - 1
-        validator = self.edition.validator if self._conditional else None
+        validator = self.edition.validator if self.conditional else None
         return self._request.with_headers({"Range": f"bytes={start}-{last}", "If-Range": validator})
 
     def permit_another_request(self, failure: StreamError | None = None) -> None:
@@ -200,7 +201,7 @@ class RangeState:
             if asked is not None and same is not False and not renamed:
                 self.ranges_ignored = True
                 # Some CDNs answer 200 to any If-Range with an ETag, but serve a plain Range.
-                self._conditional = not held.etag
+                self.conditional = not held.etag
             return answer(
                 BodyKind.FROM_START, "" if asked is None else "The server ignored the range."
             )

@@ -35,18 +35,18 @@ def compressions(head: Head) -> list[str]:
     return layers(content_coding(head.headers))
 
 
-def kept_coding(head: Head, names: tuple[str, ...]) -> str:
-    """The body's compression, if the file's name or type says that it is part of the file.
+def kept_coding(head: Head, names: tuple[str, ...], known: bool | None) -> str:
+    """The body's compression, if it is `known` to be part of the file, or a name or type says so.
 
     Any other compression is to be undone. Raises `ContentTypeError` if that cannot be done.
     """
-    if not (codings := compressions(head)):
+    if known is False or not (codings := compressions(head)):
         return ""
     coding = codings[0]
     offered = _FILENAME.findall(head.headers.get("Content-Disposition", ""))
     names = (*names, *offered, name_in(head.request.url))
     packed = any(name.lower().endswith(_SUFFIXES[coding]) for name in names)
-    if packed or head.content_type in _MEDIA_TYPES.get(coding, ()):
+    if (known and len(codings) == 1) or packed or head.content_type in _MEDIA_TYPES.get(coding, ()):
         if len(codings) > 1:
             raise ContentTypeError(
                 f"The server sent a compressed file as {', '.join(codings[:5])}, and one layer "

@@ -180,6 +180,9 @@ class DownloadReader(FileReader):
             if self._joined and self._may_refetch:  # The file may have changed unnoticed.
                 self._may_refetch = False
                 raise self._reject_held(problem)
+            if self.decode and state.repeatable and not self._transfer.keeps_coding:
+                self._transfer.keeps_coding = True  # The digest may be of the bytes as stored.
+                raise self._reject_held(problem)
             self._discard()
             raise DownloadError(f"{problem} Nothing was kept.")
         super()._finish()

@@ -38,8 +38,8 @@ class Transfer:
     """What the file is called, which says whether it is meant to be compressed."""
     ends_at_close: bool = False
     """The caller takes a closed connection for the end of the file."""
-    doubled: bool = False
-    """The server compresses a compressed file again."""
+    keeps_coding: bool | None = None
+    """Whether the `Content-Encoding` is part of the file, if its bytes have overruled its name."""
 
 
 class FileReader(Reader[None]):
@@ -86,6 +86,10 @@ class FileReader(Reader[None]):
         return refused_range or (success and not self._state.is_login_page(head))
 
     def reject(self, head: Head, body: str) -> StreamError:
+        if head.status == 412 and "If-Range" in head.request.headers:
+            # Some stores refuse a changed file where they should send it. Its answer will show.
+            self._state.conditional = False
+            return worth_another_try(super().reject(head, body))
         if head.status != 200:
             return super().reject(head, body)
         return worth_another_try(
@@ -101,14 +105,15 @@ class FileReader(Reader[None]):
             self._inspector = None
         if head.status != 416:
             self._label = content_coding(head.headers)
-            kept = "" if self._transfer.doubled else kept_coding(head, self._transfer.names)
+            kept = kept_coding(head, self._transfer.names, self._transfer.keeps_coding)
             self.decode = not kept and bool(compressions(head))
         answer = self._state.judge(head, self._asked, encoded=self.decode, kept=kept)
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
         if answer.kind is BodyKind.FROM_START:
             self._ask_for_all, self.stop = False, None
-            self._inspector = Inspector(kept) if kept else None
+            decided = bool(self._transfer.keeps_coding)
+            self._inspector = Inspector(kept, decided=decided) if kept else None
             self._open(answer)
         elif answer.kind is BodyKind.CONTINUES:
             if self.stop is not None and answer.span:
@@ -132,7 +137,7 @@ class FileReader(Reader[None]):
         if self._inspector:
             chunk = self._inspector.feed(self._at, chunk)
             if self._inspector.doubled:
-                self._transfer.doubled = True
+                self._transfer.keeps_coding = False
                 self._forget_offsets()
                 raise TransportError("The server compressed a compressed file a second time.")
         at = self._at
@@ -227,7 +232,7 @@ class FileReader(Reader[None]):
 
     def _check_ending(self) -> None:
         """The server says that the file ends here. Raise if its own bytes say otherwise."""
-        if self._inspector and self._inspector.whole is False:
+        if self._inspector and self._inspector.whole is False and self._state.size != 0:
             self._forget_offsets()
             raise TransportError(UNFINISHED)
         if has_upload_framing(self._label, self._tail):

@@ -22,6 +22,8 @@ _EXTRAS = {"br": "brotli", "zstd": "zstd"}
 _CODINGS = (*INFLATED, *_EXTRAS, "compress", "x-compress")
 _MAX_LAYERS = 5
 _PIECE = 128 * 1024
+_PADDING = b"\0\r\n\t "
+"""What archivers and careless scripts leave after a gzip member."""
 
 
 def layers(label: str) -> list[str]:
@@ -100,6 +102,10 @@ class _ZlibInflater(Inflater):
         data = b""
         # zlib may hold output back although it has taken all input, so ask until it gives none.
         while compressed or (data and not self.whole):
+            if self.whole and self._coding in GZIP:
+                compressed = compressed.lstrip(_PADDING)
+                if not compressed:
+                    return
             if self._zlib is None or self.whole:  # A gzip body may have many members.
                 self._zlib = zlib.decompressobj(self._format(compressed[0]))
             data = self._zlib.decompress(compressed, _PIECE)

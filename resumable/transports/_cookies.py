@@ -17,6 +17,7 @@ from resumable.wire.messages import Request, origin
 
 # Repeated headers are joined with commas. The comma in an `Expires` date has no name after it.
 _BETWEEN_COOKIES = re.compile(r", (?=[^\s;,=]+=)")
+_DOMAIN = re.compile(r";\s*domain\s*=[^;]*", re.IGNORECASE)
 
 
 class Cookies:
@@ -44,7 +45,7 @@ class Cookies:
         with suppress(UnicodeError):
             header = header.encode("latin-1").decode()
         for cookie in _BETWEEN_COOKIES.split(header):
-            fields["Set-Cookie"] = cookie
+            fields["Set-Cookie"] = _DOMAIN.sub("", cookie)
         jar = self._jars.setdefault(home, CookieJar())
         jar.extract_cookies(SimpleNamespace(info=lambda: fields), _for_jar(request))
 

@@ -81,6 +81,13 @@ def test_cookie_of_a_redirect_comes_back_within_that_call_only(serve, read):
     assert cookies_sent(server) == [None, "pass=1"] * 2
 
 
+@pytest.mark.parametrize("domain", ["localhost", "origin.example"])
+def test_cookie_comes_back_whatever_its_domain(domain, serve, tmp_path):
+    server = serve(gate(f"pass=1; Domain={domain}; Path=/"))
+    resumable.download(f"http://localhost:{server.port}", tmp_path / "file")
+    assert cookies_sent(server) == [None, "pass=1"]
+
+
 def test_cookie_of_a_second_origin_goes_back_to_it_and_nowhere_else(serve, read):
     last = serve(content)
     cdn = serve(gate("pass=1; Domain=127.0.0.1", then=redirect(last.url.encode())))

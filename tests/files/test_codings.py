@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import hashlib
 import io
 import itertools
 import random
@@ -34,6 +35,8 @@ def label(coding):
     [
         ("gzip,aws-chunked", gzip.compress(b"Hi")),
         ("aws-chunked, GZIP", gzip.compress(b"Hi")),
+        ("gzip", gzip.compress(b"Hi") + b"\n"),
+        ("x-gzip", gzip.compress(b"H") + bytes(500) + gzip.compress(b"i") + bytes(500)),
         ("deflate", bytes.fromhex("f3c80400")),
         ("br", brotli.compress(b"Hi")),
         ("zstd", PACK["zstd"](b"H") + PACK["zstd"](b"i")),
@@ -57,6 +60,24 @@ def test_body_is_decoded(coding, body, serve, fetch):
 def test_framing_of_an_upload_is_never_the_file(body, serve, fetch):
     with pytest.raises(ContentTypeError, match="aws-chunked framing"):
         fetch(serve(whole(body, label("aws-chunked"))).url)
+
+
+@pytest.mark.parametrize("body", [b"", PACKED + b"\0"], ids=["empty", "padded"])
+def test_labelled_gz_that_is_empty_or_padded_is_kept(body, serve, fetch):
+    assert fetch(serve(whole(body, label("gzip"))).url + "/data.gz") == body
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [("blob", PACKED), ("a.gz", gzip.compress(PACKED))],
+    ids=["no suffix", "two layers"],
+)
+def test_digest_of_the_bytes_as_stored_keeps_them(name, stored, serve, client, target):
+    url = f"{serve(ranged(stored, label('gzip'))).url}/{name}"
+    digest = hashlib.sha256(stored).hexdigest()
+    assert client.download(url, target, sha256=digest).read_bytes() == stored
+    with pytest.raises(resumable.DownloadError, match="Nothing was kept"):
+        client.download(url, target, sha256="0" * 64)
 
 
 def test_transport_that_knows_only_gzip_does_not_save_other_codings_raw(serve, target):

@@ -14,6 +14,7 @@ from resumable._files import partial
 from resumable.testing import Cut, FileServer, FlakyProxy
 from tests.files.support import (
     NEW,
+    NEW_TAG,
     OLD,
     SIZE,
     THIRD,
@@ -307,3 +308,16 @@ def test_stall_is_a_cut_and_the_default_read_timeout_is_a_minute(serve, target):
     resumable.download(url, target, progress_timeout=0.1, transport=Spy(), retry=no_wait())
     assert target.read_bytes() == OLD
     assert set(timeouts) == {(10, 60)}
+
+
+@pytest.mark.parametrize("now", [OLD, NEW], ids=["another node", "another file"])
+def test_412_for_another_validator_is_asked_again_without_it(now, serve, client, target):
+    def strict(exchange):
+        if "If-Range" in exchange.request.headers:
+            return exchange.respond(412)
+        return ranged(now, NEW_TAG)(exchange)
+
+    server = serve(in_turn(ranged(cut=THIRD), strict))
+    digest = hashlib.sha256(OLD).hexdigest() if now == OLD else None
+    assert client.download(server.url, target, sha256=digest).read_bytes() == now
+    assert ranges_asked(server) == [None, *["bytes=10000-"] * 2] + [None] * (now == NEW)
