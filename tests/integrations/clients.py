@@ -6,6 +6,7 @@ returns the text of a streamed reply, and all that its user got to see of the st
 
 import asyncio
 import json
+from functools import partial
 
 import httpx
 
@@ -172,9 +173,12 @@ def google_genai_interactions(url, hook):
 @needs("huggingface_hub")
 def huggingface_hub(url, hook):
     import httpx2
-    from huggingface_hub import InferenceClient, set_client_factory
+    from huggingface_hub import InferenceClient, get_session, set_client_factory
 
-    set_client_factory(lambda: hook(http_client) or httpx2.Client())
+    hooks = get_session().event_hooks  # Its offline mode is one of them.
+    set_client_factory(
+        lambda: hook(partial(http_client, event_hooks=hooks)) or httpx2.Client(timeout=None)
+    )
     client = InferenceClient(base_url=f"{url}/v1", api_key="k")
     return from_chunks(client.chat_completion(ASK, model="m", stream=True))
 

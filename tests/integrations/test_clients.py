@@ -1,9 +1,12 @@
 """One suite for every client. `make test-real` runs it where all of them are installed."""
 
+import math
 import os
 import socket
 from importlib.util import find_spec
 
+import httpx
+import httpx2
 import pytest
 import requests
 
@@ -47,7 +50,21 @@ def test_reply_that_is_cut_twice_arrives_as_one_whole_message(rig, client):
     assert len(rig.model.generations) == 3
 
 
-def test_uncut_reply_is_what_the_stock_client_gives(rig, serve, client):
+@pytest.fixture
+def read_timeouts(monkeypatch):
+    """Those of the requests that blocking clients of httpx and httpx2 send."""
+    seconds = []
+    for kind in (httpx.HTTPTransport, httpx2.HTTPTransport):
+
+        def note(transport, request, send=kind.handle_request):
+            seconds.append(request.extensions["timeout"]["read"] or math.inf)
+            return send(transport, request)
+
+        monkeypatch.setattr(kind, "handle_request", note)
+    return seconds
+
+
+def test_uncut_reply_is_what_the_stock_client_gives(rig, serve, client, read_timeouts):
     model, recorded = rig(proxied=False).model, []
 
     def replay(exchange):
@@ -61,3 +78,4 @@ def test_uncut_reply_is_what_the_stock_client_gives(rig, serve, client):
     first, second = server.requests
     assert (first.url, first.json()) == (second.url, second.json())
     assert ["Resumable-Stream-Id" in sent.headers for sent in (first, second)] == [False, True]
+    assert all(seconds >= 60 for seconds in read_timeouts)

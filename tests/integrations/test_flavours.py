@@ -147,6 +147,18 @@ def test_chunks_that_have_arrived_are_joined_without_waiting_for_more(serve, lib
         assert next(in_batches(response.stream)) == piece * 3
 
 
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_timeout_that_nobody_has_set_leaves_a_model_time_to_think(library):
+    def read_timeout(client, **options):
+        return client.build_request("GET", "/", **options).extensions["timeout"]["read"]
+
+    client = http_client(library, verify=TLS)
+    assert (read_timeout(client), read_timeout(client, timeout=5)) == (600, 5)
+    assert read_timeout(http_client(library, verify=TLS, timeout=5)) == 5
+    client.timeout = 7
+    assert read_timeout(client) == 7
+
+
 def test_other_library_is_named():
     with pytest.raises(resumable.UsageError, match="httpx or httpx2"):
         http_client(json)

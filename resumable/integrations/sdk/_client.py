@@ -12,6 +12,8 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from resumable._core.call import CONNECT_TIMEOUT
+from resumable._replies.start import READ_TIMEOUT
 from resumable.dialects.base import Dialect
 from resumable.errors import TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding
@@ -55,11 +57,20 @@ class _Healing:
     """Its subclasses override `send`, since a client with a transport ignores proxy variables."""
 
     is_closed: bool
+    timeout: Any
 
     def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         super().__init__(**theirs)
         self._httpx = httpx
         self._ours = ours
+        self._unset_timeout = None if "timeout" in theirs else self.timeout
+
+    def build_request(self, *arguments: Any, **options: Any) -> Any:
+        """Some SDKs leave timeouts to a client that they are given. Five seconds are too few."""
+        unset = self._httpx.USE_CLIENT_DEFAULT
+        if options.get("timeout", unset) is unset and self.timeout is self._unset_timeout:
+            options["timeout"] = self._httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
+        return super().build_request(*arguments, **options)  # type: ignore[misc]
 
     def _inspect(
         self, request: httpx2.Request, stream: bool
