@@ -63,9 +63,12 @@ def _recorded(kind, count, path):
         "call": {"text": "", "tool_calls": [("write", {"text": words(count)})]},
     }[kind]
     dialect = next(name for name, known in ALL_PATHS.items() if unquote(known) == unquote(path))
-    body = body_for(dialect, stream=True) | {"max_tokens": 10**6}
+    body = body_for(dialect) | ({} if dialect.startswith("bedrock") else {"stream": True})
+    body |= {"max_tokens": 10**6} if "max_tokens" in body else {}
     with FakeModel(**script) as model:
-        response = urllib3.request("POST", model.url + path, json=body, preload_content=False)
+        response = urllib3.request(
+            "POST", model.url + path + "?alt=sse", json=body, preload_content=False
+        )
         chunks = b"".join(map(chunk, response.read_chunked()))
     return response.headers["Content-Type"], chunks + LAST_CHUNK
 
