@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass
 from itertools import groupby, islice
 from operator import countOf, itemgetter
@@ -113,7 +112,7 @@ class Latest:
 
     def plus(self, own: list[Event], inheriting: list[Event]) -> Latest:
         """A copy with more events that carry the id, and that inherit it, each in order."""
-        latest = copy(self)
+        latest = _copy(self)
         latest._add(own, inheriting)
         return latest
 
@@ -181,7 +180,7 @@ class History:
 
     def plus(self, events: list[Event], *, marked: bool = False) -> History:
         """A copy with these events added. Only one that is `marked` has its whole `window`."""
-        history = copy(self)
+        history = _copy(self)
         if events:
             history._fold(events)
         if marked:
@@ -315,6 +314,13 @@ class Delivered:
             history = history.plus(_unchained(waiting), marked=True)
             self._parts = history, None, 0  # This says the same, and spares the next call the work.
         return history
+
+
+def _copy(original: _Item) -> _Item:
+    """`copy.copy` goes through pickling's hooks, and takes several times as long."""
+    twin = object.__new__(type(original))
+    vars(twin).update(vars(original))
+    return twin
 
 
 def _unchained(chain: _Chain) -> list[Event]:

@@ -1,16 +1,15 @@
-"""A background job, when it is not streamed: polling for its result, and stopping it."""
+"""A background job, when it is not streamed: polling for its result."""
 
 from __future__ import annotations
 
 import json
 
-from resumable._core.reader import Plan, Reader
 from resumable.dialects._malformed import MALFORMED, malformed
 from resumable.dialects.base import Dialect, Job
-from resumable.errors import LimitError, StreamError, TransportError
+from resumable.errors import LimitError, TransportError
 from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import Event
-from resumable.wire.messages import Head, Request
+from resumable.wire.messages import Head
 
 POLL_SECONDS = 1.0
 
@@ -45,34 +44,3 @@ class Poll:
             if not self._framed:
                 raise TransportError("The job's result was cut short, or is not JSON.") from error
             raise malformed(dialect, self._body.decode(errors="replace")) from error
-
-
-class CancelReader(Reader[None]):
-    """Cancelling twice is harmless, so any transient failure is tried again."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-
-    @property
-    def position(self) -> int:
-        return 0
-
-    def request(self) -> Request:
-        return self._request
-
-    def wants(self, head: Head) -> bool:
-        return 200 <= head.status < 300
-
-    def accept(self, head: Head, out: list[None]) -> None:
-        self.done = True
-
-    def feed(self, chunk: bytes, out: list[None]) -> None:
-        """The body is not read."""
-
-    def end(self, out: list[None]) -> None:
-        """The body is not read."""
-
-    def recover(self, error: StreamError, transient: bool) -> Plan:
-        if not transient:
-            raise error
-        return Plan("Resend")

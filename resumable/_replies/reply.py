@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
-from resumable._core.loop import Loop, Settings
+from resumable._core.loop import Settings
 from resumable._core.stream import Stream
 from resumable._replies import notebook, saved
+from resumable._replies.cancel import cancel
 from resumable._replies.generation import GenerationRecord
 from resumable._replies.generations import add
-from resumable._replies.jobs import CancelReader
 from resumable._replies.reader import ReplyReader
-from resumable._replies.requests import with_current_headers
 from resumable._replies.splicing import EventWriter
 from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
 from resumable.errors import ProviderError, StreamError, UsageError
 from resumable.wire.event import Event
-from resumable.wire.messages import CANCEL
 
 
 class Reply(Stream[Any, int]):
@@ -175,24 +172,8 @@ class Reply(Stream[Any, int]):
         Closing alone stops neither, since both can be resumed.
         """
         self.close()
-        if self._reader.done:
-            return
-        current, settings = (
-            self._generations.current,
-            replace(self._loop.settings, on_recovery=None),
-        )
-        requests = [job.cancel()] if (job := self._generations.job()) else []
-        if (
-            current.subscription.state.confirmed
-            and self.response
-            and CANCEL in self.response.headers
-        ):
-            name = {self._generations.setup.stream_id_header: current.stream_id, CANCEL: "1"}
-            requests.append(replace(current.request.as_get().with_headers(name), method="DELETE"))
-        for request in requests:
-            reader = CancelReader(with_current_headers(current.route, request))
-            for _ in Loop(reader, settings).batches():
-                pass
+        if not self._reader.done:
+            cancel(self._generations, self.response, self._loop.settings)
 
     def _repr_html_(self) -> str:
         """What has been read. Showing a reply never reads it, since that may be billed."""
