@@ -4,6 +4,7 @@ import io
 import json
 import random
 import socket
+import tarfile
 import time
 import urllib.request
 import zipfile
@@ -38,6 +39,12 @@ def content(name):
             for n in range(400):
                 member = zipfile.ZipInfo(f"{n}.bin")
                 archive.writestr(member, dice.randbytes(dice.randrange(300_000)))
+    elif name == "/archive.tar":
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for n in range(400):
+                member = tarfile.TarInfo(f"{n}.bin")
+                member.size = dice.randrange(300_000)
+                archive.addfile(member, io.BytesIO(dice.randbytes(member.size)))
     else:
         file.writelines(b"%d,%s\n" % (n, b"lorem ipsum " * 6) for n in range(600_000))
     return file.getvalue()
@@ -83,28 +90,39 @@ def lines(file):
     return sum(map(len, io.TextIOWrapper(file, "utf-8")))
 
 
+def listing(file):
+    with tarfile.open(fileobj=file) as archive:
+        return archive.getnames()
+
+
+# fsspec either reads 5 MiB ahead or fetches exact ranges, and no setting is best on both counts.
+# The target is beside the one that suits the work, which comes first. The other is shown as well.
+AHEAD, EXACT = "fsspec", 'fsspec with `cache_type="none"`'
 WORK = {
-    "3 of 20 columns of a 64 MB Parquet file": ("/table.parquet", columns),
-    "10 of 400 members of a 60 MB zip file": ("/archive.zip", members),
-    "Each line of a 48 MB text file": ("/lines.csv", lines),
+    "3 of 20 columns of a 64 MB Parquet file": ("/table.parquet", columns, (EXACT, AHEAD)),
+    "10 of 400 members of a 60 MB zip file": ("/archive.zip", members, (EXACT, AHEAD)),
+    "The 400 names in a 60 MB tar file": ("/archive.tar", listing, (AHEAD, EXACT)),
+    # With no cache, fsspec would send a request for every 8 KiB.
+    "Each line of a 48 MB text file": ("/lines.csv", lines, (AHEAD,)),
 }
 
 
 def remote_files(_):
-    http, client = fsspec.filesystem("http"), resumable.Client()
+    http = fsspec.filesystem("http")
     openers = {
-        OURS: client.open_url,
-        "fsspec": http.open,
-        'fsspec with `cache_type="none"`': lambda url: http.open(url, cache_type="none"),
+        OURS: resumable.Client().open_url,
+        "urllib3": resumable.Client(transport=resumable.Urllib3Transport()).open_url,
+        AHEAD: http.open,
+        EXACT: lambda url: http.open(url, cache_type="none"),
     }
     with spawned(serve) as base:
-        for work, (path, read) in WORK.items():
-            # With no cache, fsspec would send a request for every 8 KiB.
-            chosen = dict(list(openers.items())[: 2 if read is lines else 3])
-            yield from _rows(work, chosen, base, path, read)
+        for work, (path, read, peers) in WORK.items():
+            chosen = {name: openers[name] for name in (OURS, "urllib3", *peers)}
+            yield from _rows(work, _costs(chosen, base, path, read))
 
 
-def _rows(work, openers, base, path, read):
+def _costs(openers, base, path, read):
+    """Each opener's requests, bytes and seconds of CPU."""
     expected = read(io.BytesIO(content(path)))
 
     def measure(opener):
@@ -117,19 +135,22 @@ def _rows(work, openers, base, path, read):
         with direct.open(f"{base}/counts") as response:
             return *json.load(response).values(), cpu
 
-    runs = interleave(openers, 3, measure)
-    costs = {name: [median(each) for each in zip(*run, strict=True)] for name, run in runs.items()}
-    ours = costs.pop(OURS)
-    for peer, theirs in costs.items():
+    runs = interleave(openers, 5, measure)
+    return {name: [median(each) for each in zip(*run, strict=True)] for name, run in runs.items()}
+
+
+def _rows(work, costs):
+    ours, on_urllib3 = costs.pop(OURS), costs.pop("urllib3")[-1]
+    for number, (peer, theirs) in enumerate(costs.items()):
         requests, size, cpu = (a / b for a, b in zip(ours, theirs, strict=True))
-        yield Row(
-            work if peer == "fsspec" else "The same",
-            _describe(*ours),
+        row = Row(
+            "The same",
+            f"{_describe(*ours)} ({on_urllib3 * 1000:.0f} ms on urllib3)",
             f"{peer}, {_describe(*theirs)}",
-            "at most 1.2× its requests and bytes",
-            f"{requests:.2f}× the requests, {size:.2f}× the bytes, {cpu:.2f}× the CPU",
-            max(requests, size) <= 1.2,
+            measured=f"{requests:.2f}× the requests, {size:.2f}× the bytes, {cpu:.2f}× the CPU",
         )
+        target, met = "at most 1.2× its requests and bytes", max(requests, size) <= 1.2
+        yield row if number else row._replace(work=work, target=target, met=met)
 
 
 def _describe(requests, size, cpu):
