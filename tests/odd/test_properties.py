@@ -46,7 +46,8 @@ def noise(dice, form, events):
     for _ in range(3):
         extra = dice.choice([None, {"type": "ping"}, {"type": "billing"}, {"choices": [None]}])
         if form in (Chat, Anthropic, Responses) or extra is None or "type" in extra:
-            events.insert(dice.randrange(len(events)), extra)
+            # A body of unknown events alone may be in another format, and is rightly handed on.
+            events.insert(dice.randrange(1, len(events)), extra)
 
 
 def numbers(dice, form, events):
