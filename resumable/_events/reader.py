@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from resumable._core.feed import End, Test, Until
+from resumable._core.feed import End, Test, Until, is_end
 from resumable._core.reader import Plan, Reader
 from resumable._events.feeds.watch import Watch
 from resumable._events.history import Delivered
@@ -222,11 +222,7 @@ class EventReader(Reader[Event]):
             failure = error_in(event.data)
             if isinstance(failure, dict) and failure.get("type") == STREAM_FAILED:
                 raise provider_error(failure)
-        if self._predicate:
-            return bool(event.event and self._predicate(event))
-        if self._until is None:
-            return event.event == "end" or event.data == "[DONE]"
-        return event.event == self._until
+        return is_end(self._until, event)
 
     def _malformed(self, line: str) -> StreamError:
         """A proxy may have ended the body early, but hardly twice at the same byte."""
