@@ -102,7 +102,7 @@ def read(url, streams, seconds):
         reads = []
         while not (reads and reads[-1][1].endswith(b"0\r\n\r\n")):
             data = await reader.read(1 << 16)
-            assert data, "a stream was cut"
+            assert data, f"a stream was cut or refused after {reads[-1:]}"
             reads.append((time.monotonic(), data))
         writer.close()
         return reads
