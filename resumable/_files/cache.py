@@ -32,6 +32,7 @@ class Cache:
     def __init__(self) -> None:
         self.limit: float = WHILE_SEQUENTIAL
         self._file: IO[bytes] | None = None
+        self._size = self._in_memory = self._in_file = 0
         self.clear()
 
     def add(self, start: int, data: bytes) -> None:

@@ -35,7 +35,7 @@ def compressions(head: Head) -> list[str]:
     return layers(content_coding(head.headers))
 
 
-def kept_coding(head: Head, names: tuple[str, ...], known: bool | None) -> str:
+def kept_coding(head: Head, names: tuple[str, ...], known: bool | None = None) -> str:
     """The body's compression, if it is `known` to be part of the file, or a name or type says so.
 
     Any other compression is to be undone. Raises `ContentTypeError` if that cannot be done.

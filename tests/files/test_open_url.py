@@ -15,7 +15,6 @@ from resumable import DivergedError, NotResumableError, RetriesExhaustedError
 from resumable._files import cache, remote
 from resumable._files.read_ahead import BLOCK, BUFFER
 from resumable.testing import Cut, FileServer, FlakyProxy
-from resumable.transports import _response
 from tests.files.support import (
     NEW,
     OLD,
@@ -177,8 +176,7 @@ def test_zip_member_is_one_request_for_its_own_bytes(kind, monkeypatch):
     assert spans_asked(server)[1:] == [range(starts[n], starts[n + 1]) for n in chosen]
 
 
-def test_zip_members_are_not_asked_for_whole_once_one_was_left_unread(monkeypatch):
-    monkeypatch.setattr(_response, "READ_SIZE", BLOCK)  # So that no one read brings a member.
+def test_zip_members_are_not_asked_for_whole_once_one_was_left_unread():
     with FileServer(large_members()) as server, resumable.open_url(server.url) as file:
         archive = zipfile.ZipFile(file)
         for n in (10, 8, 6, 4):
