@@ -44,12 +44,13 @@ KINDS = [
 ]
 
 
-def run(recorder, kind, cuts, seed):
-    """Yield a record of each cut."""
+def run(recorder, kind, cuts, seed, deadline):
+    """Yield a record of each cut. None is begun after the deadline."""
     dice = random.Random(seed)
     asked = itertools.cycle(dice.sample(kind.prompts, len(kind.prompts)))
     for prompt in itertools.islice(asked, cuts * MAX_TRIES):
-        started = time.monotonic()
+        if (started := time.monotonic()) > deadline:
+            return
         recorder.plan(kind.place(dice), dice.choice(("cut", "reset", "end")))
         trial, chosen = _read(recorder, kind, prompt)
         if not trial.generations[0].was_cut:

@@ -125,7 +125,7 @@ def _nginx(locations, upstreams=""):
 
 
 @contextmanager
-def ollama(template=OPEN_TURN_TEMPLATE, weights="smol.gguf"):
+def ollama(template=OPEN_TURN_TEMPLATE, weights="smol.gguf", slots=1):
     """Ollama with these weights, by default SmolLM2-135M-Instruct, as the model `smol`."""
     program = installed("ollama/bin/ollama")
     with place() as server:
@@ -135,6 +135,7 @@ def ollama(template=OPEN_TURN_TEMPLATE, weights="smol.gguf"):
             "OLLAMA_HOST": f"127.0.0.1:{server.port}",
             "OLLAMA_KEEP_ALIVE": "-1",
             "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_NUM_PARALLEL": str(slots),
         }
         modelfile = MODELFILE.format(weights=installed(weights), template=template)
         (server.folder / "Modelfile").write_text(modelfile)
