@@ -145,16 +145,17 @@ def test_relay_in_use_works_on_both_sides_of_a_fork(open_relay, store_url):
 @pytest.mark.parametrize("protocol", [2, 3, None])
 @pytest.mark.parametrize("decode", [False, True])
 @pytest.mark.parametrize("given", ["client", "url"])
-def test_redis_is_read_under_any_protocol(open_relay, redis_url, protocol, decode, given):
+def test_redis_is_read_under_any_protocol(redis_url, protocol, decode, given):
     options = {"protocol": protocol, "decode_responses": decode, "socket_timeout": 0.4}
     options = {name: value for name, value in options.items() if value}
     with redis.Redis.from_url(redis_url, **options) as client:
         store, tap = client if given == "client" else f"{redis_url}?{urlencode(options)}", Tap("é")
-        Reader(open_relay(store), lambda: tap)
-        reader = Reader(open_relay(store))
-        assert summary(reader.take(1)) == ["é"]
-        tap.put("b", "c", None)
-        assert summary(reader.rest()) == ["b", "c", "<end>"]
+        with closing(Relay(store)) as one, closing(Relay(store)) as other:
+            Reader(one, lambda: tap)
+            reader = Reader(other)
+            assert summary(reader.take(1)) == ["é"]
+            tap.put("b", "c", None)
+            assert summary(reader.rest()) == ["b", "c", "<end>"]
 
 
 def test_redis_client_that_cannot_serve_is_refused():
@@ -174,7 +175,7 @@ def test_store_that_lacks_a_method_is_told_which():
 @pytest.mark.parametrize("forgotten", [3, 200])
 def test_writes_that_a_failover_undid_are_made_again_or_the_stream_is_lost(open_relay, forgotten):
     store, texts = MemoryStore(), [str(n) for n in range(300)]
-    relay, tap = open_relay(store), Tap(*texts[:-1])
+    relay, tap = open_relay(store, lease=0.2), Tap(*texts[:-1])
     reader = Reader(relay, lambda: tap)
     reader.take(299)
     tap.put(texts[-1])

@@ -163,7 +163,7 @@ def test_another_owner_neither_reads_stops_nor_replaces_a_reply(chats):
 
 
 def test_a_new_message_stops_and_replaces_the_reply(worker):
-    tap, one, other = Tap("old"), UseChat(worker(lease=2)), UseChat(worker())
+    tap, one, other = Tap("old"), UseChat(worker(lease=0.2)), UseChat(worker())
     old = send(one, lambda: tap)
     old.take(4)
     send(other, lambda: ["new"], said("Again")).rest()

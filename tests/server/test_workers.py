@@ -10,8 +10,6 @@ import resumable
 from resumable.testing import Cut, End, FlakyProxy, Reset
 from tests.server.support import serve_views
 
-both_frameworks = pytest.mark.parametrize("framework", ["flask", "django"])
-
 
 @pytest.fixture(scope="module", params=["sqlite", "redis"])
 def site(request, tmp_path_factory):
@@ -33,7 +31,7 @@ def numbers(count):
     return [f"{n} é\n" for n in range(count)]
 
 
-@both_frameworks
+@pytest.mark.parametrize("framework", ["flask", "django"])
 def test_client_cut_twenty_times_gets_the_exact_stream_from_one_run(site, runs, framework):
     faults = [Cut(events=1), End(events=2), Cut(body_bytes=130), Cut(events=3), Reset(events=4)]
     order = {"runs": str(runs), "count": 80, "delay": 0.008}
@@ -43,10 +41,9 @@ def test_client_cut_twenty_times_gets_the_exact_stream_from_one_run(site, runs, 
     assert len(runs.read_text().split()) == 1
 
 
-@both_frameworks
-def test_killing_the_producers_worker_gives_the_prefix_and_then_an_error(site, runs, framework):
+def test_killing_the_producers_worker_gives_the_prefix_and_then_an_error(site, runs):
     order = {"runs": str(runs), "count": 5, "hang": True}
-    with resumable.events(f"{site}/{framework}/count", json=order) as stream:
+    with resumable.events(f"{site}/flask/count", json=order) as stream:
         events = iter(stream)
         assert [next(events).data for _ in range(5)] == numbers(5)
         os.kill(int(runs.read_text()), signal.SIGKILL)

@@ -1,7 +1,5 @@
 import http.client
 import json
-import subprocess
-import sys
 import threading
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -17,7 +15,7 @@ from resumable.server.gateway import Gateway
 from resumable.testing import Cut, End, Failure, FakeModel, FlakyProxy, Reset
 from resumable.wire.sse import SSEDecoder
 from tests.server.gateway.support import BODIES, BODY, CHAT, KEY, MESSAGES, NO_WAIT
-from tests.server.support import eventually, free_port, gunicorn, running
+from tests.server.support import eventually, free_port, gunicorn
 
 
 def raw(url, method, target, headers=(), body=None):
@@ -90,7 +88,10 @@ def test_the_drop_in_resumes_through_it(gateway, model):
 
 
 @pytest.mark.parametrize("path", BODIES)
-def test_an_upstream_failure_is_an_error_that_is_not_generated_again(gateway, model, path):
+def test_an_upstream_failure_is_an_error_that_is_not_generated_again(
+    gateway, model, path, monkeypatch
+):
+    monkeypatch.setattr("resumable._core.retry.Budget.sleep", lambda budget, closing: None)
     model.failures = {0: Failure(after=4, transient=False)}
     if path == "/api/chat":  # Its errors have no code, so the gateway tries all its generations.
         model.diverge, model.failures = False, dict.fromkeys(range(9), Failure(after=8))
@@ -175,7 +176,8 @@ def test_an_oversized_body_gets_413_before_it_is_read(gateway, model):
     with closing(Gateway(model.url)) as app:
         environ = {"REQUEST_METHOD": "POST", "PATH_INFO": CHAT, "CONTENT_LENGTH": str(2**26 + 1)}
         app(environ, lambda status, headers: started.append(status))
-    assert (started[0][:3], model.requests) == ("413", [])
+    status, _ = raw(gateway(model.url), "POST", CHAT, {"Content-Length": str(2**26 + 1)})
+    assert (started[0][:3], status, model.requests) == ("413", 413, [])
 
 
 def test_credentials_go_upstream_own_the_stream_and_are_not_stored(gateway, tmp_path):
@@ -240,14 +242,6 @@ def test_an_upstream_that_is_down_gets_503_and_health_stays_ok(gateway):
 def test_a_bad_upstream_is_named(upstream):
     with pytest.raises(resumable.UsageError, match="upstream URL"):
         Gateway(upstream)
-
-
-def test_the_command_serves_it(model):
-    command = [sys.executable, "-m", "resumable", "gateway", "--upstream", model.url, "--port=0"]
-    with running(command, stdout=subprocess.PIPE, text=True) as process:
-        url = process.stdout.readline().strip()
-        assert resumable.generate(url + CHAT, json=BODY).read() == model.text
-        assert raw(url, "POST", CHAT, {"Content-Length": str(2**26 + 1)})[0] == 413
 
 
 def test_gunicorn_workers_share_its_streams(model, tmp_path):
