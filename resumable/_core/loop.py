@@ -28,6 +28,8 @@ from resumable.wire.messages import Head, Headers, Request, public_url
 
 MAX_RECOVERIES = 100
 ASK_SECONDS = 30.0
+EXPIRED_URL = (400, 401, 403, 410)
+"""Google Cloud Storage, and S3 under a session token, answer 400. nginx's secure links get 410."""
 
 log = logging.getLogger("resumable")
 log.addHandler(logging.NullHandler())
@@ -249,10 +251,10 @@ class Loop(Generic[Item]):
             raise
 
     def _take_refresh(self, error: StreamError) -> bool:
-        """A 401 gets one more try with new headers or a new URL, and a 403 with a new URL."""
+        """A 401 gets one more try with new headers, and any sign of expiry with a new URL."""
         own = self.reader.renews_headers
         renews = self.settings.headers if own is None else own
-        statuses = (401, 403) if self.settings.url else (401,) if renews else ()
+        statuses = EXPIRED_URL if self.settings.url else (401,) if renews else ()
         expired = isinstance(error, HTTPStatusError) and error.status_code in statuses
         if not (expired and self._may_refresh):
             return False

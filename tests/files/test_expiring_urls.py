@@ -18,7 +18,7 @@ def deny(status):
     return lambda exchange: exchange.respond(status, f"{exchange.query['sig']} has expired")
 
 
-@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("status", [400, 401, 403, 410])
 def test_each_connection_has_a_new_url_and_a_refusal_gets_one_more(status, serve, fetch):
     third = ranged(cut=THIRD)
     server = serve(in_turn(deny(status), third, deny(status), third, deny(status), third))
