@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from codecs import BOM_UTF8
 
 from resumable._replies.generations import Generations
@@ -75,10 +76,8 @@ class Body:
             subscription.decoder = kind(subscription.last_id)
 
     def _lacks_only_its_blank_line(self, event: Event) -> bool:
-        try:
-            if event.data.strip() != DONE and not isinstance(event.json(), dict):
-                return False
-        except ValueError:
+        # Whole events with no blank lines between them are no cut either. The parser refuses them.
+        if not any(map(_is_whole, (event.data, event.data.partition("\n")[0]))):
             return False
         # Its id may have been cut off, and a resume would then bring it again.
         return event.id is None or self._generations.current.peek(event)[2]
@@ -104,3 +103,10 @@ class Body:
         # If this URL has served the stream before, a login or proxy page is likely to go away.
         error.transient = self._generations.understood
         return error
+
+
+def _is_whole(data: str) -> bool:
+    try:
+        return data.strip() == DONE or isinstance(json.loads(data), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -164,7 +164,9 @@ def whole_calls(calls: dict[Any, _Call], *, stopped_short: bool) -> list[ToolCal
         doubtful = guessed and call.arguments and not _is_json(call.arguments)
         if doubtful or not call.name or _holds_two(call.arguments):
             raise ValueError("fragments of tool calls that cannot be told apart")
-    return [call._replace(arguments=paired(call.arguments) or "{}") for call in made]
+    return [
+        c._replace(arguments=paired(c.arguments) if c.arguments.strip() else "{}") for c in made
+    ]
 
 
 def are_whole(calls: dict[Any, _Call]) -> bool:

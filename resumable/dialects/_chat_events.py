@@ -32,6 +32,8 @@ _TRACK_FIELDS = {
     "reasoning_content": REASONING,
 }
 _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
+_OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "completionTokens")
+"""A proxy whose upstream has died may still count the prompt."""
 
 
 class ChatParser(JsonParser):
@@ -71,7 +73,7 @@ class ChatParser(JsonParser):
         content = bool(frame.texts or frame.blocks)
         if content:
             self._counts_run = bool(usage)
-        counted = usage and any(type(count) is int and count for count in usage.values())
+        counted = usage and any(usage.get(key) for key in _OUTPUT_COUNTS)
         if counted and (earlier is False or (earlier and not choices)):
             self.note_closing_usage()
         return frame
@@ -84,7 +86,9 @@ class ChatParser(JsonParser):
             reason = native
         if choice.get("error"):
             raise provider_error(choice["error"])
-        delta = choice.get("delta") or self._in_place_of_delta(choice, index)
+        delta = choice.get("delta")
+        if not delta or (reason and choice.get("message") and not _has_content(delta)):
+            delta = self._in_place_of_delta(choice, index)
         texts, role = _texts(delta), bool(delta.get("role"))
         for name, text in texts.items():
             track = track_of(name, index)
@@ -144,7 +148,7 @@ class ChatParser(JsonParser):
     def _read_calls(self, delta: Json) -> None:
         old_style = [{"function": call, "index": 0} for call in listed(delta.get("function_call"))]
         for part in listed(delta.get("tool_calls")) or old_style:
-            function = part.get("function") or part.get("custom") or {}
+            function = part.get("function") or part.get("custom") or part
             arguments = function.get("arguments", function.get("input"))
             self.calls.add(part.get("index"), part.get("id"), function.get("name"), arguments)
 
@@ -199,7 +203,8 @@ def _hides(said: Outcome | None, native: Outcome | None) -> bool:
 
 
 def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
-    delta = choice.get("delta") or choice.get("message")
+    delta = choice.get("delta") or {}
+    delta = delta if _has_content(delta) else choice.get("message") or delta
     holder, fields = (delta, _TRACK_FIELDS) if delta else (choice, {"text": ANSWER})
     for field, name in fields.items():
         if holder.get(field) not in (None, ""):
@@ -217,6 +222,10 @@ def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
         choice["logprobs"]["content"] = last_logprobs(entries, kept)
     elif choice.get("logprobs"):
         choice["logprobs"] = None
+
+
+def _has_content(delta: Json) -> bool:
+    return bool(_texts(delta)) or any(map(delta.get, _WHOLE_ONLY))
 
 
 def _texts(delta: Json) -> dict[str, str]:

@@ -35,17 +35,16 @@ _TABLE = {
     Outcome.FAILED: """insufficient_system_resource unexpected_tool_call too_many_tool_calls""",
     Outcome.INVALID: """missing_thought_signature""",
 }
-_OUTCOMES = {reason: outcome for outcome, reasons in _TABLE.items() for reason in reasons.split()}
-_FAILURE = re.compile(r"\w*(error|abort|fail|timed?_?out|cancel|malformed|interrupt|overload)\w*")
-"""Matches `network_error`, `aborted`, `MALFORMED_FUNCTION_CALL` and their many siblings."""
-_NO_REASON = ("", "null", "none", "unspecified", "finish_reason_unspecified")
+_OUTCOMES = {
+    word: outcome for outcome, words in _TABLE.items() for word in words.replace("_", "").split()
+}
+_FAILURE = re.compile(r"error|abort|fail|timed?out|cancel|malformed|interrupt|overload")
+"""Is found in `network_error`, `aborted`, `MALFORMED_FUNCTION_CALL` and their many siblings."""
 
 
 def outcome_of(reason: object) -> Outcome | None:
-    """Sort a finish reason, in any case. `None` if the value stands for no reason at all."""
-    word = re.sub(r"[-\s]", "_", str(reason or "").lower())
-    if word in _NO_REASON:
+    """Sort a finish reason, however it is spelled. `None` if it stands for no reason at all."""
+    word = re.sub(r"[\W_]", "", str(reason or "")[:200].lower()).removeprefix("finishreason")
+    if word in ("", "null", "none") or word.endswith("unspecified"):
         return None
-    return _OUTCOMES.get(word) or (
-        Outcome.FAILED if _FAILURE.fullmatch(word[:64]) else Outcome.UNKNOWN
-    )
+    return _OUTCOMES.get(word) or (Outcome.FAILED if _FAILURE.search(word) else Outcome.UNKNOWN)

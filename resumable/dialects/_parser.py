@@ -25,6 +25,7 @@ CALLS = "calls"
 """The track of tool calls, under `live_tools`."""
 DONE = "[DONE]"
 
+_CUT_SHORT = (Outcome.LIMITED, Outcome.FILTERED)
 _TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
 
 
@@ -217,9 +218,11 @@ class Parser(ABC):
         if self._reasons_are_final is None and not (content and outcome):
             self._reasons_are_final = True
         if outcome:
+            # Proxies close a stream with a `stop` of their own, whatever reason came before.
+            settled = choice in self._stopped and self.outcome in _CUT_SHORT
             self._stopped.add(choice)
             self._ever_stopped.add(choice)
-            if not choice:
+            if not (choice or settled):
                 self.outcome, self.finish_reason = outcome, str(reason)
                 self.truncated = outcome is not Outcome.FINISHED
         self.finished = bool(self._reasons_are_final) and self.stopped
@@ -244,8 +247,8 @@ class Parser(ABC):
         if self._started == self._ever_stopped == {0}:  # Many servers ignore `n`.
             self._choices = 1
         reasons = len(self._ever_stopped) >= max(self._choices, len(self._started))
-        by_usage = self._usage_closes and not self._ever_stopped
-        self.finished = self._stops_here() or ((reasons or by_usage) and are_whole(self.calls))
+        by_usage = self._usage_closes and not self._ever_stopped and not breaks_off(self.calls)
+        self.finished = self._stops_here() or by_usage or (reasons and are_whole(self.calls))
         self.ended = self._marked = True
 
     @property

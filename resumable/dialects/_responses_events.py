@@ -22,7 +22,11 @@ TRACKS = {
     "response.reasoning_text.delta": REASONING,
     "response.reasoning_summary_text.delta": REASONING,
 }
-TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+TERMINAL = {
+    **{f"response.{end}": end for end in ("completed", "incomplete", "failed", "cancelled")},
+    "response.done": "completed",  # The Realtime API's name, which some routers use.
+}
+"""The events that end a response, each with the status that it implies."""
 
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _INDEXES = ("output_index", "content_index", "summary_index")

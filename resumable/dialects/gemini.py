@@ -107,7 +107,7 @@ class _GeminiParser(JsonParser):
             self.usage = dict(usage)
         for candidate in listed(data.get("candidates")):
             self._read_candidate(candidate, frame)
-        if blocked := dig(data, "promptFeedback", "blockReason"):
+        if outcome_of(blocked := dig(data, "promptFeedback", "blockReason")):
             self.note(False, "other")
             self.finished, self.finish_reason = True, str(blocked)
         return frame

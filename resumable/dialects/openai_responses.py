@@ -169,10 +169,10 @@ class _ResponsesParser(JsonParser):
 
     def _finish(self, kind: str, response: Json, frame: Frame) -> None:
         self.usage = dict(response.get("usage") or {}) or None
-        status = kind.removeprefix("response.")
+        status = TERMINAL[kind]
         if response.get("status") in ("failed", "cancelled", "incomplete"):
             status = response["status"]
-        if status in ("failed", "cancelled"):
+        if status in ("failed", "cancelled") or dig(response, "error", "message"):
             if response.get("error"):
                 raise provider_error(response["error"])
             # Azure gives the reason in the next event.

@@ -100,6 +100,7 @@ CHAT = [
         [opener('{"a":'), {"index": 0, "id": "", "function": {"name": "", "arguments": "1}"}}],
         F,
     ),
+    chat("no function object", [{"index": 0, "id": "a", "name": "f", "arguments": A}], F),
     chat("null arguments", [opener(None), more(A), more(None)], F),
     chat("an object as arguments", [opener({"a": 1})], F),
     chat("a split character", [opener('{"a":"\ud83d'), more('\ude00"}')], ("f", '{"a":"😀"}')),

@@ -19,6 +19,7 @@ from tests.odd.formats import (
     block,
     block_delta,
     data_of,
+    encode,
 )
 from tests.odd.rows import Row, check, table
 from tests.odd.stage import OWN_VIEWS, VIEWS, Sent
@@ -62,6 +63,12 @@ def of_pieces(form, *pieces):
 
 def without(kinds, events):
     return [event for event in events if not event["type"].endswith(kinds)]
+
+
+def beside_empty_delta(text):
+    last = choice(0, "stop", role="assistant", content="")
+    last["choices"][0]["message"] = {"content": text}
+    return [last, DONE]
 
 
 def at_index(index, events):
@@ -145,6 +152,7 @@ PLACES = [
         "Hi",
         [F],
     ),
+    row("a message beside an empty delta", Chat, beside_empty_delta("Hi"), "Hi", views=VIEWS[:2]),
 ]
 
 VALUES = [
@@ -216,6 +224,17 @@ def test_what_cannot_be_parsed_is_handed_on_untouched(stage, row):
         seen = stage.view(view)
         assert (seen.datas, seen.error) == (list(map(data_of, row.responses[0])), None), view
         assert len(stage.requests) == 1
+
+
+def test_events_with_no_blank_lines_are_an_error_after_one_request(stage):
+    stage.play(Chat.dialect, [encode(Chat.dialect, Chat().whole("Hi")).replace(b"\n\n", b"\n")])
+    assert (type(stage.view("read").error), len(stage.requests)) == (ProviderError, 1)
+
+
+def test_message_beside_an_empty_delta_is_trimmed_at_a_seam(stage):
+    stage.play(Chat.dialect, Chat().start("One"), beside_empty_delta("One two"))
+    *_, last, _ = stage.generate({"temperature": 0}).events()
+    assert last.json()["choices"][0]["message"] == {"content": " two"}
 
 
 @pytest.mark.parametrize("response", [PAGE, DOCUMENT], ids=["a page", "a document"])

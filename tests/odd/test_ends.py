@@ -21,6 +21,7 @@ from tests.odd.stage import OWN_VIEWS, VIEWS, Sent, cut
 START, WHOLE = "The ans", "The answer is here."
 CHAT = Chat.dialect
 F, G = ("f", '{"a": 1}'), ("g", '{"b": 2}')
+DOWN = {"status": "completed", "error": {"code": "server_error", "message": "Down."}}
 PING = {"type": "ping"}
 NO_COUNT = {"completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}
 
@@ -68,6 +69,25 @@ FALSE_ENDS = [
         "a running count", Chat, [chat("The", usage=count(1)), chat(" ans", usage=count(2)), DONE]
     ),
     healed("a count of nothing", Chat, [chat(START), {"choices": [], "usage": NO_COUNT}, DONE]),
+    healed(
+        "a count of the prompt alone",
+        Chat,
+        [chat(START), {"choices": [], "usage": {"prompt_tokens": 3, "total_tokens": 3}}, DONE],
+    ),
+    healed(
+        "a block reason that says none",
+        Gemini,
+        [Gemini().piece(START) | {"promptFeedback": {"blockReason": "BLOCK_REASON_UNSPECIFIED"}}],
+    ),
+    healed(
+        "an error in a completed response",
+        Responses,
+        [*Responses().start(START), {"type": "response.completed", "response": DOWN}],
+    ),
+    *(
+        healed(str(reason), Chat, Chat().whole(START, reason=reason))
+        for reason in ("Error: the upstream closed.", {"type": "abort"})
+    ),
     healed("a reason on each chunk", Chat, cut([chat("The", "stop"), chat(" ans", "stop")])),
     healed("a reason on each chunk", Gemini, cut([gemini("The"), gemini(" ans")])),
     healed("text after a reason", Chat, [chat("The"), chat(None, "stop"), chat(" ans")]),
@@ -180,6 +200,34 @@ WHOLE_REPLIES = [
             drop=1,
         ),
         "Hi",
+    ),
+    whole(
+        "usage after a call with no arguments",
+        Chat,
+        [fragment(0, "f", ""), {"choices": [], "usage": count(2)}, DONE],
+        "",
+        calls=[("f", "{}")],
+    ),
+    *(
+        whole(reason, Chat, [fragment(0, "f", " ", reason), DONE], "", calls=[("f", "{}")])
+        for reason in ("toolCalls", "FINISH_REASON_STOP")
+    ),
+    *(
+        whole(
+            f"a proxy's stop after {reason}",
+            Chat,
+            [chat(START), fragment(0, "f", "", reason), chat("", "stop"), DONE],
+            START,
+            reason=reason,
+        )
+        for reason in ("length", "content_filter")
+    ),
+    whole(
+        "the last event named done",
+        Responses,
+        [*Responses().start("Hi"), {"type": "response.done", "response": {"output": []}}],
+        "Hi",
+        reason="completed",
     ),
     whole("one choice of two", Chat, Chat().whole("Hi", [F]), "Hi", calls=[F], body={"n": 2}),
     whole(
