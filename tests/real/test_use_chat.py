@@ -62,11 +62,15 @@ def test_a_reload_gets_the_whole_reply_from_one_generation(play, model):
     assert len(model.generations) == before + 1
 
 
-@pytest.mark.parametrize(("fault", "status"), [(Cut, "error"), (End, "ready")])
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [(Cut(events=12), "error"), (End(events=12), "ready"), (End(body_bytes=2500), "ready")],
+)
 def test_a_cut_reply_has_no_finish_reason_and_resumes_after_it_ended(play, site, fault, status):
-    with FlakyProxy(site, [fault(events=12)]) as proxy:
+    with FlakyProxy(site, [fault]) as proxy:
         seen = play("cut", proxy.url)
     assert (seen["cut"]["status"], seen["cut"]["finishReason"]) == (status, None)
+    assert seen["cut"]["messages"][-1]["parts"][-1]["state"] == "streaming"
     assert_whole(seen["resumed"])
 
 

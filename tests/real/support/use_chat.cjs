@@ -4,6 +4,19 @@ const [name, url, scenario] = process.argv.slice(2);
 const ai = require(name);
 const id = crypto.randomUUID();
 
+// The hook keeps a cut reply's state only if the error is worded as in a browser, and Node's is not.
+async function browserFetch(...request) {
+  const response = await fetch(...request);
+  async function* body() {
+    try {
+      yield* response.body;
+    } catch (error) {
+      throw error.message === "terminated" ? new TypeError("network error") : error;
+    }
+  }
+  return new Response(response.body && ReadableStream.from(body()), response);
+}
+
 // A new page is a reload: it knows only the chat's id and the messages that it is given.
 function open({ messages = [], user = "ann", ...options } = {}) {
   const state = {
@@ -14,7 +27,7 @@ function open({ messages = [], user = "ann", ...options } = {}) {
     replaceMessage: (index, message) => (state.messages[index] = structuredClone(message)),
     snapshot: (thing) => structuredClone(thing),
   };
-  const transport = new ai.DefaultChatTransport({ api: `${url}/api/chat`, headers: { User: user } });
+  const transport = new ai.DefaultChatTransport({ api: `${url}/api/chat`, headers: { User: user }, fetch: browserFetch });
   const onFinish = ({ finishReason }) => (page.finishReason = finishReason);
   const page = new ai.AbstractChat({ id, state, transport, onFinish, ...options });
   return page;
