@@ -32,8 +32,6 @@ _TRACK_FIELDS = {
     "reasoning_content": REASONING,
 }
 _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
-_OUTPUT_COUNTS = ("completion_tokens", "output_tokens", "completionTokens")
-"""A proxy whose upstream has died may still count the prompt."""
 
 
 class ChatParser(JsonParser):
@@ -73,8 +71,7 @@ class ChatParser(JsonParser):
         content = bool(frame.texts or frame.blocks)
         if content:
             self._counts_run = bool(usage)
-        counted = usage and any(usage.get(key) for key in _OUTPUT_COUNTS)
-        if counted and (earlier is False or (earlier and not choices)):
+        if usage and _counts_output(usage) and (earlier is False or (earlier and not choices)):
             self.note_closing_usage()
         return frame
 
@@ -195,6 +192,14 @@ class ChatSplicer(Splicer):
             raise DivergedError("The new generation has the same calls, but in other parts.")
         for part in parts or listed(delta.get("function_call")):
             part["input" if "input" in part else "arguments"] = frame.texts.get(CALLS, "")
+
+
+def _counts_output(usage: Json) -> bool:
+    """A proxy whose upstream has died may still count the prompt, and give that as the total."""
+    counts = {key: count for key, count in usage.items() if type(count) is int}
+    prompt = max((counts[key] for key in counts if key.startswith(("prompt", "input"))), default=0)
+    output = any(counts[key] for key in counts if key.startswith(("completion", "output")))
+    return output or counts.get("total_tokens", 0) > prompt
 
 
 def _hides(said: Outcome | None, native: Outcome | None) -> bool:
