@@ -99,21 +99,38 @@ def prefill_support(route: Route, ask: Ask) -> Prefill:
     return support
 
 
+def keeps_space(route: Route, ask: Ask) -> bool:
+    """Whether the whitespace at a prefill's end reaches the model. Many templates trim it."""
+    if not (plain := _probe_request(route)):
+        return False
+    probes = (route.dialect.prefill(plain, text, route.server) for text in ("Yes", "Yes\n"))
+    try:
+        bare, spaced = (_prompt_size(ask(probe)) for probe in probes)
+    except StreamError:
+        return False
+    return spaced == bare + 1
+
+
+def _probe_request(route: Route) -> Request | None:
+    body, headers = route.dialect.probe(route.body), {"Accept": "application/json", PROBE: "1"}
+    return None if body is None else route.request.with_json(body).with_headers(headers)
+
+
 def _probe(route: Route, ask: Ask) -> Prefill:
-    body = route.dialect.probe(route.body)
-    if body is None:
+    if not (plain := _probe_request(route)):
         return Prefill.UNKNOWN
-    headers = {"Accept": "application/json", PROBE: "1"}
-    plain = route.request.with_json(body).with_headers(headers)
     first = ask(plain)
     if not (size := _prompt_size(first)):
         return Prefill.UNKNOWN
-    if "prompt" in body:  # A plain completion, which has no turn to leave open.
+    if "prompt" in plain.json():  # A plain completion, which has no turn to leave open.
         return Prefill.HONOURED if size <= MAX_BARE_PROMPT else Prefill.UNKNOWN
-    second = ask(route.dialect.prefill(plain, "Yes", route.server))
+    second = ask(prefill := route.dialect.prefill(plain, "Yes", route.server))
     if _prompt_size(second) - size not in (1, 2) or _MODEL.findall(first) != _MODEL.findall(second):
         return Prefill.UNKNOWN
-    return Prefill.ECHOED if _ECHO.search(second) else Prefill.HONOURED
+    # llama.cpp repeats a prefill in a whole answer, but not in a stream.
+    streamed = prefill.with_json(prefill.json() | {"stream": True}).with_headers({"Accept": "*/*"})
+    echoes = _ECHO.search(second) and _ECHO.search(ask(streamed))
+    return Prefill.ECHOED if echoes else Prefill.HONOURED
 
 
 def _prompt_size(answer: str) -> int:

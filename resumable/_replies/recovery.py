@@ -33,7 +33,7 @@ from resumable.errors import (
 from resumable.strategies._requests import own_request
 from resumable.strategies.base import Draft, Regeneration, Resume, Tried
 from resumable.wire._status import is_spent_quota
-from resumable.wire.messages import RESUME_ONLY, public_url
+from resumable.wire.messages import RESUME_ONLY, Request, public_url
 
 Notice = tuple[StreamError, Plan]
 """A recovery that the loop did not ask for, and has yet to report."""
@@ -232,11 +232,13 @@ class Recoverer:
         generations, holdback = self._generations, self._generations.holdback
         text, affordable = holdback.text(ANSWER), not generations.over_budget()
         header = generations.setup.stream_id_header
+        may_probe = affordable and not self._cannot_splice()
+
+        def probe(request: Request) -> str:
+            return ask(as_probe(request, route, header))
 
         def prefill_support() -> Prefill:
-            if not affordable or self._cannot_splice():
-                return Prefill.UNKNOWN
-            return known.prefill_support(route, lambda probe: ask(as_probe(probe, route, header)))
+            return known.prefill_support(route, probe) if may_probe else Prefill.UNKNOWN
 
         return Draft(
             request=own_request(route.request),
@@ -254,6 +256,7 @@ class Recoverer:
             can_resume=tuple(ways),
             tried=tuple(route.tried),
             prefill_support=prefill_support,
+            keeps_space=lambda: may_probe and known.keeps_space(route, probe),
         )
 
     def _by_id(self, error: StreamError) -> Plan | None:

@@ -37,7 +37,7 @@ class Auto(Strategy):
 
     Args:
         prefill: Whether the server honours a prefill. By default that has to be proven, by the
-            provider's own host or by two requests of one token each.
+            provider's own host or by a few requests of one token each.
         seed: Add a random seed to a request that has none, so that a sampled reply restarts
             exactly.
         hold: Release nothing of a reply until it has finished, so that a cut needs no seam.
@@ -98,8 +98,12 @@ class Auto(Strategy):
         if may_restart and only_repeated and may_be_whole:
             yield lambda: replace(restart(), seam=seams.to_confirm)
 
-        if is_text and "prefill" not in failed and (support := self._prefill_support(draft)):
-            yield partial(by_prefill, draft, echoes=support is Prefill.ECHOED)
+        # A model that did not see the whitespace at the cut may have gone on without it.
+        prefills, ends_in_space = failed.count("prefill"), draft.text[-1:].isspace()
+        spaced = prefills == 1 and ends_in_space and "prefill" not in rejected
+        support = self._prefill_support(draft) if is_text and (spaced or not prefills) else None
+        if support and (not spaced or draft.keeps_space()):
+            yield partial(by_prefill, draft, echoes=support is Prefill.ECHOED, spaced=spaced)
 
         if is_text and can_ask and "prompt" not in rejected and (n := failed.count("prompt")) < 2:
             words = LONGER_TAIL if n else seams.ANCHOR_WORDS

@@ -77,10 +77,14 @@ class Continuation(Strategy):
         return by_prompt(draft, self.prompt)
 
 
-def by_prefill(draft: Draft, *, echoes: bool, build: Build | None = None) -> Regeneration:
-    """Send the text as the start of the model's own turn."""
-    # Models are thrown by trailing whitespace, and some servers reject it.
-    if not (text := draft.text.rstrip()):
+def by_prefill(
+    draft: Draft, *, echoes: bool, build: Build | None = None, spaced: bool = False
+) -> Regeneration:
+    """Send the text as the start of the model's own turn.
+
+    Its trailing whitespace goes too only if `spaced`, since servers may trim or reject that.
+    """
+    if not (text := draft.text if spaced else draft.text.rstrip()):
         return _from_the_start(draft)
     body = _pinned_body(draft)
     draft.dialect.lower_limit(body, draft.tokens, least=1)
@@ -92,7 +96,7 @@ def by_prefill(draft: Draft, *, echoes: bool, build: Build | None = None) -> Reg
     else:
         with _body_checked(draft):
             request = draft.dialect.prefill(draft.request.with_json(body), text, draft.server)
-    seam = partial(seams.after_prefill, echoes=echoes)
+    seam = partial(seams.after_spaced_prefill if spaced else seams.after_prefill, echoes=echoes)
     return Regeneration("Continuation", request, seam, "prefill")
 
 

@@ -122,7 +122,9 @@ class Draft:
     tried: tuple[Tried, ...]
     """What has failed at this endpoint, oldest first. A cut alone does not count."""
     prefill_support: Callable[[], Prefill]
-    """What the endpoint does with a prefill. If that is unknown, this sends two tiny requests."""
+    """What the endpoint does with a prefill. If that is unknown, this sends a few tiny requests."""
+    keeps_space: Callable[[], bool]
+    """Whether its model sees whitespace at the end of a prefill. This sends two tiny requests."""
 
 
 class Strategy(ABC):

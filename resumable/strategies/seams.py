@@ -79,6 +79,15 @@ def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -
     return _skip_space(old, new, 0, ending)
 
 
+def after_spaced_prefill(old: str, new: str, ending: Ending, *, echoes: bool) -> int | None:
+    """A prefill whose trailing whitespace the model saw, so that none of that comes back."""
+    if echoes:
+        return exact(old, new, ending)
+    if at := after_prefill(old.rstrip(), new, ending):
+        raise _ambiguous()
+    return at
+
+
 def after_prompt(old: str, new: str, ending: Ending, *, tail: str = "") -> int | Skip | None:
     """A prompt: the new text opens with the end of the old, or with all of it.
 

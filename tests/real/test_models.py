@@ -7,11 +7,13 @@ import pytest
 
 import resumable
 from resumable import Continuation, Restart
-from resumable.testing import Cut, End, FlakyProxy
+from resumable.dialects.base import Prefill
+from resumable.testing import Cut, End, FlakyProxy, LoopbackServer
 from tests.dialects.assemblers import assemble
 from tests.integrations.support import APIS, Api
 from tests.real.support import servers
 from tests.real.support.servers import MODEL
+from tests.replies import support
 
 ASK = [{"role": "user", "content": "Explain how TCP works."}]
 TOKENS = 24
@@ -100,6 +102,19 @@ def test_probe_proves_llama_cpps_prefill(llamacpp, dialect):
     assert probed(llamacpp, dialect) == "prefill"
 
 
+@pytest.mark.parametrize("dialect", ["openai_chat", "anthropic"])
+def test_probe_finds_no_echo_in_llama_cpps_stream(llamacpp, dialect):
+    class Asks(resumable.Auto):
+        def recover(self, draft):
+            found.add(draft.prefill_support())
+            return super().recover(draft)
+
+    found = set()
+    with FlakyProxy(llamacpp.url, FAULTS[:1]) as proxy:
+        generate(proxy.url, dialect, strategy=Asks()).read()
+    assert found == {Prefill.HONOURED}
+
+
 def test_probe_finds_llama_cpps_prefill_switched_off():
     with servers.llamacpp("--no-prefill-assistant") as server:
         assert probed(server, "anthropic") == "prompt"
@@ -108,6 +123,18 @@ def test_probe_finds_llama_cpps_prefill_switched_off():
 @pytest.mark.parametrize("dialect", ["openai_chat", "anthropic", "ollama"])
 def test_probe_proves_an_open_template(ollama, dialect):
     assert probed(ollama, dialect) == "prefill"
+
+
+@pytest.mark.parametrize("server", ["ollama", "llamacpp"])
+def test_prefill_that_goes_on_without_the_line_break_is_sent_again_with_it(request, server):
+    text = "The capital of France is the city of\n"
+    cut, busy = support.says(text, model=MODEL), support.refuses(503)
+    path, body = ENDPOINTS["openai_chat"][0], _CHAT | {"temperature": 0.1}
+    spare = resumable.Endpoint(request.getfixturevalue(server).url + path)
+    with LoopbackServer(lambda x: (busy if x.number else cut)(x)) as down:
+        reply = resumable.generate(down.url + path, json=body, fallbacks=[spare])
+        assert "".join(reply).startswith(text)
+    assert recoveries(reply)[-2:] == [("Continuation", "prefill")] * 2
 
 
 def test_probe_finds_a_closed_template_and_a_wrapped_prompt():

@@ -122,7 +122,8 @@ class TestProbe:
         bare = dialect == "openai_completions"
         proven = prefill in ("continue", "echo") or (bare and prefill == "reject")
         assert (reply.recoveries[0].detail == "prefill") == proven
-        assert len(model.probes) == (1 if bare or prefill == "reject" else 2)  # Asked only once.
+        probes = 1 if bare else {"reject": 1, "echo": 3}.get(prefill, 2)
+        assert len(model.probes) == probes  # Only the first reply asks.
 
     def test_probe_comes_only_at_a_cut_and_holds_nothing_of_the_users(self, script):
         server = script(finishes(WHOLE), says(START, LLAMA), finishes(REST))
@@ -384,6 +385,41 @@ class TestModelThatOnlySeemsToGoOn:
         text = "夜のフェリーは九時に港を出て、湾を静かに渡っていき"
         server = script(says(text), finishes(f"{marks[0]}{text[-12:]}ます。{marks[1]}"))
         assert "".join(ask(server)) == text + "ます。"
+
+
+@pytest.mark.parametrize("trims", [False, True])
+@pytest.mark.parametrize("rest", ["and on.", "\nNext.", "    indented"])
+def test_whitespace_that_a_prefill_left_out_is_sent_where_the_model_would_see_it(trims, rest):
+    def answer(exchange):
+        body = exchange.request.json()
+        last = body["messages"][-1]["content"]
+        if not body.get("stream"):
+            size = len(body["messages"]) + (last.endswith("\n") and not trims)
+            exchange.respond(200, {"usage": {"prompt_tokens": size}})
+        elif len(body["messages"]) == 1:
+            says(START + "\n")(exchange)
+        else:
+            finishes({START: " where", START + "\n": rest}.get(last, f"{TAIL}\n{rest}"))(exchange)
+
+    with LoopbackServer(answer) as server:
+        reply = ask(server)
+        assert "".join(reply) == f"{START}\n{rest}"
+    assert ways(reply) == ["Continuation prefill", PROMPT if trims else "Continuation prefill"]
+
+
+@pytest.mark.parametrize("in_stream", [False, True])
+def test_echo_counts_only_if_a_stream_has_it(in_stream):
+    def answer(exchange):
+        body = exchange.request.json()
+        prefill = "".join(turn["content"] for turn in body["messages"][1:])
+        if not body.get("stream"):
+            usage = {"prompt_tokens": len(body["messages"])}
+            exchange.respond(200, {"choices": [{"message": {"content": prefill}}], "usage": usage})
+        else:
+            (finishes(prefill * in_stream + "# Title") if prefill else says("#"))(exchange)
+
+    with LoopbackServer(answer) as server:
+        assert "".join(ask(server)) == "## Title"
 
 
 def test_probe_has_none_of_the_names_of_the_callers_request(script):
