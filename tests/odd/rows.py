@@ -1,7 +1,7 @@
 """A row is an input with its right value. `check` runs it in every view.
 
-Where many dialects have a row of one name, the first runs in every view, and the others take turns
-at them. With `THOROUGH=1` in the environment all run in all, and the properties get more seeds.
+Of the rows that share a name, the first runs in every view, and the others take turns at them.
+With `THOROUGH=1` in the environment all run in all, and the properties get more seeds.
 """
 
 import json
@@ -47,11 +47,11 @@ class Row:
 
 
 def table(rows):
-    counts, turns = Counter(row.name for row in rows), Counter()
+    turns = Counter()
     for row in rows:
         row.views, turn = views_of(row.dialect, row.views), turns[row.name]
         turns[row.name] += 1
-        if turn and counts[row.name] > len(VIEWS) and not THOROUGH:
+        if turn and not THOROUGH:
             row.views = [row.views[(turn + zlib.crc32(row.name.encode())) % len(row.views)]]
     return pytest.mark.parametrize("row", rows, ids=lambda row: f"{row.dialect}: {row.name}")
 

@@ -88,6 +88,16 @@ PLACES = [
         [opening({"type": "text", "text": "Hi"}, reason="end_turn"), STOP],
         "Hi",
     ),
+    Row(
+        "a restart that is all in its opening",
+        Anthropic.dialect,
+        [
+            Anthropic().start("One"),
+            [opening({"type": "text", "text": "One two"}, TOOL_USE, reason="tool_use"), STOP],
+        ],
+        "One two",
+        [F],
+    ),
     row(
         "content in the blocks' openings",
         Anthropic,

@@ -84,10 +84,6 @@ FALSE_ENDS = [
         Responses,
         [*Responses().start(START), {"type": "response.completed", "response": DOWN}],
     ),
-    *(
-        healed(str(reason), Chat, Chat().whole(START, reason=reason))
-        for reason in ("Error: the upstream closed.", {"type": "abort"})
-    ),
     healed("a reason on each chunk", Chat, cut([chat("The", "stop"), chat(" ans", "stop")])),
     healed("a reason on each chunk", Gemini, cut([gemini("The"), gemini(" ans")])),
     healed("text after a reason", Chat, [chat("The"), chat(None, "stop"), chat(" ans")]),
@@ -133,11 +129,14 @@ FALSE_ENDS = [
         for marker in ([], [DONE])
     ),
     *(
-        healed(reason, Chat, Chat().whole(START, reason=reason))
-        for reason in ("aborted", "abort", "error", "network-error", "insufficient_system_resource")
+        healed("another failed reason", Chat, Chat().whole(START, reason=reason))
+        for reason in (
+            *("aborted", "abort", "error", "network-error", "insufficient_system_resource"),
+            *("Error: the upstream closed.", {"type": "abort"}),
+        )
     ),
     *(
-        healed(reason, Gemini, Gemini().whole(START, reason=reason))
+        healed("another failed reason", Gemini, Gemini().whole(START, reason=reason))
         for reason in ("MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
     ),
     *(healed("a failed reason", f, f().whole(START, reason=f.failed)) for f in FORMATS),
@@ -270,13 +269,13 @@ WHOLE_REPLIES = [
         if f.marker
     ),
     *(
-        whole(reason, f, half_a_call(f, reason), START, calls=[F], reason=reason)
+        whole(f"half a call and {kind}", f, half_a_call(f, reason), START, calls=[F], reason=reason)
         for f in FORMATS
-        for reason in (f.limit, f.filtered, "a_new_word")
+        for kind, reason in [("a limit", f.limit), ("a filter", f.filtered), ("a new word", "new")]
         if f.has_calls
     ),
     *(
-        whole(reason, f, f().whole("Hi", reason=reason), "Hi", reason=reason)
+        whole("a final reason", f, f().whole("Hi", reason=reason), "Hi", reason=reason)
         for f, reasons in {
             Chat: "sensitive model_context_window_exceeded model_length eos",
             Anthropic: "pause_turn server_timeout compaction stop_sequence",
