@@ -43,14 +43,16 @@ class Api:
         return "".join(self.pieces(self.create(shape, **extra)))
 
     def final(self, shape="text", **extra):
-        """What `.stream()` assembles."""
+        """What `.stream()` assembles, which its deltas must add up to."""
         body = body_for(self.name, shape) | extra
         if self.name == "openai_chat" and shape == "tools":
             body["tools"] = [{"type": "function", "function": {"name": "weather", "strict": True}}]
         with self.resource.stream(**body) as stream:
-            for _ in stream:
-                pass
-            return getattr(self, f"_{self.name}")(stream)
+            chat = self.name == "openai_chat"
+            events = [e.chunk for e in stream if e.type == "chunk"] if chat else list(stream)
+            message = getattr(self, f"_{self.name}")(stream)
+        assert "".join(self.pieces(events)) == message.text
+        return message
 
     def _openai_chat(self, stream):
         [choice] = stream.get_final_completion().choices

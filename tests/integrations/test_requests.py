@@ -53,7 +53,7 @@ def test_feed_is_whole_wherever_it_is_cut(resume, end):
     "spelling",
     [
         "id:{0}\r\nevent:message\r\ndata:{0}\r\n\r\n",
-        "data: {0}\nid: {0}\n\n",
+        'data: {{"n": {0}}}\nid: {0}\n\n',
         "id: {0}\rdata: one\rdata: two\r\r",
     ],
 )
@@ -83,6 +83,12 @@ def test_feed_that_always_ends_in_mid_event_is_unchanged(scripted, ending):
     server = scripted([body], tidy=True)
     assert session().get(server.url).text == body
     assert len(server.requests) <= 2
+
+
+@pytest.mark.parametrize("line_end", ["", "\n"])
+def test_event_with_no_blank_line_is_whole_if_the_server_has_moved_on(scripted, line_end):
+    first, second = (f'id: {name}\ndata: {{"at": "{name}"}}{line_end}' for name in "xy")
+    assert session().get(scripted([first], [second], tidy=True).url).text == first
 
 
 def test_comments_of_a_later_connection_go_on_and_its_replay_does_not(scripted):
@@ -120,7 +126,7 @@ def test_feed_that_a_proxy_closes_tidily_goes_on(ending):
         "data: no blank line\ndata: at all\n",
         "data: no line end",
         "Bare tokens,\n\nunder the wrong type",
-        'id: x7f\ndata: {"opaque": "id"}',
+        'data: {"no": "line end"}',
         "id: 1\ndata: 1\n\nid: 2\nevent: done\ndata: {}\n\n: bye\n",
         "id: 10\ndata: 1\n\nid: 20\ndata: 2\n\n",
     ],
@@ -223,7 +229,7 @@ def test_fallback_gets_nothing_of_the_sessions(rig, serve, failure):
 
 def test_request_with_a_side_effect_moves_on_only_if_it_cannot_have_run(rig, serve):
     spare, path = rig(proxied=False).model, PATHS["openai_responses"]
-    body = body_for("openai_responses", stream=True, conversation="c")
+    body = body_for("openai_responses", stream=True, tools=[{"type": "code_interpreter"}])
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         down = f"http://127.0.0.1:{unheard.getsockname()[1]}{path}"

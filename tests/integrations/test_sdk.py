@@ -1,10 +1,10 @@
 """What the drop-in leaves to the SDK, and what it takes over."""
 
 import gzip
+import importlib
 import pickle
 import socket
 import ssl
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -306,8 +306,10 @@ def test_wrong_option_is_named_at_once(options, message):
         http_client(**options)
 
 
-def test_missing_extra_is_named():
-    code = "import sys; sys.modules['httpx2'] = None; import resumable.integrations.sdk as sdk"
-    code += "; sdk.http_client()"
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install '.[sdk]'" in run.stderr
+def test_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "httpx2", None)
+    for name in [name for name in sys.modules if name.startswith("resumable.integrations.sdk")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr(resumable.integrations, "sdk")
+    with pytest.raises(ModuleNotFoundError, match=r"pip install '\.\[sdk\]'"):
+        importlib.import_module("resumable.integrations.sdk").http_client()

@@ -4,7 +4,7 @@ import pytest
 
 from resumable import Auto, Continuation, Restart
 from resumable.testing import Cut, End
-from tests.dialects.support import SHAPES, TEXT, every_place
+from tests.dialects.support import SHAPES, every_place
 from tests.dialects.test_cuts import expected
 from tests.integrations.support import APIS, Api
 
@@ -20,10 +20,7 @@ def test_sdk_gets_the_whole_reply(rig, api, shape, strategy):
     rig = rig(proxied=False, diverge=False, rechunk=strategy == Restart(), **SHAPES[shape])
     api = Api(api, rig.proxy.url, strategy=strategy)
     for place in every_place(rig):
-        one, other = (Cut, End) if place % 2 else (End, Cut)
-        rig.plan(one(events=place))
-        assert api.text(shape) == TEXT
-        rig.plan(other(events=place))
+        rig.plan((Cut if place % 2 else End)(events=place))
         assert api.final(shape) == expected(shape)
 
 

@@ -84,7 +84,7 @@ class Adapter(HTTPAdapter):
             return send(request)
         plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
         options = self._options | {"transport": transport}
-        header = options.get("stream_id_header", STREAM_ID)
+        header = self._options.get("stream_id_header", STREAM_ID)
         dialect = forwarding.dialect_of(plain, options)
         reply = dialect and forwarding.forwarded_reply(plain, dialect, options)
         if reply:

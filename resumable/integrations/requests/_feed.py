@@ -172,7 +172,7 @@ class FeedReader(EventReader):
         """Whether this block shows that the feed goes on. It may also show that it does not."""
         fields, named = _fields(block), event.event not in SILENT
         if self._begun and fields.startswith(self._begun):
-            line_end = b"\r\n" if self._begun.endswith(b"\r\n") else self._begun[-1:]
+            line_end = b"\r\n" if fields.endswith(b"\r\n") else fields[-1:]
             self._waiting = [([event], fields[len(self._begun) :] + line_end)]
         elif self._begun or not (named and (self._is_next(event) or _is_last_word(event))):
             # With an id that does not follow, the server has begun another stream.
@@ -204,19 +204,20 @@ class FeedReader(EventReader):
         It will hardly do so twice at the same one.
         """
         rest, fields = bytes(self._held), _fields(self._held)
+        event = next(iter(self.subscription.decoder.feed(b"\n\n")), Event("", ""))
         if self._asking:
-            if fields != self._begun and (self._mid_line or self._could_go_on(fields)):
+            alike = fields.startswith(self._begun) or self._begun.startswith(fields)
+            if fields != self._begun and (alike or not self._seems_whole(event)):
                 raise TransportError(_HALF_AN_EVENT)
             self.done = True
             return
-        event = next(iter(self.subscription.decoder.feed(b"\n\n")), Event("", ""))
         again, self._broken = bool(fields) and fields == self._broken, fields
         if not (again or self._seems_whole(event)) or (
             self.subscription.state.confirmed and not _is_last_word(event)
         ):
             raise TransportError(_HALF_AN_EVENT)
         # More lines may have been due: of its data, or its id.
-        doubted = self._holds and not (again or self._mid_line or _is_last_word(event))
+        doubted = self._holds and not (again or _is_last_word(event))
         if doubted and fields and self._ask_for_more():
             self._begun = fields
         elif doubted and fields and not event.data:
@@ -224,9 +225,6 @@ class FeedReader(EventReader):
         else:
             self.done = True
         out.append(rest)
-
-    def _could_go_on(self, fields: bytes) -> bool:
-        return fields.startswith(self._begun) or self._begun.startswith(fields)
 
     def _seems_whole(self, event: Event) -> bool:
         if not self._mid_line or event.data == "[DONE]":

@@ -19,6 +19,7 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
         options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
             `live_reasoning`, `live_tools`, `max_generations`, `fallbacks` and `stream_id_header`
             are as in `generate`. Every other, such as `timeout` or `headers`, is the library's own.
+            A fallback serves only the calls that are in its own format.
 
     Raises:
         UsageError: If an option is unknown, or its value cannot work.
@@ -26,6 +27,7 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
     Example:
         client = openai.OpenAI(http_client=http_client())
         client = groq.Groq(http_client=http_client(httpx))
+        client = openai.OpenAI(http_client=http_client(fallbacks=[resumable.Endpoint(url)]))
     """
     httpx, ours, theirs = configure("http_client", library, options)
     return mixed(Client, httpx.Client)(httpx, ours, theirs)
