@@ -111,7 +111,7 @@ def test_failed_reply_does_not_look_whole(always):
 
 @pytest.mark.parametrize("has_call", [False, True])
 def test_all_that_a_server_says_stays_text(always, has_call):
-    markup = '<img src=x onerror="alert(1)"> &amp;'
+    markup = '<img src=x onload="alert(1)"> &amp;'
     failure = stream([{"error": {"type": "server_error", "message": markup}}])
     before, after = [{"reasoning": markup}], [{"refusal": markup}, call(markup)]
     reason = "tool_calls" if has_call else markup  # An unknown reason withholds such a call.
