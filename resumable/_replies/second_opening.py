@@ -39,6 +39,8 @@ class SecondOpening:
         self._blank = sign.opens and not sign.texts
         self._new_name = sign.name if sign.renamed == "once" and not parser.has_openings else ""
         """If the next event keeps this name, the server is not one that changes it each time."""
+        self._count = 0
+        """The frames from the sign on, without nulls and the like, which show nothing."""
 
     @property
     def events(self) -> list[Event]:
@@ -48,14 +50,15 @@ class SecondOpening:
     def judge(self, frame: Frame) -> Verdict | None:
         """Which generation the held frames belong to, or `None` if more of them may show that."""
         self.frames.append(frame)
+        self._count += bool(frame.name or frame.texts or frame.blocks)
         self._size = within_limit(self._size, frame)
         self._text += frame.texts.get(ANSWER, "")
-        if self._sure or (len(self.frames) == 2 and frame.name == self._new_name != ""):
+        if self._sure or (self._count == 2 and frame.name == self._new_name != ""):
             return "new"
         parser = self._parser
         # A finish reason from before the sign says nothing of what follows it.
         stopped = parser.finished and bool(self._text or not self._had_stopped)
-        if self._new_name and len(self.frames) == 1 and not stopped:
+        if self._new_name and self._count == 1 and not (stopped or parser.ended):
             return None
         return self._by_content(over=stopped or parser.ended or len(parser.calls) > self._calls)
 
@@ -70,7 +73,7 @@ class SecondOpening:
         if opening and text.startswith(opening):
             if telling or not self._harmless:
                 return "new"
-            in_one_event = self._new_name and len(self.frames) == 1 and text != opening
+            in_one_event = self._new_name and self._count == 1 and text != opening
             return "unclear" if self._blank or in_one_event else "same"
         if self._blank and _restarts(parser) > self._restarts:
             return "unclear"

@@ -180,6 +180,16 @@ SECOND_OPENINGS = [
         )
         for f in NAMED
     ),
+    *(
+        twice(
+            "a null in a retry after a word",
+            f,
+            f().say("One"),
+            [*f("b").say("One"), None, *f("b").whole(" two")],
+            "One two",
+        )
+        for f in (Completions, Gemini)
+    ),
     Row(
         "a retry in one event",
         Gemini.dialect,
