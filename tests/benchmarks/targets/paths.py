@@ -20,6 +20,8 @@ import openai
 
 import resumable
 from resumable import cli
+from resumable.transports.base import Response, Transport
+from resumable.wire.messages import Headers
 from tests.benchmarks import sdk_overhead
 from tests.benchmarks.targets import server
 from tests.benchmarks.targets.readers import CLIENT, SESSION, launchdarkly
@@ -219,18 +221,16 @@ def _events_command(url):
     return _command("events", url)[-1000:].splitlines()[-1]
 
 
-class _Drip(resumable.Transport):
+class _Drip(Transport):
     """Gives one event at each read, with no socket to wait for."""
 
     def __init__(self, count):
         self.events = server.chat_events(count)
 
     def send(self, request, abort):
-        rest, headers = iter(self.events), resumable.Headers({"Content-Type": "text/event-stream"})
+        rest, headers = iter(self.events), Headers({"Content-Type": "text/event-stream"})
         read = {"read": lambda self, decode=True: next(rest, b""), "close": lambda self: None}
-        return type(
-            "Dripping", (resumable.Response,), {"status": 200, "headers": headers, **read}
-        )()
+        return type("Dripping", (Response,), {"status": 200, "headers": headers, **read})()
 
 
 @contextlib.contextmanager
