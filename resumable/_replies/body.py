@@ -72,6 +72,8 @@ class Body:
         self._at_start = not start
         assert self.head
         kind, subscription = current.route.dialect.decoder(self.head, start), current.subscription
+        if start:
+            self._generations.decoder = self._generations.decoder or kind
         if type(subscription.decoder) is not kind:
             subscription.decoder = kind(subscription.last_id)
 

@@ -12,7 +12,6 @@ from resumable._replies.setup import Route
 from resumable.dialects._calls import breaks_off
 from resumable.dialects._ends import Outcome
 from resumable.dialects._malformed import MALFORMED, malformed
-from resumable.dialects._parser import DONE
 from resumable.dialects.base import Frame, ToolCall
 from resumable.errors import DivergedError, NotResumableError, ProviderError, TransportError
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
@@ -44,8 +43,6 @@ class Endings:
             generations.finish([], out)
         elif error := body.hidden_failure():
             raise error
-        elif not (parser.understood or parser.finished or generations.understood):
-            raise malformed(generations.current.route.dialect, DONE)
         else:
             self._judge(out)
 

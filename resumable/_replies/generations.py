@@ -15,6 +15,7 @@ from resumable.dialects._calls import OPENS
 from resumable.dialects.base import CALLS, REASONING, Job, Json, Server, ToolCall
 from resumable.strategies import seams
 from resumable.strategies.base import Regeneration, Seam
+from resumable.wire.decoder import Decoder
 from resumable.wire.messages import Request
 
 MAX_GENERATIONS = 16
@@ -51,6 +52,8 @@ class Generations:
         """The reply is whole, but the format's end marker never came."""
         self.understood = False
         """Whether an earlier generation was in the dialect's format."""
+        self.decoder: type[Decoder] | None = None
+        """What read the first bytes that came. Another client gets the reply in that framing."""
         self.finish_reason: str | None = None
         self.tool_calls: list[ToolCall] = []
         self.released_call_ids: list[str] = []

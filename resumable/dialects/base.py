@@ -173,9 +173,9 @@ class Dialect(ABC):
             return DECODERS["ndjson"]
         return DECODERS[labelled or ("sse" if start.startswith(b"<") else self.framing)]
 
-    def encoder(self, head: Head) -> Encoder:
-        """What writes this response's events again, for an SDK to read."""
-        return as_lines if FRAMINGS.get(head.content_type, self.framing) == "ndjson" else as_sse
+    def encoder(self, decoder: type[Decoder] | None) -> Encoder:
+        """What writes the events that this decoder has read, for an SDK to read them again."""
+        return as_lines if (decoder or DECODERS.get(self.framing)) is DECODERS["ndjson"] else as_sse
 
     def splicer(self, written: list[Event]) -> Splicer:
         """Only `reply.events()` needs this."""

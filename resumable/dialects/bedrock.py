@@ -88,7 +88,7 @@ class BedrockConverse(_Bedrock):
     paths: ClassVar[tuple[str, ...]] = ("/converse-stream",)
     limit_paths = (("inferenceConfig", "maxTokens"), ("inferenceConfig", "max_new_tokens"))
 
-    def encoder(self, head: Head) -> Encoder:
+    def encoder(self, decoder: type[Decoder] | None) -> Encoder:
         return eventstream.as_frames
 
     def parser(self, body: Json) -> Parser:
@@ -147,7 +147,7 @@ class BedrockInvoke(_Bedrock):
         untyped = any(isinstance(b, list) and b and not dig(b[0], "type") for b in blocks)
         return _Nova() if untyped else _Chat() if blocks else self
 
-    def encoder(self, head: Head) -> Encoder:
+    def encoder(self, decoder: type[Decoder] | None) -> Encoder:
         return eventstream.as_chunks
 
     def parser(self, body: Json) -> Parser:

@@ -73,8 +73,8 @@ def batches(reply: Reply) -> Iterator[list[Event]]:
 
 def body_of(reply: Reply) -> Iterator[bytes]:
     """An open reply as one response's body, in the framing that the server began it in."""
-    assert reply.response
-    return map(reply.dialect.encoder(reply.response), batches(reply))
+    for events in batches(reply):
+        yield reply.dialect.encoder(reply._generations.decoder)(events)
 
 
 def timed_out(error: StreamError) -> bool:

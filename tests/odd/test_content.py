@@ -7,6 +7,8 @@ import openai
 import pytest
 
 from resumable import ContentTypeError, ProviderError
+from tests.dialects.support import PATHS, body_for
+from tests.odd import readers
 from tests.odd.formats import (
     DONE,
     FORMATS,
@@ -21,7 +23,7 @@ from tests.odd.formats import (
     data_of,
     encode,
 )
-from tests.odd.rows import Row, check, table
+from tests.odd.rows import Row, check, same_again, table
 from tests.odd.stage import OWN_VIEWS, VIEWS, Sent
 
 F = ("f", '{"a": 1}')
@@ -259,3 +261,18 @@ def test_sdk_gets_what_came_before_a_permanent_error(stage, form):
     stage.play(form.dialect, [*form().begin(), failure])
     healed = stage.sdk(stage.drop_in)
     assert (healed, len(healed)) == (stage.sdk(stage.stock), len(form().begin()) + 1)
+
+
+@pytest.mark.parametrize(
+    ("form", "label"), [(Chat, "application/x-ndjson"), (Ollama, "text/event-stream")]
+)
+def test_drop_in_heals_a_stream_under_the_other_framings_label_and_keeps_its_own(
+    stage, form, label
+):
+    first, again = Sent(form().start("One"), content_type=label), form().whole("One two")
+    stage.play(form.dialect, first, again)
+    body = body_for(form.dialect) | same_again(form.dialect) | {"stream": True}
+    with stage.drop_in.stream("POST", stage.server.url + PATHS[form.dialect], json=body) as answer:
+        written = answer.read()
+    assert written.startswith(encode(form.dialect, first.events))
+    assert readers.read(form.dialect, readers.payloads(written.decode())).text == "One two"

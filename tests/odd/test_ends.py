@@ -12,6 +12,7 @@ from tests.odd.formats import (
     Chat,
     Completions,
     Gemini,
+    Ollama,
     Responses,
     encode,
 )
@@ -144,6 +145,8 @@ FALSE_ENDS = [
     *(healed("a tidy end", f, f().start(START)) for f in FORMATS),
     *(healed("a bare marker", f, [*f().start(START), *f.marker]) for f in FORMATS if f.marker),
     *(healed("a proxy's marker", f, [*f().start(START), DONE]) for f in TEXT_FORMATS),
+    *(healed("nothing but a proxy's marker", f, [DONE]) for f in TEXT_FORMATS),
+    *(healed("a marker with no type", f, Sent([DONE], content_type=None)) for f in (Chat, Ollama)),
     *(
         healed(
             "half of the last event", f, Sent(f().whole(START)[: -1 if f.marker else None], drop=4)

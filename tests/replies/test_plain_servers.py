@@ -125,7 +125,7 @@ def test_terminal_event_with_no_response_ends_the_reply(script):
 
 
 @pytest.mark.parametrize(
-    "events", [[{"type": "message_start", "message": {}}], [{"candidates": []}], [DONE]]
+    "events", [[{"type": "message_start", "message": {}}], [{"candidates": []}]]
 )
 def test_stream_with_no_chat_in_it_is_not_generated_again(script, events):
     server = script(stream(events))

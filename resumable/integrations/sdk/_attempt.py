@@ -24,7 +24,6 @@ from resumable.integrations.sdk._body import HealedBody, for_sdk
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
 from resumable.transports.base import Abort
-from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import STREAM_ID, Headers, Request
 
 if TYPE_CHECKING:
@@ -86,9 +85,7 @@ def attempt(
         refusal = HttpxResponse(transport, first, abort)
         if answer := _fail_over(httpx, reply, refusal, request, started):
             return answer
-    media_type = first.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-    unexpected = FRAMINGS.get(media_type) == "ndjson" != dialect.framing
-    if not first.is_success or first.status_code == 204 or unexpected:
+    if not first.is_success or first.status_code == 204:
         return first
     try:
         handover.take_over(reply, HttpxResponse(transport, first, abort), abort)

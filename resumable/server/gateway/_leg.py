@@ -27,7 +27,7 @@ log = logging.getLogger("resumable.server")
 App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
 _SSE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|null)")
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|null|\[DONE)")
 _KEPT_HEADERS = ("x-", "request-id", "openai-", "anthropic-", "access-control-")
 
 
