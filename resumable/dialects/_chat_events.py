@@ -210,8 +210,8 @@ def _hides(said: Outcome | None, native: Outcome | None) -> bool:
 def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
     delta = choice.get("delta") or {}
     delta = delta if _has_content(delta) else choice.get("message") or delta
-    holder, fields = (delta, _TRACK_FIELDS) if delta else (choice, {"text": ANSWER})
-    for field, name in fields.items():
+    holder = delta or choice
+    for field, name in (_TRACK_FIELDS | {"text": ANSWER}).items():
         if holder.get(field) not in (None, ""):
             holder[field] = texts.get(track_of(name, index), "")
     thought = texts.get(track_of(REASONING, index), "")
@@ -246,4 +246,6 @@ def _texts(delta: Json) -> dict[str, str]:
             value = "".join(text_of(part.get("text")) for part in listed(value))
         if text := text_of(value):
             texts[name] = text
+    if not texts and isinstance(delta.get("text"), str) and delta["text"]:
+        texts[ANSWER] = delta["text"]
     return texts

@@ -7,6 +7,7 @@ proxies add one when their upstream dies.
 
 from __future__ import annotations
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -293,6 +294,8 @@ class JsonParser(Parser):
         if not isinstance(data, dict):
             if event.event == "error":
                 raise provider_error(data)
+            if isinstance(data, list) and any(map(self._is_of_the_format, data)):
+                raise ValueError("the format's events, wrapped in a list")
             frame.opaque = True
             return frame
         kind = data.get("type") or event.event
@@ -309,6 +312,10 @@ class JsonParser(Parser):
     def error(self, error: Any) -> ProviderError:
         """The error for what the provider sent as one."""
         return provider_error(error)
+
+    def _is_of_the_format(self, value: object) -> bool:
+        frame = self.parse(Event(json.dumps(value))) if isinstance(value, dict) else None
+        return bool(frame and not frame.opaque)
 
 
 _NOTHING = HEARTBEATS | {""}

@@ -165,6 +165,13 @@ PLACES = [
         [F],
     ),
     row("a message beside an empty delta", Chat, beside_empty_delta("Hi"), "Hi", views=VIEWS[:2]),
+    row(
+        "`text` in a delta, alone or beside `content`",
+        Chat,
+        [choice(0, text="One"), choice(0, "stop", content=" two", text=" two"), DONE],
+        "One two",
+        views=VIEWS[:2],
+    ),
 ]
 
 VALUES = [
@@ -180,6 +187,10 @@ VALUES = [
     row("a null message", Ollama, around(Ollama, {"message": None, "done": False}), "One two"),
     *(row("numbers", f, of_pieces(f, "It is ", 1, 0, 0, "."), "It is 100.") for f in FORMATS),
     *(row("a split character", f, of_pieces(f, "A \ud83d", "\ude00 b"), "A 😀 b") for f in FORMATS),
+    *(
+        row("a list", f, around(f, [{"type": "source"}, 1]), "One two", views=VIEWS[:2])
+        for f in SSE
+    ),
     *(row("nulls", f, around(f, None), "One two") for f in FORMATS),
     *(
         row("unknown events", f, around(f, {"type": "billing", "cost": 1}), "One two")
@@ -236,6 +247,13 @@ def test_what_cannot_be_parsed_is_handed_on_untouched(stage, row):
         seen = stage.view(view)
         assert (seen.datas, seen.error) == (list(map(data_of, row.responses[0])), None), view
         assert len(stage.requests) == 1
+
+
+@pytest.mark.parametrize("form", SSE)
+def test_event_in_a_list_is_not_skipped(stage, form):
+    one = form()
+    stage.play(form.dialect, [*one.start("One"), one.say(" two"), *one.finish(one.stop)])
+    assert (type(stage.view("read").error), len(stage.requests)) == (ProviderError, 1)
 
 
 def test_events_with_no_blank_lines_are_an_error_after_one_request(stage):
