@@ -1,6 +1,12 @@
 """Read HTTP streams to their end across dropped connections.
 
 The whole stream, each piece once and in order, or a typed error that holds what arrived.
+
+- `generate(url, json=...)` reads a model's reply. `fallbacks=[Endpoint(...)]` adds other providers.
+- `events(url)` reads an SSE or NDJSON feed. Its `batches()` suit a database.
+- `download(url, path)` saves a file, and `open_url(url)` opens one for reading.
+- `resumable.integrations.sdk.http_client()` protects the streamed calls of a provider's SDK.
+- `resumable.server.Relay` serves resumable streams, with `resumable.server.flask` or `.django`.
 """
 
 from __future__ import annotations

@@ -29,7 +29,8 @@ class Endpoint:
         auth: A `(user, password)` pair, or a requests auth object.
         model: Replaces the model in the caller's body.
         json: A whole body, in place of the caller's. An endpoint of another dialect needs one,
-            since requests are not translated.
+            since requests are not translated. Under an SDK or the gateway, such an endpoint serves
+            only the calls that are in its own format.
         dialect: Its format, as a name or a `Dialect`. By default its path tells, or else it is
             that of the first endpoint.
 

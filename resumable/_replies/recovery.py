@@ -83,7 +83,9 @@ class Recoverer:
                 untried = [r for r in self._others(route) if not (r.tried or r.down)]
                 route = untried[0] if untried and len(route.tried) >= STEPS_BEFORE_MOVING else route
                 return self._step(route, error, ask, same_generation=False)
-            if not (_blames_endpoint(error) and self._others(route)):
+            # A spare with a wrong key or model must not end a reply that another could finish.
+            unfit = self._index(route) > 0 and isinstance(error, HTTPStatusError)
+            if not ((unfit or _blames_endpoint(error)) and self._others(route)):
                 raise error
             route.usable = False
         # A 401 that is tried again with fresh headers says nothing against its endpoint.

@@ -61,8 +61,8 @@ def start_reply(
     for endpoint in options.get("fallbacks") or ():
         # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
         if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
-            continue
-        if _is_elsewhere(endpoint, request) and (stored := _stored_context(routes[0].body)):
+            log.info("%r is left out, since this call is in the %s format.", endpoint, dialect.name)
+        elif _is_elsewhere(endpoint, request) and (stored := _stored_context(routes[0].body)):
             log.info("%r is left out, since only the first endpoint knows %s.", endpoint, stored)
         else:
             routes.append(_fallback(endpoint, request, dialect))

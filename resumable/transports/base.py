@@ -99,6 +99,8 @@ class Transport(ABC):
     def send(self, request: Request, abort: Abort) -> Response:
         """Return once the headers have arrived, whatever the status.
 
+        Send header values as UTF-8, and add no credentials if `request.foreign` is set.
+
         Args:
             request: What to send.
             abort: Tell it how to wake this thread, here and in `Response.read`.

@@ -84,6 +84,14 @@ def test_any_other_4xx_raises(script, status):
     assert until_error(reply, HTTPStatusError)[1].status_code == status
 
 
+@pytest.mark.parametrize("status", [400, 401, 403, 404])
+def test_fallback_that_refuses_the_request_is_left_out(always, script, status):
+    first = script(says(START), refuses(503), finishes(TAIL + REST))
+    reply = ask(first, fallbacks=spare(always(refuses(status))))
+    assert "".join(reply) == WHOLE
+    assert status in [getattr(recovery.cause, "status_code", 0) for recovery in reply.recoveries]
+
+
 def test_round_starts_again_under_the_retry_policy(always):
     servers, waits = [always(refuses(503)) for _ in range(4)], []
     fallbacks = [Endpoint(server.url + CHAT) for server in servers[1:]]
@@ -144,7 +152,9 @@ def test_401_gets_a_second_try_only_if_that_endpoints_headers_can_change(script)
     fallbacks = spare(second, headers=lambda: {"Authorization": next(tokens)})
     assert ask(script(refuses(503)), fallbacks=fallbacks).read() == WHOLE
     second = script(refuses(401), finishes(WHOLE))
-    until_error(ask(script(refuses(503)), headers=dict, fallbacks=spare(second)), HTTPStatusError)
+    first = script(refuses(503), finishes(WHOLE))
+    assert ask(first, headers=dict, fallbacks=spare(second)).read() == WHOLE
+    assert len(second.requests) == 1
 
 
 def with_session(**fields):
@@ -251,7 +261,8 @@ def test_another_dialect_needs_its_own_body_and_gives_only_text(always, dialect)
 
 @pytest.mark.parametrize("with_fallbacks", [False, True])
 def test_checkpoint_made_at_a_fallback_goes_on_with_or_without_it(script, with_fallbacks):
-    first = script(says(START), refuses(503), finishes("harbour at nine, and its lamps shiver."))
+    rest = finishes("harbour at nine, and its lamps shiver.")
+    first = script(says(START), refuses(503), refuses(401), rest)
     fallbacks = spare(script(says(TAIL + " and its", model="other"), refuses(401)))
     saved = until_error(ask(first, fallbacks=fallbacks), HTTPStatusError)[1].checkpoint
     reply = ask(first, resume_from=saved, fallbacks=fallbacks if with_fallbacks else None)
