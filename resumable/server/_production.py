@@ -165,7 +165,7 @@ class Production:
         size, spliced, after_cr = 0, False, False
         for item in items:
             if item is CAUGHT_UP:
-                self._beat.wait()
+                self._rest()
                 continue
             if isinstance(item, str):
                 if item:  # A CRLF is one line break, even if it is split between two pieces.
@@ -189,6 +189,14 @@ class Production:
                     return
                 self.pending += texts
             self._notify()
+
+    def _rest(self) -> None:
+        with self._lock:
+            if self.outcome:  # The writer may have gone, and would strike no more beats.
+                return
+            turn = self._beat.line_up()
+        self._notify()
+        self._beat.rest(turn)
 
     def _repeats(self, text: str, stored: Iterator[Record]) -> bool:
         """Whether this record is stored already. If another is in its place, the stream fails."""

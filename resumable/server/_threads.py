@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 from resumable.server.stores import StoreError
@@ -37,34 +38,46 @@ class Signal:
             except RuntimeError:  # Another thread has just set it.
                 pass
 
-    def wait(self, timeout: float) -> bool:
+    def wait(self, timeout: float | None) -> bool:
         """Return whether the signal was set in time, and clear it."""
-        return self._unset.acquire(True, max(timeout, 0))
+        return self._unset.acquire(True, -1 if timeout is None else max(timeout, 0))
 
 
 class Beat:
-    """Moments at which a process's threads wake together. They grow rarer as streams are added.
+    """Moments at which the writer lets resting producers read. They grow rarer with more streams.
 
     Most of a live event's cost is in waking a thread with cold caches. Threads that run one after
-    another find them warm, and their events share one write to the store.
+    another find them warm, and their events share one write to the store. Each wakes the next,
+    because hundreds that woke at once would spend their time in contending for the GIL.
     """
 
     SECONDS_A_STREAM = 0.0025
+    PAUSE = 0.0005
+    """The least time between a write and a beat. It lets other processes have the store."""
 
     def __init__(self, longest: float) -> None:
         self._longest = longest
-        self.period = min(self.SECONDS_A_STREAM, longest)
-        self.held = False
-        """The last batch is still being written. Beats are skipped, so the next one is larger."""
+        self._last = 0.0
+        self._resting: deque[Signal] = deque()
 
-    def adapt(self, streams: int) -> None:
-        """Set the period for so many live streams."""
-        self.period = min(self.SECONDS_A_STREAM * max(streams, 1), self._longest)
+    def line_up(self) -> Signal:
+        """A turn in the next beat. A producer must then wake the writer, and call `rest`."""
+        self._resting.append(turn := Signal())
+        return turn
 
-    def wait(self) -> None:
-        """Sleep until the next beat."""
-        while True:
-            period = self.period
-            time.sleep(period - time.monotonic() % period)
-            if not self.held:
-                return
+    def rest(self, turn: Signal) -> None:
+        """Wait for this turn, and pass it on."""
+        turn.wait(None)
+        self._resting.popleft().set()
+
+    def strike(self, streams: int) -> None:
+        """In the writer's thread: wait until a beat is due, and give each producer its turn."""
+        period = min(self.SECONDS_A_STREAM * streams, self._longest)
+        time.sleep(max(self._last + period - time.monotonic(), self.PAUSE))
+        self._last = time.monotonic()
+        if self._resting:
+            # The writer's turn is the last. Whoever comes to rest behind it stays for a beat.
+            turn = self.line_up()
+            self._resting.popleft().set()
+            turn.wait(None)
+            time.sleep(2 * self.PAUSE)  # The last few are still reading.

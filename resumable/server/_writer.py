@@ -22,9 +22,6 @@ from resumable.server.stores import Ref, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
-LULL = 0.002
-"""A batch is complete once no producer has added to it for so many seconds."""
-
 
 class Writer:
     """Writes while there are producers, and then runs until their expired streams are deleted."""
@@ -97,7 +94,6 @@ class Writer:
                 if not live and (self._closed or now > self._needed_until):
                     self._thread = None
                     return
-            self._beat.held = True
             try:
                 if now < self._next_tick:
                     self._write([each for each in live if each.pending])
@@ -111,20 +107,8 @@ class Writer:
                 log.warning("Could not write to the store: %s", error, exc_info=bug)
                 self._drop_stranded(live)
                 time.sleep(self._limits.tick)
-            self._beat.held = False
-            self._beat.adapt(len(live))
-            self._gather()
-
-    def _gather(self) -> None:
-        """Wait for the next batch. The pause also lets other processes have the store."""
-        self._beat.wait()
-        self._work.wait(self._next_tick - time.monotonic())
-        # Producers that keep to the beat have all just woken, and should make this batch.
-        deadline = time.monotonic() + self._beat.period / 2 - LULL
-        while time.monotonic() < deadline:
-            time.sleep(LULL)
-            if not self._work.wait(0):
-                break
+            self._beat.strike(len(live))
+            self._work.wait(self._next_tick - time.monotonic())
 
     def _write(self, productions: list[Production]) -> None:
         writes = [production.next_write() for production in productions]
