@@ -6,12 +6,12 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from resumable.testing import Cut, End, FakeModel, FlakyProxy, Stall
-from tests.real.support.process import place
 from tests.server.support import ROOT, gunicorn, running
 
 TEXT = " ".join(f"w{n}é" for n in range(50)) + '\n\n<img src=x> <b>bold</b> & "the end"'
@@ -62,10 +62,14 @@ def env(model, tmp_path):
     }
 
 
+def serving(example, env, folder, port=0):
+    options = [f"--chdir={folder}", f"--pythonpath={EXAMPLES}", "--workers=3", "--threads=8"]
+    return gunicorn(f"{example}:app", "--preload", *options, env=env, port=port)
+
+
 @pytest.fixture
 def site(example, env, tmp_path):
-    options = [f"--chdir={tmp_path}", f"--pythonpath={EXAMPLES}", "--workers=3", "--threads=8"]
-    with gunicorn(f"{example}:app", "--preload", *options, env=env) as url:
+    with serving(example, env, tmp_path) as url:
         yield url
 
 
@@ -268,20 +272,16 @@ def test_a_reload_right_after_send_gives_one_whole_reply(page, site, model, arri
 @both_examples
 def test_the_text_stays_across_a_restart(page, example, env, model, tmp_path):
     model.delay = 0.3
-    with place() as server:
-        command = [sys.executable, "-m", "gunicorn", f"{example}:app", "--no-control-socket"]
-        command += [f"--bind=127.0.0.1:{server.port}", f"--pythonpath={EXAMPLES}", "--threads=4"]
-        command += ["--graceful-timeout=0"]
-        with server.running(command, env, health="/"):
-            send(page, server.url)
-            wait_for_text(page)
-        expect(note(page)).to_have_text("Reconnecting…")
-        shown = page.locator(".reply").text_content()
-        with server.running(command, env, health="/"):
-            page.reload()
-            assert page.locator(".reply").text_content().startswith(shown)
-            assert TEXT.startswith(final_text(page))
-            expect(note(page)).to_have_text("The server went down before the reply was complete.")
+    with serving(example, env, tmp_path) as url:
+        send(page, url)
+        wait_for_text(page)
+    expect(note(page)).to_have_text("Reconnecting…")
+    shown = page.locator(".reply").text_content()
+    with serving(example, env, tmp_path, port=urlsplit(url).port):
+        page.reload()
+        assert page.locator(".reply").text_content().startswith(shown)
+        assert TEXT.startswith(final_text(page))
+        expect(note(page)).to_have_text("The server went down before the reply was complete.")
 
 
 def test_the_text_stays_when_the_server_has_forgotten_the_reply(page, site):

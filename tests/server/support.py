@@ -53,9 +53,9 @@ def redis_server(directory, port):
 
 
 @contextmanager
-def gunicorn(app, *options, env=None):
+def gunicorn(app, *options, env=None, port=0):
     """Yield the URL. Requests wait on the socket until a worker is up."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         command = [sys.executable, "-m", "gunicorn", app, f"--bind=fd://{listener.fileno()}"]
         command += ["--no-control-socket", "--graceful-timeout=0", *options]
         with running(command, pass_fds=[listener.fileno()], cwd=ROOT, env=env):
