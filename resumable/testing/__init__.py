@@ -1,4 +1,9 @@
-"""Servers and a proxy that break on purpose, for testing code that reads streams."""
+"""Servers and a proxy that break on purpose, for testing code that reads streams.
+
+Example:
+    with FakeModel() as model, FlakyProxy(model.url, [Cut(events=12)]) as proxy:
+        client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="unused")
+"""
 
 from resumable.testing._exchange import Exchange
 from resumable.testing._faults import Cut, End, Fault, Reset, Stall, random_faults

@@ -12,13 +12,13 @@ __all__ = ["async_http_client", "http_client", "http_transport"]
 
 
 def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
-    """Make a `Client` of this library whose streamed replies survive cuts.
+    """Make a `Client` of httpx or httpx2 whose streamed replies survive cuts.
 
     Args:
         library: The module that the SDK is built on, `httpx` or `httpx2`. The default is `httpx2`.
         options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
             `live_reasoning`, `live_tools`, `max_generations`, `fallbacks` and `stream_id_header`
-            are as in `generate`. Every other, such as `timeout` or `headers`, is the library's own.
+            are as in `generate`. Others, such as `timeout` or `headers`, go to the `Client`.
             A fallback serves only the calls that are in its own format.
 
     Raises:
