@@ -78,6 +78,8 @@ class BatchedResponse(http.client.HTTPResponse):
                 break
             pieces.append(arrived[start:end])
             position = end + 2
+            if position == len(arrived):
+                break
         if not pieces:  # A chunk that has arrived in part, the last one, or a fault.
             return super().read1(n)
         self.fp.read(position)
@@ -88,9 +90,12 @@ class BatchedResponse(http.client.HTTPResponse):
 class StrictResponse(BatchedResponse):
     """Notices a cut in any line, and skips interim responses."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fp = _WholeLines(self.fp.detach(), READ_SIZE)
+    def __init__(self, sock: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(sock, *args, **kwargs)
+        raw: Any = self.fp.detach()
+        if type(raw) is socket.SocketIO:  # It only passes each read on, which a live feed feels.
+            vars(raw)["readinto"] = sock.recv_into
+        self.fp = _WholeLines(raw, READ_SIZE)
         self._statuses = 0
 
     def _read_status(self) -> tuple[str, int, str]:

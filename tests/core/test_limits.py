@@ -42,7 +42,8 @@ def test_json_that_is_too_deep_is_a_limit(serve):
 
 
 def test_json_that_exhausts_memory_is_a_limit(serve):
-    with mock.patch("json.loads", side_effect=MemoryError), pytest.raises(LimitError):
+    exhausted = mock.patch("resumable.wire.event._decode", side_effect=MemoryError)
+    with exhausted, pytest.raises(LimitError):
         resumable.Event("[]").json()
     reply = ask(serve(says(START)))
     parser = type(reply.dialect.parser({}))
