@@ -175,8 +175,9 @@ class History:
         self.ids = [last_id] if last_id else []
         """The last three ids."""
         self.latest = Latest()
-        self._unmarked: list[Event] = []
-        """The newest events of the window, which have no marks yet."""
+        self._unmarked: list[list[Event]] = []
+        """The newest events of the window, which have no marks yet, in the lists they came in."""
+        self._unmarked_count = 0
 
     def plus(self, events: list[Event], *, marked: bool = False) -> History:
         """A copy with these events added. Only one that is `marked` has its whole `window`."""
@@ -263,15 +264,22 @@ class History:
             self.complete, self.window = False, []
 
     def _remember(self, events: list[Event]) -> None:
+        if not events:
+            return
         self._expect(len(events))
-        self._unmarked = _last(self._unmarked, events)
+        lists, count = [*self._unmarked, events[-WINDOW:]], self._unmarked_count
+        count += len(lists[-1])
+        while count - len(lists[0]) >= WINDOW:
+            count -= len(lists.pop(0))
+        self._unmarked, self._unmarked_count = lists, count
 
     def _expect(self, count: int) -> None:
-        self.complete = self.complete and len(self.window) + len(self._unmarked) + count <= WINDOW
+        self.complete = self.complete and len(self.window) + self._unmarked_count + count <= WINDOW
 
     def _mark(self) -> None:
-        self.window = _last(self.window, list(map(mark_of, self._unmarked)))
-        self._unmarked = []
+        events = [event for events in self._unmarked for event in events][-WINDOW:]
+        self.window = _last(self.window, list(map(mark_of, events)))
+        self._unmarked, self._unmarked_count = [], 0
 
 
 class Delivered:
@@ -290,21 +298,23 @@ class Delivered:
         if not events:
             return self
         (history, waiting, size), count = self._parts, self.count + len(events)
+        if not history:
+            return Delivered(count - countOf(map(_TYPE, events), ""), None, None)
         size += len(events) * FOLD_CHARACTERS // FOLD_EVENTS
         if size < FOLD_CHARACTERS:
+            id_only = 0
             for event in events:
                 size += len(event.data) + len(event.event)
-                count -= not event.event
-        else:
+                id_only += not event.event
+            if size < FOLD_CHARACTERS:
+                later = Delivered(count - id_only, events[-1].id, history)
+                later._parts = history, (waiting, events), size
+                return later
+        batch = _unchained((waiting, events))
+        longer = history.plus(batch)
+        if longer.whole.count - history.whole.count < len(batch):  # Some are silent.
             count -= countOf(map(_TYPE, events), "")
-        if not history:
-            return Delivered(count, None, None)
-        if size >= FOLD_CHARACTERS:
-            return Delivered(count, events[-1].id, history.plus(_unchained((waiting, events))))
-        later = object.__new__(Delivered)  # A live feed comes here for each event.
-        later.count, later.last_id = count, events[-1].id
-        later._parts = history, (waiting, events), size
-        return later
+        return Delivered(count, events[-1].id, longer)
 
     @property
     def history(self) -> History | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from email.message import Message
 from types import SimpleNamespace
 from typing import Any
 
@@ -39,7 +38,9 @@ class Cookies:
             return
         if not redirect.keeps_cookies:
             self._not_kept.add(home)
-        from http.cookiejar import CookieJar  # This is slow to import, and seldom needed.
+        # These are slow to import, and seldom needed.
+        from email.message import Message
+        from http.cookiejar import CookieJar
 
         fields = Message()
         with suppress(UnicodeError):
