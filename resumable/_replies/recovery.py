@@ -43,6 +43,7 @@ MAX_REJECTED = 16
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
 _INVALID = (400, 422)
+_REFUSALS = (HTTPStatusError, ProviderError, errors.ContentTypeError)
 _POLLING = Plan("Cursor", "polling")
 
 
@@ -83,8 +84,8 @@ class Recoverer:
                 untried = [r for r in self._others(route) if not (r.tried or r.down)]
                 route = untried[0] if untried and len(route.tried) >= STEPS_BEFORE_MOVING else route
                 return self._step(route, error, ask, same_generation=False)
-            # A spare with a wrong key or model must not end a reply that another could finish.
-            unfit = self._index(route) > 0 and isinstance(error, HTTPStatusError)
+            # A spare with a wrong URL, key or model must not end what another could finish.
+            unfit = self._index(route) > 0 and isinstance(error, _REFUSALS)
             if not ((unfit or _blames_endpoint(error)) and self._others(route)):
                 raise error
             route.usable = False

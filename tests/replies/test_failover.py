@@ -84,12 +84,20 @@ def test_any_other_4xx_raises(script, status):
     assert until_error(reply, HTTPStatusError)[1].status_code == status
 
 
-@pytest.mark.parametrize("status", [400, 401, 403, 404])
-def test_fallback_that_refuses_the_request_is_left_out(always, script, status):
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        *map(refuses, (400, 401, 403, 404)),
+        stream([{"error": {"type": "invalid_request_error", "code": "model_not_found"}}]),
+        lambda exchange: exchange.respond(200, "<html>Log in", {"Content-Type": "text/html"}),
+    ],
+)
+def test_fallback_that_refuses_the_request_is_left_out(always, script, refusal):
     first = script(says(START), refuses(503), finishes(TAIL + REST))
-    reply = ask(first, fallbacks=spare(always(refuses(status))))
+    second = always(refusal)
+    reply = ask(first, fallbacks=spare(second))
     assert "".join(reply) == WHOLE
-    assert status in [getattr(recovery.cause, "status_code", 0) for recovery in reply.recoveries]
+    assert second.requests
 
 
 def test_round_starts_again_under_the_retry_policy(always):
