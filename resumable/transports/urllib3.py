@@ -77,7 +77,8 @@ class Urllib3Transport(Transport):
                     decode_content=False,
                 )
                 sent = as_sent(request, request.url, headers)
-                return Urllib3Response(raw, attempt, raw.status, Headers(raw.headers), sent)
+                received = Headers(raw.headers.items())  # vcrpy's are not always a mapping.
+                return Urllib3Response(raw, attempt, raw.status, received, sent)
         except (*NETWORK_ERRORS, ValueError) as exc:
             error = send_failure(exc, request.url, refused=attempt.refused)
             # The library's error for a bad setting quotes its value, which may be a credential.

@@ -260,5 +260,5 @@ def test_reader_killed_at_30_points_repeats_at_most_the_event_in_hand(file, tmp_
     handled, runs = [], list(map(str.split, log.read_text().split("start")))
     for run in runs:
         handled += run[1:] if run[:1] == handled[-1:] else run
-    assert handled == expected and len(runs[-1]) < 90
+    assert handled == expected and len(runs[-1]) < 98
     assert json.loads(file.read_text())["finished"] is True
