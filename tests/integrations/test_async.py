@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2
@@ -53,7 +54,8 @@ def test_200_cut_streams_at_once_leave_no_thread_or_socket(rig):
     def held():
         # asyncio keeps a few threads of its own for name lookups.
         threads = [t for t in threading.enumerate() if not t.name.startswith("asyncio")]
-        return len(threads), len(os.listdir("/proc/self/fd"))
+        # Only sockets count, since the server's thread may open its selector after the first look.
+        return len(threads), sum(fd.is_socket() for fd in Path("/proc/self/fd").iterdir())
 
     async def main():
         before = held()
