@@ -12,8 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby, islice
-from operator import countOf, itemgetter
-from typing import Any, NamedTuple, Optional, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
 from resumable.wire._shape import require
@@ -21,14 +20,10 @@ from resumable.wire.event import SILENT, Event
 
 WINDOW = 1024
 SAVED_WINDOW = 64
-FOLD_EVENTS = 128
 FOLD_CHARACTERS = 256 * 1024
-"""Events are hashed before this many wait, or this much text."""
+"""Events are hashed before this much text waits."""
 
-_Chain = Optional[tuple["_Chain", list[Event]]]  # noqa: UP045 (it names itself)
-"""Lists of events, the newest outermost. Adding one copies nothing."""
 _Item = TypeVar("_Item")
-_TYPE = itemgetter(Event._fields.index("event"))
 _MARK, _RUN = (str | None, str, int), (int, int, int, int)
 _SAVED = {
     "last_id?": str,
@@ -282,63 +277,11 @@ class History:
         self._unmarked, self._unmarked_count = [], 0
 
 
-class Delivered:
-    """What the caller has taken: a count, the last id, and a history if the state asks for one."""
-
-    __slots__ = ("_parts", "count", "last_id")
-
-    def __init__(self, count: int, last_id: str | None, history: History | None) -> None:
-        self.count = count
-        self.last_id = last_id
-        self._parts: tuple[History | None, _Chain, int] = history, None, 0
-        """A history, the events that it does not have yet, and their size."""
-
-    def plus(self, events: list[Event]) -> Delivered:
-        """The same, with these events after it."""
-        if not events:
-            return self
-        (history, waiting, size), count = self._parts, self.count + len(events)
-        if not history:
-            return Delivered(count - countOf(map(_TYPE, events), ""), None, None)
-        size += len(events) * FOLD_CHARACTERS // FOLD_EVENTS
-        if size < FOLD_CHARACTERS:
-            id_only = 0
-            for event in events:
-                size += len(event.data) + len(event.event)
-                id_only += not event.event
-            if size < FOLD_CHARACTERS:
-                later = Delivered(count - id_only, events[-1].id, history)
-                later._parts = history, (waiting, events), size
-                return later
-        batch = _unchained((waiting, events))
-        longer = history.plus(batch)
-        if longer.whole.count - history.whole.count < len(batch):  # Some are silent.
-            count -= countOf(map(_TYPE, events), "")
-        return Delivered(count, events[-1].id, longer)
-
-    @property
-    def history(self) -> History | None:
-        """The history, with a mark for each event of its window."""
-        history, waiting, _ = self._parts
-        if history:
-            history = history.plus(_unchained(waiting), marked=True)
-            self._parts = history, None, 0  # This says the same, and spares the next call the work.
-        return history
-
-
 def _copy(original: _Item) -> _Item:
     """`copy.copy` goes through pickling's hooks, and takes several times as long."""
     twin = object.__new__(type(original))
     vars(twin).update(vars(original))
     return twin
-
-
-def _unchained(chain: _Chain) -> list[Event]:
-    lists = []
-    while chain:
-        chain, events = chain
-        lists.append(events)
-    return lists[0] if len(lists) == 1 else [event for events in lists[::-1] for event in events]
 
 
 def _last(old: list[_Item], new: list[_Item]) -> list[_Item]:

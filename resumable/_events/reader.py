@@ -8,8 +8,8 @@ from typing import Any
 
 from resumable._core.feed import End, Test, Until, is_end
 from resumable._core.reader import Plan, Reader
+from resumable._events.delivered import Delivered
 from resumable._events.feeds.watch import Watch
-from resumable._events.history import Delivered
 from resumable._events.subscription import Subscription
 from resumable.errors import (
     Advice,

@@ -14,7 +14,7 @@ from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
-from resumable._events.history import Delivered
+from resumable._events.delivered import Delivered
 from resumable._events.read_ahead import ReadAhead
 from resumable._events.reader import EventReader
 from resumable.errors import UsageError

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from resumable._core.reader import Plan
+from resumable._events.delivered import Delivered
 from resumable._events.duplicates import ReplayFilter
-from resumable._events.history import Delivered, History
+from resumable._events.history import History
 from resumable._events.restart import RestartFilter
 from resumable.errors import (
     Advice,

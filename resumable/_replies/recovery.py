@@ -21,6 +21,7 @@ from resumable._replies.setup import Route
 from resumable.dialects.base import ANSWER, Dialect, Prefill
 from resumable.errors import (
     Advice,
+    ContentTypeError,
     DivergedError,
     ExpiredError,
     HTTPStatusError,
@@ -43,7 +44,7 @@ MAX_REJECTED = 16
 _CHARS_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
 _INVALID = (400, 422)
-_REFUSALS = (HTTPStatusError, ProviderError, errors.ContentTypeError)
+_REFUSALS = (HTTPStatusError, ProviderError, ContentTypeError)
 _POLLING = Plan("Cursor", "polling")
 
 

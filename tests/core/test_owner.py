@@ -115,7 +115,7 @@ def test_checkpoint_opens_when_its_numbers_come_back_as_another_type(start, numb
 
 def test_checkpoint_between_any_two_lines_is_exact_and_harmless(start, monkeypatch):
     """A trace function interrupts the reader just as a signal handler does, and at every line."""
-    monkeypatch.setattr("resumable._events.history.FOLD_EVENTS", 3)
+    monkeypatch.setattr("resumable._events.delivered.FOLD_EVENTS", 3)
     stream, got, seen = start(), [], {}
 
     def trace(frame, event, argument):

@@ -11,7 +11,8 @@ from collections import Counter
 import pytest
 
 from resumable import DivergedError, GapError, LastEventId, NotResumableError, TransportError
-from resumable._events.history import Delivered, History
+from resumable._events.delivered import Delivered
+from resumable._events.history import History
 from resumable._events.subscription import Subscription
 from resumable.strategies.base import StreamSpec
 from resumable.wire.event import Event
@@ -235,7 +236,7 @@ class Simulation:
 def test_simulated_servers_give_each_event_once(monkeypatch, seeds=range(400)):
     for name, size in {"history.WINDOW": 48, "history.SAVED_WINDOW": 32}.items():
         monkeypatch.setattr(f"resumable._events.{name}", size)
-    monkeypatch.setattr("resumable._events.history.FOLD_EVENTS", 5)
+    monkeypatch.setattr("resumable._events.delivered.FOLD_EVENTS", 5)
     outcomes = Counter()
     for seed in seeds:
         simulation, client = Simulation(seed), Client()

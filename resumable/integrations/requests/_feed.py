@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from resumable._core.call import Call
-from resumable._core.feed import End, Until
+from resumable._core.feed import End, Until, is_end
 from resumable._events.reader import EventReader
 from resumable._events.subscription import Subscription
 from resumable.errors import LimitError, NotResumableError, StreamError, TransportError, UsageError
@@ -236,7 +236,7 @@ class FeedReader(EventReader):
         return False
 
     def _saw_marker(self) -> bool:
-        return bool(self._last and (self._last.event == "end" or self._last.data == "[DONE]"))
+        return bool(self._last and is_end(None, self._last))
 
     def _counts_up(self) -> bool:
         """Whether the next id would show that a proxy has closed the feed."""

@@ -26,7 +26,7 @@ def is_file(head: Head) -> bool:
     if not (head.framed and any(sign in head.headers for sign in _SIGNS)):
         return False
     try:
-        decoded = bool(compressions(head)) and not kept_coding(head, (), None)
+        decoded = bool(compressions(head)) and not kept_coding(head, ())
     except ContentTypeError:
         return False
     coding = content_coding(head.headers)
