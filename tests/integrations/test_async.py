@@ -186,7 +186,16 @@ def test_finished_stream_leaves_its_connection_for_the_next(rig):
 
 
 @pytest.mark.parametrize("opens", [False, True])
-def test_total_timeout_is_the_sdks_timeout_error(serve, opens):
+@pytest.mark.parametrize("loop_goes_first", [False, True])
+def test_total_timeout_is_the_sdks_timeout_error(serve, monkeypatch, opens, loop_goes_first):
+    def soon_then_pause(*arguments, soon=_async._soon):
+        """The loop does what it was asked before the thread that asked takes its next step."""
+        scheduled = soon(*arguments)
+        time.sleep(0.02)
+        return scheduled
+
+    if loop_goes_first:
+        monkeypatch.setattr(_async, "_soon", soon_then_pause)
     server = serve(lambda exchange: (opens and exchange.start(), exchange.stall()))
     with pytest.raises(openai.APITimeoutError):
         asyncio.run(read(sdk(server.url, total_timeout=0.1)))

@@ -159,7 +159,7 @@ class _Inbox:
         self._room = asyncio.Event()
         self._put = self._taken = 0
         self._task: asyncio.Task[None] | None = None
-        self._over = False
+        self._over = self._closed = False
 
     def start(self, send: Callable[[], Any], httpx: Any) -> None:
         def create() -> None:
@@ -194,6 +194,7 @@ class _Inbox:
 
     def close(self) -> None:
         """From any thread. It also wakes a read."""
+        self._closed = True
         if not self._over:  # The read that is woken sets this, so it is looked at first.
             _soon(self._loop, self._cancel)
         self._items.put(None)
@@ -227,6 +228,7 @@ class _Inbox:
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         _tasks.discard(task)
-        # If it was not the engine that cancelled the task, the loop is shutting down.
-        stopped = TransportError("The event loop stopped the request.", transient=False)
-        self._items.put(stopped if task.cancelled() else task.exception() or b"")
+        if not task.cancelled():
+            self._items.put(task.exception() or b"")
+        elif not self._closed:  # It was not the engine that cancelled it: the loop is ending.
+            self._items.put(TransportError("The event loop stopped the request.", transient=False))
