@@ -7,25 +7,34 @@ import re
 import shutil
 import socket
 import threading
+import uuid
+import zlib
 from io import BytesIO
 
 import pytest
 import requests
+import tenacity
 from requests.exceptions import ChunkedEncodingError
 
 import resumable
 from resumable.integrations.requests import Adapter, _feed
-from resumable.testing import Cut, End, FeedServer, FileServer, FlakyProxy
+from resumable.testing import Cut, End, FeedServer, FileServer, FlakyProxy, no_wait
 from resumable.wire.framing import DECODERS
 from tests.dialects.assemblers import assemble
 from tests.dialects.support import NO_WAIT, PATHS, TEXT, body_for
 
 FILE = random.Random(0).randbytes(200_000)
+IDS = {
+    "counted": ["1", "2", "3", "4"],
+    "sparse": ["10", "20", "35", "70"],
+    "opaque": ["k", "c", "x", "a"],
+    "counted at first": ["170-0", "170-1", "185-0", "185-1"],
+}
 
 
 def session(**options):
     session = requests.Session()
-    session.mount("http://", Adapter(retry=NO_WAIT, **options))
+    session.mount("http://", Adapter(**{"retry": NO_WAIT} | options))
     return session
 
 
@@ -128,7 +137,6 @@ def test_feed_that_a_proxy_closes_tidily_goes_on(ending):
         "Bare tokens,\n\nunder the wrong type",
         'data: {"no": "line end"}',
         "id: 1\ndata: 1\n\nid: 2\nevent: done\ndata: {}\n\n: bye\n",
-        "id: 10\ndata: 1\n\nid: 20\ndata: 2\n\n",
     ],
 )
 def test_uncut_feed_is_unchanged_and_asked_for_once(scripted, method, body):
@@ -137,21 +145,115 @@ def test_uncut_feed_is_unchanged_and_asked_for_once(scripted, method, body):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("again", ["other content", "other ids", "refusal", "silence"])
-def test_finite_feed_with_no_marker_ends_as_it_always_did(serve, monkeypatch, again):
-    monkeypatch.setattr(_feed, "ASK_SECONDS", 0.05)
+@pytest.mark.parametrize("ids", [(1, 2), ("k", "c")])
+@pytest.mark.parametrize(
+    "again", ["the same", "other content", "other ids", "nothing", "quiet", 200, 204, 400, 404]
+)
+def test_finite_feed_with_no_marker_ends_as_it_always_did(serve, monkeypatch, ids, again):
+    if again == "quiet":
+        monkeypatch.setattr(_feed, "QUIET_SECONDS", 0.05)
+    first = numbered(*ids)
+    bodies = {
+        "the same": first,
+        "other content": [f"id: {ids[0]}\ndata: x\n\n", *numbered(ids[1], 3)],
+        "other ids": numbered(9),
+    }
 
     def answer(exchange):
-        if not exchange.number or again.startswith("other"):
-            other = {"other content": ["id: 1\ndata: x\n\n", *numbered(2, 3)]}
-            exchange.start()
-            exchange.send("".join(other.get(again, numbered(9)) if exchange.number else first))
-        else:
-            exchange.respond(500) if again == "refusal" else exchange.stall()
+        if exchange.number and isinstance(again, int):
+            return exchange.respond(again, {"job": "over"})
+        exchange.start()
+        exchange.send("".join(bodies.get(again, []) if exchange.number else first))
+        return exchange.stall() if exchange.number and again == "quiet" else exchange.end()
 
-    first, server = numbered(1, 2), serve(answer)
+    server = serve(answer)
     assert session().get(server.url).text == "".join(first)
-    assert len(server.requests) == 2
+    assert len(server.requests) == 2 + (ids == (1, 2) and again == "other ids")
+
+
+@pytest.mark.parametrize("greeting", ["", "id: hello\ndata: hello\n\n"])
+@pytest.mark.parametrize(("method", "asked"), [("GET", 2), ("POST", 1)])
+def test_feed_that_starts_over_under_new_ids_is_not_repeated(serve, greeting, method, asked):
+    def answer(exchange):
+        exchange.start()
+        exchange.send(greeting + "".join(f"id: {uuid.uuid4()}\ndata: {n}\n\n" for n in "ab"))
+
+    server = serve(answer)
+    assert data_in(session().request(method, server.url)) == ["hello"] * bool(greeting) + [*"ab"]
+    assert len(server.requests) == asked
+
+
+@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
+@pytest.mark.parametrize("resumes", [True, False])
+@pytest.mark.parametrize("closed_after", [1, 2, 3])
+@pytest.mark.parametrize("note", ["", "event: note\ndata: on {}\n\n"])
+def test_feed_goes_on_after_a_tidy_close_whatever_its_ids(serve, ids, resumes, closed_after, note):
+    blocks = [f"id: {name}\ndata: {name}\n\n{note.format(name)}" for name in ids]
+
+    def answer(exchange):
+        after = resumes and exchange.request.headers.get("Last-Event-ID")
+        start = ids.index(after) + 1 if after else 0
+        exchange.start()
+        exchange.send("".join(blocks[start : None if exchange.number else closed_after]))
+
+    assert session().get(serve(answer).url).text == "".join(blocks)
+
+
+@pytest.mark.parametrize("ids", [IDS["counted"], IDS["opaque"]])
+@pytest.mark.parametrize("failure", [500, 503, "no answer", "half an event"])
+@pytest.mark.parametrize("lasts", [False, True])
+def test_failure_after_a_tidy_close_is_retried_or_raised(serve, monkeypatch, ids, failure, lasts):
+    monkeypatch.setattr(_feed, "ASK_SECONDS", 0.2 if failure == "no answer" else 30)
+    monkeypatch.setattr(_feed, "QUIET_SECONDS", 0.2 if failure == "half an event" else 30)
+    blocks, got = numbered(*ids), []
+
+    def answer(exchange):
+        # A head and its body go in one write, so that no pause between them can pass for quiet.
+        head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
+        if not exchange.number:
+            exchange.raw("".join([head, *blocks[:2]]).encode())
+        elif exchange.number > 1 and not lasts:
+            exchange.raw("".join([head, *blocks, "data: [DONE]\n\n"]).encode())
+        elif isinstance(failure, int):
+            exchange.respond(failure)
+        else:
+            if failure == "half an event":
+                exchange.raw(f"{head}id: {ids[2]}\nda".encode())
+            exchange.stall()
+
+    ours = session(retry=no_wait(stop=tenacity.stop_after_attempt(2 if lasts else 100)))
+    response = ours.get(serve(answer).url, stream=True)
+    if not lasts:
+        assert data_in(response) == [*ids, "[DONE]"]
+        return
+    kind = ChunkedEncodingError if isinstance(failure, int) else requests.ConnectionError
+    with pytest.raises(kind) as caught:
+        got.extend(response.iter_content(None))
+    assert isinstance(caught.value.__cause__, resumable.RetriesExhaustedError)
+    assert b"".join(got).decode() == "".join(blocks[:2])
+
+
+def test_server_that_is_gone_after_a_tidy_close_is_an_error(scripted):
+    server = scripted(["".join(numbered(1, 2))], headers={"Connection": "close"}, tidy=True)
+    lines = session().get(server.url, stream=True).iter_lines()
+    assert next(lines) == b"id: 1"
+    server.close()
+    with pytest.raises(ChunkedEncodingError) as caught:
+        list(lines)
+    assert isinstance(caught.value.__cause__, resumable.RetriesExhaustedError)
+
+
+def test_time_that_runs_out_after_a_tidy_close_is_not_the_end(serve):
+    server = serve(lambda x: x.stall() if x.number else (x.start(), x.send(*numbered(1))))
+    with pytest.raises(requests.ConnectionError) as caught:
+        session(total_timeout=0.2).get(server.url)
+    assert isinstance(caught.value.__cause__, resumable.TotalTimeoutError)
+
+
+def test_gap_after_a_tidy_close_is_not_the_end(scripted):
+    with pytest.raises(ChunkedEncodingError) as caught:
+        session().get(scripted(numbered(1, 2, 3), numbered(7), tidy=True).url)
+    assert isinstance(caught.value.__cause__, resumable.GapError)
 
 
 @pytest.mark.parametrize("outage", [Cut(body_bytes=0), Cut(body_bytes=8), Cut(bytes=0)])
@@ -288,6 +390,16 @@ def test_compressed_file_is_healed_and_its_raw_bytes_stay_raw(serve):
     assert session().get(server.url, stream=True).raw.read() == packed
     with FlakyProxy(server.url, [Cut(body_bytes=70_000)]) as proxy:
         assert session().get(proxy.url).content == FILE
+
+
+@pytest.mark.parametrize("content_type", ["text/plain", "text/event-stream"])
+def test_compressed_body_that_a_proxy_ends_tidily_is_not_whole(serve, content_type):
+    packer = zlib.compressobj(wbits=31)
+    start = packer.compress(b"data: 1\n\n") + packer.flush(zlib.Z_SYNC_FLUSH)
+    headers = {"Content-Encoding": "gzip", "ETag": '"1"'}
+    server = serve(lambda x: (x.start(200, headers, content_type), x.send(start)))
+    with pytest.raises(ChunkedEncodingError):
+        session().get(server.url)
 
 
 @pytest.mark.parametrize(

@@ -18,24 +18,31 @@ from resumable._core.feed import End, Until, is_end
 from resumable._events.reader import EventReader
 from resumable._events.subscription import Subscription
 from resumable.errors import LimitError, NotResumableError, StreamError, TransportError, UsageError
+from resumable.integrations.requests._tidy_close import (
+    RECENT,
+    Question,
+    Trail,
+    has_id,
+    is_last_word,
+)
 from resumable.strategies._auto import Auto
-from resumable.strategies.base import StreamSpec
+from resumable.strategies._last_event_id import IdState
+from resumable.strategies.base import Cut, StreamSpec
 from resumable.wire.decoder import MAX_EVENT_BYTES
-from resumable.wire.event import SILENT, Event
+from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_ID, Head, Request
 from resumable.wire.sse import encode_event
 
-ASK_SECONDS = 2.0
-"""How long a feed that was closed tidily gets to show that it has more."""
+ASK_SECONDS = 30.0
+"""The timeout for asking whether a feed has more, if the caller has set none."""
+QUIET_SECONDS = 2.0
+"""How long the stream that answers gets to show an event."""
 
-_RECENT = 16
-"""How many events with no id may stand between two that have one."""
+_CLOSED = "The feed was closed with no end marker."
 _HALF_AN_EVENT = "The body ended in the middle of an event."
 _BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
 _BLOCK_END = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _FIELD_LINE = re.compile(rb"(?:(?<=[\r\n])|\A)(?!retry:)[^:\r\n][^\r\n]*(?:\r\n?|\n)?")
-_LAST_WORD = re.compile(r"\[?(end|done|eof|close[d]?|complete[d]?|finish(ed)?|stop|bye)\]?", re.I)
-_COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{1,18})")
 
 
 class FeedReader(EventReader):
@@ -60,25 +67,36 @@ class FeedReader(EventReader):
         self._mid_line = False
         self._mid_event = False
         """The caller has been given the start of an event, and not its end."""
-        self._last: Event | None = None
-        self._ids: list[str] = []
-        """The last two."""
-        self._asking = False
-        """The feed has ended tidily, and this request only asks whether it has more."""
-        self._waiting: list[tuple[list[Event], bytes]] = []
-        """What has come since the asking, such as a greeting, before an id that answers it."""
-        self._begun = b""
-        """The lines of an unfinished event that the caller was given before the asking."""
+        self._after, self._is_get = spec.last_id, request.method == "GET"
+        self._trail = Trail()
+        self._question: Question | None = None
         self._broken = b""
         """What was left over when the body last ended tidily in the middle of an event."""
 
     def request(self) -> Request:
+        subscription, question = self.subscription, self._question
+        if not question:
+            return super().request()
+        question.opened, question.met, question.waiting = False, False, []
+        if question.overlaps:
+            earlier = self._trail.earlier_id or self._after
+            cut = Cut(TransportError(_CLOSED), subscription.delivered, earlier)
+            subscription.next = subscription.state.next_request(cut)
         request = super().request()
-        return replace(request, timeout=(ASK_SECONDS, ASK_SECONDS)) if self._asking else request
+        connect, read = (seconds or ASK_SECONDS for seconds in request.timeout)
+        return replace(request, timeout=(connect, read))
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        error = super().reject(head, body)
+        if self._question and head.status < 300 and head.content_type.endswith("json"):
+            error.transient = False  # This is the application's answer, and no proxy's page.
+        return error
 
     def accept(self, head: Head, out: list[Any]) -> None:
-        self._verbatim = not self.subscription.opened
-        self._held, self._waiting = bytearray(), []
+        self._verbatim, self._held = not self.subscription.opened, bytearray()
+        if self._question:
+            self._question.opened = True
+            self.alive += 1  # The wait for the headers must not count as quiet.
         super().accept(head, out)
         self._holds = self._holds or self.subscription.state.confirmed
 
@@ -99,27 +117,22 @@ class FeedReader(EventReader):
         subscription, events = self.subscription, list[Event]()
         if self._judges_end and subscription.decoder.unfinished:
             return self._end_in_an_event(out)
-        if self._judges_end and not (self._saw_marker() or self._asking):
+        if self._judges_end and not (self._saw_marker() or self._question):
             if subscription.state.confirmed:
                 raise TransportError("The relay ended its response before the stream.")
-            if self._counts_up() and self._ask_for_more():
+            if self._trail.may_go_on and self._ask_for_more(overlaps=not self._trail.next_id):
                 return None
         super().end(events)
-        if not self._asking:
+        if not self._question:
             self._note(events)
             out.append(b"".join(map(encode_event, events)) + self._held)
         return None
 
     def salvage(self, error: StreamError, out: list[Any]) -> None:
-        broke = isinstance(error, TransportError)
-        if self._asking:
-            # Silence or a refusal says that there is no more. An outage says nothing.
-            silent, crashed = (
-                getattr(error, "timed_out", False),
-                getattr(error, "status_code", 0) == 500,
-            )
-            self.done = self.done or silent or crashed or not error.transient
-        elif broke and self._judges_end and self._saw_marker():
+        if self._question:
+            mid_event = self.subscription.decoder.unfinished
+            self.done = self.done or self._question.is_denied_by(error, mid_event=mid_event)
+        elif isinstance(error, TransportError) and self._judges_end and self._saw_marker():
             self.done = True
 
     def recover(self, error: StreamError, transient: bool) -> Any:
@@ -132,11 +145,12 @@ class FeedReader(EventReader):
 
     def _note(self, delivered: list[Event]) -> None:
         self.subscription.advance(delivered)
-        for event in delivered[-_RECENT:]:
-            if event.event not in SILENT:
-                self._last = event
-                if event.id and not event.inherited:
-                    self._ids = [*self._ids[-1:], event.id]
+        self._trail.note(delivered)
+
+    def _take(self, events: list[Event], out: list[Event]) -> None:
+        if self._question:
+            self._question.see(events)
+        super()._take(events, out)
 
     def _feed_blocks(self, chunk: bytes, out: list[Any]) -> None:
         """Decode one block at a time, to know the bytes of each event that is new."""
@@ -147,7 +161,7 @@ class FeedReader(EventReader):
             super().feed(bytes(held[fed:end]), events)
             self._deliver(events, bytes(held[start:end]).removeprefix(BOM_UTF8), out)
             fed = start = end
-            if self.done:
+            if self.done or self.pause is not None:
                 return
         super().feed(bytes(held[fed:]), [])
         del held[:start]
@@ -158,29 +172,32 @@ class FeedReader(EventReader):
     def _deliver(self, events: list[Event], block: bytes, out: list[Any]) -> None:
         """`events` end with the block's own. Any before it were held back as possible repeats."""
         events = [*events, self.end_event] if self.end_event else events
-        if not events and (self._asking or _fields(block)):
+        if not events and (self._question or _fields(block)):
             return
-        self._waiting.append((events, block))
-        if self._asking and not self._takes_answer(events[-1], block):
-            return
-        for events, block in self._waiting:
+        blocks = (
+            self._answer(self._question, events, block) if self._question else [(events, block)]
+        )
+        for events, block in blocks:
             self._note(events)
             out.append(b"".join(map(encode_event, events[:-1])) + block)
-        self._waiting = []
 
-    def _takes_answer(self, event: Event, block: bytes) -> bool:
-        """Whether this block shows that the feed goes on. It may also show that it does not."""
-        fields, named = _fields(block), event.event not in SILENT
-        if self._begun and fields.startswith(self._begun):
+    def _answer(
+        self, question: Question, events: list[Event], block: bytes
+    ) -> list[tuple[list[Event], bytes]]:
+        """The blocks to deliver, if this one shows that the feed goes on."""
+        event, fields, begun = events[-1], _fields(block), question.begun
+        question.waiting.append((events, block))
+        if begun and fields.startswith(begun):
             line_end = b"\r\n" if fields.endswith(b"\r\n") else fields[-1:]
-            self._waiting = [([event], fields[len(self._begun) :] + line_end)]
-        elif self._begun or not (named and (self._is_next(event) or _is_last_word(event))):
-            # With an id that does not follow, the server has begun another stream.
-            other = named and event.id and not event.inherited
-            self.done = self.done or bool(other) or len(self._waiting) > _RECENT
-            return False
-        self._asking, self._begun, self.max_linger = False, b"", None
-        return True
+            question.waiting = [([event], fields[len(begun) :] + line_end)]
+        elif begun or not question.goes_on_with(event):
+            # An id that is not the next may be another stream's. Asking with an overlap will show.
+            doubted = has_id(event) and not (begun or question.overlaps or self.done)
+            if not (doubted and self._ask_for_more(overlaps=True)):
+                self.done = self.done or has_id(event) or len(question.waiting) > RECENT
+            return []
+        self._question = self.max_linger = None
+        return question.waiting
 
     def _pass_on(self, chunk: bytes, out: list[Any]) -> None:
         held, decoder = self._held, self.subscription.decoder
@@ -205,24 +222,23 @@ class FeedReader(EventReader):
         """
         rest, fields = bytes(self._held), _fields(self._held)
         event = next(iter(self.subscription.decoder.feed(b"\n\n")), Event("", ""))
-        if self._asking:
-            alike = fields.startswith(self._begun) or self._begun.startswith(fields)
-            if fields != self._begun and (alike or not self._seems_whole(event)):
+        if self._question:
+            begun = self._question.begun
+            alike = fields.startswith(begun) or begun.startswith(fields)
+            if fields != begun and (alike or not self._seems_whole(event)):
                 raise TransportError(_HALF_AN_EVENT)
             self.done = True
             return
         again, self._broken = bool(fields) and fields == self._broken, fields
         if not (again or self._seems_whole(event)) or (
-            self.subscription.state.confirmed and not _is_last_word(event)
+            self.subscription.state.confirmed and not is_last_word(event)
         ):
             raise TransportError(_HALF_AN_EVENT)
         # More lines may have been due: of its data, or its id.
-        doubted = self._holds and not (again or _is_last_word(event))
-        if doubted and fields and self._ask_for_more():
-            self._begun = fields
-        elif doubted and fields and not event.data:
-            raise TransportError(_HALF_AN_EVENT)
-        else:
+        doubted = self._holds and not (again or is_last_word(event))
+        if not (doubted and fields and self._ask_for_more(begun=fields)):
+            if doubted and fields and not event.data:
+                raise TransportError(_HALF_AN_EVENT)
             self.done = True
         out.append(rest)
 
@@ -236,44 +252,27 @@ class FeedReader(EventReader):
         return False
 
     def _saw_marker(self) -> bool:
-        return bool(self._last and is_end(None, self._last))
+        return bool(self._trail.last and is_end(None, self._trail.last))
 
-    def _counts_up(self) -> bool:
-        """Whether the next id would show that a proxy has closed the feed."""
-        ids = self._ids
-        if not (ids and self._last) or _is_last_word(self._last):
-            return False
-        return _follows(*ids) if ids[1:] else bool(_COUNTED.fullmatch(ids[0]))
-
-    def _is_next(self, event: Event) -> bool:
-        return _follows(self._ids[-1], event.id or "")
-
-    def _ask_for_more(self) -> bool:
+    def _ask_for_more(self, *, overlaps: bool = False, begun: bytes = b"") -> bool:
         """Have the next request ask whether the feed goes on, and say whether that can be asked."""
         subscription = self.subscription
-        if subscription.next.method != "GET":
+        by_id = isinstance(subscription.state, IdState) and (self._is_get or self._trail.earlier_id)
+        if subscription.next.method != "GET" or (overlaps and not by_id):
             return False
-        subscription.fail(closed := TransportError("The feed was closed with no end marker."))
+        subscription.fail(closed := TransportError(_CLOSED))
         try:
             subscription.resume(closed)
         except NotResumableError:
             return False
-        self._asking, self.pause, self.max_linger = True, 0, ASK_SECONDS
+        self._question = Question(self._trail, overlaps, begun)
+        self.pause, self.max_linger = 0, QUIET_SECONDS
         return True
 
 
 def _fields(block: bytes | bytearray) -> bytes:
     """The lines that make up the block's event."""
     return b"".join(_FIELD_LINE.findall(block))
-
-
-def _is_last_word(event: Event) -> bool:
-    return bool(_LAST_WORD.fullmatch(event.event) or _LAST_WORD.fullmatch(event.data))
-
-
-def _follows(earlier: str, later: str) -> bool:
-    one, other = map(_COUNTED.fullmatch, (earlier, later))
-    return bool(one and other and one[1] == other[1] and int(other[2]) == int(one[2]) + 1)
 
 
 def _after_last(data: bytearray, marks: tuple[bytes, ...], start: int) -> int:
