@@ -5,6 +5,7 @@ Legacy completions have the same shape, with `text` in place of `delta`.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from resumable.dialects import _plain
@@ -32,6 +33,29 @@ _TRACK_FIELDS = {
     "reasoning_content": REASONING,
 }
 _WHOLE_ONLY = ("tool_calls", "function_call", "audio", "images")
+_UTF16 = ("utf-16-le", "surrogatepass")
+
+
+class _Said:
+    """The text of one choice so far, by track."""
+
+    def __init__(self) -> None:
+        self.pieces: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, texts: dict[str, str], message: Json | None = None) -> dict[str, str]:
+        """Take a delta's texts. Return them with what a closing message has beyond the deltas."""
+        for name, text in texts.items():
+            self.pieces[name].append(text)
+        for name, text in _texts(message).items() if message else ():
+            # In UTF-16 a character equals its two halves, which two deltas may have held.
+            said, whole = (t.encode(*_UTF16) for t in (self.text(name), text))
+            if whole.startswith(said) and (rest := whole[len(said) :].decode(*_UTF16)):
+                self.pieces[name].append(rest)
+                texts = texts | {name: texts.get(name, "") + rest}
+        return texts
+
+    def text(self, name: str) -> str:
+        return "".join(self.pieces[name])
 
 
 class ChatParser(JsonParser):
@@ -43,6 +67,7 @@ class ChatParser(JsonParser):
     def __init__(self, choices: int) -> None:
         super().__init__(choices)
         self._with_content: set[int] = set()
+        self._said: dict[int, _Said] = defaultdict(_Said)
         self._counts_run: bool | None = None
         """Whether chunks of content carry usage. Then usage says nothing of the end."""
         self._roles: int | None = 0
@@ -84,9 +109,12 @@ class ChatParser(JsonParser):
         if choice.get("error"):
             raise provider_error(choice["error"])
         delta = choice.get("delta")
-        if not delta or (reason and choice.get("message") and not _has_content(delta)):
-            delta = self._in_place_of_delta(choice, index)
-        texts, role = _texts(delta), bool(delta.get("role"))
+        message = choice.get("message") if reason or not delta else None
+        if message:
+            delta = self._beside_message(delta or {}, message, index, reason)
+        delta = delta or {"content": None if message else choice.get("text")}
+        closing = message if reason or index in self._ever_stopped else None
+        texts, role = self._said[index].add(_texts(delta), closing), bool(delta.get("role"))
         for name, text in texts.items():
             track = track_of(name, index)
             frame.texts[track] = frame.texts.get(track, "") + text
@@ -114,31 +142,36 @@ class ChatParser(JsonParser):
             unsure = (self._named == 1 and not self._name_varies) or frame.renamed != "no"
             settled = self._roles != 1 and not unsure
             if settled and (field == "text" or isinstance(delta.get(field), str)):
-                self.more_text = (next(iter(texts)), self._same_again(field, frame.name))
+                track = next(iter(texts))
+                self.more_text = (track, self._same_again(field, track, frame.name))
 
-    def _same_again(self, field: str, name: str) -> Callable[[str], str | None]:
+    def _same_again(self, field: str, track: str, name: str) -> Callable[[str], str | None]:
         decode, names = _plain.chat(field, bool(self.model)), (name, name or None)
         role, any_name = "assistant" if self._roles else None, self._name_varies
+        keep = self._said[0].pieces[track].append
 
         def text_in(data: str) -> str | None:
             chunk = decode(data)
             if chunk.id not in names and not any_name:
                 return None
+            text: str | None
             if field == "text":
-                return chunk.choices[0].text  # type: ignore[no-any-return]
-            delta = chunk.choices[0].delta
-            return getattr(delta, field) if delta.role == role else None
+                text = chunk.choices[0].text
+            else:
+                delta = chunk.choices[0].delta
+                text = getattr(delta, field) if delta.role == role else None
+            if text:
+                keep(text)
+            return text
 
         return text_in
 
-    def _in_place_of_delta(self, choice: Json, index: int) -> Json:
-        """Some servers stream one whole `message`. After deltas, it only sums them up."""
-        message = choice.get("message")
-        if not message:
-            return {"content": choice.get("text")}
-        if index in self._with_content:
-            return {} if self.calls else {"tool_calls": message.get("tool_calls")}
-        if not choice.get("finish_reason") and (_texts(message) or message.get("tool_calls")):
+    def _beside_message(self, delta: Json, message: Json, index: int, reason: object) -> Json:
+        """Some servers stream one whole `message`. After deltas, it sums them up."""
+        if index in self._with_content or _has_content(delta):
+            has_calls = self.calls or any(map(delta.get, _WHOLE_ONLY))
+            return delta if has_calls else delta | {"tool_calls": message.get("tool_calls")}
+        if not reason and (_texts(message) or message.get("tool_calls")):
             raise ValueError("a message that may or may not be whole")
         return dict(message)
 
@@ -160,14 +193,31 @@ class ChatSplicer(Splicer):
         self._opened = {c.get("index") or 0 for k in chunks for c in listed(k.get("choices"))}
         deltas = [choice.get("delta") for k in chunks for choice in listed(k.get("choices"))]
         self._calls = {c.get("index") for delta in deltas for c in listed(dig(delta, "tool_calls"))}
+        self._has_deltas = any(delta is not None for delta in deltas)
+        """Some of Bedrock's formats have none, and send each piece as a `message`."""
+        self._said: dict[int, _Said] = defaultdict(_Said)
+        for choice in (choice for chunk in chunks for choice in listed(chunk.get("choices"))):
+            closing = choice.get("message") if choice.get("finish_reason") else None
+            self._said[choice.get("index") or 0].add(_texts(choice.get("delta") or {}), closing)
 
     def rewrite(self, frame: Frame) -> list[Event]:
         chunk = frame.event.json()
         if chunk.get("id"):
             chunk |= self._identity
-        for choice in listed(chunk.get("choices")):
-            index, delta = choice.get("index") or 0, choice.get("delta")
-            if delta is not None:
+        choices = listed(chunk.get("choices"))
+        alone = len(choices) < 2 and not any("." in track for track in frame.texts)
+        for choice in choices:
+            index = choice.get("index") or 0
+            tracks = {
+                name: track_of(name, 0 if alone else index) for name in _TRACK_FIELDS.values()
+            }
+            texts = {name: frame.texts[t] for name, t in tracks.items() if t in frame.texts}
+            self._said[index].add(texts)
+            by_delta = self._has_deltas or "delta" in choice
+            closes = choice.get("finish_reason") or not choice.get("delta")
+            if by_delta and closes and choice.get("message"):
+                _sum_up(choice, texts, self._said[index])
+            if (delta := choice.get("delta")) is not None:
                 # SDKs join strings across chunks, so a second role would be appended to the first.
                 delta.pop("role", None)
                 if index not in self._opened:
@@ -175,8 +225,7 @@ class ChatSplicer(Splicer):
                 self._go_on_with_calls(delta, frame)
             self._opened.add(index)
             if frame.trimmed:
-                alone = not any("." in track for track in frame.texts) and len(chunk["choices"]) < 2
-                _trim(choice, 0 if alone else index, frame.texts)
+                _trim(choice, choice.get("delta" if by_delta else "message") or choice, texts)
         return [with_data(frame.event, chunk)]
 
     def _go_on_with_calls(self, delta: Json, frame: Frame) -> None:
@@ -207,14 +256,20 @@ def _hides(said: Outcome | None, native: Outcome | None) -> bool:
     return native is Outcome.FAILED or (native, said) == (Outcome.LIMITED, Outcome.FINISHED)
 
 
-def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
-    delta = choice.get("delta") or {}
-    delta = delta if _has_content(delta) else choice.get("message") or delta
-    holder = delta or choice
+def _sum_up(choice: Json, texts: dict[str, str], said: _Said) -> None:
+    """A message knows only its own generation. Give it all the text, and the delta the new."""
+    message = choice["message"]
+    for field, name in _TRACK_FIELDS.items():
+        if message.get(field):
+            message[field] = said.text(name)
+            choice["delta"] = (choice.get("delta") or {}) | {field: texts.get(name, "")}
+
+
+def _trim(choice: Json, holder: Json, texts: dict[str, str]) -> None:
     for field, name in (_TRACK_FIELDS | {"text": ANSWER}).items():
         if holder.get(field) not in (None, ""):
-            holder[field] = texts.get(track_of(name, index), "")
-    thought = texts.get(track_of(REASONING, index), "")
+            holder[field] = texts.get(name, "")
+    thought = texts.get(REASONING, "")
     if thought and not any(map(holder.get, ("reasoning", "reasoning_content"))):  # Mistral.
         thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
         holder["content"] = [thinking, {"type": "text", "text": holder["content"]}]
@@ -223,8 +278,7 @@ def _trim(choice: Json, index: int, texts: dict[str, str]) -> None:
             if detail.get(field):
                 detail[field], thought = thought, ""
     if entries := dig(choice, "logprobs", "content"):
-        kept = texts.get(track_of(ANSWER, index), "")
-        choice["logprobs"]["content"] = last_logprobs(entries, kept)
+        choice["logprobs"]["content"] = last_logprobs(entries, texts.get(ANSWER, ""))
     elif choice.get("logprobs"):
         choice["logprobs"] = None
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import openai
 import pytest
 
-from resumable import ContentTypeError, ProviderError
+from resumable import Auto, ContentTypeError, ProviderError, Restart
 from tests.dialects.support import PATHS, body_for
 from tests.odd import readers
 from tests.odd.formats import (
@@ -67,10 +67,15 @@ def without(kinds, events):
     return [event for event in events if not event["type"].endswith(kinds)]
 
 
-def beside_empty_delta(text):
-    last = choice(0, "stop", role="assistant", content="")
-    last["choices"][0]["message"] = {"content": text}
+def summed_up(text, delta="", **message):
+    """A closing chunk that has the whole message."""
+    last = choice(0, "stop", role="assistant", content=delta)
+    last["choices"][0]["message"] = {"content": text, **message}
     return [last, DONE]
+
+
+def deltas(*pieces):
+    return [choice(0, content=piece) for piece in pieces]
 
 
 def at_index(index, events):
@@ -164,7 +169,25 @@ PLACES = [
         "Hi",
         [F],
     ),
-    row("a message beside an empty delta", Chat, beside_empty_delta("Hi"), "Hi", views=VIEWS[:2]),
+    *(
+        row(f"a closing message {name}", Chat, events, text, calls, views=VIEWS[:2])
+        for name, events, text, *calls in [
+            ("beside an empty delta", summed_up("Hi"), "Hi"),
+            ("with no more", [*deltas(*"abcd"), *summed_up("abcd")], "abcd"),
+            ("with more", [*deltas(*"abcd"), *summed_up("abcdef")], "abcdef"),
+            ("with more than its delta", [*deltas(*"abcd"), *summed_up("abcdef", "e")], "abcdef"),
+            ("with other text", [*deltas(*"abcd"), *summed_up("Summary")], "abcd"),
+            ("after the reason", [choice(0, "stop", content="a"), *summed_up("ab")], "ab"),
+            ("after half a character", [*deltas("a", "\ud83d"), *summed_up("a😀b")], "a😀b"),
+            (
+                "with a call",
+                [*deltas("a"), *summed_up("abc", "b", tool_calls=[FRAGMENT])],
+                "abc",
+                F,
+            ),
+            ("with reasoning", [*deltas("a"), *summed_up("a", reasoning="Hm.")], "a"),
+        ]
+    ),
     row(
         "`text` in a delta, alone or beside `content`",
         Chat,
@@ -261,10 +284,22 @@ def test_events_with_no_blank_lines_are_an_error_after_one_request(stage):
     assert (type(stage.view("read").error), len(stage.requests)) == (ProviderError, 1)
 
 
-def test_message_beside_an_empty_delta_is_trimmed_at_a_seam(stage):
-    stage.play(Chat.dialect, Chat().start("One"), beside_empty_delta("One two"))
-    *_, last, _ = stage.generate({"temperature": 0}).events()
-    assert last.json()["choices"][0]["message"] == {"content": " two"}
+@pytest.mark.parametrize(
+    ("strategy", "second"),
+    [
+        (Restart(), summed_up("One two three")),
+        (Restart(), [*deltas("O"), *summed_up("One two three")]),
+        (Restart(), [*deltas("One", " two"), *summed_up("One two three")]),
+        (Auto(prefill=True), [*deltas(" two"), *summed_up(" two three")]),
+        (Auto(prefill=True), [*deltas(" two", " three"), *summed_up(" two three")]),
+    ],
+)
+def test_after_a_seam_the_deltas_and_the_message_each_hold_the_whole_text(stage, strategy, second):
+    stage.play(Chat.dialect, Chat().start("One"), second)
+    reply = stage.generate({}, strategy=strategy)
+    choices = [event.json()["choices"][0] for event in list(reply.events())[:-1]]
+    text = "".join(one["delta"].get("content") or "" for one in choices)
+    assert reply.text == text == choices[-1]["message"]["content"] == "One two three"
 
 
 @pytest.mark.parametrize("response", [PAGE, DOCUMENT], ids=["a page", "a document"])
