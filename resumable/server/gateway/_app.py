@@ -18,6 +18,7 @@ from resumable.errors import UsageError
 from resumable.server._ending import Ending
 from resumable.server._http import Incoming, Refusal, Response, store_unavailable
 from resumable.server._production import Source
+from resumable.server._records import EventId
 from resumable.server._relay import Relay
 from resumable.server._slots import shutting_down
 from resumable.server.gateway._caller import owner_of, read_body
@@ -36,7 +37,7 @@ from resumable.server.stores import Store, StoreError
 from resumable.strategies.base import Strategy
 from resumable.transports.urllib3 import Urllib3Transport
 from resumable.wire.framing import DECODERS
-from resumable.wire.messages import CANCEL, STREAM_ID, Headers, Request
+from resumable.wire.messages import CANCEL, RESUME_ONLY, STREAM_ID, Headers, Request
 
 if TYPE_CHECKING:
     from redis import Redis
@@ -124,8 +125,10 @@ class Gateway:
         owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
         request = self._upstream.request(incoming, environ)
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
-        named = "Last-Event-ID" in headers or self._id_header in headers
-        reads = request.method == "GET" and named
+        # A plain feed may have a model's path. Its reader resumes with the feed's own ids.
+        last_id = headers.get("Last-Event-ID")
+        named = EventId.parse(last_id) if last_id else self._id_header in headers
+        reads = request.method == "GET" and bool(named)
         # A relay holds text, so a binary stream passes through.
         if (
             not dialect
@@ -147,7 +150,13 @@ class Gateway:
             )
 
         ending = Ending(end=None, failure=lambda code, message: dialect.failure(message))
-        return self._relay.respond(incoming, None if reads else produce, owner=owner, ending=ending)
+        answer = self._relay.respond(
+            incoming, None if reads else produce, owner=owner, ending=ending
+        )
+        # A name that we do not hold, and that no relay has confirmed, is a feed's first request.
+        if reads and answer.status == 410 and not (last_id or RESUME_ONLY in headers):
+            return self._forward(request)
+        return answer
 
     def _leg(self, request: Request, dialect: Dialect) -> Leg:
         self._refuse_if_closing()

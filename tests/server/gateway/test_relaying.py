@@ -12,7 +12,7 @@ import requests
 import resumable
 from resumable.integrations.sdk import http_client
 from resumable.server.gateway import Gateway
-from resumable.testing import Cut, End, Failure, FakeModel, FlakyProxy, Reset
+from resumable.testing import Cut, End, Failure, FakeModel, FeedServer, FlakyProxy, Reset
 from resumable.wire.sse import SSEDecoder
 from tests.server.gateway.support import BODIES, BODY, CHAT, KEY, MESSAGES, NO_WAIT
 from tests.server.support import eventually, free_port, gunicorn
@@ -148,6 +148,15 @@ def test_other_requests_pass_through(gateway, serve):
         assert sent.url.endswith(f"/base{start}?version=1{query and '&'}{query}")
         assert (sent.method, sent.headers["Authorization"]) == (method, KEY["Authorization"])
         assert sent.headers["Host"] == urlsplit(server.url).netloc
+
+
+@pytest.mark.parametrize("path", ["/rooms/1/messages", "/polls/1/responses", "/api/chat"])
+@pytest.mark.parametrize("cut", [Cut(body_bytes=0), Cut(events=2)])
+def test_a_feed_at_a_models_path_passes_through(gateway, path, cut):
+    with FeedServer(5) as feed, FlakyProxy(gateway(feed.url), [cut]) as proxy:
+        stream = resumable.events(proxy.url.rstrip("/") + path, retry=NO_WAIT)
+        assert [event.data for event in stream] == feed.events
+    assert len(stream.recoveries) == 1
 
 
 def test_a_body_that_breaks_upstream_breaks_downstream(gateway, serve):

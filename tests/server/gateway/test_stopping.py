@@ -79,9 +79,11 @@ def test_credentials_in_response_headers_are_not_kept(gateway, serve):
 def test_any_kind_of_credential_keeps_strangers_out(gateway, model, headers, query):
     url, name = gateway(model.url) + CHAT, {"Resumable-Stream-Id": "mine"}
     requests.post(url + query, json=BODY, headers=headers | name | {"Idempotency-Key": "1"})
-    assert requests.get(url, headers=name).status_code == 410
-    again = requests.get(url + query, headers=headers | name | {"Resumable-Resume": "1"})
-    assert again.status_code == 200
+    resume = name | {"Resumable-Resume": "1"}
+    assert requests.get(url, headers=resume).status_code == 410
+    assert requests.get(url, headers=name).status_code == requests.get(url).status_code != 200
+    for again in (name, resume):
+        assert requests.get(url + query, headers=headers | again).status_code == 200
 
 
 def test_a_cancel_before_the_upstream_answers_lets_it_go(gateway, serve):
