@@ -64,6 +64,9 @@ class Loop(Generic[Item]):
         self.head: Head | None = None
         """The latest accepted response."""
         self.closed = False
+        self.body_bytes = math.inf
+        """What was read of the current body, or `inf` outside one. Only outside a body may the
+        reader ask how far the caller has come."""
         self._closing = threading.Event()
         self._budget = Budget(settings.retry, forever=reader.forever, advice=reader.replay_advice)
         self._secrets = Secrets()
@@ -140,6 +143,7 @@ class Loop(Generic[Item]):
             reader.accept(head, out)
             self.head, self._quiet_since, replayed = head, time.monotonic(), reader.replayed
             self._budget.accepted = self._may_refresh = True
+            self.body_bytes = 0
             while not reader.done and reader.pause is None:
                 if reader.notices:
                     self._report_notices()
@@ -154,10 +158,12 @@ class Loop(Generic[Item]):
                 else:
                     chunk = connection.read(reader.decode)
                 if chunk:
+                    self.body_bytes += len(chunk)
                     reader.feed(chunk, out)
                 else:
                     reader.end(out)
         except Exception as error:
+            self.body_bytes = math.inf
             connection.close()
             try:
                 if isinstance(error, StreamError) and not self.closed:
@@ -170,6 +176,7 @@ class Loop(Generic[Item]):
                 yield out
                 raise
         finally:
+            self.body_bytes = math.inf
             connection.close(whole=reader.done or reader.pause is not None)
             self._report_notices()
         yield out

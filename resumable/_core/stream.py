@@ -2,7 +2,7 @@
 
 Any thread may ask for the position, and so may a signal handler, which cannot wait for a lock. So a
 position is a value that never changes, and asking only works one out: from the position before the
-current read, and the items of that read that the caller has taken.
+current span of reads, and the items of that span that the caller has taken.
 """
 
 from __future__ import annotations
@@ -23,21 +23,27 @@ from resumable.wire.messages import Head
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+SPAN_BYTES = 32 * 1024
+"""The reader is told the position after this much. To tell it after each would slow a live feed."""
+
 Place = TypeVar("Place")
 _Yielded = TypeVar("_Yielded")
 
 
-class _Read(Generic[Item, Place]):
-    """The items of one read, on their way to the caller."""
+class _Span(Generic[Item, Place]):
+    """The items of some reads in a row, on their way to the caller."""
 
-    __slots__ = ("counted", "items", "last", "pending")
+    __slots__ = ("counted", "ends_at", "items", "latest")
 
-    def __init__(self, items: list[Item], before: Place, last: bool) -> None:
+    def __init__(self, items: list[Item], before: Place, last: bool, ends_at: float) -> None:
         self.items = items
-        self.pending = iter(items)
+        """Later reads only add to this."""
+        self.latest = iter(items[:]), len(items), last
+        """The latest read: what is left of it, its end in `items`, and if it ends the stream."""
         self.counted = 0, before
         """A number of taken items, and the place after them. Any true pair will do."""
-        self.last = last
+        self.ends_at = ends_at
+        """The loop's `body_bytes` at which the next span begins."""
 
 
 class Stream(ABC, Generic[Item, Place]):
@@ -82,8 +88,8 @@ class Stream(ABC, Generic[Item, Place]):
     @property
     def finished(self) -> bool:
         """Whether the stream reached its end, and all of it was taken."""
-        read = self._read
-        return read.last and not length_hint(read.pending) and not self._failure
+        pending, _, last = self._span.latest
+        return last and not length_hint(pending) and not self._failure
 
     def open(self) -> Self:
         """Connect now rather than at the first read, and return the stream.
@@ -122,15 +128,18 @@ class Stream(ABC, Generic[Item, Place]):
 
     @abstractmethod
     def _commit(self, place: Place) -> None:
-        """Before a read: tell the reader how far the caller has come."""
+        """Before a span: tell the reader how far the caller has come."""
 
     @abstractmethod
     def _committed(self) -> Place:
-        """After a read: the place before its items."""
+        """After a span's first read: the place before its items."""
 
     @abstractmethod
     def _position(self) -> Checkpoint:
         """The content of a checkpoint. It changes nothing."""
+
+    def _note_read(self) -> None:
+        """After each read: keep what `_position` needs, and cannot look at during the next."""
 
     def _store(self, file: CheckpointFile) -> None:
         file.store(self._position())
@@ -177,18 +186,28 @@ class Stream(ABC, Generic[Item, Place]):
             raise UsageError(f"This stream has already failed, with {self._failure}.")
         if self._fetching:
             raise UsageError("One thread at a time may read a stream.")
+        loop, span = self._loop, self._span
+        goes_on = loop.body_bytes < span.ends_at
         try:
             self._fetching = True
-            items = self._fetch()
-            self._offer(items or [])
+            if not goes_on:
+                items = self._fetch()
+                self._offer(items or [])
+            elif (items := next(self._reads, None)) is not None:
+                self._note_read()
+                span.items += items
+                self._pending = pending = iter(items)
+                span.latest = pending, len(span.items), loop.reader.done
         except BaseException as error:
+            if goes_on:
+                self._commit(self._reached())
             self._fail(error)
             raise
         finally:
             self._fetching = False
         if items is None:
             self._over = True
-        return (self._may_go_on() if self._file else not self._loop.closed) and items is not None
+        return (self._may_go_on() if self._file else not loop.closed) and items is not None
 
     def _fetch(self) -> list[Item] | None:
         self._commit(self._reached())
@@ -204,17 +223,20 @@ class Stream(ABC, Generic[Item, Place]):
             self._file.release()
 
     def _offer(self, items: list[Item]) -> None:
-        self._read = read = _Read(items, self._committed(), self._loop.reader.done)
-        self._pending = read.pending
+        """Begin a span with these items."""
+        loop = self._loop
+        self._note_read()
+        self._span = _Span(items, self._committed(), loop.reader.done, loop.body_bytes + SPAN_BYTES)
+        self._pending = self._span.latest[0]
 
     def _reached(self) -> Place:
         """The place after the items that the caller has taken."""
-        read = self._read
-        counted, place = read.counted
-        taken = len(read.items) - length_hint(read.pending)
-        if taken > counted:
-            place = self._after(place, read.items[counted:taken])
-            read.counted = taken, place
+        span = self._span
+        counted, place = span.counted
+        pending, end, _ = span.latest
+        if (taken := end - length_hint(pending)) > counted:
+            place = self._after(place, span.items[counted:taken])
+            span.counted = taken, place
         return place
 
 

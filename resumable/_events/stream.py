@@ -172,6 +172,7 @@ class EventStream(Stream[Event, Delivered]):
             # The other thread keeps the connection alive, so dropping the stream must close it.
             weakref.finalize(self, self._loop.close)
         self._commit(self._reached())
+        self._span.ends_at = 0  # So that `_refill` goes through `_fetch`.
         self._ahead.start()
         return self._ahead.goes_on_within(seconds)
 
@@ -183,7 +184,7 @@ class EventStream(Stream[Event, Delivered]):
 
     def _take_positions(self) -> None:
         """Take what precedes the next event and only moves the position, such as a greeting."""
-        items = self._read.items
+        items = self._span.items
         start = end = len(items) - length_hint(self._pending)
         while end < len(items) and not items[end].event:
             end += 1

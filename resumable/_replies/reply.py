@@ -18,7 +18,7 @@ from resumable._replies.reader import ReplyReader
 from resumable._replies.splicing import EventWriter
 from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
-from resumable.errors import ProviderError, StreamError, UsageError
+from resumable.errors import StreamError, UsageError
 from resumable.wire.event import Event
 
 
@@ -251,35 +251,6 @@ class Reply(Stream[Any, int]):
                 going = self._refill()
         yield from self._missing_marker()
 
-    def _event_batches(self) -> Iterator[list[Event]]:
-        """What `events` yields, a read at a time, for those who write it on to another client."""
-        writer = self._event_writer()
-        with self._closed_if_failed():
-            for frames in self._frames_to_forward():
-                events: list[Event] = []
-                try:
-                    for frame in frames:
-                        events += writer.write(frame)
-                        self._in_events += len(frame.texts.get(ANSWER, ""))
-                except StreamError:
-                    yield events
-                    raise
-                if events:
-                    yield events
-        if marker := self._missing_marker():
-            yield marker
-
-    def _frames_to_forward(self) -> Iterator[list[Any]]:
-        """Another client gets what came before the provider's error, unless that began a call."""
-        try:
-            yield from self._batches_taken()
-        except ProviderError:
-            current, held = self._generations.current, list[Any]()
-            if not (current.step or current.parser.calling or self._holdback.everything):
-                self._holdback.release(held)
-            yield held
-            raise
-
     def _missing_marker(self) -> list[Event]:
         ending = self.dialect.ending
         return [ending] if ending and self.finished and self._generations.needs_marker else []
@@ -321,8 +292,10 @@ class Reply(Stream[Any, int]):
         self._taken = place
 
     def _committed(self) -> int:
-        self._released = saved.released(self._generations)
         return self._taken
+
+    def _note_read(self) -> None:
+        self._released = saved.released(self._generations)
 
     def _position(self) -> Checkpoint:
         fields, lengths = self._fields()

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 from resumable import dialects
 from resumable._core.call import default_transport
 from resumable._core.options import ReplyOptions, check
+from resumable._replies.forwarding import event_batches
 from resumable._replies.reply import Reply
 from resumable._replies.start import start_reply
 from resumable.dialects.base import Dialect
@@ -60,9 +61,11 @@ def dialect_of(request: Request, options: Mapping[str, Any]) -> Dialect | None:
 
 def batches(reply: Reply) -> Iterator[list[Event]]:
     """The events of each read. A provider's own error goes on as it came, before ours is raised."""
+    generations = reply._generations
     try:
-        for events in reply._event_batches():
-            previous_ids.remember(reply)
+        for events in event_batches(reply):
+            if generations.finish_reason:
+                previous_ids.remember(reply)
             yield events
     except StreamError as error:
         said = error if isinstance(error, ProviderError) else error.__cause__
@@ -73,8 +76,10 @@ def batches(reply: Reply) -> Iterator[list[Event]]:
 
 def body_of(reply: Reply) -> Iterator[bytes]:
     """An open reply as one response's body, in the framing that the server began it in."""
+    encode = None
     for events in batches(reply):
-        yield reply.dialect.encoder(reply._generations.decoder)(events)
+        encode = encode or reply.dialect.encoder(reply._generations.decoder)
+        yield encode(events)
 
 
 def timed_out(error: StreamError) -> bool:

@@ -20,15 +20,14 @@ _finished = Facts(seconds=30 * 24 * 3600.0, size=100_000)
 
 
 def remember(reply: Reply) -> None:
-    """Note the ids of a reply that has finished in a later generation than its first."""
-    if reply.finish_reason:
-        *earlier, last = reply.generations
-        pairs = [(generation.id, last.id) for generation in earlier]
-        calls = (call.id for call in reply.tool_calls)
-        pairs += zip(reply._generations.released_call_ids, calls, strict=False)
-        for cut, finished in pairs:
-            if cut and finished:
-                _finished.set(json.dumps(cut).encode(), json.dumps(finished).encode())
+    """Note the ids of a reply that has finished, if that was not in its first generation."""
+    *earlier, last = reply.generations
+    pairs = [(generation.id, last.id) for generation in earlier]
+    calls = (call.id for call in reply.tool_calls)
+    pairs += zip(reply._generations.released_call_ids, calls, strict=False)
+    for cut, finished in pairs:
+        if cut and finished:
+            _finished.set(json.dumps(cut).encode(), json.dumps(finished).encode())
 
 
 def replaced(body: bytes) -> bytes:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import http.client
 import io
-import re
 import socket
 import ssl
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from urllib3.util import ssl_
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
 from resumable.transports.base import Abort
+from resumable.wire.chunks import whole_chunks
 
 if TYPE_CHECKING:
     from urllib3 import HTTPConnectionPool as _Pool
@@ -36,9 +36,6 @@ READ_SIZE = 128 * 1024
 """Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
 MAX_INTERIM_RESPONSES = 1000
 MAX_TRAILERS = 100
-
-_chunk_size = re.compile(rb"(0*[1-9a-fA-F][0-9a-fA-F]{0,7})\r\n").match
-"""Matches the line that begins a chunk, unless that is the last one or has extensions."""
 
 
 class TooManyParts(http.client.HTTPException):
@@ -70,21 +67,11 @@ class BatchedResponse(http.client.HTTPResponse):
             self.chunk_left = None
         if not self.chunked or self.chunk_left is not None or self.fp is None or n < READ_SIZE:
             return super().read1(n)
-        arrived, position, pieces = self.fp.peek(), 0, []
-        while size := _chunk_size(arrived, position):
-            start = size.end()
-            end = start + int(size[1], 16)
-            if arrived[end : end + 2] != b"\r\n":
-                break
-            pieces.append(arrived[start:end])
-            position = end + 2
-            if position == len(arrived):
-                break
-        if not pieces:  # A chunk that has arrived in part, the last one, or a fault.
+        data, size = whole_chunks(self.fp.peek())
+        if not size:  # A chunk that has arrived in part, the last one, or a fault.
             return super().read1(n)
-        self.fp.read(position)
-        self.chunk_left = None
-        return b"".join(pieces)
+        self.fp.read(size)
+        return data
 
 
 class StrictResponse(BatchedResponse):

@@ -10,7 +10,7 @@ import pytest
 
 import resumable
 from resumable.integrations.sdk import async_http_client, http_client, http_transport
-from resumable.integrations.sdk._library import in_batches
+from resumable.integrations.sdk._h11 import in_batches
 from resumable.testing import Cut, End
 from resumable.wire.framing import DECODERS
 from tests.dialects.assemblers import assemble
@@ -144,7 +144,7 @@ def test_chunks_that_have_arrived_are_joined_without_waiting_for_more(serve, lib
     wire = head + b"40\r\n%s\r\n" % piece * 3 + unfinished
     server = serve(lambda exchange: (exchange.raw(wire), exchange.stall()))
     with library.stream("GET", server.url, verify=TLS) as response:
-        assert next(in_batches(response.stream)) == piece * 3
+        assert next(in_batches(response)) == piece * 3
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from resumable.errors import TransportError, UsageError
+from resumable.integrations.sdk._h11 import unparsed_in, with_arrived
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxTransport, own_socket
 from resumable.transports._sockets import keep_alive
@@ -212,13 +213,14 @@ class _Inbox:
             return self._items.put(response)
         if sock := own_socket(response):
             keep_alive(sock)
+        unparsed = unparsed_in(response)
         source, response.stream = response.stream, self
         try:
             self._items.put(response)
             async for piece in source:
-                self._put += len(piece)
-                if piece:
-                    self._items.put(bytes(piece))
+                if piece := with_arrived(bytes(piece), unparsed):
+                    self._put += len(piece)
+                    self._items.put(piece)
                 while self._put - self._taken > READ_AHEAD:
                     await self._room.wait()
                     self._room.clear()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from resumable.errors import TransportError
 from resumable.integrations._forwarding import bare_transport
-from resumable.integrations.sdk._library import in_batches, mixed
+from resumable.integrations.sdk._h11 import in_batches
+from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
 from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
@@ -150,7 +151,7 @@ class HttpxResponse(Response):
         coding = content_coding(self.headers) if decode else ""
         if response.is_closed or coding not in ("", *INFLATED):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
-        pieces = in_batches(response.stream)
+        pieces = in_batches(response)
         return inflate(pieces, coding) if coding else pieces
 
 

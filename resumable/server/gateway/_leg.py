@@ -11,6 +11,7 @@ from typing import Any
 from resumable._core.connection import MAX_ERROR_BODY
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
 from resumable._replies import handover
+from resumable._replies.forwarding import event_batches
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
@@ -162,7 +163,7 @@ def events_of(reply: Reply) -> Iterator[Event]:
     """The reply's events, with the marks `JOIN` and `CAUGHT_UP` among them."""
     spliced = False
     try:
-        for events in reply._event_batches():
+        for events in event_batches(reply):
             if not spliced and (spliced := reply.spliced):
                 yield JOIN
             yield from events

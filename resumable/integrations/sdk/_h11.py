@@ -1,0 +1,63 @@
+"""Reads a body's whole chunks past h11, which spends more on each than we spend on a token.
+
+After a chunk's data, h11 waits for a line break and the next chunk. It is left waiting there, and
+gets whatever is not a whole chunk. So it still judges every fault and the end of the body, and the
+connection is used again. Under HTTP/2, a mock, a caller's own wrapper, or a version whose insides
+differ, the library reads all of the body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from resumable.wire.chunks import whole_chunks
+
+_INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive_buffer")
+"""The private attributes that lead from a response's stream to what h11 has yet to parse."""
+_PASS_BYTES_ON = ("httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable")
+_CHUNK_END = b"\r\n"
+_READ_SIZE = 64 * 1024
+
+
+def unparsed_in(response: Any) -> bytearray:
+    """The buffer in which h11 keeps this chunked body, or an empty one if that is out of reach."""
+    layer = response.stream if "transfer-encoding" in response.headers else None
+    while _package(layer) in _PASS_BYTES_ON:
+        if isinstance(buffer := getattr(layer, "_data", None), bytearray):
+            return buffer
+        layer = next((getattr(layer, name) for name in _INWARD if hasattr(layer, name)), None)
+    return bytearray()
+
+
+def with_arrived(piece: bytes, unparsed: bytearray) -> bytes:
+    """The piece that h11 has just given, and the whole chunks that have arrived after it."""
+    if not unparsed.startswith(_CHUNK_END):
+        return piece
+    more, size = whole_chunks(bytes(unparsed[2:]))
+    del unparsed[:size]  # A chunk ends in a line break, which h11 takes for the one it waits for.
+    return piece + more
+
+
+def in_batches(response: Any) -> Iterator[bytes]:
+    """The pieces of a blocking body, with those that have arrived joined."""
+    unparsed, network = unparsed_in(response), response.extensions.get("network_stream")
+    # Under a proxy with TLS of its own, the socket's bytes are not those of the body.
+    is_plain = _package(network) in _PASS_BYTES_ON and type(network).__name__ == "SyncStream"
+    timeout = response.request.extensions.get("timeout", {}).get("read")
+    for piece in response.stream:
+        yield with_arrived(piece, unparsed)
+        if is_plain and unparsed == _CHUNK_END:
+            sock = network.get_extra_info("socket")
+            sock.settimeout(timeout)
+            while arrived := sock.recv(_READ_SIZE):
+                piece, size = whole_chunks(arrived)
+                if size < len(arrived):
+                    unparsed += arrived[size:]
+                    yield piece
+                    break
+                yield piece
+
+
+def _package(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
