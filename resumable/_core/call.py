@@ -37,13 +37,11 @@ class Call:
         given = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         self.options = options = {**shared, **given}
         self._url: Callable[[], str] | None = None
-        if not callable(url):
-            url, login = _split_url(url, options.get("params"))
-        elif url_may_change:
+        if callable(url) and url_may_change:
             url, self._url = _changing_url(url, options.get("params"))
             login = None
         else:
-            raise UsageError("Only download() and open_url() take a function as the URL.")
+            url, login = split_url(url, options.get("params"))
         body, content_type = _body(options.get("json"), options.get("data"))
         auth, own_headers = options.get("auth"), given.get("headers")
         if "auth" not in given:  # The call's own credentials win over the client's.
@@ -129,8 +127,8 @@ def _headers_before_auth(headers: Any, auth: Any) -> tuple[Any, Any]:
 
 def _merge(layers: list[Any]) -> Headers:
     headers = Headers()
-    for layer in layers:
-        fields = layer() if callable(layer) else layer or {}
+    for layer in filter(None, layers):
+        fields = layer() if callable(layer) else layer
         if not isinstance(fields, Mapping):
             raise UsageError("The function in headers= must return a dict.")
         headers = headers.merge(
@@ -140,8 +138,10 @@ def _merge(layers: list[Any]) -> Headers:
     return headers.merge({"Content-Length": None, "Transfer-Encoding": None})
 
 
-def _split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
+def split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
     """The URL with its parameters, and the user and password that were in it."""
+    if callable(given):
+        raise UsageError("Only download() and open_url() take a function as the URL.")
     text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
     text = text.lstrip("\ufeff").strip()  # The URL may have been read from a file.
     try:
@@ -166,7 +166,7 @@ def _changing_url(function: Callable[[], str], params: Any) -> tuple[str, Callab
     def fresh() -> str:
         if (given := function()) is None:
             raise UsageError("The function that gives the URL returned None.")
-        url, login = _split_url(given, params)
+        url, login = split_url(given, params)
         if login:
             raise UsageError("A URL from a function cannot hold a password. Pass it in auth=.")
         return url

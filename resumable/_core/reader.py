@@ -67,35 +67,37 @@ class Reader(ABC, Generic[Item]):
     delivered even if the call then raises.
     """
 
-    done = False
-    """The stream is whole."""
-    decode = True
-    """Undo the current response's `Content-Encoding`."""
     forever = False
     """The stream has no end, so outages of any length are waited out."""
-    pause: float | None = None
-    """Set by `end` when all is well but another request is needed: the seconds until then."""
     replay_advice: tuple[Advice, ...] = ()
     """The advice to give if the retries run out because each reconnect only replayed."""
-    floor = 0.0
-    """The least wait after a failure, as the server asked inside the stream."""
-    max_linger: float | None = None
-    """Set while the stream needs no more than metadata: the seconds to wait for that."""
-    renews_headers: bool | None = None
-    """Set for a request that does not take the loop's headers: whether a function gives its own."""
     ask: Callable[[Request], str]
     """Set by the loop. Sends a request beside the stream, and returns the start of its answer."""
 
-    # The loop only looks at whether these counters moved.
-    fresh = 0
-    """Counts new items. They renew the retry budget."""
-    replayed = 0
-    """Counts items that had arrived before."""
-    alive = 0
-    """Counts all items but heartbeats. They reset `progress_timeout`."""
+    def __init__(self) -> None:
+        # The loop looks at most of these for each read, which is slower for a class's attributes.
+        self.done = False
+        """The stream is whole."""
+        self.decode = True
+        """Undo the current response's `Content-Encoding`."""
+        self.pause: float | None = None
+        """Set by `end` when all is well but another request is needed: the seconds until then."""
+        self.floor = 0.0
+        """The least wait after a failure, as the server asked inside the stream."""
+        self.max_linger: float | None = None
+        """Set while the stream needs no more than metadata: the seconds to wait for that."""
+        self.renews_headers: bool | None = None
+        """For a request that does not take the loop's headers: whether a function gives its own."""
+        self.notices: tuple[tuple[StreamError, Plan], ...] = ()
+        """Recoveries made without a new request. The loop reports and clears them."""
 
-    notices: tuple[tuple[StreamError, Plan], ...] = ()
-    """Recoveries made without a new request. The loop reports and clears them."""
+        # The loop only looks at whether these counters moved.
+        self.fresh = 0
+        """Counts new items. They renew the retry budget."""
+        self.replayed = 0
+        """Counts items that had arrived before."""
+        self.alive = 0
+        """Counts all items but heartbeats. They reset `progress_timeout`."""
 
     @property
     @abstractmethod

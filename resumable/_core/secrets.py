@@ -28,6 +28,7 @@ _PLAIN_HEADERS = HARMLESS_HEADERS | {
 _QUERY = re.compile(r"(?<=[^\s?])\?(?=[^\s'\"=?]+=)[^\s'\"<>]+")
 _USERINFO = re.compile(r"(?<=://)[^/\s@]+@")
 _HIDDEN = "[hidden]"
+_MOST_UNREAD = 4
 
 Fields = list[tuple[str, str]]
 
@@ -37,21 +38,25 @@ class Secrets:
 
     def __init__(self) -> None:
         self._values: dict[str, None] = {}
-        self._unread: Request | None = None
-        """A body may be large, so it is searched only when there is something to hide."""
+        self._unread: list[Request] = []
+        """Most streams have nothing to hide, so requests are searched only when there is."""
+        self._posted: Request | None = None
+        """The latest one with a body, if that is yet to be searched."""
 
     def learn(self, request: Request) -> None:
         """Remember what this request carries."""
-        headers = [(k, v) for k, v in request.headers.items() if not _is_plain(k.lower())]
-        self._remember(headers + _form_fields(urlsplit(request.url).query))
+        self._unread.append(request)
         if request.body:
-            self._unread = request
+            self._posted = request
+        if len(self._unread) > _MOST_UNREAD:
+            self._read_heads()
 
     def hide(self, text: str) -> str:
         """The text without known credentials, URL queries and URL passwords."""
-        if self._unread:
-            self._remember(_body_credentials(self._unread))
-            self._unread = None
+        self._read_heads()
+        if self._posted:
+            self._remember(_body_credentials(self._posted))
+            self._posted = None
         for value in sorted(self._values, key=len, reverse=True):
             text = text.replace(value, _HIDDEN)
         return _USERINFO.sub("", _QUERY.sub(f"?{_HIDDEN}", text))
@@ -59,6 +64,12 @@ class Secrets:
     def scrub(self, error: BaseException, spare: BaseException | None = None) -> None:
         """Hide credentials in an error and in all that led to it, in place, as far as `spare`."""
         self._clean(error, {id(spare)} - {id(error)})
+
+    def _read_heads(self) -> None:
+        for request in self._unread:
+            headers = [(k, v) for k, v in request.headers.items() if not _is_plain(k.lower())]
+            self._remember(headers + _form_fields(urlsplit(request.url).query))
+        self._unread = []
 
     def _remember(self, fields: Fields) -> None:
         """Add these fields' credentials. Only the latest are kept, since tokens rotate."""

@@ -61,6 +61,7 @@ class Stream(ABC, Generic[Item, Place]):
         self._url = url
         self._over = self._fetching = False
         self._failure: str | None = None
+        self._pending: Iterator[Item]
         self._offer([])
         if self._file:
             weakref.finalize(self, self._file.release)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from operator import countOf, itemgetter
+from operator import attrgetter, countOf
 from typing import Optional
 
 from resumable._events.history import FOLD_CHARACTERS, History
@@ -13,7 +13,7 @@ FOLD_EVENTS = 128
 
 _Chain = Optional[tuple["_Chain", list[Event]]]  # noqa: UP045 (it names itself)
 """Lists of events, the newest outermost. Adding one copies nothing."""
-_TYPE = itemgetter(Event._fields.index("event"))
+_TYPE = attrgetter("event")
 
 
 class Delivered:

@@ -109,7 +109,7 @@ class ReplayFilter:
         if self._is_idless_replay(event, mark):
             return
         if event.inherited:  # A replayed event's id must not move the position back.
-            event = event._replace(id=self._last_id, inherited=self._last_id is not None)
+            event = Event(event.data, event.event, self._last_id, self._last_id is not None)
         if mark.name in SILENT:
             # Two heartbeats in a row show that the server is idle, so no replay is under way.
             yield from self.release() if self._idle > 1 else ()

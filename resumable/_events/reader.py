@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import astuple
+
 from resumable._core.feed import End, Test, Until, is_end
 from resumable._core.reader import Plan, Reader
 from resumable._events.delivered import Delivered
@@ -50,6 +52,7 @@ class EventReader(Reader[Event]):
     replay_advice = (_ENDS_AT_CLOSE,)
 
     def __init__(self, subscription: Subscription, until: End, stream_id: str | None) -> None:
+        super().__init__()
         self.subscription = subscription
         self._stream_id = stream_id
         self.end_event: Event | None = None
@@ -103,7 +106,7 @@ class EventReader(Reader[Event]):
         return {
             "position": taken.count,
             "finished": finished,
-            "end_event": list(self.end_event) if finished and self.end_event else None,
+            "end_event": list(astuple(self.end_event)) if finished and self.end_event else None,
             "ended_by_close": finished and self._ended_by_close,
             "stream_id": self._stream_id,
             "sent": subscription.sent,

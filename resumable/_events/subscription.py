@@ -94,6 +94,11 @@ class Subscription:
         """How many events were dropped as repeats."""
         return self._dropped_before + (self._filter.dropped if self._filter else 0)
 
+    @property
+    def sifts(self) -> bool:
+        """Whether `sift` may give anything but the events that it is given."""
+        return bool(self._feeds or self.screen or self._filter)
+
     def sift(self, events: list[Event]) -> Iterable[Event]:
         """The events of one read that are new. Iterating may raise after the good ones."""
         new = self.state.feed(events) if self._feeds else events

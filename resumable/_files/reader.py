@@ -46,6 +46,7 @@ class FileReader(Reader[None]):
     """Reads from `offset` to `stop`, or to the end of the file."""
 
     def __init__(self, transfer: Transfer, offset: int = 0, stop: int | None = None) -> None:
+        super().__init__()
         self.offset = offset
         """The offset of the next new byte."""
         self.stop = stop

@@ -29,6 +29,7 @@ class _CancelReader(Reader[None]):
     """Cancelling twice is harmless, so any transient failure is tried again."""
 
     def __init__(self, request: Request) -> None:
+        super().__init__()
         self._request = request
 
     @property

@@ -105,6 +105,15 @@ class Generation:
                 self.route.dialect, parser.event.data if parser.event else ""
             ) from error
 
+    @property
+    def awaits_only_text(self) -> bool:
+        """Whether the parser's next run, if one comes, needs nothing done to it here."""
+        parser = self.parser
+        if not parser.more_text or parser.ended or parser.truncated:
+            return False
+        noted = len(self.opening) >= RESTART_CHARS or parser.more_text[0] != ANSWER
+        return noted and not (self.joiner or self._halves or self._call_news)
+
     def peek(self, event: Event) -> tuple[Frame | None, str, bool]:
         """An event's frame and generation, and whether it ends one, without reading it."""
         parser = self.route.dialect.parser(self.route.body)

@@ -2,6 +2,7 @@
 
 A `Body` makes events of the bytes, and the generation's parser makes frames of those. A frame then
 passes the watch for a second opening, the seam and the hold-back buffer. `Endings` judges the end.
+A run of plain text changes nothing that those before the buffer look at, so it can go past them.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from resumable._core.reader import Plan, Reader
 from resumable._replies import saved
 from resumable._replies.body import Body
 from resumable._replies.ending import Endings
+from resumable._replies.generation import Generation
 from resumable._replies.generations import Generations
 from resumable._replies.holdback import as_live_call
 from resumable._replies.jobs import POLL_SECONDS, Poll
@@ -45,6 +47,7 @@ class ReplyReader(Reader[Any]):
     """The items are what the hold-back buffer releases: pieces of the answer, or frames."""
 
     def __init__(self, setup: Setup, routes: list[Route], state: dict[str, Any] | None) -> None:
+        super().__init__()
         self.restored = state is not None
         self.taken_before = 0
         """The characters of the answer that an earlier run took."""
@@ -68,6 +71,8 @@ class ReplyReader(Reader[Any]):
         self._second_opening: SecondOpening | None = None
         self._unreadable = False
         """An event that could not be parsed was forwarded."""
+        self._in_text = False
+        """As of the latest read, a run of plain text would go straight to the hold-back buffer."""
 
     @property
     def position(self) -> int:
@@ -113,7 +118,7 @@ class ReplyReader(Reader[Any]):
     def accept(self, head: Head, out: list[Any]) -> None:
         generations, current = self.generations, self.generations.current
         route, subscription = current.route, current.subscription
-        self._resume_check = None
+        self._resume_check, self._in_text = None, False
         if current.poll:
             current.poll.accept(head)
             return
@@ -136,8 +141,16 @@ class ReplyReader(Reader[Any]):
         if current.poll:
             current.poll.feed(chunk)
             return
-        if events := self._body.feed(chunk):
+        events = self._body.feed(chunk)
+        if self._in_text and (run := current.parser.read_run(events)):
+            self.alive += 1
+            self.fresh += 1
+            self._advance(current, run.events)
+            self.generations.holdback.push(run, out)
+            events = events[len(run.events) :]
+        if events:
             self._take(events, out)
+            self._in_text = self._passes_text()
         if (error := current.subscription.decoder.error) and not self.done:
             raise error
 
@@ -225,9 +238,7 @@ class ReplyReader(Reader[Any]):
                 self._pass_on(frame, out)
             finally:
                 taken = events if parser.taken == len(events) else events[: parser.taken]
-                current.subscription.advance(taken)
-                if taken and (taken[-1].id or "").rpartition(":")[0].endswith(SPLICED):
-                    self.generations.spliced = True
+                self._advance(current, taken)
             events = again + events[parser.taken :]
             if not again and parser.ended:
                 self._conclude(out)
@@ -256,6 +267,17 @@ class ReplyReader(Reader[Any]):
                 self._pass_on(frame, out)
             opening, calls, had_content = current.opening, len(parser.calls), parser.had_content
         return []
+
+    def _passes_text(self) -> bool:
+        current = self.generations.current
+        watched = self._resume_check or self._second_opening or current.subscription.sifts
+        about_to_join = current.continues and not self.generations.spliced
+        return current.awaits_only_text and not (watched or about_to_join)
+
+    def _advance(self, generation: Generation, taken: list[Event]) -> None:
+        generation.subscription.advance(taken)
+        if taken and (last := taken[-1].id) and last.rpartition(":")[0].endswith(SPLICED):
+            self.generations.spliced = True
 
     def _adopt(self, why: str, *, from_start: bool) -> None:
         self._second_opening = None

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from resumable import dialects
-from resumable._core.call import Call
+from resumable._core.call import Call, split_url
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
@@ -50,9 +50,7 @@ def start_reply(
 ) -> Reply:
     """`shared` are a client's options. `Setup` explains the last two arguments."""
     check("generate", given, ReplyOptions)
-    # Made first without the dialect, so that a mistake in the URL is named as such.
-    bare = Call(url, {}, {}, headers={}, read_timeout=READ_TIMEOUT).request
-    dialect = dialects.choose(bare.url, given.get("dialect"))
+    dialect = dialects.choose(split_url(url, None)[0], given.get("dialect"))
     call = _call(url, given, shared, dialect)
     request, options = call.request, call.options
     with body_checked(dialect, UsageError):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from msgspec.structs import replace
+
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
@@ -43,7 +45,7 @@ def paired(text: str) -> str:
 
 def with_data(event: Event, data: Json) -> Event:
     """The event with this JSON."""
-    return event._replace(data=json.dumps(data, separators=(",", ":")))
+    return replace(event, data=json.dumps(data, separators=(",", ":")))
 
 
 def posted_object(request: Request) -> Json | None:

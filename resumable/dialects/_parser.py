@@ -74,10 +74,11 @@ class Run(Frame):
 
     blocks = opens = False
 
-    def __init__(self, events: list[Event], track: str, pieces: list[str]) -> None:
+    def __init__(self, events: list[Event], track: str, pieces: list[str], thinking: bool) -> None:
         self.events = events
         self.track = track
         self.pieces = pieces
+        self.thinking = thinking
         self.event = events[-1]
         self.texts = {track: "".join(pieces)}
 
@@ -157,20 +158,11 @@ class Parser(ABC):
         """The frames of one read. At each, the attributes are as of that frame."""
         at, count = 0, len(events)
         while at < count and not self.ended:
-            if self.more_text and self.event:
-                (track, text_in), start, pieces, kind = self.more_text, at, [], self.event[1]
-                try:
-                    while at < count and (e := events[at])[1] == kind and (piece := text_in(e[0])):
-                        pieces.append(piece)
-                        at += 1
-                except (ValueError, RecursionError):
-                    pass
-                if pieces:
-                    self.taken, run = at, Run(events[start:at], track, pieces)
-                    run.thinking = self.thinking
-                    yield run
-                    if at == count:
-                        return
+            if self.more_text and (run := self.read_run(events, at)):
+                self.taken = at = at + len(run.events)
+                yield run
+                if at == count:
+                    return
             self.event, self.more_text = events[at], None
             self.taken = at = at + 1
             if frame := self.parse(self.event):
@@ -178,6 +170,21 @@ class Parser(ABC):
                 self.had_content = self.had_content or frame.blocks or bool(frame.texts)
                 frame.thinking = self.thinking
                 yield frame
+
+    def read_run(self, events: list[Event], start: int = 0) -> Run | None:
+        """The events from `start` on that `more_text` can read, if there are any."""
+        assert self.more_text and self.event
+        (track, text_in), kind, pieces = self.more_text, self.event.event, []
+        try:
+            for at in range(start, len(events)):
+                if (event := events[at]).event != kind or not (piece := text_in(event.data)):
+                    break
+                pieces.append(piece)
+        except (ValueError, RecursionError):
+            pass
+        if not pieces:
+            return None
+        return Run(events[start : start + len(pieces)], track, pieces, self.thinking)
 
     @property
     def calling(self) -> bool:

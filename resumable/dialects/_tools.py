@@ -69,10 +69,11 @@ def demands_call(body: Json) -> bool:
     calling = dig(config, "functionCallingConfig") or dig(config, "function_calling_config")
     chosen = [choice, dig(calling, "mode"), *(dig(config, "toolChoice") or ())]
     demanded = {"required", "any", "tool", "function", "custom"} & {str(c).lower() for c in chosen}
+    if not demanded:
+        return False
     # A hosted tool can meet the demand too, and then no call comes to the caller.
     kinds = [kind for tool in _declared(body) for kind in _kinds(tool)]
-    hosted = any(re.fullmatch(_ONLY_READ, re.sub("[-_]", "", k.lower()), re.VERBOSE) for k in kinds)
-    return bool(demanded) and not hosted
+    return not any(re.fullmatch(_ONLY_READ, re.sub("[-_]", "", k.lower()), re.X) for k in kinds)
 
 
 def _declared(body: Json) -> Iterator[Any]:
@@ -85,8 +86,10 @@ def _declared(body: Json) -> Iterator[Any]:
         for turn in body[key] if isinstance(body.get(key), list) else ():
             blocks = dig(turn, "content")
             for item in (turn, *(blocks if isinstance(blocks, list) else ())):
-                if dig(item, "type") != "mcp_list_tools":  # Its server stands in `tools`.
-                    yield from listed(dig(item, "tools"))
+                if not isinstance(item, dict) or not ("tools" in item or "tool" in item):
+                    continue
+                if item.get("type") != "mcp_list_tools":  # Its server stands in `tools`.
+                    yield from listed(item.get("tools"))
                 yield from listed(dig(item, "tool", "definition"))
 
 

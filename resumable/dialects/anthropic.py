@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from resumable.dialects import _plain
 from resumable.dialects._bodies import extend_turn, is_deterministic, model_in_path
 from resumable.dialects._json import dig, listed, text_of, with_data
@@ -199,7 +201,7 @@ class _MessagesSplicer(Splicer):
                 holder["partial_json"] = frame.texts.get(CALLS, "")
             if "delta" in data and not frame.texts:
                 return events
-        return [*events, with_data(frame.event._replace(event=data["type"]), data)]
+        return [*events, with_data(replace(frame.event, event=data["type"]), data)]
 
     def _unpack(self, message: Json, frame: Frame) -> list[Event]:
         """A stream has one opening, so the content of a later one becomes ordinary events."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -14,13 +14,11 @@ HEARTBEATS = frozenset({"ping", "heartbeat", "keepalive", "keep-alive"})
 """Event names that servers use only to keep a connection open."""
 SILENT = HEARTBEATS | {""}
 """Heartbeats and id-only blocks. They depend on timing, so a replay need not repeat them."""
-new_event = tuple.__new__
-"""`new_event(Event, fields)` costs half as much as `Event(...)`, which is written in Python."""
 
 _decode = msgspec.json.Decoder().decode
 
 
-class Event(NamedTuple):
+class Event(msgspec.Struct, frozen=True, gc=False):
     """One server-sent event, or one line of NDJSON.
 
     Example:

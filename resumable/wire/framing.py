@@ -43,13 +43,14 @@ def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
 
 def as_lines(events: list[Event]) -> bytes:
     """The events as NDJSON."""
-    return "".join([f"{event[0]}\n" for event in events]).encode("utf-8", "backslashreplace")
+    return "".join([f"{event.data}\n" for event in events]).encode("utf-8", "backslashreplace")
 
 
 def as_sse(events: list[Event]) -> bytes:
     """The events without their ids, which belong to one generation of a reply."""
     blocks = []
-    for data, name, _, _ in events:
+    for event in events:
+        data, name = event.data, event.event
         if "\n" in data:
             blocks.append(encode_event(Event(data, name)).decode())
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote_plus, urlencode, urlsplit
@@ -47,9 +47,7 @@ class Headers(Mapping[str, str]):
         self._fields: dict[str, tuple[str, str]] = {}
         self.removed: frozenset[str] = frozenset()
         """The names, in lower case, that were set to `None`: a session must not add them."""
-        for name, value in fields.items() if isinstance(fields, Mapping) else fields:
-            earlier = self._fields.get(name.lower())
-            self._fields[name.lower()] = (name, f"{earlier[1]}, {value}" if earlier else value)
+        self._add(fields.items() if isinstance(fields, Mapping) else fields)
 
     def __getitem__(self, name: str) -> str:
         return self._fields[name.lower()][1]
@@ -63,13 +61,23 @@ class Headers(Mapping[str, str]):
     def __repr__(self) -> str:
         return f"<Headers {', '.join(self)}>"
 
+    def items(self) -> ItemsView[str, str]:
+        """The names and values."""
+        return dict(self._fields.values()).items()
+
     def merge(self, changes: Mapping[str, str | None]) -> Headers:
         """A copy with these fields set. `None` removes one."""
         changed = {name.lower() for name in changes}
-        kept = [pair for key, pair in self._fields.items() if key not in changed]
-        merged = Headers(kept + [(k, v) for k, v in changes.items() if v is not None])
+        merged = Headers()
+        merged._fields = {key: pair for key, pair in self._fields.items() if key not in changed}
+        merged._add([(k, v) for k, v in changes.items() if v is not None])
         merged.removed = self.removed.union(changed).difference(merged._fields)
         return merged
+
+    def _add(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for name, value in pairs:
+            earlier = self._fields.get(key := name.lower())
+            self._fields[key] = (name, f"{earlier[1]}, {value}" if earlier else value)
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ import json
 from io import BytesIO
 
 from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
-from resumable.wire.event import Event, new_event
+from resumable.wire.event import Event
 
 
 class NDJSONDecoder(Decoder):
@@ -45,7 +45,7 @@ class NDJSONDecoder(Decoder):
             if not line.isspace():
                 text = line.decode("utf-8", "replace")
                 text = text[:-2] if text[-2] == "\r" else text[:-1]
-                events.append(new_event(Event, (text, "message", None, False)))
+                events.append(Event(text))
         self._line += rest
         if len(self._line) > MAX_EVENT_BYTES:
             self._exceed("a line", MAX_EVENT_BYTES)

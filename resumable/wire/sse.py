@@ -22,7 +22,7 @@ from resumable.wire.decoder import (
     MAX_STRAY_BYTES,
     Decoder,
 )
-from resumable.wire.event import Event, new_event
+from resumable.wire.event import Event
 
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _FIELD = re.compile(rb"(data|event|id|retry)(?:: ?|$)")
@@ -106,12 +106,10 @@ class SSEDecoder(Decoder):
             for event_id, name, data, other in self._blocks_in(text):
                 if event_id:
                     self._last_id = event_id
-                    events.append(new_event(Event, (data, name or "message", event_id, False)))
+                    events.append(Event(data, name or "message", event_id))
                 elif not other:
                     last = self._last_id
-                    events.append(
-                        new_event(Event, (data, name or "message", last, last is not None))
-                    )
+                    events.append(Event(data, name or "message", last, last is not None))
                 else:
                     self._read_lines(other.encode(), events)
                     if self.error:
@@ -184,9 +182,7 @@ class SSEDecoder(Decoder):
             del self._data[-1]
             data = self._data.decode("utf-8", "replace")
             inherited = self._id is None and self._last_id is not None
-            events.append(
-                new_event(Event, (data, self._name or "message", self._last_id, inherited))
-            )
+            events.append(Event(data, self._name or "message", self._last_id, inherited))
         elif self._id is not None:
             events.append(Event("", "", self._last_id))
         self._start_block()
@@ -219,8 +215,9 @@ def encode_event(event: Event, *, retry_ms: int | None = None) -> bytes:
         lines.append(_single_line("id", event.id))
     if event.event not in ("", "message"):
         lines.append(_single_line("event", event.event))
-    if event.data or event.event:
-        lines += [f"data: {line}" for line in _LINE_END.split(event.data)]
+    if (data := event.data) or event.event:
+        broken = "\n" in data or "\r" in data
+        lines.append("data: " + (_LINE_END.sub("\ndata: ", data) if broken else data))
     # A lone surrogate becomes `\ud83d`, which inside a JSON string still means the same.
     return ("\n".join(lines) + "\n\n").encode("utf-8", "backslashreplace")
 

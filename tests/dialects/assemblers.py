@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from resumable import Event
 from resumable.dialects._json import dig
 
 
@@ -212,7 +213,7 @@ def bedrock_converse(events):
 
 
 def bedrock_invoke(events):
-    return anthropic([event._replace(event=event.json()["type"]) for event in events])
+    return anthropic([Event(event.data, event.json()["type"]) for event in events])
 
 
 def assemble(dialect, events):

@@ -9,6 +9,7 @@ import tracemalloc
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from resumable import DivergedError, GapError, LastEventId, NotResumableError, TransportError
 from resumable._events.delivered import Delivered
@@ -178,7 +179,7 @@ def test_memory_is_bounded(field, size, count):
     tracemalloc.start()
     for start in range(0, count, 10):
         events = (Event("x", id=str(n)) for n in range(start, start + 10))
-        taken = taken.plus([event._replace(**{field: event.id.ljust(size)}) for event in events])
+        taken = taken.plus([replace(event, **{field: event.id.ljust(size)}) for event in events])
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 2_000_000

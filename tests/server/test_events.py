@@ -16,7 +16,7 @@ FOREIGN = Ending(end=None, failure=lambda code, message: Event(code, "their_erro
 def test_strings_dicts_and_events_arrive_with_consecutive_ids(worker):
     items = [" a\0 😀", "", {"b": "é\r"}, Event("c", "named", id="theirs", inherited=True)]
     events = Reader(worker(), lambda: items).rest()
-    assert [event[:2] for event in events] == [
+    assert [(event.data, event.event) for event in events] == [
         (" a\0 😀", "message"),
         ('{"b": "é\\r"}', "message"),
         ("c", "named"),
@@ -107,7 +107,7 @@ def test_own_last_event_can_be_the_end(relay):
 def test_own_failure_event_replaces_ours(relay):
     reader = Reader(relay, Tap, ending=FOREIGN)
     relay.cancel("s", owner="ann")
-    assert [event[:2] for event in reader.rest()] == [("cancelled", "their_error")]
+    assert [(event.data, event.event) for event in reader.rest()] == [("cancelled", "their_error")]
 
 
 def test_producer_can_choose_the_event_that_it_fails_with(relay):

@@ -67,7 +67,7 @@ def compare(first: Sequence[Event], point: int, again: Sample) -> Outcome:
 
 def repeats(first: Sequence[Event], again: Sequence[Event]) -> bool:
     """Whether the same content came again. Events that are all alike prove nothing."""
-    pairs = [(a[:2], b[:2]) for a, b in zip(first, again, strict=False)]
+    pairs = [((a.data, a.event), (b.data, b.event)) for a, b in zip(first, again, strict=False)]
     return len(set(pairs)) > 1 and all(a == b for a, b in pairs)
 
 

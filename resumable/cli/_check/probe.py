@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from resumable._core.connection import Connection
 from resumable._core.secrets import Secrets
 from resumable.errors import ContentTypeError, StreamError, TransportError
@@ -70,7 +72,7 @@ class Sample:
                 )
             elif not event.event and self.events and self.events[-1].id is None:
                 # Some servers send an event's id in a block of its own, after it.
-                self.events[-1] = self.events[-1]._replace(id=event.id)
+                self.events[-1] = replace(self.events[-1], id=event.id)
         if len(self.events) > before:
             self.arrivals.append(Arrival(seconds, len(self.events) - before))
 

@@ -59,5 +59,10 @@ def in_batches(response: Any) -> Iterator[bytes]:
                 yield piece
 
 
+def end_has_arrived(response: Any) -> bool:
+    """Whether all that is left of the body is its last chunk, which needs no further read."""
+    return unparsed_in(response) == _CHUNK_END + b"0\r\n\r\n"
+
+
 def _package(value: object) -> str:
     return type(value).__module__.partition(".")[0]

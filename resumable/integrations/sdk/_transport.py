@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from resumable.errors import TransportError
 from resumable.integrations._forwarding import bare_transport
-from resumable.integrations.sdk._h11 import in_batches
+from resumable.integrations.sdk._h11 import end_has_arrived, in_batches
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
@@ -139,7 +139,8 @@ class HttpxResponse(Response):
             # The library fixes a body's timeout before its first read.
             timer = threading.Timer(DRAIN_SECONDS, self._abort.fire)
             timer.daemon = True
-            timer.start()
+            if not end_has_arrived(self._response):
+                timer.start()
             with suppress(TransportError):
                 while self.read() and not self._abort.fired:
                     pass

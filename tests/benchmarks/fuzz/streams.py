@@ -73,7 +73,9 @@ def decoders(dice):
         assert decode(kind(), (data[i : i + 1] for i in range(len(data)))) == whole
     events = [event for event in whole[0] if event.event and "\0" not in event.event]
     again = decode(SSEDecoder(), map(encode_event, events))[0]
-    assert [event[:2] for event in again] == [event[:2] for event in events]
+    assert [(event.data, event.event) for event in again] == [
+        (event.data, event.event) for event in events
+    ]
 
 
 def some_events(dice):
