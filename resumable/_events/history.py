@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32  # The same values as zlib's, several times as fast.
 
 from resumable.wire._shape import require
 from resumable.wire.event import SILENT, Event

@@ -6,9 +6,10 @@ straight to zlib, because urllib3 drops a damaged gzip member, and all after it,
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from zlib_ng import zlib_ng as zlib
 
 from resumable.errors import TransportError
 

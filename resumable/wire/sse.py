@@ -92,17 +92,19 @@ class SSEDecoder(Decoder):
             chunk = self._skip_bom(chunk)
         if self._after_cr or _CR in chunk:
             chunk = self._unify_line_ends(chunk)
+        start = 0
         if self._in_block or self._line:
-            rest_of_block, blank, chunk = chunk.partition(b"\n\n")
-            self._read_lines(rest_of_block + blank, events)
+            blank = chunk.find(b"\n\n")
+            start = len(chunk) if blank < 0 else blank + 2
+            self._read_lines(chunk[:start], events)
         if self.error:
             return events
 
         # The expression does not measure events, so it gets no more than one event may hold.
-        end = chunk.rfind(b"\n\n", 0, MAX_EVENT_BYTES) + 2
+        end = chunk.rfind(b"\n\n", start, MAX_EVENT_BYTES) + 2
         if end > 1:
-            text = chunk[:end].decode("utf-8", "replace")
-            chunk, unusual = chunk[end:], ""
+            text = chunk[start:end].decode("utf-8", "replace")
+            start, unusual = end, ""
             for event_id, name, data, other in self._blocks_in(text):
                 if event_id:
                     self._last_id = event_id
@@ -118,8 +120,8 @@ class SSEDecoder(Decoder):
                         unusual = other
             if unusual:
                 self._blocks_in = _block_finder(*_order_of_fields(unusual))
-        if chunk:
-            self._read_lines(chunk, events)
+        if start < len(chunk):
+            self._read_lines(chunk[start:], events)
         return events
 
     def _unify_line_ends(self, chunk: bytes) -> bytes:

@@ -42,7 +42,7 @@ python_packages() {
 urllib3_future() {
     "${PYTHON:-python3}" -m venv --clear "$home/urllib3-future"
     "$home/urllib3-future/bin/python" -m pip install -q \
-        urllib3-future requests tenacity msgspec filelock tqdm xxhash \
+        urllib3-future requests tenacity msgspec filelock tqdm xxhash zlib-ng \
         pytest pytest-timeout trustme
 }
 
@@ -63,7 +63,7 @@ openai_on_node_20() {
 clients() {
     "${PYTHON:-python3}" -m venv --clear "$home/clients"
     "$home/clients/bin/python" -m pip install -q \
-        requests tenacity msgspec filelock tqdm xxhash pytest pytest-timeout httpx httpx2 \
+        requests tenacity msgspec filelock tqdm xxhash zlib-ng pytest pytest-timeout httpx httpx2 \
         openai anthropic groq cohere ollama mistralai google-genai huggingface_hub litellm \
         langchain-openai 'pydantic-ai-slim[openai]' openai-agents boto3
 }
