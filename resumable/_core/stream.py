@@ -23,7 +23,7 @@ from resumable.wire.messages import Head
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-SPAN_BYTES = 32 * 1024
+SPAN_BYTES = 4096
 """The reader is told the position after this much. To tell it after each would slow a live feed."""
 
 Place = TypeVar("Place")

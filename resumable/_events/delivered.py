@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter, countOf
-from typing import Optional
+from typing import Any
 
 from resumable._events.history import FOLD_CHARACTERS, History
 from resumable.wire.event import Event
@@ -11,8 +11,8 @@ from resumable.wire.event import Event
 FOLD_EVENTS = 128
 """Events are hashed before this many wait."""
 
-_Chain = Optional[tuple["_Chain", list[Event]]]  # noqa: UP045 (it names itself)
-"""Lists of events, the newest outermost. Adding one copies nothing."""
+_Chain = tuple[Any, ...]
+"""Empty, or the earlier chain and then some events. The garbage collector soon ignores a tuple."""
 _TYPE = attrgetter("event")
 
 
@@ -24,7 +24,7 @@ class Delivered:
     def __init__(self, count: int, last_id: str | None, history: History | None) -> None:
         self.count = count
         self.last_id = last_id
-        self._parts: tuple[History | None, _Chain, int] = history, None, 0
+        self._parts: tuple[History | None, _Chain, int] = history, (), 0
         """A history, the events that it does not have yet, and their size."""
 
     def plus(self, events: list[Event]) -> Delivered:
@@ -42,9 +42,9 @@ class Delivered:
                 id_only += not event.event
             if size < FOLD_CHARACTERS:
                 later = Delivered(count - id_only, events[-1].id, history)
-                later._parts = history, (waiting, events), size
+                later._parts = history, (waiting, *events), size
                 return later
-        batch = _unchained((waiting, events))
+        batch = _unchained(waiting) + events if waiting else events
         longer = history.plus(batch)
         if longer.whole.count - history.whole.count < len(batch):  # Some are silent.
             count -= countOf(map(_TYPE, events), "")
@@ -56,13 +56,13 @@ class Delivered:
         history, waiting, _ = self._parts
         if history:
             history = history.plus(_unchained(waiting), marked=True)
-            self._parts = history, None, 0  # This says the same, and spares the next call the work.
+            self._parts = history, (), 0  # This says the same, and spares the next call the work.
         return history
 
 
 def _unchained(chain: _Chain) -> list[Event]:
-    lists = []
+    events: list[Event] = []
     while chain:
-        chain, events = chain
-        lists.append(events)
-    return lists[0] if len(lists) == 1 else [event for events in lists[::-1] for event in events]
+        events += chain[:0:-1]
+        chain = chain[0]
+    return events[::-1]

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     from resumable.server.gateway import Gateway
 
     try:
-        from resumable.server.gateway._server import Server
+        from resumable.server.gateway._server import Server, shorten_pauses
     except ImportError:
         raise UsageError(
             "The gateway needs h11. In the clone, run: pip install '.[gateway]'"
@@ -75,6 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
             reason = os.strerror(error.errno or 0) if known else "no such address"
             raise UsageError(f"Cannot listen on {host}, port {port}: {reason}.") from None
         _allow_many_sockets()
+        shorten_pauses()
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("resumable").setLevel(logging.INFO)
         # The server gets its own thread, because it must go on answering during the grace.

@@ -52,6 +52,8 @@ class Beat:
     """
 
     SECONDS_A_STREAM = 0.0025
+    TURNS = 50
+    """The most in one beat, since the first producer's events wait until the last has read."""
     PAUSE = 0.0005
     """The least time between a write and a beat. It lets other processes have the store."""
 
@@ -71,13 +73,14 @@ class Beat:
         self._resting.popleft().set()
 
     def strike(self, streams: int) -> None:
-        """In the writer's thread: wait until a beat is due, and give each producer its turn."""
-        period = min(self.SECONDS_A_STREAM * streams, self._longest)
+        """In the writer's thread: wait until a beat is due, and give producers their turns."""
+        between_turns = min(self.SECONDS_A_STREAM * streams, self._longest)
+        period = between_turns * self.TURNS / max(streams, self.TURNS)
         time.sleep(max(self._last + period - time.monotonic(), self.PAUSE))
         self._last = time.monotonic()
         if self._resting:
             # The writer's turn is the last. Whoever comes to rest behind it stays for a beat.
-            turn = self.line_up()
+            self._resting.insert(self.TURNS, turn := Signal())
             self._resting.popleft().set()
             turn.wait(None)
             time.sleep(2 * self.PAUSE)  # The last few are still reading.

@@ -13,6 +13,7 @@ There is no pool of threads to run out, so the application's own limit decides w
 
 from __future__ import annotations
 
+import gc
 import logging
 import re
 import socket
@@ -75,6 +76,12 @@ class Server(socketserver.ThreadingTCPServer):
         self._open.discard(request)
         self.idle.pop(request, None)
         request.close()
+
+
+def shorten_pauses() -> None:
+    """For a process that only serves. A full garbage collection holds up every stream at once."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
 
 
 class _Connection(socketserver.BaseRequestHandler):
