@@ -27,6 +27,7 @@ from resumable.wire.event import Event
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _FIELD = re.compile(rb"(data|event|id|retry)(?:: ?|$)")
 _CR, _COLON = b"\r:"  # `bytes` finds an int several times faster than a one-byte string.
+_LONE_CR = re.compile(rb"\r(?!\n)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 # An empty alternative is faster than `?`. The id is not empty, has no NUL, and is short.
 _USUAL_LINES = {
@@ -36,9 +37,11 @@ _USUAL_LINES = {
 }
 _OTHER_BLOCK = r"((?:.+\n){0,64}\n|(?s:.*?)\n\n)"
 
+_Finder = Callable[[str], Iterable[tuple[str, ...]]]
+
 
 @cache
-def _block_finder(*order: str) -> Callable[[str], Iterable[tuple[str, ...]]]:
+def _block_finder(*order: str) -> _Finder:
     """It gives each block's id, type and data, or else, fourth, the whole of another block."""
     find = re.compile("".join(map(_USUAL_LINES.__getitem__, order)) + rf"\n|{_OTHER_BLOCK}").findall
     if order == tuple(_USUAL_LINES):
@@ -47,8 +50,15 @@ def _block_finder(*order: str) -> Callable[[str], Iterable[tuple[str, ...]]]:
     return lambda text: map(rearrange, find(text))
 
 
-def _order_of_fields(block: str) -> list[str]:
-    return sorted(_USUAL_LINES, key=lambda name: f"\n{block}".find(f"\n{name}:"))
+def _finder_like(text: str) -> _Finder:
+    """The finder for blocks like the first one here that has data."""
+    data = max(text.find("data:"), 0)
+    block = "\n" + text[text.rfind("\n\n", 0, data) + 1 : text.find("\n\n", data)]
+    places = {name: block.find(f"\n{name}:") for name in _USUAL_LINES}
+    present = [place for place in places.values() if place >= 0]
+    if present == sorted(present):
+        return _block_finder(*_USUAL_LINES)
+    return _block_finder(*sorted(places, key=places.__getitem__))
 
 
 class SSEDecoder(Decoder):
@@ -67,7 +77,7 @@ class SSEDecoder(Decoder):
         self._last_id = last_id or None
         self._after_cr = False
         self._stray = bytearray()
-        self._blocks_in = _block_finder(*_USUAL_LINES)
+        self._blocks_in: _Finder | None = None
         self._start_block()
 
     def _start_block(self) -> None:
@@ -105,6 +115,8 @@ class SSEDecoder(Decoder):
         if end > 1:
             text = chunk[start:end].decode("utf-8", "replace")
             start, unusual = end, ""
+            if self._blocks_in is None:
+                self._blocks_in = _finder_like(text)
             for event_id, name, data, other in self._blocks_in(text):
                 if event_id:
                     self._last_id = event_id
@@ -119,7 +131,7 @@ class SSEDecoder(Decoder):
                     if "data:" in other:
                         unusual = other
             if unusual:
-                self._blocks_in = _block_finder(*_order_of_fields(unusual))
+                self._blocks_in = _finder_like(unusual)
         if start < len(chunk):
             self._read_lines(chunk[start:], events)
         return events
@@ -130,7 +142,7 @@ class SSEDecoder(Decoder):
             return chunk
         rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
         self._after_cr = chunk.endswith(b"\r")
-        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return _LONE_CR.sub(b"\n", rest).replace(b"\r", b"")
 
     def _read_lines(self, chunk: bytes, events: list[Event]) -> None:
         lines: list[Any] = chunk.split(b"\n")

@@ -10,7 +10,6 @@ import pytest
 
 import resumable
 from resumable.integrations.sdk import async_http_client, http_client, http_transport
-from resumable.integrations.sdk._h11 import in_batches
 from resumable.testing import Cut, End
 from resumable.wire.framing import DECODERS
 from tests.dialects.assemblers import assemble
@@ -135,16 +134,6 @@ def test_keys_stay_at_their_origin(rig, serve, post):
     response = post(home.url + path, streamed("openai_chat", temperature=0), theirs)
     assert text_in(response, "openai_chat") == TEXT
     assert ["x-api-key" in request.headers for request in rig.model.requests] == [False] * 2
-
-
-@pytest.mark.parametrize("library", [httpx, httpx2])
-@pytest.mark.parametrize("unfinished", [b"", b"5", b"5\r\n"])
-def test_chunks_that_have_arrived_are_joined_without_waiting_for_more(serve, library, unfinished):
-    head, piece = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"x" * 64
-    wire = head + b"40\r\n%s\r\n" % piece * 3 + unfinished
-    server = serve(lambda exchange: (exchange.raw(wire), exchange.stall()))
-    with library.stream("GET", server.url, verify=TLS) as response:
-        assert next(in_batches(response)) == piece * 3
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])

@@ -1,0 +1,109 @@
+"""A body that is read past h11 gives what the library alone would."""
+
+import queue
+import random
+from itertools import pairwise
+
+import httpx
+import httpx2
+import pytest
+
+from resumable.integrations.sdk._h11 import in_batches
+from resumable.testing._exchange import LAST_CHUNK, chunk
+from tests.integrations.support import TLS
+
+pytestmark = pytest.mark.parametrize("library", [httpx, httpx2])
+
+
+@pytest.mark.parametrize("unfinished", [b"", b"5", b"5\r\n"])
+def test_chunks_that_have_arrived_are_joined_without_waiting_for_more(serve, library, unfinished):
+    head, piece = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"x" * 64
+    wire = head + b"40\r\n%s\r\n" % piece * 3 + unfinished
+    server = serve(lambda exchange: (exchange.raw(wire), exchange.stall()))
+    with library.stream("GET", server.url, verify=TLS) as response:
+        assert next(in_batches(response)) == piece * 3
+
+
+def in_turns(serve, writes, then):
+    """A server that makes each write only when the test puts something in the queue."""
+    turns = queue.SimpleQueue()
+
+    def answer(exchange):
+        exchange.start()
+        for data in writes:
+            turns.get(timeout=10)
+            exchange.raw(data)
+        then(exchange)
+
+    return serve(answer), turns
+
+
+def read(response, turns, got):
+    """Let the server write once at the start, and once after each piece."""
+    turns.put(None)
+    for piece in in_batches(response):
+        got += piece
+        turns.put(None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_body_is_whole_however_it_is_split_and_the_connection_is_kept(serve, library, seed):
+    dice = random.Random(seed)
+    pieces = [
+        dice.choice([b"x", b"\r\n", b"0\r\n\r\n", b"1\r\ny\r\n"]) * dice.choice([1, 9, 9999])
+        for _ in range(40)
+    ]
+    framed = [
+        chunk(p).replace(b"\r\n", dice.choice([b"\r\n"] * 5 + [b";a=b\r\n"]), 1) for p in pieces
+    ]
+    # A write ends with a chunk, in its line break, or in the size of the next.
+    wire, ends = b"".join(framed), [len(b"".join(framed[:n])) for n in range(1, 40)]
+    ends = [0, *(end + dice.choice([0, 0, 0, -2, -1, 1]) for end in ends), len(wire)]
+    writes = [wire[start:end] for start, end in pairwise(ends)] + [LAST_CHUNK]
+    server, turns = in_turns(serve, writes, lambda exchange: exchange.keep_alive())
+    networks = []
+    with library.Client(verify=TLS) as client:
+        for _ in range(2):
+            with client.stream("GET", server.url) as response:
+                read(response, turns, got := bytearray())
+            assert got == b"".join(pieces)
+            networks.append(response.extensions["network_stream"])
+    assert networks[0] is networks[1]
+
+
+@pytest.mark.parametrize("last", [b"", b"5", b"5\r\n", b"zz\r\n"])
+def test_body_that_breaks_off_is_an_error(serve, library, last):
+    writes = [chunk(b"one"), chunk(b"two"), chunk(b"three") + last]
+    server, turns = in_turns(serve, writes, lambda exchange: exchange.cut())
+    with (
+        library.stream("GET", server.url, verify=TLS) as response,
+        pytest.raises(library.RemoteProtocolError),
+    ):
+        read(response, turns, got := bytearray())
+    assert got == b"onetwothree"
+
+
+def test_timeout_that_is_set_after_the_headers_applies(serve, library):
+    """Anthropic's SDK changes it then."""
+    wire = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunk(b"one")
+    server = serve(lambda exchange: (exchange.raw(wire), exchange.stall()))
+    with library.stream("GET", server.url, verify=TLS, timeout=None) as response:
+        response.request.extensions["timeout"]["read"] = 0.05
+        with pytest.raises(TimeoutError):
+            list(in_batches(response))
+
+
+def test_callers_own_wrapper_sees_every_byte(serve, library):
+    class Shouting(library.SyncByteStream):
+        def __init__(self, stream):
+            self._stream, self.close = stream, stream.close
+
+        def __iter__(self):
+            return map(bytes.upper, self._stream)
+
+    writes = [chunk(b"a") * 3, chunk(b"b"), LAST_CHUNK]
+    server, turns = in_turns(serve, writes, lambda exchange: exchange.keep_alive())
+    with library.stream("GET", server.url, verify=TLS) as response:
+        response.stream = Shouting(response.stream)
+        read(response, turns, got := bytearray())
+    assert got == b"AAAB"
