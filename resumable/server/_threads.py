@@ -62,6 +62,11 @@ class Beat:
         self._last = 0.0
         self._resting: deque[Signal] = deque()
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a producer has yet to get its turn."""
+        return bool(self._resting)
+
     def line_up(self) -> Signal:
         """A turn in the next beat. A producer must then wake the writer, and call `rest`."""
         self._resting.append(turn := Signal())

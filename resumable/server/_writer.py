@@ -91,7 +91,8 @@ class Writer:
             now = time.monotonic()
             with self._lock:
                 live = list(self._live.values())
-                if not live and (self._closed or now > self._needed_until):
+                idle = not (live or self._beat.is_awaited)
+                if idle and (self._closed or now > self._needed_until):
                     self._thread = None
                     return
             try:
@@ -108,7 +109,7 @@ class Writer:
                 self._drop_stranded(live)
                 time.sleep(self._limits.tick)
             self._beat.strike(len(live))
-            self._work.wait(self._next_tick - time.monotonic())
+            self._work.wait(0 if self._beat.is_awaited else self._next_tick - time.monotonic())
 
     def _write(self, productions: list[Production]) -> None:
         writes = [production.next_write() for production in productions]
