@@ -197,8 +197,8 @@ class Stream(ABC, Generic[Item, Place]):
             elif (items := next(self._reads, None)) is not None:
                 self._note_read()
                 span.items += items
-                self._pending = pending = iter(items)
-                span.latest = pending, len(span.items), loop.reader.done
+                span.latest = (pending := iter(items)), len(span.items), loop.reader.done
+                self._pending = pending
         except BaseException as error:
             if goes_on:
                 self._commit(self._reached())

@@ -1,5 +1,6 @@
 """Scripted servers, and a reader that reports how its stream ended."""
 
+import re
 import time
 from types import SimpleNamespace
 
@@ -86,3 +87,14 @@ def eventually(condition):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.002)
     return condition()
+
+
+class InLines(resumable.Urllib3Transport):
+    """Gives a body in reads of a line or less, however its bytes arrive."""
+
+    def send(self, request, abort):
+        response = super().send(request, abort)
+        reads = iter(response.read, b"")
+        lines = (line for data in reads for line in re.findall(rb"(?s).{0,80}?\n|.{1,80}", data))
+        response.read = lambda decode=True: next(lines, b"")
+        return response
