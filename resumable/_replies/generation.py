@@ -109,10 +109,10 @@ class Generation:
     def awaits_only_text(self) -> bool:
         """Whether the parser's next run, if one comes, needs nothing done to it here."""
         parser = self.parser
-        if not parser.more_text or parser.ended or parser.truncated:
+        if not parser.more_text or parser.truncated:
             return False
         noted = len(self.opening) >= RESTART_CHARS or parser.more_text[0] != ANSWER
-        return noted and not (self.joiner or self._halves or self._call_news)
+        return noted and not (self.joiner or self._halves)
 
     def peek(self, event: Event) -> tuple[Frame | None, str, bool]:
         """An event's frame and generation, and whether it ends one, without reading it."""

@@ -145,8 +145,8 @@ class ReplyReader(Reader[Any]):
         if self._in_text and (run := current.parser.read_run(events)):
             self.alive += 1
             self.fresh += 1
-            self._advance(current, run.events)
             self.generations.holdback.push(run, out)
+            self._advance(current, run.events)
             events = events[len(run.events) :]
         if events:
             self._take(events, out)
