@@ -52,7 +52,7 @@ class Beat:
     """
 
     SECONDS_A_STREAM = 0.0025
-    TURNS = 100
+    TURNS = 70
     """The most in one beat, since the first producer's events wait until the last has read."""
     PAUSE = 0.0005
     """The least time between a write and a beat. It lets other processes have the store."""

@@ -79,9 +79,9 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 def shorten_pauses() -> None:
-    """For a process that only serves. A full garbage collection holds up every stream at once."""
+    """For a process that only serves. Each garbage collection holds up every stream at once."""
     gc.freeze()
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    gc.set_threshold(100_000)  # More objects than 200 streams hold, and only some 15 MB.
 
 
 class _Connection(socketserver.BaseRequestHandler):

@@ -32,7 +32,7 @@ def reply(url):
 
 def drop_in(_):
     """Each row is the worst of the three APIs."""
-    for pace, load in (("at once", (2000, 0, 15)), ("1 ms apart", (300, 0.001, 7))):
+    for pace, load in (("at once", (2000, 0, 15)), ("1 ms apart", (300, 0.001, 31))):
         costs = sdk_overhead.measure(*load)
         api = max(costs, key=lambda name: costs[name][1])
         alone, extra = costs[api][0] / load[0] * 1e6, costs[api][1]
