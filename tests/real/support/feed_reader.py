@@ -7,6 +7,8 @@ import json
 import sqlite3
 import sys
 
+import tenacity
+
 import resumable
 from tests.real.support.feed_servers import SERVERS
 
@@ -15,6 +17,8 @@ def main(name, url, options, database, file=None):
     db = sqlite3.connect(database, timeout=60)
     (saved,) = db.execute("select max(checkpoint) from position").fetchone()
     start = {"checkpoint_file": file} if file else {"resume_from": saved}
+    # Many cuts in a row fall inside ntfy's replay, and the default waits would add up to minutes.
+    start["retry"] = tenacity.Retrying(wait=tenacity.wait_fixed(0.3))
 
     def save(batch):
         rows = [(row,) for event in batch for row in SERVERS[name].names(event.json())]
