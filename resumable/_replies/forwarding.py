@@ -13,13 +13,12 @@ from resumable.wire.event import Event
 
 def event_batches(reply: Reply) -> Iterator[list[Event]]:
     """What `Reply.events` yields, a read at a time."""
-    writer, failure = reply._event_writer(), None
+    writer = reply._event_writer()
     with reply._closed_if_failed():
-        going = reply._may_go_on()
-        while going:
+        for frames in _frames_to_forward(reply):
             events: list[Event] = []
             try:
-                for frame in reply._pending:
+                for frame in frames:
                     events += writer.write(frame)
                     reply._in_events += len(frame.texts.get(ANSWER, ""))
             except StreamError:
@@ -27,20 +26,17 @@ def event_batches(reply: Reply) -> Iterator[list[Event]]:
                 raise
             if events:
                 yield events
-            if failure:
-                raise failure
-            try:
-                going = reply._refill()
-            except ProviderError as error:
-                failure = error
-                reply._offer(_held_before_error(reply))
     if marker := reply._missing_marker():
         yield marker
 
 
-def _held_before_error(reply: Reply) -> list[Any]:
+def _frames_to_forward(reply: Reply) -> Iterator[list[Any]]:
     """Another client gets what came before the provider's error, unless that began a call."""
-    current, holdback, held = reply._generations.current, reply._holdback, list[Any]()
-    if not (current.step or current.parser.calling or holdback.everything):
-        holdback.release(held)
-    return held
+    try:
+        yield from reply._batches_taken()
+    except ProviderError:
+        current, holdback, held = reply._generations.current, reply._holdback, list[Any]()
+        if not (current.step or current.parser.calling or holdback.everything):
+            holdback.release(held)
+        yield held
+        raise

@@ -50,12 +50,9 @@ def in_batches(response: Any) -> Iterator[bytes]:
         if is_plain and unparsed == _CHUNK_END:
             sock = network.get_extra_info("socket")
             sock.settimeout(timeout)
-            while arrived := sock.recv(_READ_SIZE):
+            while unparsed == _CHUNK_END and (arrived := sock.recv(_READ_SIZE)):
                 piece, size = whole_chunks(arrived)
-                if size < len(arrived):
-                    unparsed += arrived[size:]
-                    yield piece
-                    break
+                unparsed += arrived[size:]
                 yield piece
 
 

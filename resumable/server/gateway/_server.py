@@ -81,7 +81,7 @@ class Server(socketserver.ThreadingTCPServer):
 def shorten_pauses() -> None:
     """For a process that only serves. Each garbage collection holds up every stream at once."""
     gc.freeze()
-    gc.set_threshold(100_000)  # More objects than 200 streams hold, and only some 15 MB.
+    gc.set_threshold(100_000)  # More objects than 200 streams hold.
 
 
 class _Connection(socketserver.BaseRequestHandler):
