@@ -68,6 +68,11 @@ clients() {
         langchain-openai 'pydantic-ai-slim[openai]' openai-agents boto3
 }
 
+langgraph_server() {
+    "${PYTHON:-python3}" -m venv --clear "$home/langgraph"
+    "$home/langgraph/bin/python" -m pip install -q 'langgraph-cli[inmem]' langgraph-api==0.16.7
+}
+
 once ai-6.0.347-7.1.5 ai_sdk
 once openai-js-6.49 openai_on_node_20
 once ollama-0.24.0 from_conda_forge ollama 'ollama=0.24.0=cpu*'
@@ -77,6 +82,8 @@ once etcd-3.4.16 from_conda_forge etcd etcd=3.4.16
 once kubernetes-server-1.34.3 from_conda_forge kubernetes-server kubernetes-server=1.34.3
 once couchdb-3.3.1 from_conda_forge couchdb couchdb=3.3.1
 once ntfy-2.21.0 from_conda_forge ntfy ntfy=2.21.0
+once nomad-1.11.3 from_conda_forge nomad nomad=1.11.3
+once langgraph-api-0.16.7 langgraph_server
 once venv python_packages
 once urllib3-future urllib3_future
 once clients clients
