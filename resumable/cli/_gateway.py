@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     from resumable.server.gateway import Gateway
 
     try:
-        from resumable.server.gateway._server import Server, shorten_pauses
+        from resumable.server.gateway._server import GatewayServer, shorten_pauses
     except ImportError:
         raise UsageError(
             "The gateway needs h11. In the clone, run: pip install '.[gateway]'"
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     host, port = arguments.host, arguments.port
     with closing(gateway), Output() as out:
         try:
-            server = Server(gateway, host, port, max_connections=2 * arguments.max_readers)
+            server = GatewayServer(gateway, host, port, max_connections=2 * arguments.max_readers)
         except OSError as error:
             known = error.errno and error.errno > 0
             reason = os.strerror(error.errno or 0) if known else "no such address"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from resumable.errors import UsageError
 
 
-class Endpoint(NamedTuple):
+class ChatAddress(NamedTuple):
     """Where to send a chat, and with which credentials."""
 
     url: str
@@ -67,7 +67,7 @@ def choose(model: str, environment: Mapping[str, str]) -> Provider:
     return ANTHROPIC if model.lower().startswith("claude") else OPENAI
 
 
-def endpoint(provider: Provider, environment: Mapping[str, str], *, own_key: bool) -> Endpoint:
+def endpoint(provider: Provider, environment: Mapping[str, str], *, own_key: bool) -> ChatAddress:
     """`own_key` says that the user gave credentials on the command line, which replace these."""
     base = environment.get(provider.url_variable, "").strip() or provider.default_url
     try:
@@ -83,19 +83,19 @@ def endpoint(provider: Provider, environment: Mapping[str, str], *, own_key: boo
         path = path.removesuffix("/v1")
     url = parts._replace(path=path + provider.path).geturl()
     if own_key:
-        return Endpoint(url, {})
+        return ChatAddress(url, {})
 
     host = parts.hostname.rstrip(".")
     for variable, (header, prefix) in provider.keys.items():
         if key := environment.get(variable, "").strip():
             _keep_from_rival(ANTHROPIC if key.startswith(_ANTHROPIC_KEY_PREFIX) else provider, host)
-            return Endpoint(url, {header: prefix + key})
+            return ChatAddress(url, {header: prefix + key})
     if host == provider.host:
         raise UsageError(
             f"Set {provider.key_variable}, or for another server, such as a local one, "
             f"{provider.url_variable}."
         )
-    return Endpoint(url, {})
+    return ChatAddress(url, {})
 
 
 def _keep_from_rival(owner: Provider, host: str) -> None:

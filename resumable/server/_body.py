@@ -58,7 +58,7 @@ class BodyPlan:
     heartbeat: float
 
 
-class Body:
+class SseBody:
     """Chunks of SSE. `close` works from any thread, and ends a wait for the next chunk."""
 
     def __init__(self, plan: BodyPlan, store: Store, follower: Follower) -> None:
@@ -66,7 +66,7 @@ class Body:
         self._running = threading.Lock()
         self._chunks = self._reader.chunks(follower)
 
-    def __iter__(self) -> Body:
+    def __iter__(self) -> SseBody:
         return self
 
     def __next__(self) -> bytes:

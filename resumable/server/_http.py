@@ -12,7 +12,7 @@ from http import HTTPStatus
 from typing import IO, Any
 
 from resumable.errors import UsageError
-from resumable.server._body import Body
+from resumable.server._body import SseBody
 from resumable.server.stores import StoreError
 from resumable.wire.messages import TOKEN, Headers
 
@@ -96,7 +96,7 @@ class Response:
 
     status: int
     headers: dict[str, str]
-    body: Body | bytes = field(default=b"", repr=False)
+    body: SseBody | bytes = field(default=b"", repr=False)
 
     def __call__(
         self, environ: Mapping[str, Any], start_response: Callable[..., object]
@@ -123,7 +123,7 @@ def store_unavailable(error: StoreError) -> Response:
     return Refusal(503, "store_unavailable", "Streams are unavailable.").response
 
 
-def stream_response(body: Body | None, headers: Mapping[str, str]) -> Response:
+def stream_response(body: SseBody | None, headers: Mapping[str, str]) -> Response:
     """A stream, or with no body the 204 that says that the reader has all of it."""
     if body is None:
         return Response(204, dict(Headers(headers).merge({**_UNCACHED, "Content-Type": None})))

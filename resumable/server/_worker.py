@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
 from resumable.server._admission import StreamRequest, gone
-from resumable.server._body import Body, BodyPlan
+from resumable.server._body import BodyPlan, SseBody
 from resumable.server._ending import DONE, Ending, Failed
 from resumable.server._follower import Follower
 from resumable.server._http import Refusal, storable_headers
@@ -157,7 +157,7 @@ class Worker:
 
     def body_for(
         self, wanted: StreamRequest, state: State, meta: Meta, ending: Ending, deadline: float
-    ) -> Body | None:
+    ) -> SseBody | None:
         """The rest of a stream, or `None` for a reader that has all of a complete one."""
         ref, seen = state.ref, wanted.last.position if wanted.last else 0
         run = meta.origin or ref.run
@@ -192,7 +192,7 @@ class Worker:
             deadline=deadline,
             heartbeat=self._limits.heartbeat,
         )
-        return Body(plan, self._store, self._follower)
+        return SseBody(plan, self._store, self._follower)
 
     def close(self, wait: float) -> None:
         """Refuse new streams, end the producers, and then end the responses."""

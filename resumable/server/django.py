@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from resumable.server._body import Body
+from resumable.server._body import SseBody
 from resumable.server._http import Incoming, form_digest
 from resumable.server._production import Produce
 from resumable.server._records import Owner, StreamId
@@ -54,7 +54,7 @@ def respond(
     if isinstance(answer.body, bytes):
         return HttpResponse(answer.body, status=answer.status, headers=answer.headers)
     # Under ASGI, Django reads a plain iterator to its end before it sends any of it.
-    content = _AsyncBody(answer.body) if hasattr(request, "scope") else answer.body
+    content = _AsgiBody(answer.body) if hasattr(request, "scope") else answer.body
     # GZipMiddleware, which would hold events back, passes over a body that names its encoding.
     headers = {**answer.headers, "Content-Encoding": "identity"}
     return StreamingHttpResponse(content, status=answer.status, headers=headers)
@@ -80,10 +80,10 @@ def _wrap(run: Callable[[], None]) -> Callable[[], None]:
     return wrapped
 
 
-class _AsyncBody:
+class _AsgiBody:
     """A body that waits in a thread of its own, because a few readers would fill a shared pool."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: SseBody) -> None:
         self._body = body
         self._thread = ThreadPoolExecutor(1, "resumable-reader")
 

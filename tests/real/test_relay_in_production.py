@@ -15,7 +15,7 @@ from redis import Redis, Sentinel
 
 import resumable
 from resumable.server import Incoming, Relay
-from resumable.server.gateway._server import Server
+from resumable.server.gateway._server import GatewayServer
 from tests.real.support.process import place
 from tests.real.support.redis_servers import redis, sentinel_for
 from tests.server.support import ROOT, eventually, running
@@ -29,7 +29,7 @@ def serving(relay, produce=None, stream_id=None):
         request = Incoming.from_environ(environ)
         return relay.respond(request, produce, owner=None, stream_id=stream_id)(environ, start)
 
-    with closing(relay), Server(app, "127.0.0.1", 0, 100) as server:
+    with closing(relay), GatewayServer(app, "127.0.0.1", 0, 100) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
             yield f"http://127.0.0.1:{server.server_address[1]}"

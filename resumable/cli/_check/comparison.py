@@ -14,7 +14,7 @@ SAME_BURST = 0.002
 LONG_SILENCE = 0.25
 
 
-class Outcome(enum.Enum):
+class Landing(enum.Enum):
     """Where a reconnect began."""
 
     EXACT = enum.auto()
@@ -38,7 +38,7 @@ def resume_points(events: Sequence[Event]) -> list[int]:
     return [index for index in named[:-1] if last[events[index].id] == index]
 
 
-def compare(first: Sequence[Event], point: int, again: Sample) -> Outcome:
+def compare(first: Sequence[Event], point: int, again: Sample) -> Landing:
     """`again` answers a request for what follows `first[point]`."""
     seen = [event for event in first if event.id is not None]
     after = sum(event.id is not None for event in first[: point + 1])
@@ -46,23 +46,23 @@ def compare(first: Sequence[Event], point: int, again: Sample) -> Outcome:
     if _opens_with_greeting(seen, got):
         got = got[1:]
     if not got:
-        return Outcome.GAP if again.stop is Stop.MARKER else Outcome.NOTHING
+        return Landing.GAP if again.stop is Stop.MARKER else Landing.NOTHING
     if _agree(seen[after:], got):
         if again.stop is Stop.MARKER and len(got) < len(seen) - after:
-            return Outcome.GAP
-        return Outcome.UNNAMED_LOST if _lost_unnamed(first[point + 1 :], again) else Outcome.EXACT
+            return Landing.GAP
+        return Landing.UNNAMED_LOST if _lost_unnamed(first[point + 1 :], again) else Landing.EXACT
 
     start = next((index for index in range(after) if _agree(seen[index:], got)), None)
     if start is not None:
         if seen[start].id != first[point].id:
-            return Outcome.FROM_EARLIER if start else Outcome.FROM_START
+            return Landing.FROM_EARLIER if start else Landing.FROM_START
         # From the first id, a replay and an overlap look the same.
         shown = start and len(got) > after - start
-        return Outcome.OVERLAP if shown else Outcome.NOTHING
+        return Landing.OVERLAP if shown else Landing.NOTHING
     ids = {event.id for event in seen}
     if any(event.id in ids and event not in seen for event in got):
-        return Outcome.CHANGED
-    return Outcome.FROM_START if repeats(seen, got) else Outcome.GAP
+        return Landing.CHANGED
+    return Landing.FROM_START if repeats(seen, got) else Landing.GAP
 
 
 def repeats(first: Sequence[Event], again: Sequence[Event]) -> bool:

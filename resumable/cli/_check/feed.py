@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from resumable import dialects
-from resumable.cli._check.comparison import Outcome, compare, held_back, repeats, resume_points
+from resumable.cli._check.comparison import Landing, compare, held_back, repeats, resume_points
 from resumable.cli._check.probe import Probe, Sample, Stop
 from resumable.cli._check.report import Report, Verdict
 from resumable.errors import HTTPStatusError, NotResumableError, TransportError
@@ -28,24 +28,24 @@ _LONGER = "Try a longer --wait."
 
 _FINDINGS = {
     # The columns are the findings on Last-Event-ID, replay and gap.
-    Outcome.EXACT: ("honoured", "none", "none"),
-    Outcome.OVERLAP: ("honoured", "the event with that id; resumable drops it", "none"),
-    Outcome.UNNAMED_LOST: ("honoured", "none", "events without an id were not sent again"),
-    Outcome.FROM_START: ("ignored", "everything, from the start", "none"),
-    Outcome.FROM_EARLIER: ("ignored", "recent events", "likely after a longer outage"),
-    Outcome.GAP: ("ignored", "none", "yes: events that followed the id were skipped"),
-    Outcome.CHANGED: ("ignored", "known ids came with other content", ""),
-    Outcome.NOTHING: ("", "", ""),
+    Landing.EXACT: ("honoured", "none", "none"),
+    Landing.OVERLAP: ("honoured", "the event with that id; resumable drops it", "none"),
+    Landing.UNNAMED_LOST: ("honoured", "none", "events without an id were not sent again"),
+    Landing.FROM_START: ("ignored", "everything, from the start", "none"),
+    Landing.FROM_EARLIER: ("ignored", "recent events", "likely after a longer outage"),
+    Landing.GAP: ("ignored", "none", "yes: events that followed the id were skipped"),
+    Landing.CHANGED: ("ignored", "known ids came with other content", ""),
+    Landing.NOTHING: ("", "", ""),
 }
 _FAILURES = {
-    Outcome.FROM_START: (Verdict.DOES_NOT, "It starts over.", _RESTART),
-    Outcome.FROM_EARLIER: (Verdict.DOES_NOT, "It sends recent events, whatever the id.", _REJOIN),
-    Outcome.GAP: (Verdict.DOES_NOT, "Events sent during a cut are lost.", _REJOIN),
-    Outcome.CHANGED: (Verdict.DOES_NOT, "Each connection is another stream.", _NONE),
-    Outcome.UNNAMED_LOST: (Verdict.UNKNOWN, "It resumes if those events are only pings.", ""),
-    Outcome.NOTHING: (Verdict.UNKNOWN, f"The reconnect brought too little. {_LONGER}", ""),
+    Landing.FROM_START: (Verdict.DOES_NOT, "It starts over.", _RESTART),
+    Landing.FROM_EARLIER: (Verdict.DOES_NOT, "It sends recent events, whatever the id.", _REJOIN),
+    Landing.GAP: (Verdict.DOES_NOT, "Events sent during a cut are lost.", _REJOIN),
+    Landing.CHANGED: (Verdict.DOES_NOT, "Each connection is another stream.", _NONE),
+    Landing.UNNAMED_LOST: (Verdict.UNKNOWN, "It resumes if those events are only pings.", ""),
+    Landing.NOTHING: (Verdict.UNKNOWN, f"The reconnect brought too little. {_LONGER}", ""),
 }
-_RESUMED = (Outcome.EXACT, Outcome.OVERLAP)
+_RESUMED = (Landing.EXACT, Landing.OVERLAP)
 
 
 def check_feed(probe: Probe, request: Request, first: Sample, report: Report) -> None:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from resumable.errors import UsageError
-from resumable.server._body import Body
+from resumable.server._body import SseBody
 from resumable.server._http import Refusal
 
 
@@ -51,11 +51,11 @@ class _Counted:
     def __init__(self, body: Iterable[bytes], ended: Callable[[], None]) -> None:
         self._body = body
         self._ended = ended
-        self.push_to = body.push_to if isinstance(body, Body) else None
+        self.push_to = body.push_to if isinstance(body, SseBody) else None
 
     def __iter__(self) -> Iterator[bytes]:
         yield from self._body
-        if isinstance(self._body, Body) and not self._body.whole:
+        if isinstance(self._body, SseBody) and not self._body.whole:
             # A stock SDK may have named its stream only to cancel it, and would not come back.
             raise ConnectionAbortedError("The response had to end before its stream did.")
 

@@ -41,7 +41,7 @@ DISCARD_SECONDS = 2.0
 _NO_THREAD = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 
 
-class Server(socketserver.ThreadingTCPServer):
+class GatewayServer(socketserver.ThreadingTCPServer):
     """Serves a WSGI application. Past `max_connections`, the longest idle one is closed."""
 
     daemon_threads = allow_reuse_address = True
@@ -87,7 +87,7 @@ def shorten_pauses() -> None:
 class _Connection(socketserver.BaseRequestHandler):
     """Answers the requests of one connection in turn. It is also their `wsgi.input`."""
 
-    server: Server
+    server: GatewayServer
     request: socket.socket
     _unsent = b""
 

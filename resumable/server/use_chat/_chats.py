@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from resumable.errors import UsageError
-from resumable.server._body import HEARTBEAT, Body
+from resumable.server._body import HEARTBEAT, SseBody
 from resumable.server._http import Incoming, Refusal, Response, store_unavailable, stream_response
 from resumable.server._production import Source, as_source
 from resumable.server._records import Meta, Owner, StreamId, stream_key, stream_name
@@ -135,7 +135,7 @@ class UseChat:
         )
         if isinstance(response.body, bytes) or not earlier:
             return response
-        return replace(response, body=cast(Body, _WithoutEarlier(response.body)))
+        return replace(response, body=cast(SseBody, _WithoutEarlier(response.body)))
 
     def _make_way(self, name: str, owner: Owner, fingerprint: str) -> None:
         """Remove the chat's reply, unless it is still being written for this very request."""
@@ -179,7 +179,7 @@ def _continued(body: dict[str, Any]) -> tuple[str | None, list[dict[str, Any]]]:
 class _WithoutEarlier:
     """A body for the page that sent a message's earlier parts, and so has them already."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: SseBody) -> None:
         self._body = body
         self.close = body.close
 

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 import urllib3
 
 from resumable.server.gateway import Gateway
-from resumable.server.gateway._server import Server, shorten_pauses
+from resumable.server.gateway._server import GatewayServer, shorten_pauses
 from resumable.testing._exchange import LAST_CHUNK, chunk
 from tests.benchmarks.targets.row import Row, interleave
 from tests.benchmarks.targets.server import _chat, spawned
@@ -82,7 +82,7 @@ def proxy(make_app, upstream, pipe, *, waitress=False):
         server = create_server(with_cpu, host="127.0.0.1", port=0, threads=32)
         port, serve = server.effective_port, server.run
     else:
-        server = Server(with_cpu, "127.0.0.1", 0, 1000)
+        server = GatewayServer(with_cpu, "127.0.0.1", 0, 1000)
         port, serve = server.server_address[1], server.serve_forever
     shorten_pauses()
     threading.Thread(target=serve, daemon=True).start()

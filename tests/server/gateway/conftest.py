@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from resumable.server.gateway import Gateway
-from resumable.server.gateway._server import Server
+from resumable.server.gateway._server import GatewayServer
 from resumable.testing import FakeModel
 
 
@@ -15,7 +15,7 @@ def gateway():
 
         def start(upstream, *arguments, max_connections=100, **options):
             app = Gateway(upstream, *arguments, **options)
-            server = stack.enter_context(Server(app, "127.0.0.1", 0, max_connections))
+            server = stack.enter_context(GatewayServer(app, "127.0.0.1", 0, max_connections))
             threading.Thread(target=server.serve_forever, args=(0.005,)).start()
             stack.callback(server.shutdown)
             stack.callback(app.close)
