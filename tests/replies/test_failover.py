@@ -36,6 +36,7 @@ from tests.replies.support import (
     says,
     stream,
     until_error,
+    ways,
 )
 
 SECRET = "first-secret"
@@ -407,3 +408,25 @@ class TestThroughTheGateway:
     @pytest.mark.parametrize("outage", [refuses(503), hangs_up])
     def test_fallback_without_a_key_serves_anyone(self, script, post, outage):
         assert self.text_of(post(script(outage), spare(script(finishes(WHOLE))))) == WHOLE
+
+
+def test_text_of_one_model_is_not_restarted_at_another(script):
+    second = script(finishes(TAIL + REST))
+    first = script(says(START), refuses(503))
+    reply = ask(first, {"temperature": 0}, fallbacks=spare(second, model="big"))
+    assert ("".join(reply), ways(reply)) == (WHOLE, ["Restart", "Continuation prompt"])
+
+
+def test_text_that_a_fallback_added_is_not_restarted_at_the_first_model(script):
+    first = script(says(START), refuses(503), finishes("harbour at nine, and its lamps shiver."))
+    second = script(says(TAIL + " and its"), refuses(503))
+    reply = ask(first, {"temperature": 0}, fallbacks=spare(second, model="big"))
+    assert ("".join(reply), ways(reply)[-1]) == (WHOLE, "Continuation prompt")
+
+
+def test_prompt_that_failed_is_tried_again_once_the_reply_has_grown(script):
+    more = " and its lamps shiver on the water. A boy folds cranes.\nA gull follows.\nIt rains on"
+    server = script(says(START), finishes("No."), says(TAIL + more), refuses(401))
+    until_error(ask(server), HTTPStatusError)
+    orders = [body["messages"][-1]["content"].partition('"')[0] for body in bodies(server)[1:]]
+    assert orders[0] == orders[2] != orders[1]
