@@ -1,54 +1,24 @@
-"""Fetches one range for `open_url`, and checks it against the bytes that the caller has read."""
+"""Fetches one range for `open_url`."""
 
 from __future__ import annotations
 
 from resumable._core.reader import Plan
-from resumable._files.byte_range import Answer, Edition
+from resumable._files.byte_range import Answer
 from resumable._files.cache import Cache
-from resumable._files.reader import FileReader, Transfer
-from resumable.errors import DivergedError, NotResumableError, StreamError
+from resumable._files.handed_out import ComparingReader, Prefix
+from resumable._files.reader import Transfer
+from resumable.errors import StreamError
 
 
-class Prefix:
-    """A hash of the file's first `length` bytes.
-
-    It only has to notice a change, since a server that lies could do so from the start. So it is a
-    fast hash: SHA-256 would take most of the time of a read.
-    """
-
-    def __init__(self) -> None:
-        import xxhash
-
-        self.length = 0
-        self.hash = xxhash.xxh3_128()
-        self.covers_all = True
-        """No byte beyond it was fetched."""
-        self.untouched = True
-        """The caller knows nothing of the file yet, not even its size."""
-
-    def extend(self, at: int, data: bytes) -> None:
-        self.untouched = False
-        if at > self.length:
-            self.covers_all = False
-        elif new := data[self.length - at :]:
-            self.hash.update(new)
-            self.length += len(new)
-
-
-class Fetch(FileReader):
+class Fetch(ComparingReader):
     """Fills the cache from `offset` to `stop`, or with the whole file if the server sends that."""
 
     def __init__(
         self, transfer: Transfer, cache: Cache, prefix: Prefix, offset: int, stop: int | None
     ) -> None:
-        super().__init__(transfer, offset, stop)
+        super().__init__(transfer, prefix, offset, stop)
         self.follows_another = transfer.state.edition is not None
         self._cache = cache
-        self._prefix = prefix
-        self._again: Prefix | None = None
-        """The file as it is being read again, until that has reached the end of the prefix."""
-        self._offered: Edition | None = None
-        self._reopened = False
         self._wants_old = False
         """The caller has gone back into the prefix, which a range from `offset` would omit."""
 
@@ -62,51 +32,16 @@ class Fetch(FileReader):
         return super().recover(error, transient)
 
     def _open(self, answer: Answer) -> None:
-        held, prefix = self._state.edition, self._prefix
-        if answer.same is False and not prefix.untouched:
-            raise self._reject_held(answer.reason)
-        if held:
-            self._announce_start_over(answer)
-        if not held or prefix.untouched:
-            self._state.edition = answer.edition
-            return
-        if not answer.same:
-            if not prefix.covers_all:
-                raise NotResumableError("The server no longer says which version it is sending.")
-            # A cut during the comparison must not lead to a range.
-            self._state.edition = held.unvalidated()
+        wanted = self.offset
+        super()._open(answer)
         self._cache.clear()
-        self._reopened = True
-        self._offered = None if answer.same else answer.edition
-        self._again = Prefix() if prefix.length else None
-        if prefix.length > self.offset:
-            self.offset, self._tail, self._overlap = prefix.length, b"", b""
-            self._wants_old = True
-
-    def _go_on(self) -> None:
-        # The validator has matched, so the rest of the prefix needs no comparison.
-        self._again, self._reopened = None, False
+        self._wants_old = self._wants_old or self.offset > wanted
 
     def _store(self, chunk: bytes) -> None:
-        self._starts_over = 0
-        self._prefix.extend(self.offset, chunk)
+        super()._store(chunk)
         self._cache.add(self.offset, chunk)
 
     def _repeat(self, at: int, old: bytes) -> None:
         super()._repeat(at, old)
-        if not self._reopened:
-            return
-        self._cache.add(at, old)
-        again, prefix = self._again, self._prefix
-        if not again:
-            return
-        again.extend(at, old[: prefix.length - at])
-        if again.length == prefix.length:
-            if again.hash.digest() != prefix.hash.digest():
-                raise self._reject_held("The file changed on the server.")
-            self._again = None
-            if self._offered and self._offered.validator and self._offered.size is not None:
-                self._state.edition = self._offered
-
-    def _reject_held(self, reason: str) -> StreamError:
-        return DivergedError(f"{reason} What was read cannot be taken back: open it again.")
+        if self._reopened:
+            self._cache.add(at, old)

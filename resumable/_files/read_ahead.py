@@ -15,7 +15,7 @@ HOP = 1024 * 1024
 HOPS_IN_A_WALK = 3
 
 
-class ReadAhead:
+class RangeChooser:
     """A large read gets what it needs. More is fetched only on the evidence of earlier reads."""
 
     def __init__(self, cache: Cache) -> None:

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING
 from resumable._core.loop import MAX_RECOVERIES, Loop, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
-from resumable._files.fetch import Fetch, Prefix
-from resumable._files.read_ahead import BLOCK, BUFFER, HOP, ReadAhead
+from resumable._files.fetch import Fetch
+from resumable._files.handed_out import Prefix
+from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
 from resumable._files.reader import Transfer, extend_message
 from resumable.errors import StreamError, UsageError
 
@@ -85,7 +86,7 @@ class _RawFile(io.RawIOBase):
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
-        self._read_ahead = ReadAhead(self._cache)
+        self._chooser = RangeChooser(self._cache)
         self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
@@ -95,7 +96,7 @@ class _RawFile(io.RawIOBase):
 
     @property
     def size(self) -> int | None:
-        self._prefix.untouched = False
+        self._prefix.touch()
         return self._state.size
 
     def connect(self) -> None:
@@ -156,7 +157,7 @@ class _RawFile(io.RawIOBase):
                 self._jump(most)
             self._pull()
         self._position += len(data)
-        self._prefix.untouched = False
+        self._prefix.touch()
         return data
 
     def _measure(self) -> int:
@@ -164,7 +165,7 @@ class _RawFile(io.RawIOBase):
         self._random_access = True
         while self._state.size is None:
             self._pull()
-        self._prefix.untouched = False
+        self._prefix.touch()
         return self._state.size
 
     @property
@@ -178,7 +179,7 @@ class _RawFile(io.RawIOBase):
         ahead = self._position - fetch.offset
         if fetch.done or ahead < 0 or (fetch.stop is not None and self._position >= fetch.stop):
             return False
-        worth_skipping = HOP if self._read_ahead.walking else WORTH_SKIPPING
+        worth_skipping = HOP if self._chooser.walking else WORTH_SKIPPING
         return ahead <= worth_skipping or not self._has_ranges
 
     def _jump(self, wanted: int) -> None:
@@ -188,7 +189,7 @@ class _RawFile(io.RawIOBase):
         if self._has_ranges:
             size = self._state.size or 0
             reached = self._fetch.offset if self._fetch.done else None
-            start, stop = self._read_ahead.choose(self._position, wanted, size, reached)
+            start, stop = self._chooser.choose(self._position, wanted, size, reached)
         self._loop.close()
         self._batches.close()
         self._begin(start, stop)

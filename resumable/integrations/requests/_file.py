@@ -1,15 +1,15 @@
-"""A file whose bytes go to the caller as they arrive, and so can never be taken back."""
+"""A file that is read through a requests session."""
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any
 
 from resumable._core.call import Call
-from resumable._files.byte_range import Answer, RangeState
+from resumable._files.byte_range import RangeState
 from resumable._files.coding import compressions, kept_coding
-from resumable._files.reader import FileReader, Transfer
-from resumable.errors import ContentTypeError, DivergedError, NotResumableError, StreamError
+from resumable._files.handed_out import ComparingReader, Prefix
+from resumable._files.reader import Transfer
+from resumable.errors import ContentTypeError
 from resumable.wire.messages import Head, content_coding
 
 _SIGNS = ("ETag", "Last-Modified", "Accept-Ranges", "Content-Disposition")
@@ -33,50 +33,19 @@ def is_file(head: Head) -> bool:
     return not coding or (decoded and coding in ("gzip", "deflate"))
 
 
-class StreamedFile(FileReader):
-    """Goes on by a range if it can. Otherwise it reads the file again, and compares the start."""
+class StreamedFile(ComparingReader):
+    """Hands each new piece of the file to the body that requests reads."""
 
     def __init__(self, call: Call) -> None:
         request = call.request.with_headers({"Accept-Encoding": "identity"})
-        super().__init__(Transfer(RangeState(request, repeatable=True), ()))
+        super().__init__(Transfer(RangeState(request, repeatable=True), ()), Prefix())
+        self._prefix.touch()  # The caller gets the first response's headers.
         self._out: list[Any] = []
-        self._delivered: Any = None
-        """A hash of what was delivered, kept only if no validator names the file."""
-        self._again: Any = None
-        """A hash of what is being read again."""
 
     def feed(self, chunk: bytes, out: list[None]) -> None:
         self._out = out
         super().feed(chunk, out)
 
-    def _open(self, answer: Answer) -> None:
-        if self._state.edition:
-            self._announce_start_over(answer)
-        if answer.same is False:  # The caller has the headers of the old one.
-            raise self._reject_held(answer.reason)
-        if not self.offset:
-            self._state.edition = answer.edition
-            self._delivered = None if self._state.resumable else hashlib.sha256()
-        elif self._delivered:
-            self._again = hashlib.sha256()
-        elif not answer.same:
-            raise NotResumableError("The server no longer says which version it is sending.")
-
-    def _go_on(self) -> None:
-        """The validator has matched, so there is nothing to prepare."""
-
     def _store(self, chunk: bytes) -> None:
-        self._starts_over = 0
+        super()._store(chunk)
         self._out.append(chunk)
-        if self._delivered:
-            self._delivered.update(chunk)
-
-    def _repeat(self, at: int, old: bytes) -> None:
-        super()._repeat(at, old)
-        if self._again:
-            self._again.update(old)
-            if at + len(old) == self.offset and self._again.digest() != self._delivered.digest():
-                raise self._reject_held("The file changed on the server.")
-
-    def _reject_held(self, reason: str) -> StreamError:
-        return DivergedError(f"{reason} What was read cannot be taken back: request it again.")
