@@ -85,6 +85,8 @@ class Budget:
         self._replays = 0
         self.accepted = False
         """A response was accepted at some time."""
+        self._rate_limited = False
+        """A 429 has come, which shows as well as an accepted response that the address is right."""
 
     @property
     def attempt(self) -> int:
@@ -103,6 +105,7 @@ class Budget:
             self._state = tenacity.RetryCallState(self._policy, None, (), {})
         self._state.set_exception((type(error), error, None))
         self._replays = self._replays + 1 if only_replayed else 0
+        self._rate_limited |= isinstance(error, HTTPStatusError) and error.status_code == 429
         # Any other error says that going on would be wrong, which no policy can overrule.
         judged = isinstance(error, TransportError | HTTPStatusError | ProviderError)
         if (judged or error.transient) and self._policy.retry is not _UNSET.retry:
@@ -169,9 +172,10 @@ class Budget:
             "The server does not resume, or it has no end marker"
         )
         first_tries = tenacity.stop_after_attempt(MAX_FIRST_TRIES)
+        reached = self.accepted or self._rate_limited
         return {
             replays: lambda _: self._replays >= MAX_REPLAYS,
-            f"after {self.attempt} tries": tenacity.stop_never if self.accepted else first_tries,
+            f"after {self.attempt} tries": tenacity.stop_never if reached else first_tries,
             f"after {self._limit:g} s without progress": tenacity.stop_after_delay(self._limit),
         }
 
