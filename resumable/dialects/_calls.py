@@ -49,7 +49,8 @@ class Calls(dict[Any, _Call]):
         however the arguments were split, and that holds no id."""
         self._by_slot: dict[Any, _Call] = {}
         self._by_id: dict[str, _Call] = {}
-        self._latest: _Call | None = None
+        self.latest: _Call | None = None
+        """The call that the last fragment went to."""
         self._opened = 0
         self._ids_change = False
         self.restarts = 0
@@ -64,18 +65,18 @@ class Calls(dict[Any, _Call]):
         self._opened += 1
         call = self[self._opened] = [str(id_ or ""), str(name or "")]
         self._tell(f"{OPENS}{call[1]}\0")
-        self._latest = call
+        self.latest = call
         self._extend(call, slot, call[0], _as_text(arguments))
 
     def add(self, slot: Any, id_: Any = "", name: Any = "", arguments: Any = "") -> None:
         """Take a fragment, which may begin a call or go on with one."""
         id_, name, text = str(id_ or ""), str(name or ""), _as_text(arguments)
-        in_slot = self._latest if slot is None else self._by_slot.get(slot)
+        in_slot = self.latest if slot is None else self._by_slot.get(slot)
         # Some servers give every call the same id, so a slot that is new counts for more.
         call = self._by_id.get(id_) if slot is None or (in_slot and in_slot[0] != id_) else None
         call = call or in_slot
         if call is None and not name:  # Some servers count fragments in the index.
-            latest = self._latest
+            latest = self.latest
             call = self._by_id.get(id_) or (latest if latest and not _is_whole(latest) else None)
         if call and name and name == call[1] and text.lstrip()[:1] in "{":
             self.restarts += slot is not None and call is self.get(1)
@@ -93,7 +94,7 @@ class Calls(dict[Any, _Call]):
         """Take a closing event, which repeats the call, or is all that the server sends of it."""
         call = self._by_slot.get(slot)
         if call is None or (id_ and call[0] not in ("", id_)):
-            call = self._by_id.get(id_) or (None if name else self._latest)
+            call = self._by_id.get(id_) or (None if name else self.latest)
         if call is None:
             self.open(slot, id_, name, arguments)
         else:
@@ -114,15 +115,15 @@ class Calls(dict[Any, _Call]):
     def clear(self) -> None:
         """Forget every call."""
         super().clear()
-        self._by_slot, self._by_id, self._latest = {}, {}, None
+        self._by_slot, self._by_id, self.latest = {}, {}, None
 
     def _tell(self, text: str) -> None:
         if self.news is not None:
             self.news.append(text)
 
     def _extend(self, call: _Call, slot: Any, id_: str, text: str) -> None:
-        self._tell(text if call is self._latest or not text else f"\0{slot}\0{text}")
-        self._latest = self._by_slot[slot] = call
+        self._tell(text if call is self.latest or not text else f"\0{slot}\0{text}")
+        self.latest = self._by_slot[slot] = call
         if id_ and id_ == call[0]:
             self._by_id[id_] = call
         if text:
