@@ -9,10 +9,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import IO, Any
+from socket import socket
+from typing import IO, Any, Protocol
 
 from resumable.errors import UsageError
-from resumable.server._body import SseBody
+from resumable.server._resets import socket_to_reset
 from resumable.server.stores import StoreError
 from resumable.wire.messages import TOKEN, Headers
 
@@ -20,6 +21,8 @@ log = logging.getLogger("resumable.server")
 
 MAX_HEADER_BYTES = 8192
 HEADER_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
+UNDERSCORED = "resumable.underscored_headers"
+"""Where our own server puts the headers whose names WSGI could not tell from hyphenated ones."""
 
 # A cache may keep a 204 or a 410 unless told not to, and a compressing proxy holds events back.
 _UNCACHED = {"Cache-Control": "no-store, no-transform", "X-Content-Type-Options": "nosniff"}
@@ -36,6 +39,7 @@ class Incoming:
         headers: The request's headers.
         body: The request's body. It is only hashed, to tell a reconnect from another request.
         threaded: Whether the server handles other requests during this one.
+        connection: The socket of an HTTP/1.0 request. It is reset if the response is cut short.
 
     Example:
         relay.respond(Incoming.from_environ(environ), produce, owner=None)
@@ -46,6 +50,7 @@ class Incoming:
     headers: Mapping[str, str]
     body: bytes = b""
     threaded: bool = True
+    connection: socket | None = None
 
     @classmethod
     def from_environ(cls, environ: Mapping[str, Any], body: bytes = b"") -> Incoming:
@@ -55,10 +60,13 @@ class Incoming:
             for name, value in environ.items()
             if name.startswith("HTTP_")
         }
+        headers |= environ.get(UNDERSCORED, {})
         path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
         target = f"{path}?{environ.get('QUERY_STRING', '')}"
         threaded = environ.get("wsgi.multithread", True)
-        return cls(environ["REQUEST_METHOD"], target, headers, body, threaded)
+        return cls(
+            environ["REQUEST_METHOD"], target, headers, body, threaded, socket_to_reset(environ)
+        )
 
     def fingerprint(self) -> str:
         """A hash that is equal for requests that ask for the same thing."""
@@ -80,6 +88,14 @@ def form_digest(fields: Iterable[tuple[str, Any]], files: Iterable[tuple[str, IO
     return json.dumps(parts).encode()
 
 
+class StreamedBody(Protocol):
+    """A response's chunks."""
+
+    def __iter__(self) -> StreamedBody: ...
+    def __next__(self) -> bytes: ...
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Response:
     """A stream or a refusal, as `Relay.respond` returns it. It is also a WSGI application.
@@ -96,7 +112,7 @@ class Response:
 
     status: int
     headers: dict[str, str]
-    body: SseBody | bytes = field(default=b"", repr=False)
+    body: StreamedBody | bytes = field(default=b"", repr=False)
 
     def __call__(
         self, environ: Mapping[str, Any], start_response: Callable[..., object]
@@ -123,7 +139,7 @@ def store_unavailable(error: StoreError) -> Response:
     return Refusal(503, "store_unavailable", "Streams are unavailable.").response
 
 
-def stream_response(body: SseBody | None, headers: Mapping[str, str]) -> Response:
+def stream_response(body: StreamedBody | None, headers: Mapping[str, str]) -> Response:
     """A stream, or with no body the 204 that says that the reader has all of it."""
     if body is None:
         return Response(204, dict(Headers(headers).merge({**_UNCACHED, "Content-Type": None})))

@@ -22,6 +22,7 @@ from resumable.server._http import (
 from resumable.server._limits import Limits
 from resumable.server._production import Item, Produce
 from resumable.server._records import BAD_STREAM_ID, Meta, Owner, StreamId, stream_key, stream_name
+from resumable.server._resets import ResetIfCut
 from resumable.server._worker import Worker, Wrap
 from resumable.server.stores import Store, StoreError, open_store
 from resumable.wire.messages import STREAM_ID, STREAM_ID_VALUE, Headers
@@ -142,7 +143,10 @@ class Relay:
             if wanted.fingerprint and meta.fingerprint not in (None, wanted.fingerprint):
                 raise Refusal(409, "stream_conflict", "The stream id belongs to another request.")
             headers = Headers(meta.headers).merge({self._id_header: wanted.confirmation})
-            return stream_response(worker.body_for(wanted, state, meta, ending, deadline), headers)
+            body = worker.body_for(wanted, state, meta, ending, deadline)
+            if body and request.connection:
+                return stream_response(ResetIfCut(body, request.connection), headers)
+            return stream_response(body, headers)
         except Refusal as refusal:
             return refusal.response
         except StoreError as error:

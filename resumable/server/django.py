@@ -6,8 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from resumable.server._body import SseBody
-from resumable.server._http import Incoming, form_digest
+from resumable.server._http import Incoming, StreamedBody, form_digest
 from resumable.server._production import Produce
 from resumable.server._records import Owner, StreamId
 from resumable.server._relay import Relay
@@ -83,7 +82,7 @@ def _wrap(run: Callable[[], None]) -> Callable[[], None]:
 class _AsgiBody:
     """A body that waits in a thread of its own, because a few readers would fill a shared pool."""
 
-    def __init__(self, body: SseBody) -> None:
+    def __init__(self, body: StreamedBody) -> None:
         self._body = body
         self._thread = ThreadPoolExecutor(1, "resumable-reader")
 

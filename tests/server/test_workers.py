@@ -3,6 +3,9 @@
 import json
 import os
 import signal
+import socket
+from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -51,6 +54,44 @@ def test_killing_the_producers_worker_gives_the_prefix_and_then_an_error(site, r
             next(events)
     assert caught.value.error["code"] == "lost"
     assert len(runs.read_text().split()) == 1
+
+
+@contextmanager
+def asked_in_http_1_0(url, order):
+    """Yield the response as a file, once its first event has come."""
+    parts, body = urlsplit(url), json.dumps(order)
+    head = f"POST {parts.path} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    with socket.create_connection(("127.0.0.1", parts.port), 20) as sock:
+        sock.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        with sock.makefile("rb") as response:
+            assert any(line.startswith(b"data: 0") for line in response)
+            yield response
+
+
+@pytest.mark.parametrize("framework", ["flask", "django"])
+def test_whole_response_in_http_1_0_ends_tidily(site, runs, framework):
+    order = {"runs": str(runs), "count": 3, "delay": 0.01}
+    with asked_in_http_1_0(f"{site}/{framework}/count", order) as response:
+        assert response.read().endswith(b"data: done\n\n")
+
+
+@pytest.mark.parametrize(
+    ("framework", "threads", "end"),
+    [
+        ("flask", 2, signal.SIGKILL),
+        ("django", 2, signal.SIGKILL),
+        ("flask", 1, signal.SIGABRT),  # gunicorn's timeout, after which the worker tidies up.
+    ],
+)
+def test_dead_worker_resets_a_response_in_http_1_0(tmp_path, runs, framework, threads, end):
+    order = {"runs": str(runs), "count": 1, "hang": True}
+    with (
+        serve_views(tmp_path, "memory://", f"--threads={threads}") as url,
+        asked_in_http_1_0(f"{url}/{framework}/count", order) as response,
+    ):
+        os.kill(int(runs.read_text()), end)
+        with pytest.raises(ConnectionResetError):
+            response.read()
 
 
 def test_client_comes_back_to_sync_workers_that_end_each_response(tmp_path, sqlite_url, runs):

@@ -7,6 +7,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
@@ -20,6 +21,7 @@ from resumable.server._http import Incoming, Refusal, Response, store_unavailabl
 from resumable.server._production import Source
 from resumable.server._records import EventId
 from resumable.server._relay import Relay
+from resumable.server._resets import ResetIfCut, socket_to_reset
 from resumable.server._slots import shutting_down
 from resumable.server.gateway._caller import owner_of, read_body
 from resumable.server.gateway._leg import (
@@ -105,9 +107,11 @@ class Gateway:
         if environ.get("PATH_INFO", "").startswith(PREFIX) or _CANCEL_KEY in environ:
             return answer(self._control)
         try:
-            return self._load.count(lambda: answer(self._route))
+            body = self._load.count(lambda: answer(self._route))
         except Refusal as refusal:
             return refusal.response(environ, start)
+        connection = socket_to_reset(environ)
+        return ResetIfCut(body, connection) if connection and not isinstance(body, list) else body
 
     def close(self, wait: float = 0.0) -> None:
         """Refuse new requests, give running ones and their readers `wait` seconds, fail the rest.
@@ -121,7 +125,8 @@ class Gateway:
         self._transport.close()
 
     def _route(self, environ: Mapping[str, Any]) -> App:
-        incoming = Incoming.from_environ(environ, read_body(environ))
+        # `__call__` looks after the connection, for relayed bodies as for all others.
+        incoming = replace(Incoming.from_environ(environ, read_body(environ)), connection=None)
         owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
         request = self._upstream.request(incoming, environ)
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)

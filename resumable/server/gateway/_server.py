@@ -27,9 +27,9 @@ from urllib.parse import unquote
 
 import h11
 
-from resumable.server._http import Refusal
+from resumable.server._http import UNDERSCORED, Refusal
+from resumable.server._resets import reset_on_close
 from resumable.server.gateway._leg import App
-from resumable.server.gateway._upstream import reset_on_close
 from resumable.wire.messages import UNFRAMED
 
 log = logging.getLogger("resumable.server")
@@ -108,7 +108,9 @@ class _Connection(socketserver.BaseRequestHandler):
             self.server.idle.pop(self.request, None)
             if not isinstance(request, h11.Request):
                 return False
-            self._run(self.server.app, self._environ(request))
+            # A proxy before us may have gone by the other one, and see another next request.
+            framed_twice = {b"content-length", b"transfer-encoding"} <= dict(request.headers).keys()
+            self._run(self.server.app, self._environ(request), last=framed_twice)
         except OSError:
             raise
         except Exception as error:
@@ -122,11 +124,11 @@ class _Connection(socketserver.BaseRequestHandler):
         self._discard_body()
         return self._http.our_state is self._http.their_state is h11.DONE
 
-    def _run(self, app: App, environ: dict[str, Any]) -> None:
+    def _run(self, app: App, environ: dict[str, Any], *, last: bool = False) -> None:
         started: list[Any] = []
         body = app(environ, lambda *arguments: started.extend(arguments))
         try:
-            head = _head(*started, body=body)
+            head = _head(*started, body=body, last=last)
             self._respond(head, () if environ["REQUEST_METHOD"] == "HEAD" else body)
         finally:
             if close := getattr(body, "close", None):
@@ -200,13 +202,16 @@ class _Connection(socketserver.BaseRequestHandler):
                 raise h11.RemoteProtocolError("The target is not a path.")
             target = absolute[1]
         path, _, query = target.partition("?")
-        environ: dict[str, Any] = {}
+        environ: dict[str, Any] = {UNDERSCORED: {}}
         for name, value in request.headers:
-            if b"_" not in name:  # WSGI could not tell it from the same name with a hyphen.
-                key = name.decode().upper().replace("-", "_")
+            key, text = name.decode(), value.decode("latin-1")
+            if "_" in key:
+                fields = environ[UNDERSCORED]
+            else:
+                fields, key = environ, key.upper().replace("-", "_")
                 key = key if key in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{key}"
-                text = value.decode("latin-1")
-                environ[key] = f"{environ[key]}, {text}" if key in environ else text
+            separator = "; " if name == b"cookie" else ", "
+            fields[key] = fields[key] + separator + text if key in fields else text
         if "HTTP_TRANSFER_ENCODING" in environ:
             environ.pop("CONTENT_LENGTH", None)
         return environ | {
@@ -220,12 +225,15 @@ class _Connection(socketserver.BaseRequestHandler):
         }
 
 
-def _head(status: str, headers: list[tuple[str, str]], *, body: Iterable[bytes]) -> h11.Response:
+def _head(
+    status: str, headers: list[tuple[str, str]], *, body: Iterable[bytes], last: bool
+) -> h11.Response:
     code, _, reason = status.partition(" ")
     headers = [*headers, ("Date", formatdate(usegmt=True))]
     if isinstance(body, list) and code != "204":
         headers.append(("Content-Length", str(sum(map(len, body)))))
-        if code == "503":  # On a new connection, the retry may reach another gateway.
-            headers.append(("Connection", "close"))
+        last = last or code == "503"  # On a new connection, the retry may reach another gateway.
+    if last:
+        headers.append(("Connection", "close"))
     fields = [(name.encode(), value.strip().encode("latin-1")) for name, value in headers]
     return h11.Response(status_code=int(code), reason=reason, headers=fields)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import re
-import socket
-import struct
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from http.client import responses
 from typing import Any
@@ -15,6 +12,7 @@ from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.start import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal
+from resumable.transports._cookies import _BETWEEN_COOKIES
 from resumable.transports.base import Response
 from resumable.wire.messages import (
     RESUME_ONLY,
@@ -88,7 +86,6 @@ class Forwarded:
         """Wait for the body to begin, since until then a `TransportError` can be a status."""
         self._response = response
         self._whole = False
-        self._socket: socket.socket | None = None
         has_body = request.method != "HEAD" and response.status not in (204, 304)
         self._unframed = has_body and not Head(response.status, response.headers, request).framed
         self._first = response.read(decode=False)
@@ -102,8 +99,6 @@ class Forwarded:
             f"{status} {responses.get(status, 'Unknown')}",
             sendable(_end_to_end(theirs).merge(ours)),
         )
-        if environ.get("SERVER_PROTOCOL") == "HTTP/1.0":
-            self._socket = environ.get("gunicorn.socket")
         return self
 
     def __iter__(self) -> Iterator[bytes]:
@@ -113,9 +108,6 @@ class Forwarded:
                 yield chunk
                 chunk = self._response.read(decode=False)
         except TransportError:
-            if self._socket:  # gunicorn would send a FIN, which is how HTTP/1.0 ends a body.
-                reset_on_close(self._socket, True)
-                self._socket.close()
             # Raising is WSGI's only way to break a connection.
             raise ConnectionAbortedError("The upstream's response was cut.") from None
         self._whole = True
@@ -125,15 +117,12 @@ class Forwarded:
         self._response.finish() if self._whole else self._response.close()
 
 
-def reset_on_close(sock: socket.socket, reset: bool) -> None:
-    """Choose whether closing this socket, or the end of the process, resets the connection."""
-    linger = struct.pack("HH" if sys.platform == "win32" else "ii", reset, 0)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-
-
 def sendable(headers: Headers) -> list[tuple[str, str]]:
-    """The fields that a WSGI server will take."""
-    return [(k, v) for k, v in headers.items() if TOKEN.fullmatch(k) and HEADER_VALUE.fullmatch(v)]
+    """The fields that a WSGI server will take. Each cookie needs its own (RFC 9110, 5.3)."""
+    fields = list(headers.merge({"Set-Cookie": None}).items())
+    if cookies := headers.get("Set-Cookie"):
+        fields += [("Set-Cookie", cookie) for cookie in _BETWEEN_COOKIES.split(cookies)]
+    return [(k, v) for k, v in fields if TOKEN.fullmatch(k) and HEADER_VALUE.fullmatch(v)]
 
 
 def _end_to_end(headers: Headers) -> Headers:

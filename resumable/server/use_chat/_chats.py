@@ -11,11 +11,18 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from resumable.errors import UsageError
-from resumable.server._body import HEARTBEAT, SseBody
-from resumable.server._http import Incoming, Refusal, Response, store_unavailable, stream_response
+from resumable.server._body import HEARTBEAT
+from resumable.server._http import (
+    Incoming,
+    Refusal,
+    Response,
+    StreamedBody,
+    store_unavailable,
+    stream_response,
+)
 from resumable.server._production import Source, as_source
 from resumable.server._records import Meta, Owner, StreamId, stream_key, stream_name
 from resumable.server._relay import Relay
@@ -135,7 +142,7 @@ class UseChat:
         )
         if isinstance(response.body, bytes) or not earlier:
             return response
-        return replace(response, body=cast(SseBody, _WithoutEarlier(response.body)))
+        return replace(response, body=_WithoutEarlier(response.body))
 
     def _make_way(self, name: str, owner: Owner, fingerprint: str) -> None:
         """Remove the chat's reply, unless it is still being written for this very request."""
@@ -179,12 +186,14 @@ def _continued(body: dict[str, Any]) -> tuple[str | None, list[dict[str, Any]]]:
 class _WithoutEarlier:
     """A body for the page that sent a message's earlier parts, and so has them already."""
 
-    def __init__(self, body: SseBody) -> None:
+    def __init__(self, body: StreamedBody) -> None:
         self._body = body
-        self.close = body.close
 
     def __iter__(self) -> _WithoutEarlier:
         return self
 
     def __next__(self) -> bytes:
         return _EARLIER_EVENT.sub(b"", next(self._body)) or HEARTBEAT
+
+    def close(self) -> None:
+        self._body.close()

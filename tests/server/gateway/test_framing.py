@@ -1,6 +1,7 @@
 """What the gateway's responses vouch for, and the server that sends them."""
 
 import http.client
+import json
 import socket
 import threading
 from contextlib import closing
@@ -68,6 +69,18 @@ def test_response_that_ends_early_is_broken_for_a_caller_that_named_its_stream(g
         url = gateway(model.url, max_response_time=0.05) + CHAT
         with pytest.raises(requests.exceptions.ChunkedEncodingError):
             requests.post(url, json=BODY, headers={"Resumable-Stream-Id": "mine"})
+
+
+def test_relayed_reply_in_http_1_0_is_reset_under_gunicorn_unless_it_is_whole():
+    body = json.dumps(BODY)
+    request = f"POST {CHAT} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    with FakeModel("One two.") as model:
+        app = f"resumable.server.gateway:Gateway({model.url!r}, max_response_time=1)"
+        with gunicorn(app, "--threads=2") as url:
+            assert exchange_raw(url, request).endswith(b"data: [DONE]\n\n")
+            model.delay = 5
+            with pytest.raises(ConnectionResetError):
+                exchange_raw(url, request)
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
@@ -140,3 +153,43 @@ def test_reader_that_stalls_holds_up_nobody_and_still_gets_every_byte(gateway, s
         whole = requests.get(url, headers=name).content
         assert whole.count(piece.encode()) == 80
         assert stalled.content.replace(b":\n", b"") == whole.replace(b":\n", b"")
+
+
+def test_request_with_two_framings_is_the_last_of_its_connection(gateway, serve):
+    upstream = serve(lambda x: x.respond(200, x.request.body))
+    answer = exchange_raw(
+        gateway(upstream.url),
+        b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n"
+        b"2\r\nhi\r\n0\r\n\r\n"
+        b"GET /next HTTP/1.1\r\nHost: h\r\n\r\n",
+    )
+    assert answer.endswith(b"\r\n\r\nhi") and b"Connection: close" in answer
+    assert len(upstream.requests) == 1
+
+
+def test_each_cookie_comes_back_in_a_field_of_its_own(gateway, serve):
+    cookies = ["a=1; Path=/", "b=2; Expires=Wed, 21 Oct 2037 07:28:00 GMT", "c[d]=x,y=z", "a=3"]
+    fields = "".join(f"Set-Cookie: {cookie}\r\n" for cookie in cookies)
+    answer = f"HTTP/1.1 200 OK\r\n{fields}Content-Length: 0\r\n\r\n".encode()
+    response = requests.get(gateway(serve(lambda x: x.raw(answer)).url))
+    assert response.raw.headers.getlist("Set-Cookie") == cookies
+
+
+def test_request_headers_go_up_under_their_own_names(gateway, serve):
+    upstream = serve(lambda x: x.respond(200))
+    exchange_raw(
+        gateway(upstream.url),
+        b"GET / HTTP/1.0\r\nsession_id: 7\r\nSession-Id: 8\r\nContent_Length: 9\r\n"
+        b"Cookie: a=1\r\nCookie: b=2\r\n\r\n",
+    )
+    sent = upstream.requests[0].headers
+    assert (sent["session_id"], sent["session-id"], sent["Cookie"]) == ("7", "8", "a=1; b=2")
+    assert "Content-Length" not in sent
+
+
+def test_key_in_a_header_with_an_underscore_goes_up_and_owns_its_stream(gateway, model):
+    url, name = gateway(model.url) + CHAT, {"Resumable-Stream-Id": "s", "Resumable-Resume": "1"}
+    requests.post(url, json=BODY, headers={"Resumable-Stream-Id": "s", "api_key": "ann"})
+    assert model.requests[0].headers["api_key"] == "ann"
+    assert requests.get(url, headers=name | {"api_key": "ann"}).status_code == 200
+    assert requests.get(url, headers=name | {"api_key": "bob"}).status_code == 410
