@@ -112,7 +112,10 @@ def test_a_cut_between_the_model_and_the_view_is_not_seen(chats):
 
 @pytest.mark.parametrize(
     ("word", "reason"),
-    [("length", "length"), ("content_filter", "content-filter"), ("novel", "other")],
+    [
+        *[("length", "length"), ("MAX_TOKENS", "length"), ("content_filter", "content-filter")],
+        *[("COMPLETE", "stop"), ("ERROR_TOXIC", "content-filter"), ("novel", "other")],
+    ],
 )
 def test_finish_reasons_are_those_that_the_hook_takes(chats, word, reason):
     with FakeModel(TEXT, finish_reason=word) as model:

@@ -16,6 +16,7 @@ from typing import Any
 
 from resumable._core.stream import Stream
 from resumable._replies.reply import Reply
+from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects.base import REASONING, ToolCall
 from resumable.errors import UsageError
 from resumable.server._ending import Ending, Failed
@@ -27,13 +28,12 @@ Chunk = dict[str, Any]
 EARLIER = "earlier"
 """The name of the events that rebuild the parts that a message had before this reply."""
 
-_FINISH_REASONS = {
-    "stop": "stop end_turn stop_sequence completed eos",
-    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
-    "content-filter": "content_filter content_filtered refusal safety recitation blocklist "
-    "prohibited_content spii guardrail_intervened",
+_FINISH_REASONS: dict[Outcome | None, str] = {
+    Outcome.FINISHED: "stop",
+    Outcome.LIMITED: "length",
+    Outcome.FILTERED: "content-filter",
 }
-"""The providers' words for each of the protocol's. The hook rejects any word but its own."""
+"""The protocol's word for each way to end. The hook rejects any word but its own."""
 
 
 def _error(code: str, message: str) -> Event:
@@ -176,8 +176,7 @@ def _tool_input(call: ToolCall) -> Chunk:
 
 
 def _finish_reason(reply: Reply) -> str:
-    word = (reply.finish_reason or "stop").lower()
-    reason = next((ours for ours, words in _FINISH_REASONS.items() if word in words.split()), None)
+    reason = _FINISH_REASONS.get(outcome_of(reply.finish_reason or "stop"))
     if reply.tool_calls and reason in ("stop", None):
         return "tool-calls"
     return reason or "other"
