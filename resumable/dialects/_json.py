@@ -48,6 +48,11 @@ def with_data(event: Event, data: Json) -> Event:
     return replace(event, data=json.dumps(data, separators=(",", ":")))
 
 
+def typed_event(kind: str, **fields: Any) -> Event:
+    """An event that has its kind both as its name and as its `type`."""
+    return Event(json.dumps({"type": kind, **fields}), kind)
+
+
 def posted_object(request: Request) -> Json | None:
     """The body of a POST, if it is a JSON object."""
     try:

@@ -6,12 +6,11 @@ SDKs trust them over the deltas. So after a seam all of them are rebuilt from wh
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from resumable.dialects._json import dig, last_logprobs, listed, text_of, with_data
+from resumable.dialects._json import dig, last_logprobs, listed, text_of, typed_event, with_data
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, Splicer
 from resumable.errors import DivergedError
 from resumable.wire.event import Event
@@ -253,8 +252,8 @@ def events_of(response: Json) -> list[Event]:
             steps += [(kind, {"output_index": index, **rest}) for kind, rest in _steps_of(item)]
     steps.append((response["status"], {"response": response}))
     return [
-        Event(json.dumps({"type": f"response.{k}", "sequence_number": n, **rest}), f"response.{k}")
-        for n, (k, rest) in enumerate(steps)
+        typed_event(f"response.{kind}", sequence_number=number, **rest)
+        for number, (kind, rest) in enumerate(steps)
     ]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -10,9 +9,11 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import extend_turn, is_deterministic, model_in_path
-from resumable.dialects._json import dig, listed, text_of, with_data
+from resumable.dialects._blocks import BlockSplicer, Role
+from resumable.dialects._bodies import is_deterministic, model_in_path
+from resumable.dialects._json import dig, listed, text_of, typed_event
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
 from resumable.dialects.base import (
     ANSWER,
     CALLS,
@@ -34,6 +35,12 @@ TAKES_PREFILL = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015])?(?![-.]?
 """Claude 4.5 and earlier. Later models answer 400."""
 _ON_VERTEX = re.compile(r"/publishers/anthropic/models/[^/]+:streamRawPredict$")
 _TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
+_ROLES: dict[str, Role] = {
+    "message_start": "opening",
+    "content_block_start": "start",
+    "content_block_delta": "delta",
+    "content_block_stop": "stop",
+}
 
 
 class Anthropic(Dialect):
@@ -77,8 +84,8 @@ class Anthropic(Dialect):
         return Prefill.HONOURED if TAKES_PREFILL.search(model) else Prefill.NEVER
 
     def probe(self, body: Json) -> Json | None:
-        kept = {key: body[key] for key in ("model", "anthropic_version") if key in body}
-        return kept | {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+        kept = fields_of(body, "model", "anthropic_version")
+        return kept | {"messages": greeting(), "max_tokens": 1}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
@@ -86,11 +93,10 @@ class Anthropic(Dialect):
         return request.with_json(body)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        extend_turn(body["messages"], text)
-        body["messages"].append({"role": "user", "content": message})
+        add_exchange(body["messages"], text, message)
 
     def error_event(self, error: Any) -> Event:
-        return Event(json.dumps({"type": "error", "error": error}), "error")
+        return typed_event("error", error=error)
 
 
 class MessagesParser(JsonParser):
@@ -169,61 +175,53 @@ class MessagesParser(JsonParser):
             self.usage = (self.usage or {}) | {k: v for k, v in usage.items() if v is not None}
 
 
-class _MessagesSplicer(Splicer):
-    """The block that the seam runs through goes on as the open one. Later ones are renumbered."""
+class _MessagesSplicer(BlockSplicer):
+    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
+        return _ROLES.get(data.setdefault("type", event.event), "other"), data
 
-    def __init__(self, written: list[Event]) -> None:
-        self._open: int = written[-1].json().get("index") or 0
-        self._shift = 0
+    def answer_in(self, fields: Json) -> str:
+        return text_of(_holder(fields).get("text"))
+
+    def trim(self, fields: Json, frame: Frame) -> None:
+        holder = _holder(fields)
+        for field, track in (_TEXT_FIELDS | {"partial_json": CALLS}).items():
+            if field in holder:
+                holder[field] = frame.texts.get(track, "")
+
+    def stop(self, index: int) -> Event:
+        return typed_event("content_block_stop", index=index)
 
     def rewrite(self, frame: Frame) -> list[Event]:
-        data, events = frame.event.json(), []
-        data.setdefault("type", frame.event.event)
-        if data["type"] == "message_start":
+        role, data = self.describe(frame.event, frame.event.json())
+        if role == "opening":
             return self._unpack(data["message"], frame)
-        if frame.joins:
-            block = data.get("content_block") or {}
-            if block.get("text") or block.get("thinking"):  # A block that opens with its text.
-                delta = {"type": f"{block['type']}_delta", block["type"]: block[block["type"]]}
-                data = {"type": "content_block_delta", "index": data["index"], "delta": delta}
-            if data["type"] == "content_block_delta":
-                self._shift = self._open - data.get("index", 0)
-            else:
-                events.append(_event("content_block_stop", index=self._open))
-                self._shift = self._open + 1 - data.get("index", 0)
-        if "index" in data:
-            data["index"] += self._shift
-        if frame.trimmed:
-            holder = data.get("delta") or data["content_block"]
-            for field in _TEXT_FIELDS.keys() & holder.keys():
-                holder[field] = frame.texts.get(_TEXT_FIELDS[field], "")
-            if "partial_json" in holder:
-                holder["partial_json"] = frame.texts.get(CALLS, "")
-            if "delta" in data and not frame.texts:
-                return events
-        return [*events, with_data(replace(frame.event, event=data["type"]), data)]
+        block = data.get("content_block") or {}
+        if frame.joins and (block.get("text") or block.get("thinking")):  # It opens with its text.
+            delta = {"type": f"{block['type']}_delta", block["type"]: block[block["type"]]}
+            data = {"type": "content_block_delta", "index": data["index"], "delta": delta}
+        return self.move(frame, replace(frame.event, event=data["type"]), data)
 
     def _unpack(self, message: Json, frame: Frame) -> list[Event]:
         """A stream has one opening, so the content of a later one becomes ordinary events."""
         if not frame.joins:
             return []
+        joined, blocks = self.last_text or 0, listed(message.get("content"))
         delta = {"type": "text_delta", "text": frame.texts.get(ANSWER, "")}
-        events = [_event("content_block_delta", index=self._open, delta=delta)]
-        events.append(_event("content_block_stop", index=self._open))
-        blocks = listed(message.get("content"))
+        events = [typed_event("content_block_delta", index=joined, delta=delta), self.stop(joined)]
         calls = [block for block in blocks if block.get("type") == "tool_use"]
-        for index, block in enumerate(calls, self._open + 1):
-            events.append(_event("content_block_start", index=index, content_block=block))
-            events.append(_event("content_block_stop", index=index))
-        self._shift = self._open + 1 + len(calls) - len(blocks)
+        for index, block in enumerate(calls, joined + 1):
+            events.append(typed_event("content_block_start", index=index, content_block=block))
+            events.append(self.stop(index))
+        self.shift = joined + 1 + len(calls) - len(blocks)
         if reason := message.get("stop_reason"):
             usage = {"output_tokens": 0} | (message.get("usage") or {})
-            events.append(_event("message_delta", delta={"stop_reason": reason}, usage=usage))
+            events.append(typed_event("message_delta", delta={"stop_reason": reason}, usage=usage))
         return events
 
 
-def _event(kind: str, **fields: Any) -> Event:
-    return Event(json.dumps({"type": kind, **fields}), kind)
+def _holder(data: Json) -> Json:
+    """The object in which an event has its text."""
+    return data.get("delta") or data.get("content_block") or {}
 
 
 def _add_texts(part: Json, frame: Frame) -> None:

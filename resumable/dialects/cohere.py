@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
-from resumable.dialects._bodies import extend_turn, is_deterministic
+from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import dig, listed, text_of
+from resumable.dialects._json import dig, listed, text_of, typed_event
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._turns import add_exchange
 from resumable.dialects.base import (
     ANSWER,
     CALLS,
@@ -59,13 +59,12 @@ class Cohere(Dialect):
         )
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        extend_turn(body["messages"], text)
-        body["messages"].append({"role": "user", "content": message})
+        add_exchange(body["messages"], text, message)
 
     def error_event(self, error: Any) -> Event:
         # The format has no event for errors, but only this way to end.
         said = ": ".join(map(str, error.values())) if isinstance(error, dict) else str(error)
-        return _event("message-end", delta={"finish_reason": "ERROR", "error": said})
+        return typed_event("message-end", delta={"finish_reason": "ERROR", "error": said})
 
 
 class _CohereParser(JsonParser):
@@ -141,7 +140,7 @@ class _CohereSplicer(BlockSplicer):
             message["content"][field] = frame.texts.get(_TEXT_FIELDS[field], "")
 
     def stop(self, index: int) -> Event:
-        return _event("content-end", index=index)
+        return typed_event("content-end", index=index)
 
     def adjust(self, fields: Json) -> None:
         if fields.get("type") in ("citation-start", "citation-end"):
@@ -150,7 +149,3 @@ class _CohereSplicer(BlockSplicer):
             for citation in listed(dig(fields, "delta", "message", "citations")):
                 for key in citation.keys() & {"start", "end"}:
                     citation[key] = max(0, citation[key] + len(self.answer) - self.skipped)
-
-
-def _event(kind: str, **fields: Any) -> Event:
-    return Event(json.dumps({"type": kind, **fields}), kind)

@@ -6,11 +6,11 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from resumable.dialects._blocks import BlockSplicer, Role
-from resumable.dialects._bodies import is_deterministic, job_request
+from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._jobs import RUNNING, BackgroundJob
 from resumable.dialects._json import dig, listed, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects.base import (
@@ -39,7 +39,6 @@ _ROLES: dict[str, Role] = {
     "interaction.completed": "other",
 }
 _MEDIA = ("image", "audio", "video", "document")
-_RUNNING = ("queued", "in_progress")
 _TRANSIENT = re.compile(r"timeout|deadline|unavailable|internal|overloaded|exhausted", re.I)
 
 
@@ -80,7 +79,7 @@ class GeminiInteractions(Dialect):
         ]
 
     def job(self, request: Request, generation: str) -> Job | None:
-        return _Background(request, generation) if request.json().get("background") else None
+        return _InteractionJob(request, generation) if request.json().get("background") else None
 
     def failure(self, message: str) -> Event:
         return self.error_event({"code": STREAM_FAILED, "message": message})
@@ -194,7 +193,7 @@ class _InteractionParser(JsonParser):
 
     def _finish(self, interaction: Json) -> None:
         status, self.usage = interaction.get("status"), interaction.get("usage") or None
-        if status in _RUNNING:
+        if status in RUNNING:
             raise TransportError("The stream ended while the interaction was still running.")
         if status == "cancelled":
             raise provider_error("The interaction was cancelled.", transient=False)
@@ -203,6 +202,8 @@ class _InteractionParser(JsonParser):
 
 
 class _InteractionSplicer(BlockSplicer):
+    has_jobs = True
+
     def __init__(self, written: list[Event]) -> None:
         super().__init__(written)
         self._id = dig(written[0].json(), "interaction", "id")
@@ -237,25 +238,11 @@ class _InteractionSplicer(BlockSplicer):
                 note[key] += moved
 
 
-class _Background(Job):
-    def __init__(self, request: Request, generation: str) -> None:
-        self._request = request
-        self._generation = generation
+class _InteractionJob(BackgroundJob):
+    cursor_name = "last_event_id"
 
-    def resume(self, cursor: Any) -> Request:
-        after = {"last_event_id": cursor} if cursor else {}
-        return job_request(self._request, self._generation).with_query({"stream": "true", **after})
-
-    def poll(self) -> Request:
-        request = job_request(self._request, self._generation)
-        return request.with_headers({"Accept": "application/json"})
-
-    def replay(self, result: Json) -> list[Event] | None:
-        return None if result["status"] in _RUNNING else list(_events_of(result))
-
-    def cancel(self) -> Request:
-        request = job_request(self._request, self._generation, "/cancel")
-        return replace(request.with_headers({"Accept": "application/json"}), method="POST")
+    def events_of(self, result: Json) -> list[Event]:
+        return list(_events_of(result))
 
 
 def _events_of(result: Json) -> Iterator[Event]:

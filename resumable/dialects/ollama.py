@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import extend_prompt, extend_turn, is_deterministic
+from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._json import listed, posted_object, text_of, with_data
 from resumable.dialects._tools import side_effects
+from resumable.dialects._turns import add_exchange, extend_prompt, extend_turn, fields_of, greeting
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
@@ -67,10 +68,9 @@ class Ollama(Dialect):
 
     def probe(self, body: Json) -> Json | None:
         # Other options would make the server load the model again.
-        kept = {key: body[key] for key in ("model", "keep_alive", "think") if key in body}
+        kept = fields_of(body, "model", "keep_alive", "think")
         options = (body.get("options") or {}) | {"num_predict": 1}
-        asked = [{"role": "user", "content": "Hi"}]
-        return kept | {"messages": asked, "stream": False, "options": options}
+        return kept | {"messages": greeting(), "stream": False, "options": options}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
@@ -83,8 +83,7 @@ class Ollama(Dialect):
         if "messages" not in body:
             body["prompt"] = extend_prompt(body["prompt"], text, message)
             return
-        extend_turn(body["messages"], text)
-        body["messages"].append({"role": "user", "content": message})
+        add_exchange(body["messages"], text, message)
 
     def failure(self, message: str) -> Event:
         return Event(json.dumps({"error": f"{STREAM_FAILED}: {message}"}))

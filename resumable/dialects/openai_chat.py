@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from resumable.dialects._bodies import extend_turn, is_deterministic
+from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._chat_events import ChatParser, ChatSplicer
 from resumable.dialects._json import dig
 from resumable.dialects._parser import DONE
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
 from resumable.dialects.base import Dialect, Json, Parser, Prefill, Server, Splicer, Traits
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
@@ -72,9 +73,9 @@ class OpenAIChat(Dialect):
         return _PREFILL_BY_HOST.get(server.host, Prefill.UNKNOWN)
 
     def probe(self, body: Json) -> Json | None:
-        kept = {key: body[key] for key in ("model", "chat_template_kwargs") if key in body}
+        kept = fields_of(body, "model", "chat_template_kwargs")
         limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
-        return kept | {"messages": [{"role": "user", "content": "Hi"}], limit: 1}
+        return kept | {"messages": greeting(), limit: 1}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
@@ -93,7 +94,6 @@ class OpenAIChat(Dialect):
         return request.with_json(body)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        extend_turn(body["messages"], text).pop("prefix", None)
-        body["messages"].append({"role": "user", "content": message})
+        add_exchange(body["messages"], text, message).pop("prefix", None)
         for switch in _SWITCHES:
             body.pop(switch, None)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import is_deterministic, job_request
-from resumable.dialects._json import dig, listed, paired, text_of
+from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._jobs import BackgroundJob
+from resumable.dialects._json import dig, listed, paired, text_of, typed_event
 from resumable.dialects._responses_events import (
     TERMINAL,
     TRACKS,
@@ -75,7 +75,7 @@ class OpenAIResponses(Dialect):
 
     def job(self, request: Request, generation: str) -> Job | None:
         # Servers that cannot resume send sequence numbers too, so only the request tells.
-        return _Background(request, generation) if request.json().get("background") else None
+        return _ResponseJob(request, generation) if request.json().get("background") else None
 
     def failure(self, message: str) -> Event:
         return self.error_event({"code": STREAM_FAILED, "message": message})
@@ -84,7 +84,7 @@ class OpenAIResponses(Dialect):
         # Declared flat, but the SDK raises only on a nested error.
         error = error if isinstance(error, dict) else {"message": error}
         flat = {key: error.get(key) for key in ("code", "message", "param")}
-        return Event(json.dumps({"type": "error", **flat, "error": error}), "error")
+        return typed_event("error", **flat, error=error)
 
 
 class _ResponsesParser(JsonParser):
@@ -215,29 +215,15 @@ def _call_in(item: Json) -> tuple[Any, Any, Any]:
     return item.get("call_id"), item.get("name"), item.get("arguments", item.get("input"))
 
 
-class _Background(Job):
-    def __init__(self, request: Request, generation: str) -> None:
-        self._request = request
-        self._generation = generation
+class _ResponseJob(BackgroundJob):
+    cursor_name = "starting_after"
 
-    def resume(self, cursor: Any) -> Request:
-        after = {} if cursor is None else {"starting_after": str(cursor)}
-        return self._read().with_query({"stream": "true", **after})
+    def events_of(self, result: Json) -> list[Event]:
+        return events_of(result)
 
-    def poll(self) -> Request:
-        return self._read().with_headers({"Accept": "application/json"})
-
-    def replay(self, result: Json) -> list[Event] | None:
-        return None if result["status"] in ("queued", "in_progress") else events_of(result)
-
-    def cancel(self) -> Request:
-        request = job_request(self._request, self._generation, "/cancel")
-        return replace(request.with_headers({"Accept": "application/json"}), method="POST")
-
-    def _read(self) -> Request:
-        """A GET of the job, which does not inherit the `include` of the request that began it."""
-        request = job_request(self._request, self._generation)
-        include = listed(self._request.json().get("include"))
+    def read(self) -> Request:
+        """It does not inherit the `include` of the request that began the job."""
+        request, include = super().read(), listed(self.request.json().get("include"))
         url = urlsplit(request.url)
         query = "&".join(filter(None, [url.query, urlencode({"include[]": include}, doseq=True)]))
         return replace(request, url=url._replace(query=query).geturl())
