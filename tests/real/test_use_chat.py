@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -77,8 +78,41 @@ def test_a_cut_reply_has_no_finish_reason_and_resumes_after_it_ended(play, site,
 def test_only_the_owner_stops_a_reply_and_it_can_be_regenerated(play):
     seen = play("stop")
     assert seen["stopped"] == [False, True]
-    assert seen["watching"]["error"].endswith("(cancelled)")
+    for page in (seen["watching"], seen["reloaded"]):
+        assert (page["status"], page["finishReason"]) == ("ready", None)
+        assert reply(page) == reply(seen["watching"]) != WHOLE
     assert_whole(seen["regenerated"])
+
+
+def test_the_hook_does_not_undo_a_stop_that_follows_a_tools_result(play, model):
+    before = len(model.generations)
+    for page in play("stopAfterTool").values():
+        assert (page["status"], page["finishReason"]) == ("ready", None)
+    assert len(model.generations) == before
+
+
+def test_a_message_that_comes_twice_is_answered_once(play, model):
+    before = len(model.generations)
+    for page in play("twice"):
+        assert_whole(page)
+    assert len(model.generations) == before + 1
+
+
+def test_a_killed_worker_is_an_error_behind_nginx_with_its_defaults(play, site, reverse_proxy):
+    nginx = reverse_proxy(urlsplit(site).port)
+    page = play("die", nginx.url)
+    assert (page["status"], reply(page)) == ("error", [("text", "Half")])
+    assert_whole(play("twice", nginx.url)[0])
+
+
+def test_a_denied_call_reaches_the_model_and_is_denied_after_a_reload_too(play, model):
+    for page in play("deny").values():
+        parts = [part for part in page["messages"][1]["parts"] if part["type"] != "step-start"]
+        assert (page["status"], parts[0]["state"]) == ("ready", "output-denied")
+        assert [(part["type"], part["text"]) for part in parts[1:]] == WHOLE
+    sent = json.loads(model.requests[-1].body)["messages"]
+    assert [message["role"] for message in sent] == ["user", "assistant", "tool"]
+    assert sent[-1]["content"].endswith("Keep it.")
 
 
 def test_a_failed_reply_is_an_error_after_a_reload_too(play):

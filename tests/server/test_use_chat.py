@@ -33,8 +33,8 @@ def said(text, role="user"):
     return {"id": text, "role": role, "parts": [{"type": "text", "text": text}]}
 
 
-def send(chats, produce, *messages, chat="main", **options):
-    body = {"id": chat, "messages": messages or [said("Hi")], "trigger": "submit-message"}
+def send(chats, produce, *messages, chat="main", trigger="submit-message", **options):
+    body = {"id": chat, "messages": messages or [said("Hi")], "trigger": trigger}
     return Reader(chats, produce, body=json.dumps(body).encode(), **options)
 
 
@@ -95,7 +95,7 @@ def test_live_reasoning_arrives_before_any_text_and_a_stop_wakes_the_reply(chats
         reader = send(chats, lambda: iter([reply]))
         assert chunks(reader.take(4))[-1]["type"] == "reasoning-delta"
         assert chats.cancel("main", owner="ann")
-        assert chunks(reader.rest())[-1]["errorText"].endswith("(cancelled)")
+        assert chunks(reader.rest())[-1] == {"type": "abort"}
         eventually(lambda: reply._loop.closed)
     assert reply.text == ""
 
@@ -175,12 +175,37 @@ def test_a_new_message_stops_and_replaces_the_reply(worker):
     eventually(lambda: tap.closed)
 
 
-def test_the_same_post_joins_a_running_reply_and_regenerates_an_ended_one(chats):
-    tap = Tap("a")
-    first, second = send(chats, lambda: tap), send(chats, never)
+def test_a_message_that_is_sent_again_gets_the_same_reply_while_it_runs_and_after(worker):
+    tap, one, other = Tap("a"), UseChat(worker()), UseChat(worker())
+    first, second = send(one, lambda: tap), send(other, never)
     tap.put(None)
-    assert chunks(first.rest()) == chunks(second.rest())
+    whole = chunks(first.rest())
+    assert chunks(second.rest()) == whole
+    assert chunks(send(other, never).rest()) == whole
+
+
+@pytest.mark.parametrize("trigger", ["regenerate-message", None])
+def test_regenerating_runs_each_time(chats, trigger):
+    for text in "ab":
+        assert joined(chunks(send(chats, lambda t=text: [t], trigger=trigger).rest())) == text
+
+
+def test_a_stopped_reply_ends_in_abort_for_every_reader_and_can_be_sent_again(chats):
+    reader = send(chats, lambda: Tap("a"))
+    begun = reader.take(4)
+    chats.cancel("main", owner="ann")
+    for events in (begun + reader.rest(), resume(chats).rest()):
+        assert outline(chunks(events)) == "start start-step text-start text-delta abort"
     assert joined(chunks(send(chats, lambda: ["b"]).rest())) == "b"
+
+
+def test_a_stopped_reply_does_not_end_in_a_tools_result(chats):
+    message = {"id": "m1", "role": "assistant", "parts": [{"type": "step-start"}, ANSWERED]}
+    reader = send(chats, lambda: Tap({"type": "data-wait", "data": 1}), said("Hi"), message)
+    reader.take(3)
+    chats.cancel("main", owner="ann")
+    for each in (reader, resume(chats)):
+        assert outline(chunks(each.rest())).endswith("start-step text-start text-end abort")
 
 
 def fails():
@@ -194,6 +219,12 @@ def test_a_failed_reply_ends_in_an_error_for_every_reader(chats, produce):
     for reader in (send(chats, produce), resume(chats)):
         assert outline(chunks(reader.rest())) == "start start-step text-start text-delta error"
         assert b"password" not in reader.raw
+
+
+@pytest.mark.parametrize("produce", [fails, lambda: [{"type": "error", "errorText": "Busy."}]])
+def test_a_message_whose_reply_failed_runs_when_it_is_sent_again(chats, produce):
+    assert chunks(send(chats, produce).rest())[-1]["type"] == "error"
+    assert joined(chunks(send(chats, lambda: ["b"]).rest())) == "b"
 
 
 def test_a_reply_that_was_closed_early_is_no_success(chats):
@@ -241,6 +272,26 @@ def test_a_malformed_body_is_a_400(chats, body):
 def test_a_message_without_parts_is_a_400_that_names_the_cause(chats):
     reader = send(chats, lambda: openai_messages(ASKED), *ASKED)
     assert (reader.status, b"'parts' is missing" in reader.body) == (400, True)
+
+
+@pytest.mark.parametrize("state", ["output-denied", "approval-responded"])
+def test_a_denied_call_is_told_to_the_model_and_stays_denied_on_the_page(chats, state):
+    approval = {"id": "a1", "approved": False, "reason": "Too nosy."}
+    part = {**ANSWERED, "state": state, "approval": approval}
+    message = {"id": "m1", "role": "assistant", "parts": [part]}
+    call, result = openai_messages([message])
+    assert call["tool_calls"][0]["id"] == result["tool_call_id"] == "c1"
+    assert result["content"] == "The user denied this tool call. Too nosy."
+    live = outline(chunks(send(chats, lambda: ["Fine."], said("Hi"), message).rest()))
+    assert live.startswith("start tool-output-denied start-step text-start")
+    assert outline(chunks(resume(chats).rest())).startswith(
+        "start tool-input-start tool-input-delta tool-approval-request tool-output-denied"
+    )
+
+
+def test_a_call_that_is_approved_and_has_not_run_is_left_out():
+    part = {**ANSWERED, "state": "approval-responded", "approval": {"id": "a1", "approved": True}}
+    assert openai_messages([{"role": "assistant", "parts": [part]}]) == []
 
 
 def test_messages_are_converted_with_their_files_calls_and_results():

@@ -15,6 +15,7 @@ from typing import Any
 
 from resumable.errors import UsageError
 from resumable.server._body import HEARTBEAT
+from resumable.server._ending import DONE
 from resumable.server._http import (
     Incoming,
     Refusal,
@@ -23,16 +24,23 @@ from resumable.server._http import (
     store_unavailable,
     stream_response,
 )
+from resumable.server._leases import stored_outcome
 from resumable.server._production import Source, as_source
 from resumable.server._records import Meta, Owner, StreamId, stream_key, stream_name
 from resumable.server._relay import Relay
 from resumable.server._worker import Wrap
 from resumable.server.stores import StoreError
-from resumable.server.use_chat._chunks import EARLIER, ENDING, Chunks
+from resumable.server.use_chat._chunks import ABORT, EARLIER, ENDING, Chunks
 from resumable.server.use_chat._messages import BadMessageError, as_chunks, malformed_reported
 
 _PROTOCOL = {"x-vercel-ai-ui-message-stream": "v1"}
 _EARLIER_EVENT = re.compile(rb"^id: .*\nevent: %b\ndata: .*\n\n" % EARLIER.encode(), re.MULTILINE)
+_ABORT = b"data: %b\n\n" % ABORT.data.encode()
+_EMPTY_STEP = (
+    b'data: {"type": "start-step"}\n\n'
+    b'data: {"type": "text-start", "id": "stopped"}\n\n'
+    b'data: {"type": "text-end", "id": "stopped"}\n\n'
+)
 
 
 class UseChat:
@@ -136,19 +144,22 @@ class UseChat:
         def source() -> Source:
             return Chunks(as_source(produce()), message_id, earlier).source()
 
-        self._make_way(name, owner, request.fingerprint())
+        # With no trigger, a message that is sent twice looks like a call of `regenerate()`.
+        submits = body.get("trigger") == "submit-message"
+        self._make_way(name, owner, request.fingerprint(), keep_whole=submits)
         response = self._relay.respond(
             request, source, owner=owner, stream_id=name, ending=ENDING, wrap=wrap
         )
-        if isinstance(response.body, bytes) or not earlier:
-            return response
-        return replace(response, body=_WithoutEarlier(response.body))
+        return _for_page(response, has_earlier=bool(earlier))
 
-    def _make_way(self, name: str, owner: Owner, fingerprint: str) -> None:
-        """Remove the chat's reply, unless it is still being written for this very request."""
+    def _make_way(self, name: str, owner: Owner, fingerprint: str, *, keep_whole: bool) -> None:
+        """Remove the chat's reply, unless it answers this very request, and is running or kept."""
         store, key = self._relay._store, stream_key(owner, name)
         state = store.lookup([key]).get(key)
-        if state and (state.ended or Meta.load(state.meta).fingerprint != fingerprint):
+        if not state:
+            return
+        is_good = not state.ended or (keep_whole and stored_outcome(store, state) == DONE)
+        if not is_good or Meta.load(state.meta).fingerprint != fingerprint:
             # Its producer stops when the store refuses its next write. A cancel goes by name, and
             # so could hit the reply that a racing request has just begun.
             store.delete(state.ref)
@@ -161,7 +172,8 @@ class UseChat:
         # half of the text for the whole.
         if not self._relay._store.lookup([stream_key(owner, name)]):
             return stream_response(None, {})
-        return self._relay.respond(request, None, owner=owner, stream_id=name, ending=ENDING)
+        response = self._relay.respond(request, None, owner=owner, stream_id=name, ending=ENDING)
+        return _for_page(response, has_earlier=False)
 
 
 def _stream_of(chat_id: StreamId, owner: Owner) -> str:
@@ -183,17 +195,32 @@ def _continued(body: dict[str, Any]) -> tuple[str | None, list[dict[str, Any]]]:
     return None, []
 
 
-class _WithoutEarlier:
-    """A body for the page that sent a message's earlier parts, and so has them already."""
+def _for_page(response: Response, *, has_earlier: bool) -> Response:
+    if isinstance(response.body, bytes):
+        return response
+    return replace(response, body=_PageBody(response.body, has_earlier))
 
-    def __init__(self, body: StreamedBody) -> None:
+
+class _PageBody:
+    """A reply as one page needs it. The page that sent a message's earlier parts has them."""
+
+    def __init__(self, body: StreamedBody, has_earlier: bool) -> None:
         self._body = body
+        self._has_earlier = has_earlier
+        self._has_tools = False
 
-    def __iter__(self) -> _WithoutEarlier:
+    def __iter__(self) -> _PageBody:
         return self
 
     def __next__(self) -> bytes:
-        return _EARLIER_EVENT.sub(b"", next(self._body)) or HEARTBEAT
+        chunk = next(self._body)
+        self._has_tools = self._has_tools or b'"type": "tool-' in chunk
+        if self._has_tools:
+            # The hook would undo a stop, by sending again a message that ends in tools' results.
+            chunk = chunk.replace(_ABORT, _EMPTY_STEP + _ABORT)
+        if self._has_earlier:
+            chunk = _EARLIER_EVENT.sub(b"", chunk) or HEARTBEAT
+        return chunk
 
     def close(self) -> None:
         self._body.close()

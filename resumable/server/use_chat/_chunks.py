@@ -1,7 +1,7 @@
 """What a producer yields, as the chunks of the AI SDK's UI message stream.
 
 The hook takes any end of a response for success. So `finish` is sent only after the producer has
-finished, and every other end is an `error` chunk.
+finished. A reply that was stopped ends with an `abort` chunk, and any other with an `error` chunk.
 """
 
 from __future__ import annotations
@@ -40,7 +40,8 @@ def _error(code: str, message: str) -> Event:
     return Event(json.dumps({"type": "error", "errorText": f"{message} ({code})"}))
 
 
-ENDING = Ending(end=None, failure=_error)
+ABORT = Event(json.dumps({"type": "abort"}))
+ENDING = Ending(None, lambda code, message: ABORT if code == "cancelled" else _error(code, message))
 
 
 class Chunks:
@@ -51,6 +52,7 @@ class Chunks:
         self._message_id = message_id
         self._earlier = earlier
         self._finish: Chunk = {"type": "finish", "finishReason": "stop"}
+        self._failure: Chunk | None = None
         self._open_part: str | None = None
         self._parts = 0
         self._called = False
@@ -84,10 +86,15 @@ class Chunks:
             start = {"type": "start", **(first.pop() if own_start else {})}
             message_id = self._message_id or start.get("messageId") or secrets.token_hex(12)
             yield {**start, "messageId": message_id}
-            yield from (Event(json.dumps(chunk), EARLIER) for chunk in self._earlier)
+            for chunk in self._earlier:
+                # The page that denied a call waits for the server to confirm it.
+                is_news = chunk["type"] == "tool-output-denied"
+                yield chunk if is_news else Event(json.dumps(chunk), EARLIER)
             yield {"type": "start-step"}
             for item in chain(first, produced):
                 yield from self._item(item)
+        if self._failure:  # It is stored as failed, so that sending the message again runs it.
+            raise Failed(Event(json.dumps(self._failure)))
         yield from self._end_part()
         yield from ({"type": "finish-step"}, self._finish, Event("[DONE]"))
 
@@ -112,6 +119,8 @@ class Chunks:
         elif item["type"] == "finish":
             self._finish.update(item)
         else:
+            if item["type"] == "error":
+                self._failure = dict(item)
             yield from self._chunk(dict(item))
 
     def _read(self, reply: Reply) -> Iterator[Chunk]:

@@ -12,7 +12,7 @@ from resumable.errors import UsageError
 
 Part = Mapping[str, Any]
 
-_ANSWERED = ("output-available", "output-error")
+_DENIED = "The user denied this tool call."
 
 
 class BadMessageError(UsageError):
@@ -37,8 +37,8 @@ def malformed_reported() -> Iterator[None]:
 def openai_messages(messages: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Convert the messages of `useChat` for a chat completions endpoint.
 
-    Text, attached files, and tool calls that have a result are kept. Reasoning, sources, data and
-    calls without a result are left out, as such an endpoint does not take them.
+    Text, attached files, and tool calls that have a result or were denied are kept. Reasoning,
+    sources, data and calls without a result are left out, as such an endpoint does not take them.
 
     Args:
         messages: The `messages` of the request's body.
@@ -86,16 +86,32 @@ def _text(parts: list[Part]) -> str:
 
 def _step(parts: list[Part]) -> Iterator[dict[str, Any]]:
     """One turn of the model, and the results of the calls that it made."""
-    calls = [part for part in parts if _tool_name(part) and part["state"] in _ANSWERED]
+    calls = [part for part in parts if _tool_name(part) and _result(part) is not None]
     text = _text(parts)
     if calls:
         yield {"role": "assistant", "content": text or None, "tool_calls": [*map(_call, calls)]}
     elif text:
         yield {"role": "assistant", "content": text}
     for call in calls:
-        result = call["errorText"] if call["state"] == "output-error" else call.get("output")
-        content = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
-        yield {"role": "tool", "tool_call_id": call["toolCallId"], "content": content}
+        yield {"role": "tool", "tool_call_id": call["toolCallId"], "content": _result(call)}
+
+
+def _result(call: Part) -> str | None:
+    """What the model is told of its call, or `None` if that is not known yet."""
+    if _is_denied(call):
+        reason = call.get("approval", {}).get("reason")
+        return f"{_DENIED} {reason}" if reason else _DENIED
+    if call["state"] not in ("output-available", "output-error"):
+        return None
+    result = call["errorText"] if call["state"] == "output-error" else call.get("output")
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
+def _is_denied(call: Part) -> bool:
+    """The page sends a fresh denial as `approval-responded`, for the server to confirm."""
+    if call["state"] == "approval-responded":
+        return not call["approval"]["approved"]
+    return bool(call["state"] == "output-denied")
 
 
 def _call(part: Part) -> dict[str, Any]:
@@ -137,7 +153,12 @@ def _tool_chunks(name: str, part: Part) -> Iterator[dict[str, Any]]:
     # The input goes as a delta, because `tool-input-available` makes the page run the tool.
     yield {"type": "tool-input-start", **call, "toolName": name}
     yield {"type": "tool-input-delta", **call, "inputTextDelta": _arguments(part)}
-    if part["state"] == "output-available":
+    denied = _is_denied(part)
+    if "approval" in part and (denied or part["state"] == "approval-requested"):
+        yield {"type": "tool-approval-request", **call, "approvalId": part["approval"]["id"]}
+    if denied:
+        yield {"type": "tool-output-denied", **call}
+    elif part["state"] == "output-available":
         yield {"type": "tool-output-available", **call, "output": part.get("output")}
     elif part["state"] == "output-error":
         yield {"type": "tool-output-error", **call, "errorText": part["errorText"]}

@@ -86,8 +86,42 @@ const scenarios = {
     const stopped = [await stop("bob"), await stop("ann")];
     await sent;
     const watching = show(page);
+    const reloaded = await reload({ messages: page.messages });
     await page.regenerate();
-    return { stopped, watching, regenerated: show(page) };
+    return { stopped, watching, reloaded, regenerated: show(page) };
+  },
+
+  async stopAfterTool() {
+    const sendAutomaticallyWhen = ai.lastAssistantMessageIsCompleteWithToolCalls;
+    const page = open({ sendAutomaticallyWhen });
+    const sent = page.sendMessage({ text: "Wait" });
+    await until(() => page.messages[1]?.parts.some((part) => part.output));
+    await stop("ann");
+    await sent;
+    return { live: show(page), reloaded: await reload({ messages: page.messages, sendAutomaticallyWhen }) };
+  },
+
+  async twice() {
+    const question = { id: "q", role: "user", parts: [{ type: "text", text: "Hi" }] };
+    const pages = [open(), open()];
+    for (const page of pages) await page.sendMessage(question);
+    return pages.map(show);
+  },
+
+  async die() {
+    const page = open();
+    await page.sendMessage({ text: "Die" });
+    return show(page);
+  },
+
+  async deny() {
+    const sendAutomaticallyWhen = ai.lastAssistantMessageIsCompleteWithApprovalResponses;
+    const page = open({ sendAutomaticallyWhen });
+    await page.sendMessage({ text: "Erase" });
+    page.finishReason = null;
+    await page.addToolApprovalResponse({ id: "a1", approved: false, reason: "Keep it." });
+    await until(() => page.error || page.finishReason);
+    return { live: show(page), reloaded: await reload({ messages: page.messages, sendAutomaticallyWhen }) };
   },
 
   async fail() {

@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+import threading
+import time
 
 import flask
 from django.conf import settings
@@ -23,10 +26,32 @@ def fails():
     raise RuntimeError("The producer fails on purpose.")
 
 
+def dies():
+    yield "Half"
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def asks_for_approval():
+    call = {"toolCallId": "c1", "toolName": "erase"}
+    yield {"type": "tool-input-available", **call, "input": {}}
+    yield {"type": "tool-approval-request", **call, "approvalId": "a1"}
+
+
+def waits_after_a_tool():
+    call = {"toolCallId": "c1", "toolName": "weather"}
+    yield {"type": "tool-input-available", **call, "input": {}}
+    yield {"type": "tool-output-available", **call, "output": 9}
+    threading.Event().wait()
+
+
+SCRIPTED = {"Fail": fails, "Die": dies, "Erase": asks_for_approval, "Wait": waits_after_a_tool}
+
+
 def ask(body):
     messages = openai_messages(body["messages"])
-    if messages[-1]["content"] == "Fail":
-        return fails()
+    if scripted := SCRIPTED.get(messages[-1]["content"]):
+        return scripted()
     url = os.environ["CALLER_URL" if messages[-1]["content"] == "Call" else "MODEL_URL"]
     request = {"model": "m", "messages": messages, "stream": True}
     return resumable.generate(f"{url}/v1/chat/completions", json=request)
