@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The peers have a venv of their own, so that they cannot hide a missing dependency from the tests.
 BENCH := .venv-bench
+DRILL := .venv-drill
 
-.PHONY: demo test lint test-real test-all bench compare soak outage limits fuzz bench-models
+.PHONY: demo test lint test-real test-all bench compare drill soak outage limits fuzz bench-models
 
 demo: $(VENV)/.base
 	$(BIN)/resumable demo
@@ -30,6 +31,9 @@ bench: $(BENCH)/.bench
 compare: $(BENCH)/.bench
 	$(BENCH)/bin/python -m tests.benchmarks.compare $(ONLY)
 
+drill: $(DRILL)/.drill
+	$(DRILL)/bin/python -m tests.benchmarks.drill $(ONLY)
+
 fuzz: $(BENCH)/.bench
 	$(BENCH)/bin/python -m tests.benchmarks.fuzz
 
@@ -54,4 +58,9 @@ $(VENV)/.dev: setup.cfg | $(BIN)/python
 $(BENCH)/.bench: setup.cfg
 	$(PYTHON) -m venv $(BENCH)
 	$(BENCH)/bin/pip install --quiet -e '.[bench]'
+	touch $@
+
+$(DRILL)/.drill: setup.cfg
+	$(PYTHON) -m venv $(DRILL)
+	$(DRILL)/bin/pip install --quiet -e '.[drill]'
 	touch $@

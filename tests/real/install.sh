@@ -68,6 +68,10 @@ clients() {
         langchain-openai 'pydantic-ai-slim[openai]' openai-agents boto3
 }
 
+frameworks() {
+    "$home/clients/bin/python" -m pip install -q instructor langchain-anthropic llm
+}
+
 langgraph_server() {
     "${PYTHON:-python3}" -m venv --clear "$home/langgraph"
     "$home/langgraph/bin/python" -m pip install -q 'langgraph-cli[inmem]' langgraph-api==0.16.7
@@ -87,6 +91,7 @@ once langgraph-api-0.16.7 langgraph_server
 once venv python_packages
 once urllib3-future urllib3_future
 once clients clients
+once frameworks frameworks
 once smol "$home/venv/bin/python" "$here/support/fetch_model.py" 135M "$home/smol.gguf"
 # Only `make bench-models` needs the larger model, which takes 5 GB more.
 if [ "${1:-}" = large ]; then
