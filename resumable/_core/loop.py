@@ -32,7 +32,6 @@ EXPIRED_URL = (400, 401, 403, 410)
 """Google Cloud Storage, and S3 under a session token, answer 400. nginx's secure links get 410."""
 
 log = logging.getLogger("resumable")
-log.addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, repr=False)
@@ -286,7 +285,8 @@ class Loop(Generic[Item]):
         self.recoveries.append(recovery)
         fields = {**vars(recovery), "cause": type(error).__name__, "url": self._url}
         level = logging.WARNING if plan.splices else logging.INFO
-        log.log(level, "%s: %s", self._url, recovery, extra=fields)
+        if log.hasHandlers():  # With none, Python prints a warning, and a recovery is no error.
+            log.log(level, "%s: %s", self._url, recovery, extra=fields)
         if self.settings.on_recovery:
             self.settings.on_recovery(recovery)
 
