@@ -70,7 +70,7 @@ class Connection:
             return response
 
         with self._busy:
-            response, head = follow(send, request, self._cookies)
+            response, head = follow(send, request, self._cookies, self._transport.login_at)
         label = content_coding(head.headers)
         unasked = request.headers.get("Accept-Encoding") == "identity" and layers(label)
         if unasked and label != "gzip" and head.headers.get("Content-Length") != "0":

@@ -18,6 +18,7 @@ from resumable.errors import (
     TransportError,
 )
 from resumable.transports._compression import UNFINISHED
+from resumable.transports.base import PROXY_LOGIN
 from resumable.wire._status import quote
 from resumable.wire.messages import Head, Request, content_coding
 
@@ -92,7 +93,10 @@ class FileReader(Reader[None]):
             self._state.conditional = False
             return worth_another_try(super().reject(head, body))
         if head.status != 200:
-            return super().reject(head, body)
+            error = super().reject(head, body)
+            if head.status == 407:
+                extend_message(error, PROXY_LOGIN)
+            return error
         return worth_another_try(
             ContentTypeError(
                 f"The server answered with {quote(head.content_type)} in place of the file, as a "

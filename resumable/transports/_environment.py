@@ -1,7 +1,9 @@
-"""The environment variables that choose a proxy and the certificates to trust."""
+"""What the user's environment says: the proxy, the certificates to trust, and `.netrc`."""
 
 from __future__ import annotations
 
+import base64
+import netrc
 import os
 import sys
 from contextlib import suppress
@@ -15,6 +17,21 @@ _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_C
 def ca_location() -> str | None:
     """The file or directory of trusted certificates. Each library alone knows only half of them."""
     return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+
+
+def netrc_login(host: str) -> str | None:
+    """The `Authorization` from this host's own entry. `default` would give it to any host."""
+    paths = [os.environ["NETRC"]] if "NETRC" in os.environ else ["~/.netrc", "~/_netrc"]
+    path = next(filter(os.path.exists, map(os.path.expanduser, paths)), None)
+    try:
+        entries = netrc.netrc(path).hosts if path else {}
+    except (netrc.NetrcParseError, OSError, UnicodeError):
+        return None  # requests ignores such a file too.
+    for machine, (login, account, password) in entries.items():
+        if machine.lower() == host != "default":
+            pair = f"{login or account or ''}:{password or ''}"
+            return f"Basic {base64.b64encode(pair.encode()).decode()}"
+    return None
 
 
 def may_name_proxy() -> bool:

@@ -15,11 +15,15 @@ from urllib3.util.ssl_match_hostname import CertificateError
 
 from resumable.errors import LimitError, StreamError, TransportError, UsageError
 from resumable.transports._internals import TooManyParts
+from resumable.transports.base import PROXY_LOGIN
 from resumable.wire.messages import public_url
 
 NETWORK_ERRORS = (OSError, http.client.HTTPException, exceptions.HTTPError)
 """What the libraries raise for a failure of the network. requests' errors are `OSError`s."""
 
+_OWN_CA = "If it is from a CA that you trust, set REQUESTS_CA_BUNDLE to that CA's PEM file."
+_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+"""OpenSSL's codes for a certificate that is self-signed, or whose issuer was not found."""
 _BAD_CERTIFICATE = (ssl.SSLCertVerificationError, CertificateError)
 _BAD_RESPONSE = (http.client.HTTPException, exceptions.InvalidHeader)
 
@@ -45,10 +49,11 @@ def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamErr
     if excess := next(filter(None, map(_excess, causes)), None):
         return LimitError(f"{what}: the server sent {excess}.")
     root = causes[-1]
-    transient, timed_out = True, False
+    transient, timed_out, hint = True, False, ""
     if certificate := _find(causes, *_BAD_CERTIFICATE):
         detail = getattr(certificate, "verify_message", "it names another host")
         why, transient = f"the certificate was not accepted ({detail})", False
+        hint = _OWN_CA if getattr(certificate, "verify_code", 0) in _UNKNOWN_ISSUER else ""
     elif isinstance(root, exceptions.SSLError):
         # One of urllib3's own checks failed, such as that of a pinned fingerprint.
         why, transient = "the certificate was not accepted", False
@@ -64,9 +69,10 @@ def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamErr
     elif denied := re.match(r"Tunnel connection failed: (\d+)", str(root)):
         why = f"the proxy answered {denied[1]}"
         transient = denied[1] not in ("403", "407")
+        hint = PROXY_LOGIN if denied[1] == "407" else ""
     else:
         why = getattr(root, "strerror", None) or type(root).__name__
-    message = f"{what}: {why}."
+    message = f"{what}: {why}. {hint}".rstrip()
     return TransportError(message, transient=transient, refused=refused, timed_out=timed_out)
 
 

@@ -12,7 +12,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import urllib3.response
@@ -34,6 +34,8 @@ else:
 
 READ_SIZE = 128 * 1024
 """Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
+LARGE_READ_SIZE = 1024 * 1024
+"""For a body that is known to be larger. Each read allocates its full size first."""
 MAX_INTERIM_RESPONSES = 1000
 MAX_TRAILERS = 100
 
@@ -84,6 +86,12 @@ class StrictResponse(BatchedResponse):
             vars(raw)["readinto"] = sock.recv_into
         self.fp = _WholeLines(raw, READ_SIZE)
         self._statuses = 0
+        self._socket = sock
+
+    def begin(self) -> None:
+        super().begin()
+        if (self.length or 0) > LARGE_READ_SIZE and "readinto" in vars(self.fp.raw):
+            vars(self.fp.raw)["readinto"] = partial(sockets.gather, self._socket)
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import quote, urljoin, urlsplit
 
 from resumable.errors import HTTPStatusError, LimitError
@@ -24,19 +24,38 @@ HARMLESS_HEADERS = frozenset(
 """The only headers that follow a redirect to another origin."""
 
 
+@dataclass(frozen=True)
+class Redirected(Head):
+    """A response that came by redirects."""
+
+    hops: tuple[Head, ...]
+    """The redirects, in order."""
+
+
 def follow(
-    send: Callable[[Request], Response], request: Request, cookies: Cookies
+    send: Callable[[Request], Response],
+    request: Request,
+    cookies: Cookies,
+    login_at: Callable[[str], str | None],
 ) -> tuple[Response, Head]:
     """Send a request, and return the first response that is not a redirect."""
     first = request
+    hops: list[Head] = []
+    may_log_in = not first.foreign and "authorization" not in first.headers.removed
     for _ in range(MAX_REDIRECTS + 1):
         response = send(cookies.add_to(request))
         head = Head(response.status, response.headers, request)
         if head.status not in REDIRECTS or "Location" not in head.headers:
-            return response, head
+            return response, Redirected(**vars(head), hops=tuple(hops)) if hops else head
         response.finish()
         cookies.learn(request, response)
+        hops.append(head)
         request = _next_request(head)
+        scheme, host, _ = origin(request.url)
+        if (origin(head.request.url)[0], scheme) == ("https", "http"):
+            may_log_in = False  # From here on, anyone on the path can choose the next host.
+        if may_log_in and request.foreign and host and (login := login_at(host)):
+            request = request.with_headers({"Authorization": login})
     raise LimitError(f"{public_url(first.url)} redirected more than {MAX_REDIRECTS} times.")
 
 

@@ -11,12 +11,10 @@ from urllib3 import BaseHTTPResponse, HTTPResponse
 from resumable.transports._attempt import Attempt
 from resumable.transports._compression import inflate, layers
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
-from resumable.transports._internals import READ_SIZE, chunk_parser
+from resumable.transports._internals import LARGE_READ_SIZE, READ_SIZE, chunk_parser
 from resumable.transports._sockets import shut_down
 from resumable.transports.base import DRAIN_SECONDS, Response
 from resumable.wire.messages import Headers, Request, content_coding
-
-_LARGE_READ_SIZE = 1024 * 1024
 
 
 class Urllib3Response(Response):
@@ -39,9 +37,8 @@ class Urllib3Response(Response):
         self._raw: BaseHTTPResponse = raw
         self._attempt = attempt
         self._closed = False
-        # Each read allocates its full size first, which only a large body repays.
-        large = (raw.length_remaining or 0) > _LARGE_READ_SIZE
-        self._size = _LARGE_READ_SIZE if large else READ_SIZE
+        large = (raw.length_remaining or 0) > LARGE_READ_SIZE
+        self._size = LARGE_READ_SIZE if large else READ_SIZE
         coding = content_coding(raw.headers)
         self._inflated = None
         if layers(coding) and raw.length_remaining != 0:

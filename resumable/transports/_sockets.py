@@ -7,6 +7,7 @@ import errno
 import queue
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,6 +16,9 @@ from typing import Any, TypeVar
 from resumable.transports.base import Abort
 
 _Closeable = TypeVar("_Closeable")
+
+GATHER_SECONDS = 0.02
+"""How long a read of a large body goes on gathering, once its first bytes are here."""
 
 _TCP = {
     "TCP_KEEPIDLE": 15,
@@ -35,6 +39,28 @@ def keep_alive(sock: socket.socket, callers_options: Any = None) -> None:
         for (level, name), value in _KEEPALIVE.items():
             with suppress(OSError):
                 sock.setsockopt(level, name, value)
+
+
+def gather(sock: socket.socket, buffer: memoryview) -> int:
+    """Like `recv_into`, but take all that comes in the next moment too.
+
+    Under TLS one read gives one record of 16 KB, and the layers above cost more than it does.
+    """
+    filled = count = sock.recv_into(buffer)
+    size, timeout, clock = len(buffer), sock.gettimeout(), time.monotonic
+    if filled in (0, size):
+        return filled
+    deadline = clock() + GATHER_SECONDS
+    sock.settimeout(GATHER_SECONDS)
+    try:
+        while count and filled < size and clock() < deadline:
+            count = sock.recv_into(buffer[filled:])
+            filled += count
+    except OSError:
+        pass  # If this was more than our own timeout, the next read fails too.
+    finally:
+        sock.settimeout(timeout)
+    return filled
 
 
 def shut_down(sock: Any) -> None:

@@ -11,6 +11,10 @@ from resumable.wire.messages import Headers, Request
 
 DRAIN_SECONDS = 0.05
 """How long `Response.finish` may wait for the end of a body."""
+PROXY_LOGIN = (
+    "Put the user and password in the proxy's URL, in the variable HTTPS_PROXY or HTTP_PROXY."
+)
+"""What an error adds for a 407."""
 
 
 class Abort:
@@ -109,6 +113,10 @@ class Transport(ABC):
             TransportError: On any failure, with `refused=True` if no byte of the request was sent,
                 `timed_out=True` after a timeout, and `transient=False` for a bad certificate.
         """
+
+    def login_at(self, host: str) -> str | None:
+        """The `Authorization` that the user keeps for this very host, where a redirect has led."""
+        return None
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Close idle connections."""

@@ -15,7 +15,7 @@ from requests.utils import default_headers, get_netrc_auth
 from urllib3 import PoolManager, Retry
 
 from resumable.transports._attempt import Attempt
-from resumable.transports._environment import ca_location, may_name_proxy
+from resumable.transports._environment import ca_location, may_name_proxy, netrc_login
 from resumable.transports._failures import NETWORK_ERRORS, send_failure
 from resumable.transports._internals import was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
@@ -78,6 +78,9 @@ class RequestsTransport(Transport):
             error = send_failure(exc, request.url, refused=attempt.refused)
             # The library's error for a bad setting quotes its value, which may be a credential.
             raise error from (None if isinstance(error, ValueError) else exc)
+
+    def login_at(self, host: str) -> str | None:
+        return netrc_login(host) if self._session.trust_env else None
 
     def close(self) -> None:
         for adapter in list(self._adapters.pop(os.getpid(), WeakKeyDictionary()).values()):

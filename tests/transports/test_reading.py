@@ -11,6 +11,7 @@ import urllib3.response
 
 from resumable.errors import TransportError, UsageError
 from resumable.testing._exchange import LAST_CHUNK, chunk
+from resumable.transports import _sockets
 from resumable.transports._internals import READ_SIZE
 from resumable.transports.base import Abort
 from resumable.wire.messages import Headers, Request
@@ -160,3 +161,31 @@ def test_unsendable_request_is_a_usage_error(transport, serve, fetch, mistake):
         fetch(transport, **{"url": server.url, **mistake})
     assert "hunter2" not in f"{caught.value} {caught.value.__cause__}"
     assert server.requests == []
+
+
+def test_large_body_over_tls_is_read_in_large_pieces(transport, serve, tls, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", tls.ca)
+    monkeypatch.setattr(_sockets, "GATHER_SECONDS", 30)
+    body = bytes(range(256)) * 16384
+    server = serve(lambda exchange: exchange.respond(200, body), tls.context)
+    for _ in range(2):  # The connection is fit for another request.
+        with closing(transport.send(Request("GET", server.url), Abort())) as response:
+            pieces = list(iter(response.read, b""))
+        assert b"".join(pieces) == body
+        assert len(pieces) <= 6
+
+
+def test_large_read_holds_nothing_back_and_keeps_the_timeout(transport, serve, tls, monkeypatch):
+    def handler(exchange):
+        exchange.start(200, {}, None, 10_000_000)
+        for _ in range(2):
+            exchange.pause(0.1)
+            exchange.send(b"slow")
+        exchange.stall()
+
+    monkeypatch.setenv("SSL_CERT_FILE", tls.ca)
+    request, received = Request("GET", serve(handler, tls.context).url), b""
+    with closing(transport.send(request, Abort())) as response:
+        while len(received) < 8:
+            received += response.read()
+    assert received == b"slowslow"
