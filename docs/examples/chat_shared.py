@@ -9,9 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import resumable
+from resumable.server import Relay, Source
 
 MAX_BODY_BYTES = 1024 * 1024
 BAD_BODY = 'Send {"messages": [{"role": "user", "content": "Hello"}]}.'
+NOTES = {
+    "length": "The reply was cut short by the token limit.",
+    "content_filter": "The reply was ended by a content filter.",
+}
 
 SCRIPT = (
     "This reply comes from a fake model, one word at a time. It runs in a thread on the server, "
@@ -20,6 +25,11 @@ SCRIPT = (
     "notice, and you will get every word once, in order.\n\n"
     "Only the Stop button stops it, whichever worker the click happens to reach."
 )
+
+
+def open_relay():
+    # A short lease tells readers soon that a restart has ended their reply.
+    return Relay(os.environ.get("STORE_URL", "sqlite:///streams.db"), lease=3)
 
 
 def messages_in(body):
@@ -39,7 +49,17 @@ def ask(messages):
         return fake_reply(messages)
     body = {"model": os.environ.get("MODEL", "fake"), "messages": messages, "stream": True}
     headers = {"Authorization": f"Bearer {os.environ.get('MODEL_KEY', 'unused')}"}
-    return resumable.generate(url, json=body, headers=headers)
+    reply = resumable.generate(url, json=body, headers=headers)
+    return Source(with_note(reply), close=reply.cancel)
+
+
+def with_note(reply):
+    """The reply's text, and then what the text alone does not show."""
+    yield from reply
+    if reply.refusal:
+        yield resumable.Event(f"The model refused: {reply.refusal}", "note")
+    elif note := NOTES.get(reply.finish_reason):
+        yield resumable.Event(note, "note")
 
 
 def fake_reply(messages):

@@ -1,11 +1,10 @@
 """A chat that survives a reload. Run `python django_chat.py`, and open http://127.0.0.1:8000."""
 
 import json
-import os
 import secrets
 from pathlib import Path
 
-from chat_shared import BAD_BODY, MAX_BODY_BYTES, ask, messages_in, secret_key, stop_reply
+import chat_shared as chat
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.core.management import call_command
@@ -15,21 +14,20 @@ from django.urls import path
 from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_GET, require_POST
 
-from resumable.server import Relay
 from resumable.server.django import respond
 
 settings.configure(
     ALLOWED_HOSTS=["127.0.0.1", "localhost"],
-    DATA_UPLOAD_MAX_MEMORY_SIZE=MAX_BODY_BYTES,
+    DATA_UPLOAD_MAX_MEMORY_SIZE=chat.MAX_BODY_BYTES,
     MIDDLEWARE=[
         "django.contrib.sessions.middleware.SessionMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],
     ROOT_URLCONF=__name__,
-    SECRET_KEY=secret_key(),
+    SECRET_KEY=chat.secret_key(),
     SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
 )
-relay = Relay(os.environ.get("STORE_URL", "sqlite:///streams.db"))
+relay = chat.open_relay()
 
 
 def visitor(request):
@@ -46,14 +44,14 @@ def page(request):
 @require_POST
 def start(request):
     try:
-        messages = messages_in(json.loads(request.body))
+        messages = chat.messages_in(json.loads(request.body))
     except RequestDataTooBig:
         return HttpResponse(status=413)
     except ValueError:
         messages = None
     if not messages:
-        return HttpResponseBadRequest(BAD_BODY)
-    return respond(relay, request, lambda: ask(messages), owner=visitor(request))
+        return HttpResponseBadRequest(chat.BAD_BODY)
+    return respond(relay, request, lambda: chat.ask(messages), owner=visitor(request))
 
 
 @require_GET
@@ -65,7 +63,7 @@ def read(request, reply_id):
 
 @require_POST
 def stop(request, reply_id):
-    return JsonResponse({"stopped": stop_reply(relay, reply_id, visitor(request))})
+    return JsonResponse({"stopped": chat.stop_reply(relay, reply_id, visitor(request))})
 
 
 urlpatterns = [

@@ -1,21 +1,19 @@
 """A chat that survives a reload. Run `python flask_chat.py`, and open http://127.0.0.1:5000."""
 
-import os
 import secrets
 
-from chat_shared import BAD_BODY, MAX_BODY_BYTES, ask, messages_in, secret_key, stop_reply
+import chat_shared as chat
 from flask import Flask, abort, request, send_file, session
 
-from resumable.server import Relay
 from resumable.server.flask import respond
 
 app = Flask(__name__)
 app.config.update(
-    SECRET_KEY=secret_key(),
+    SECRET_KEY=chat.secret_key(),
     SESSION_COOKIE_SAMESITE="Lax",
-    MAX_CONTENT_LENGTH=MAX_BODY_BYTES,
+    MAX_CONTENT_LENGTH=chat.MAX_BODY_BYTES,
 )
-relay = Relay(os.environ.get("STORE_URL", "sqlite:///streams.db"))
+relay = chat.open_relay()
 
 
 def visitor():
@@ -31,9 +29,9 @@ def page():
 
 @app.post("/replies")
 def start():
-    if not (messages := messages_in(request.json)):
-        abort(400, BAD_BODY)
-    return respond(relay, lambda: ask(messages), owner=visitor())
+    if not (messages := chat.messages_in(request.json)):
+        abort(400, chat.BAD_BODY)
+    return respond(relay, lambda: chat.ask(messages), owner=visitor())
 
 
 @app.get("/replies/<int:reply_id>")
@@ -45,7 +43,7 @@ def read(reply_id):
 
 @app.post("/replies/<int:reply_id>/stop")
 def stop(reply_id):
-    return {"stopped": stop_reply(relay, reply_id, visitor())}
+    return {"stopped": chat.stop_reply(relay, reply_id, visitor())}
 
 
 if __name__ == "__main__":

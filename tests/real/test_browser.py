@@ -5,14 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from resumable.testing import Cut, End, FakeModel, FlakyProxy, Stall
-from tests.server.support import ROOT, gunicorn, running
+from resumable.testing import Cut, End, FakeModel, FlakyProxy, LoopbackServer, Stall
+from tests.server.support import ROOT, eventually, gunicorn, running
 
 TEXT = " ".join(f"w{n}é" for n in range(50)) + '\n\n<img src=x> <b>bold</b> & "the end"'
 EXAMPLES = ROOT / "docs/examples"
@@ -249,6 +250,74 @@ def test_a_stop_that_cannot_be_sent_says_why_and_is_sent_later(page, site, model
         expect(note(page)).to_have_text("Stopped.")
 
 
+def test_stop_works_at_once_when_the_page_is_behind_a_finished_reply(page, site, model):
+    model.delay = 0
+    with FlakyProxy(site, [None, *[Stall(events=4)] * 9], streams_only=True) as proxy:
+        send(page, proxy.url)
+        wait_for_text(page)
+        expect(note(page)).to_have_text("Waiting for the server…")
+        with page.expect_response("**/stop") as answer:
+            click(page, "Stop")
+        assert answer.value.json() == {"stopped": False}
+        expect(note(page)).to_have_text("Stopped.", timeout=3000)
+
+
+def test_a_click_on_stop_that_comes_too_late_does_not_send_the_draft(page, site, model):
+    send(page, site)
+    box(page).fill("A draft")
+    page.get_by_role("button", name="Stop").hover()
+    assert_whole(page, model)
+    page.mouse.down()
+    page.mouse.up()
+    assert (box(page).input_value(), page.locator(".prompt").count()) == ("A draft", 1)
+
+
+@pytest.mark.parametrize(
+    ("delta", "reason", "expected"),
+    [
+        ({"refusal": "<b>No.</b>"}, "stop", "The model refused: <b>No.</b>"),
+        ({"content": ""}, "stop", "The model's answer was empty."),
+        ({"content": "Half"}, "length", "The reply was cut short by the token limit."),
+        ({"content": "Half"}, "content_filter", "The reply was ended by a content filter."),
+    ],
+)
+def test_a_reply_that_is_no_whole_answer_says_so(page, env, request, delta, reason, expected):
+    def answer(exchange):
+        exchange.start()
+        for choice in ({"delta": delta}, {"delta": {}, "finish_reason": reason}):
+            exchange.send(f"data: {json.dumps({'choices': [choice]})}\n\n")
+        exchange.send("data: [DONE]\n\n")
+
+    with LoopbackServer(answer) as upstream:
+        env["MODEL_URL"] = f"{upstream.url}/v1/chat/completions"
+        send(page, request.getfixturevalue("site"))
+        assert final_text(page) == delta.get("content", "")
+    page.reload()
+    expect(note(page)).to_have_text(expected)
+
+
+@both_examples
+def test_a_wrong_key_shows_on_the_servers_console(page, example, env, request, capfd):
+    with LoopbackServer(lambda exchange: exchange.respond(401, "Wrong key")) as upstream:
+        env["MODEL_URL"] = f"{upstream.url}/v1/chat/completions"
+        send(page, request.getfixturevalue("site"))
+        expect(note(page)).to_have_text("The model failed before the reply was complete.")
+    eventually(lambda: "Wrong key" in capfd.readouterr().err)
+
+
+def test_a_new_chat_stops_the_reply_and_forgets_all_but_the_draft(page, site, model):
+    send(page, site)
+    wait_for_text(page)
+    box(page).fill("A draft")
+    with page.expect_response("**/stop") as answer:
+        click(page, "New chat")
+    assert answer.value.json() == {"stopped": True}
+    page.reload()
+    assert page.locator("#log p").count() == 0
+    click(page, "Send")
+    assert (final_text(page), asked(model)) == (TEXT, [("user", "A draft")])
+
+
 def test_it_reconnects_after_a_stall_and_a_502(page, site, model):
     page.clock.install()
     with FlakyProxy(site, [None, Stall(events=4)], streams_only=True) as proxy:
@@ -278,9 +347,12 @@ def test_the_text_stays_across_a_restart(page, example, env, model, tmp_path):
     expect(note(page)).to_have_text("Reconnecting…")
     shown = page.locator(".reply").text_content()
     with serving(example, env, tmp_path, port=urlsplit(url).port):
+        expect(note(page)).to_have_text("Waiting for the server…")
         page.reload()
         assert page.locator(".reply").text_content().startswith(shown)
+        began = time.monotonic()
         assert TEXT.startswith(final_text(page))
+        assert time.monotonic() - began < 8
         expect(note(page)).to_have_text("The server went down before the reply was complete.")
 
 
