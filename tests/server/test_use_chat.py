@@ -122,6 +122,17 @@ def test_finish_reasons_are_those_that_the_hook_takes(chats, word, reason):
         assert chunks(send(chats, lambda: ask(model.url)).rest())[-2]["finishReason"] == reason
 
 
+def test_a_refusal_is_shown_as_text(chats, serve):
+    def refuse(exchange):
+        exchange.start()
+        for choice in ({"delta": {"refusal": "No."}}, {"delta": {}, "finish_reason": "stop"}):
+            exchange.send(f"data: {json.dumps({'choices': [choice]})}\n\n")
+        exchange.send("data: [DONE]\n\n")
+
+    url = serve(refuse).url
+    assert joined(chunks(send(chats, lambda: ask(url)).rest())) == "No."
+
+
 def test_a_generator_runs_tools_between_replies_and_names_its_message(chats):
     def produce():
         yield {"type": "start", "messageId": "row-7"}
