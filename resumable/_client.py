@@ -22,7 +22,8 @@ from resumable._events.start import event_stream
 from resumable._events.stream import EventStream
 from resumable._files.byte_range import ByteRange, RangeState
 from resumable._files.coding import name_in
-from resumable._files.download import parse_digest, save
+from resumable._files.digest import parse_digest
+from resumable._files.download import CONNECTIONS, Wishes, save
 from resumable._files.partial import Partial
 from resumable._files.reader import Transfer
 from resumable._files.remote import RemoteFile
@@ -214,10 +215,17 @@ def _download(
 ) -> Path:
     check("download", given, DownloadOptions)
     call = _file_call(url, given, shared)
-    digest = parse_digest(given.get("sha256"))
-    partial = Partial(path, call.request)
+    digest = parse_digest(given.get("sha256"), given.get("checksum"))
+    partial = Partial(path, call.request, digest)
     transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
-    return save(transfer, partial, call.settings(), digest, given.get("progress"))
+    wishes = Wishes(
+        digest=digest,
+        trusts_server=given.get("checksum") is not False,
+        if_changed=bool(given.get("if_changed")),
+        connections=given.get("connections") or CONNECTIONS,
+        progress=given.get("progress"),
+    )
+    return save(transfer, partial, call.settings(), wishes)
 
 
 def _open_url(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:

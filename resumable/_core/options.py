@@ -155,10 +155,17 @@ class DownloadOptions(FileOptions, total=False):
 
     Options:
         sha256: The digest that the file must have. A target that has it is not fetched again.
+        checksum: The same for any algorithm of `hashlib`, as `"md5:HEX"`. Without either, a digest
+            that the server sends is verified, unless this is `False`.
+        if_changed: Give the target the server's time, and fetch nothing if time and size match.
+        connections: The most connections for a large file. The default is 8.
         progress: `True` for a progress bar, or a function of `(done, total)` in bytes.
     """
 
     sha256: str | bytes | None
+    checksum: str | bool | None
+    if_changed: bool
+    connections: int | None
     progress: bool | Progress | None
 
 
@@ -235,6 +242,8 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
         "an event's name, a function of an event, Until.EOF or Until.FOREVER",
     ),
     "progress": (lambda v: isinstance(v, bool) or callable(v), "True, or a function"),
+    "if_changed": (lambda v: isinstance(v, bool), "True or False"),
+    "connections": (lambda v: type(v) is int and v > 0, "a whole number, 1 or more"),
     "fallbacks": (
         lambda v: isinstance(v, list | tuple) and all(isinstance(e, Endpoint) for e in v),
         "a list of Endpoint objects, such as [resumable.Endpoint(url, headers=headers)]",

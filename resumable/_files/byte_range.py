@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from resumable._files.digest import Digest
 from resumable.errors import Advice, NotResumableError, StreamError, UsageError
 from resumable.strategies.base import State, Strategy, StreamSpec
 from resumable.wire._status import timestamp
@@ -56,6 +57,10 @@ class Edition:
     media_type: str = ""
     coding: str = ""
     """A `Content-Encoding` that is part of the file, as on a `.tar.gz`."""
+    time: int | None = None
+    """`Last-Modified` as a Unix time, unless the file may change again within that second."""
+    digest: Digest | None = None
+    """The server's, which a download verifies."""
 
     @property
     def validator(self) -> str | None:
@@ -177,7 +182,7 @@ class RangeState:
         sliced = head.status == 206 or counts_bytes
         span, size = _slice(head) if sliced else (None, _length(head))
         edition = Edition(encoded=True) if encoded else _edition(head, size)
-        edition = replace(edition, media_type=head.content_type, coding=kept)
+        edition = replace(edition, media_type=head.content_type, coding=kept, time=_time(head))
         # Offsets, sizes and validators count for one coding only.
         recoded = encoded or (self.edition is not None and kept != held.coding)
         named = None if recoded else held.matches(head)
@@ -215,7 +220,9 @@ class RangeState:
             if not self.has_digest:
                 return answer(BodyKind.USELESS, "The server sent a slice without its validator.")
             held = held.unvalidated()  # A later run without the digest must not trust the join.
-        self.edition = replace(held, size=held.size if size is None else size)
+        self.edition = replace(
+            held, size=held.size if size is None else size, time=held.time or edition.time
+        )
         return answer(BodyKind.CONTINUES)
 
     def _judge_refusal(self, head: Head, held: Edition, asked: int | None) -> Answer:
@@ -253,6 +260,11 @@ def _edition(head: Head, size: int | None) -> Edition:
     then = timestamp(modified) if VALIDATOR.fullmatch(modified) else None
     settled = now is not None and then is not None and now > then
     return Edition(modified=modified if settled else None, size=size)
+
+
+def _time(head: Head) -> int | None:
+    then = timestamp(head.headers.get("Last-Modified", ""))
+    return None if then is None or then == timestamp(head.headers.get("Date", "")) else int(then)
 
 
 def _slice(head: Head) -> tuple[range | None, int | None]:

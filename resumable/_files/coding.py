@@ -1,4 +1,4 @@
-"""What to do with a body that has a `Content-Encoding` although we asked for `identity`."""
+"""What kind of file its names say it is, and what to do with an unasked `Content-Encoding`."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ _MEDIA_TYPES = {
 }
 _MAGIC = {**dict.fromkeys(GZIP, b"\x1f\x8b"), "zstd": b"\x28\xb5\x2f\xfd"}
 _FILENAME = re.compile(r'filename\*?="?([^";]*)', re.IGNORECASE)
+_TYPE_SUFFIX = re.compile(r"\.(?!(te?mp|part|php|aspx?|jsp|cgi)$)\d*[a-z]\w*$", re.IGNORECASE)
+"""Neither a version's number, nor the suffix of a draft or of a server's script."""
+_HTML_SUFFIX = re.compile(r"\.[sx]?html?$", re.IGNORECASE)
 _MAX_UNDECIDED = 1024 * 1024
 # The last chunk of an upload to S3 has a signature, or is followed by a checksum.
 _LAST_UPLOAD_CHUNK = re.compile(
@@ -62,6 +65,12 @@ def kept_coding(head: Head, names: tuple[str, ...], known: bool | None = None) -
 def has_upload_framing(label: str, tail: bytes) -> bool:
     """Whether a store has kept the `aws-chunked` framing of an upload, and not only its label."""
     return "aws-chunked" in label and bool(_LAST_UPLOAD_CHUNK.search(tail))
+
+
+def names_other_than_html(names: tuple[str, ...]) -> bool:
+    """Whether the first name has the suffix of some type of file, and no name has that of HTML."""
+    typed = bool(names and _TYPE_SUFFIX.search(names[0]))
+    return typed and not any(_HTML_SUFFIX.search(name) for name in names)
 
 
 def name_in(url: str) -> str:

@@ -7,7 +7,10 @@ import hashlib
 import io
 import logging
 import os
+import re
+import shutil
 import socket
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ from pathlib import Path
 
 from resumable._core.clock import MORE_TIME
 from resumable._core.lock import try_lock
-from resumable.errors import DownloadError, TotalTimeoutError
+from resumable.errors import DownloadError, TotalTimeoutError, UsageError
 
 EVERYONE = "local"
 """The scope of a lock on a disk that only this machine can write to."""
@@ -33,8 +36,7 @@ def locked(path: Path, deadline: float) -> Iterator[str]:
     """
     with reported(path):
         works = _lock_excludes(path)
-        # Linux gives network mounts, and all else that has no block device, the major number 0.
-        on_disk = sys.platform == "linux" and os.major(path.parent.stat().st_dev) != 0
+        on_disk = _is_local(path.parent)
     if not works:
         with suppress(OSError):
             path.unlink()
@@ -42,7 +44,21 @@ def locked(path: Path, deadline: float) -> Iterator[str]:
         return
     host = hashlib.sha256(os.fsencode(socket.gethostname())).hexdigest()[:12]
     with _held(path, deadline):
-        yield EVERYONE if on_disk or sys.platform == "win32" else host
+        yield EVERYONE if on_disk else host
+
+
+def _is_local(directory: Path) -> bool:
+    """Whether only this machine writes there, although each container has its own host name."""
+    if sys.platform != "linux":
+        return sys.platform == "win32"
+    device = directory.stat().st_dev
+    # Linux gives network mounts, and all else that has no block device, the major number 0.
+    if os.major(device) != 0:
+        return True
+    mount = rb"^\d+ \d+ 0:%d .* - (tmpfs|overlay|btrfs|zfs) " % os.minor(device)
+    with suppress(OSError):
+        return bool(re.search(mount, Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE))
+    return False
 
 
 def _lock_excludes(path: Path) -> bool:
@@ -92,6 +108,60 @@ def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:
     """Open a file of our own, never through a link that someone left under its name."""
     no_follow = getattr(os, "O_NOFOLLOW", 0)
     return io.FileIO(path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions))
+
+
+def new_file(path: Path, permissions: int) -> io.FileIO:
+    """Create a file that nobody else has open, in place of any that has this name."""
+    while True:
+        path.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            return open_own(path, "x+", permissions)
+
+
+def resolve_target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """The path to return, and the file that it leads to."""
+    text = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    if not text or not isinstance(text, str) or "\0" in text:
+        raise UsageError("download() needs the path of a file to write. To read, use open_url().")
+    path = Path(os.path.expanduser(text))
+    with reported(path):
+        real = Path(os.path.realpath(path))
+        if real.is_dir() or text.endswith(("/", os.sep)):
+            raise DownloadError(f"{text} is a directory. Add the name of the file to write in it.")
+        if path.exists() and not path.is_file():
+            raise DownloadError(f"{path} is not a regular file. To stream, use open_url().")
+        if not real.parent.is_dir():
+            raise DownloadError(f"Cannot write {path}: there is no directory {real.parent}.")
+    return path, real
+
+
+def mode_of(path: Path) -> int | None:
+    """The permissions of the file, if there is one."""
+    try:
+        return stat.S_IMODE(path.stat().st_mode) & 0o777
+    except FileNotFoundError:
+        return None
+
+
+def require_room(path: Path, needed: int) -> None:
+    """Raise if the disk cannot take this many more bytes. Some mounts report no size at all."""
+    with suppress(OSError):
+        total, _, free = shutil.disk_usage(path.parent)
+        if total and needed > free:
+            raise DownloadError(
+                f"Cannot write {path}: it needs {needed:,} more bytes, and the disk has room for "
+                f"{free:,}."
+            )
+
+
+def sync_directory(path: Path) -> None:
+    """Make a rename in it outlast a power cut, where the system can."""
+    with suppress(OSError):
+        directory = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
 
 
 def reserve(file: io.FileIO) -> bool:

@@ -1,95 +1,72 @@
-"""`download`: bytes go to a partial file, which becomes the target once it is right."""
+"""`download`: bytes go to a partial file, which becomes the target once it is right.
+
+A download goes in rounds. Each begins with one connection, at the first missing byte, in the
+caller's thread. If there is much to fetch, a team of connections takes over. Whatever a team cannot
+settle is left to the next round, in which the lone connection may start over. Most need one round.
+"""
 
 from __future__ import annotations
 
-import hashlib
 import math
-import re
 import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from resumable._core.loop import Loop, Settings
+from resumable._core.loop import Settings
 from resumable._core.options import Progress
-from resumable._files.byte_range import Answer
-from resumable._files.coding import Inspector
+from resumable._files.byte_range import Edition
+from resumable._files.digest import Digest
+from resumable._files.disk import require_room
+from resumable._files.lane import Inbox, Lane
 from resumable._files.partial import Partial
 from resumable._files.progress import reporter
-from resumable._files.reader import (
-    OVERLAP,
-    FileReader,
-    Transfer,
-    extend_message,
-    worth_another_try,
-)
-from resumable.errors import DivergedError, DownloadError, StreamError, TransportError, UsageError
+from resumable._files.reader import Transfer, extend_message
+from resumable._files.team import Team
+from resumable._files.verifier import Verifier
+from resumable._files.writers import LeadWriter, RangeWriter
+from resumable.errors import Advice, DivergedError, DownloadError, NotResumableError, StreamError
 
-_DIGEST = re.compile(r"(?:sha-?256 ?[:=] ?)?([0-9a-f]{64})(?:[ \t]+[^\r\n]+)?")
-_SHORT_OF_DIGEST = "The response gave no length, and the bytes so far fail the digest."
-
-
-def parse_digest(given: object) -> str | None:
-    """A digest as registries, `sha256sum` or `hashlib` give it, in plain hexadecimal."""
-    if given is None:
-        return None
-    if isinstance(given, bytes):
-        given = given.hex() if len(given) == 32 else given.decode(errors="replace")
-    match = isinstance(given, str) and _DIGEST.fullmatch(given.lstrip("\ufeff").strip().lower())
-    if not match:
-        raise UsageError("The sha256 digest must be 64 hexadecimal digits.")
-    return match[1]
+CONNECTIONS = 8
+WORTH_SHARING = 16 * 1024 * 1024
+TICK = 0.05
+SYNC_SECONDS = 1.0
+MAX_SETBACKS = 2
+"""After this many teams that got no further, as among servers that disagree, none is formed."""
+HASHED_RANGE = 64 * 1024 * 1024
+"""A digest is taken in order, so its ranges are this long, or a sixteenth of a larger file."""
 
 
-def save(
-    transfer: Transfer,
-    partial: Partial,
-    settings: Settings,
-    digest: str | None,
-    progress: bool | Progress | None,
-) -> Path:
+class Wishes(NamedTuple):
+    """The caller's options for one download."""
+
+    digest: Digest | None
+    trusts_server: bool
+    if_changed: bool
+    connections: int
+    progress: bool | Progress | None
+
+
+def save(transfer: Transfer, partial: Partial, settings: Settings, wishes: Wishes) -> Path:
     """Download to the end, and return the target."""
     deadline = time.monotonic() + (settings.total_timeout or math.inf)
-    with reporter(progress, partial.path.name) as report:
+    with reporter(wishes.progress, partial.path.name) as report:
         # The first look needs no lock, so it works in a directory that cannot be written.
         before = _stamp(partial.target)
-        if not is_finished(partial.target, digest, report):
+        if not is_finished(partial.target, wishes.digest, report):
             with partial.claim(deadline):
                 replaced = _stamp(partial.target) != before  # By a download that we waited for.
-                if not (replaced and is_finished(partial.target, digest, report)):
-                    if settings.total_timeout:
-                        left = max(deadline - time.monotonic(), 1e-9)
-                        settings = replace(settings, total_timeout=left)
-                    _fetch(transfer, partial, settings, digest, report)
+                if not (replaced and is_finished(partial.target, wishes.digest, report)):
+                    _Download(transfer, partial, settings, wishes, report, deadline).run()
     return partial.path
 
 
-def _fetch(
-    transfer: Transfer, partial: Partial, settings: Settings, digest: str | None, report: Progress
-) -> None:
-    reader = DownloadReader(transfer, partial, digest)
-    loop, reported = Loop(reader, settings), None
-    try:
-        with closing(loop.batches()) as batches:
-            for _ in batches:
-                counts = reader.offset, transfer.state.size
-                if loop.head and counts != reported:
-                    report(*counts)
-                    reported = counts
-        partial.publish()
-    except StreamError as error:
-        if reader.offset:
-            then = "goes on from there" if transfer.state.resumable else "starts over"
-            kept = f"{reader.how_far()} are kept in {partial.data}, and a rerun {then}."
-            extend_message(error, kept)
-        raise
-
-
-def is_finished(target: Path, digest: str | None, report: Progress | None = None) -> bool:
+def is_finished(target: Path, digest: Digest | None, report: Progress | None = None) -> bool:
     """Whether the target already has the digest. If so, progress is reported as complete."""
     if not digest:
         return False
-    found = hashlib.sha256()
+    found = digest.new_hash()
     try:
         with target.open("rb") as file:
             while piece := file.read(1 << 20):
@@ -97,7 +74,8 @@ def is_finished(target: Path, digest: str | None, report: Progress | None = None
             size = file.tell()
     except OSError:
         return False
-    if (finished := found.hexdigest() == digest) and report:
+    finished: bool = found.hexdigest() == digest.value
+    if finished and report:
         report(size, size)
     return finished
 
@@ -111,92 +89,154 @@ def _stamp(path: Path) -> object:
     return status.st_ino, status.st_mtime_ns
 
 
-class DownloadReader(FileReader):
-    """Writes to the partial file. The caller has seen none of it, so any doubt means a refetch."""
+class _Download:
+    """One run, from the partial file as it was found to the target."""
 
-    def __init__(self, transfer: Transfer, partial: Partial, digest: str | None) -> None:
-        super().__init__(transfer)
-        self._partial = partial
-        self._digest = digest
-        self._hash = hashlib.sha256()
-        self._joined = False
+    def __init__(
+        self,
+        transfer: Transfer,
+        partial: Partial,
+        settings: Settings,
+        wishes: Wishes,
+        report: Progress,
+        deadline: float,
+    ) -> None:
+        self._transfer, self._partial, self._settings = transfer, partial, settings
+        self._wishes, self._report, self._deadline = wishes, report, deadline
+        self._verifier = Verifier(partial, wishes.digest, trusts_server=wishes.trusts_server)
+        self._inbox = Inbox()
+        self._cause: StreamError | None = None
+        """Why another round is needed, if that is a failure."""
+        self._reported: tuple[int, int | None] | None = None
+        self._answered = self._unchanged = False
         self._may_refetch = True
-        self._doubted_end: int | None = None
-        self._state.edition = partial.edition
-        if partial.size and self._state.resumable:
-            self._adopt()
+        self._setbacks = self._furthest = 0
 
-    def _adopt(self) -> None:
-        """Go on from an earlier run. Its tail is compared, since a crash may have torn it."""
-        self.offset = self._partial.size
-        self._tail = b"".join(self._partial.read(max(0, self.offset - OVERLAP)))
-        self._step_back()
-        if self._state.edition and self._state.edition.coding:
-            self._inspector = Inspector(self._state.edition.coding, decided=True)
-        at = 0
-        for piece in self._partial.read() if self._digest or self._inspector else ():
-            self._hash.update(piece)
-            if self._inspector:
-                self._inspector.feed(at, piece)
-            at += len(piece)
-
-    def _open(self, answer: Answer) -> None:
-        if self.offset:
-            self._announce_start_over(answer)
-        self._is_progress = not self._starts_over
-        self._discard()
-        self._state.edition = answer.edition
-        self._partial.record(answer.edition)
-
-    def _go_on(self) -> None:
-        assert self._state.edition
-        self._joined = True
-        self._partial.record(self._state.edition)
-
-    def _store(self, chunk: bytes) -> None:
+    def run(self) -> None:
+        partial = self._partial
         try:
-            self._partial.append(chunk)
-        except DownloadError:
-            self.offset = self._partial.size
+            lead = self._round()
+            while not self._unchanged and (self._cause or partial.missing or self._refetch(lead)):
+                lead = self._round()
+            edition = self._transfer.state.edition
+            if not self._unchanged:
+                partial.publish(edition.time if edition and self._wishes.if_changed else None)
+        except StreamError as error:
+            if partial.held:
+                extend_message(error, self._what_is_kept())
             raise
-        if self._digest:
-            self._hash.update(chunk)
+        finally:
+            if self._settings.private:
+                self._settings.transport.close()
 
-    def _reject_held(self, reason: str) -> StreamError:
-        self._discard()
-        self._count_start_over(reason)
-        return worth_another_try(DivergedError(reason))
+    def _round(self) -> LeadWriter:
+        lead = LeadWriter(self._transfer, self._partial, self._verifier, self._cause)
+        self._transfer, self._cause, self._inbox = lead.transfer, None, Inbox()
+        with closing(self._new_lane(lead)) as lane:
+            head = None
+            while lane.step():
+                state = lead.transfer.state
+                if not state.edition or not lane.loop.head:
+                    continue
+                fresh, head = lane.loop.head is not head, lane.loop.head
+                if fresh and not self._wants(state.edition):
+                    return lead
+                self._attend()
+                lane.measure(time.monotonic())
+                # A team forms only around a response that is being read.
+                if lane.loop.body_bytes < math.inf and (most := self._team_size(lead, lane)):
+                    self._share(lead, lane, most)
+                    break
+        if lane.loop.head and not self._cause:
+            self._attend()
+        return lead
 
-    def _finish(self) -> None:
-        if self._digest and (found := self._hash.hexdigest()) != self._digest:
-            state = self._state
-            can_ask = state.resumable and not state.ranges_ignored
-            if self.goal is None and can_ask and self._doubted_end != self.offset:
-                # A proxy can end a body tidily although its own upstream was cut.
-                self._doubted_end = self.offset
-                raise TransportError(_SHORT_OF_DIGEST)
-            problem = f"The SHA-256 of the file's {self.offset:,} bytes is {found}, not "
-            problem += f"{self._digest}."
-            if self._joined and self._may_refetch:  # The file may have changed unnoticed.
-                self._may_refetch = False
-                raise self._reject_held(problem)
-            if self.decode and state.repeatable and not self._transfer.keeps_coding:
-                self._transfer.keeps_coding = True  # The digest may be of the bytes as stored.
-                raise self._reject_held(problem)
-            self._discard()
-            raise DownloadError(f"{problem} Nothing was kept.")
-        super()._finish()
+    def _new_lane(self, writer: RangeWriter) -> Lane:
+        settings = self._inbox.route(self._settings)
+        return Lane(writer, settings, self._deadline, answered=self._answered)
 
-    def _end_unproven(self) -> None:
-        if not self._digest:
-            super()._end_unproven()
-        elif self._hash.hexdigest() == self._digest:
-            self._finish()
+    def _wants(self, edition: Edition) -> bool:
+        """After a response's headers: whether to fetch this edition. Raises if it cannot fit."""
+        self._answered = True
+        if self._wishes.if_changed and not self._wishes.digest and self._is_at_target(edition):
+            self._unchanged = True
+            self._verifier.discard()
+            self._report(edition.size or 0, edition.size)
+            return False
+        require_room(self._partial.target, (edition.size or 0) - self._partial.size)
+        return True
+
+    def _is_at_target(self, edition: Edition) -> bool:
+        try:
+            status = self._partial.target.stat()
+        except OSError:
+            return False
+        return (status.st_size, status.st_mtime) == (edition.size, edition.time)
+
+    def _attend(self) -> bool:
+        """Report and hash what has come. Return whether there is more to hash."""
+        counts = self._partial.size, self._transfer.state.size
+        if counts != self._reported:
+            self._reported = counts
+            self._report(*counts)
+        return self._verifier.advance()
+
+    def _team_size(self, lead: LeadWriter, lane: Lane) -> int:
+        """The most connections for a team, or 0 for no team. A team of one replaces a trickle."""
+        if self._wishes.connections == 1 or self._setbacks >= MAX_SETBACKS or not lead.can_share:
+            return 0
+        if sum(map(len, self._partial.missing)) >= WORTH_SHARING:
+            return self._wishes.connections
+        return 1 if lane.trickles else 0
+
+    def _share(self, lead: LeadWriter, lane: Lane, most: int) -> None:
+        partial, size = self._partial, self._transfer.state.size or 0
+        longest = max(HASHED_RANGE, size // 16) if self._verifier.expected else size
+        lead.share()
+        team = Team(lane, partial, self._inbox, self._new_lane, most, longest)
+        try:
+            lane.start(self._inbox.wake)
+            synced, behind = time.monotonic(), False
+            while team.step(0 if behind else TICK):
+                behind = self._attend()
+                if time.monotonic() - synced >= SYNC_SECONDS:
+                    synced = time.monotonic()
+                    partial.sync()
+        except DivergedError as error:
+            self._cause = error
+        finally:
+            team.close()
+        if self._cause:
+            self._verifier.discard()
+        elif partial.missing and team.failure:
+            if not isinstance(team.failure, NotResumableError):
+                raise team.failure
+            self._cause = team.failure
+        self._setbacks += partial.size <= self._furthest
+        self._furthest = max(self._furthest, partial.size)
+
+    def _refetch(self, lead: LeadWriter) -> bool:
+        """Verify the whole file. If it fails, return whether another try may help, or raise."""
+        expected, joined = self._verifier.expected, self._partial.joined
+        if not expected or not (problem := self._verifier.problem()):
+            return False
+        self._verifier.discard()
+        transfer = self._transfer
+        if joined and self._may_refetch:  # The file may have changed unnoticed.
+            self._may_refetch, self._setbacks = False, MAX_SETBACKS
+        elif lead.decode and transfer.state.repeatable and not transfer.keeps_coding:
+            # The digest may be of the bytes as they are stored.
+            self._transfer = replace(transfer, keeps_coding=True)
         else:
-            raise TransportError(_SHORT_OF_DIGEST)
+            error = DownloadError(f"{problem} Nothing was kept.")
+            if expected.header:
+                error.advise(Advice("the server's digest is out of date", "checksum=False"))
+            raise error
+        self._cause = DivergedError(problem)
+        return True
 
-    def _discard(self) -> None:
-        self._partial.empty()
-        self._state.edition = self._overlapped_at = None
-        self.offset, self._tail, self._overlap = 0, b"", b""
-        self._hash, self._joined = hashlib.sha256(), False
+    def _what_is_kept(self) -> str:
+        partial, state = self._partial, self._transfer.state
+        of = "" if state.size is None else f" of {state.size:,}"
+        then = "goes on from there" if state.resumable else "starts over"
+        return f"{partial.size:,}{of} bytes are kept in {partial.data}, and a rerun {then}."

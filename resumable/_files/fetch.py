@@ -8,6 +8,7 @@ from resumable._files.cache import Cache
 from resumable._files.handed_out import ComparingReader, Prefix
 from resumable._files.reader import Transfer
 from resumable.errors import StreamError
+from resumable.wire.messages import Head
 
 
 class Fetch(ComparingReader):
@@ -17,7 +18,6 @@ class Fetch(ComparingReader):
         self, transfer: Transfer, cache: Cache, prefix: Prefix, offset: int, stop: int | None
     ) -> None:
         super().__init__(transfer, prefix, offset, stop)
-        self.follows_another = transfer.state.edition is not None
         self._cache = cache
         self._wants_old = False
         """The caller has gone back into the prefix, which a range from `offset` would omit."""
@@ -26,6 +26,11 @@ class Fetch(ComparingReader):
     def confirming(self) -> bool:
         """What the response has said or brought may yet prove to be of another file."""
         return self._again is not None or bool(self._inspector and not self._inspector.decided)
+
+    def accept(self, head: Head, out: list[None]) -> None:
+        super().accept(head, out)
+        if self.stop is not None and self._span:  # The server may send more than was asked for.
+            self.stop = max(self.stop, self._span.stop)
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
         self._ask_for_all = self._ask_for_all or (self._wants_old and self.confirming)

@@ -1,6 +1,10 @@
 """The files beside a target: the bytes so far, a record of their edition, and a lock.
 
 The record never describes bytes of another edition: the bytes are removed before it is replaced.
+It lists the bytes from before the first hole is made, and lists only those that were synced.
+
+A byte is written once. One that comes again is compared, so a digest of the file stays true, and
+ranges that overlap show whether they are of one version.
 
 A lock may do nothing, so the bytes do not rely on it: no file is ever open to two writers. We write
 only to a file that we created, or whose last writer our lock surely excludes. Any other is copied
@@ -11,115 +15,171 @@ from __future__ import annotations
 
 import hashlib
 import io
-import json
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote_plus, urlsplit
 
-from resumable._core.checkpoint import fingerprint
-from resumable._files.byte_range import VALIDATOR, Edition
+from resumable._files.byte_range import Edition
+from resumable._files.digest import Digest
 from resumable._files.disk import (
     EVERYONE,
     cannot_write,
     is_at,
     locked,
+    mode_of,
+    new_file,
     open_own,
     reported,
     reserve,
+    resolve_target,
+    sync_directory,
 )
-from resumable.errors import CheckpointError, DownloadError, UsageError
+from resumable._files.record import PartialRecord, identity, read_record
+from resumable._files.spans import gaps, with_span
+from resumable.errors import DownloadError
 from resumable.wire.messages import Request
 
-VERSION = 1
-
-_MAX_RECORD = 64 * 1024
 _MAX_STEM = 200
+_PIECE = 1024 * 1024
 _WRITE_BEHIND = 8 * 1024 * 1024
-_SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
-_SIGNED_WITH = frozenset(
-    {
-        *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
-        *("se", "st", "sp", "sv", "sr", "spr", "sip", "si", "ss", "srt"),  # Azure
-        *("skoid", "sktid", "skt", "ske", "sks", "skv"),
-    }
-)
-"""Parameters that change with a signature, beside those that are named like a credential."""
 
 
 class Partial:
-    """An unfinished download of one target. Use it inside `claim`."""
+    """An unfinished download of one target. Use it inside `claim`.
+
+    Several threads may `write` and `join` while one reads and syncs.
+    """
 
     _file: io.FileIO
     _scope: str
 
-    def __init__(self, path: str | os.PathLike[str], request: Request) -> None:
-        self.path, self.target = _target(path)
+    def __init__(
+        self, path: str | os.PathLike[str], request: Request, digest: Digest | None
+    ) -> None:
+        self.path, self.target = resolve_target(path)
         stem = self.target.name
         if len(os.fsencode(stem)) > _MAX_STEM:
             stem = f"{stem[:32]}-{hashlib.sha256(os.fsencode(stem)).hexdigest()[:16]}"
-        self.data, self._record, self._lock = (
+        self.data, self._record, self._lock, self._draft = (
             self.target.with_name(f"{stem}.resumable.{suffix}")
-            for suffix in ("part", "json", "lock")
+            for suffix in ("part", "json", "lock", "new")
         )
-        self._request = _identity(request)
+        self._request = identity(request)
+        self._checksum = str(digest) if digest else None
+        self._busy = threading.RLock()
         self.edition: Edition | None = None
         """The edition that is on record for the bytes."""
-        self.size = self._unwritten = 0
+        self.held: list[range] = []
+        self.joined = False
+        """The bytes are from more than one response."""
+        self._listed: list[range] | None = None
+        """What the record lists, once the file may have holes."""
+        self._unwritten = 0
+
+    @property
+    def size(self) -> int:
+        """How many bytes are held."""
+        return sum(map(len, self.held))
+
+    @property
+    def prefix(self) -> int:
+        """How many bytes are held before the first hole."""
+        held = self.held
+        return held[0].stop if held and held[0].start == 0 else 0
+
+    @property
+    def missing(self) -> list[range]:
+        """The bytes that are known to be lacking."""
+        return gaps(self.held, 0, (self.edition and self.edition.size) or 0)
 
     @contextmanager
     def claim(self, deadline: float) -> Iterator[None]:
         """Wait for any other download of this target, then open the partial file."""
         with locked(self._lock, deadline) as self._scope:
             with reported(self.data):
+                self._draft.unlink(missing_ok=True)
                 self._take_over()
             try:
                 yield
             finally:
-                with suppress(OSError):
-                    if not self._file.closed and not self.size:
-                        self._remove()
-                self._file.close()
+                with closing(self._file), suppress(OSError, DownloadError):
+                    if not self._file.closed:
+                        self.sync() if self.held else self._remove()
 
     def _take_over(self) -> None:
         """Go on with an earlier run's bytes, or with a copy if that run may still be writing."""
         try:
             earlier = open_own(self.data, "r+", 0)
         except FileNotFoundError:
-            self._load()  # This raises for a newer format, whose record must be left alone.
+            read_record(self._record)  # This raises for a newer format, which must be left alone.
             self._create()
             return
-        with ExitStack() as closing:
-            closing.enter_context(earlier)
+        with ExitStack() as unless_kept:
+            self._file = unless_kept.enter_context(earlier)
             # The record is read second, so it cannot be older than the file that we hold.
-            edition, scope = self._load()
-            alone = scope == self._scope and reserve(earlier)
-            size = earlier.seek(0, os.SEEK_END)
-            if not edition or (edition.size is not None and size > edition.size):
+            record = read_record(self._record)
+            if not record or not self._adopt(record, earlier.seek(0, os.SEEK_END)):
                 earlier.close()
                 self._create()
-            elif alone:
-                self._file, self.size, self.edition = earlier, size, edition
-                closing.pop_all()
-            else:
-                self._create()
-                self.record(edition)
-                with suppress(DownloadError):  # With no room for it all, we go on from a part.
-                    for piece in _pieces(earlier, 0):
-                        self.append(piece)
+            elif not (record.scope == self._scope and reserve(earlier)):
+                self._copy()
+            elif (record.request, record.checksum) != (self._request, self._checksum):
+                self._store_record()
+            if self._file is earlier:
+                unless_kept.pop_all()
+
+    def _adopt(self, record: PartialRecord, length: int) -> bool:
+        """Take the record's word for a file of this length, unless it is of another download."""
+        edition = record.edition
+        if record.request != self._request:
+            if not self._checksum or record.checksum not in (None, self._checksum):
+                return False
+            edition = edition.unvalidated()  # A validator is for one URL. The digest will judge.
+        held = record.held if record.held is not None else [range(length)] if length else []
+        if (edition.size is not None and length > edition.size) or (
+            held and held[-1].stop > length
+        ):
+            return False
+        self.edition, self.held, self._listed = edition, held, record.held
+        return True
+
+    def _copy(self) -> None:
+        """Go on in a copy. The original stays until that is whole, so that nothing is lost."""
+        copy = self._new_data(self._draft)
+        try:
+            self._copy_to(copy)
+            self._file.close()
+            self._record.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):  # A rival has taken the draft's name.
+                self._draft.replace(self.data)
+        except BaseException as error:
+            copy.close()
+            self._draft.unlink(missing_ok=True)
+            if not isinstance(error, OSError):
+                raise
+            raise DownloadError(
+                f"{cannot_write(self._draft, error)} It is a copy of {self.data}, to which another "
+                f"host may still be writing. That was kept. Make room for {self.size:,} more "
+                "bytes, or remove it to start over."
+            ) from error
+        self._file = copy
+        self._store_record()
 
     def _create(self) -> None:
         """Put a new, empty file of our own under the partial file's name."""
-        # It gets the target's permissions, so that a private file is never exposed.
-        mode = _mode(self.target)
         self._record.unlink(missing_ok=True)
-        self._file = _new_file(self.data, 0o666 if mode is None else mode | 0o600)
-        reserve(self._file)
-        self.size, self.edition = 0, None
+        self._file = self._new_data(self.data)
+        self.edition, self.held, self._listed, self.joined = None, [], None, False
+
+    def _new_data(self, path: Path) -> io.FileIO:
+        # It gets the target's permissions, so that a private file is never exposed.
+        mode = mode_of(self.target)
+        reserve(file := new_file(path, 0o666 if mode is None else mode | 0o600))
+        return file
 
     def _remove(self) -> None:
         """Close our file, and remove it and the record unless a rival has replaced them."""
@@ -129,72 +189,104 @@ class Partial:
             self._record.unlink(missing_ok=True)
             self.data.unlink(missing_ok=True)
 
-    def _load(self) -> tuple[Edition | None, object]:
-        """The edition that an earlier run of the same request recorded, and its lock's scope."""
-        try:
-            with self._record.open("rb") as file:
-                record = json.loads(file.read(_MAX_RECORD))
-            if record["version"] > VERSION:
-                raise CheckpointError(
-                    f"{self._record} has format {record['version']}, and this release reads up to "
-                    f"{VERSION}. Upgrade resumable, or remove that file to start over."
-                )
-            edition = Edition(
-                etag=record["etag"],
-                modified=record["modified"],
-                size=None if record["size"] is None else int(record["size"]),
-                media_type=record["type"],
-                coding=str(record.get("coding", "")),
-            )
-            sendable = edition.validator is None or VALIDATOR.fullmatch(edition.validator)
-            if record["request"] == self._request and sendable:
-                return edition, record.get("lock", EVERYONE)
-        except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
-            pass  # Starting over is always right.
-        return None, None
-
     def record(self, edition: Edition) -> None:
-        """Store the edition of the bytes. If a crash tears the record, a rerun starts over."""
-        if edition == self.edition or edition.encoded:
-            return
-        record = {"version": VERSION, "request": self._request, "etag": edition.etag}
-        record |= {"modified": edition.modified, "size": edition.size, "type": edition.media_type}
-        record |= {"coding": edition.coding, "lock": self._scope}
-        with reported(self._record):
-            if is_at(self._file, self.data):
-                with io.BufferedWriter(_new_file(self._record, 0o600)) as file:
-                    file.write(json.dumps(record).encode())
-        self.edition = edition
+        """Store the edition of the bytes. If a power cut tears the record, a rerun starts over."""
+        if edition != self.edition and not edition.encoded:
+            self.edition = edition
+            self._store_record()
 
-    def read(self, start: int = 0) -> Iterator[bytes]:
-        """The bytes from `start` on, in pieces. Read them all before the next `append`."""
+    def join(self, edition: Edition) -> None:
+        """Another response adds to the bytes. If one has had no validator, they have none."""
+        with self._busy:
+            self.joined = True
+            vouched = self.edition and self.edition.validator
+            self.record(edition if vouched else edition.unvalidated())
+
+    def sync(self) -> None:
+        """Have the record list the bytes so far, if it needs such a list."""
+        held = self.held
+        if self._listed not in (None, held):
+            self._list(held)
+
+    def _list(self, held: list[range]) -> None:
         with reported(self.data):
-            yield from _pieces(self._file, start)
+            os.fsync(self._file.fileno())
+        with self._busy:
+            self._listed = held
+            self._store_record()
 
-    def append(self, chunk: bytes) -> None:
-        rest = memoryview(chunk)
+    def _store_record(self) -> None:
+        assert self.edition
+        record = PartialRecord(
+            self._request, self._checksum, self._scope, self.edition, self._listed
+        )
+        with reported(self._record):
+            if not is_at(self._file, self.data):
+                return
+            with io.BufferedWriter(new_file(self._draft, 0o600)) as draft:
+                draft.write(record.dump())
+                if self._listed is not None:
+                    draft.flush()
+                    os.fsync(draft.fileno())
+            with suppress(FileNotFoundError):
+                self._draft.replace(self._record)
+            if not is_at(self._file, self.data):  # A rival has just put its own file there.
+                self._record.unlink(missing_ok=True)
+
+    def read(self, start: int, stop: int) -> Iterator[bytes]:
+        """These bytes, in pieces."""
+        while start < stop:
+            with self._busy, reported(self.data):
+                self._file.seek(start)
+                piece = self._file.read(min(stop - start, _PIECE))
+            if not piece:
+                raise DownloadError(f"Another program has shortened {self.data}.")
+            start += len(piece)
+            yield piece
+
+    def write(self, at: int, chunk: bytes) -> int | None:
+        """Keep the bytes, and return how many were new, or `None` if they contradict those held."""
+        stop = at + len(chunk)
+        with self._busy:
+            new = gaps(self.held, at, stop)
+            for old in gaps(new, at, stop):
+                if (
+                    b"".join(self.read(old.start, old.stop))
+                    != chunk[old.start - at : old.stop - at]
+                ):
+                    return None
+            if at > self.prefix and self._listed is None:
+                self._list(self.held)
+                sync_directory(self.data.parent)
+            for span in new:
+                self._write(span.start, memoryview(chunk)[span.start - at : span.stop - at])
+        return sum(map(len, new))
+
+    def _write(self, at: int, rest: memoryview) -> None:
+        self._unwritten += len(rest)
         try:
+            self._file.seek(at)
             while rest:
                 written = self._file.write(rest)
-                self.size += written
-                rest = rest[written:]
+                self.held = with_span(self.held, range(at, at + written))
+                at, rest = at + written, rest[written:]
         except OSError as error:
             raise cannot_write(self.data, error) from error
-        self._unwritten += len(chunk)
-        if self._unwritten >= _WRITE_BEHIND and sys.platform == "linux":
+        if self._unwritten >= _WRITE_BEHIND and self._listed is None and sys.platform == "linux":
             # This starts to write the pages without waiting, so the last fsync has little to do.
-            start, self._unwritten = max(0, self.size - self._unwritten), 0
+            start, self._unwritten = max(0, at - self._unwritten), 0
             with suppress(OSError):
                 os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
     def empty(self) -> None:
-        if self.size or self.edition:
+        if self.held or self.edition:
             with reported(self.data):
                 self._file.close()
                 self._create()
 
-    def publish(self) -> None:
-        """Replace the target with our bytes, atomically."""
+    def publish(self, time: int | None) -> None:
+        """Replace the target with our bytes, atomically, and give it any time of modification."""
+        assert not self.missing
         with reported(self.target):
             os.fsync(self._file.fileno())
             ours = is_at(self._file, self.data)
@@ -204,9 +296,12 @@ class Partial:
                 self._stage(staged := self.data.with_suffix(f".{self._scope}"))
             self._file.close()
             try:
-                if (mode := _mode(self.target)) is not None:
+                if (mode := mode_of(self.target)) is not None:
                     with suppress(OSError):  # Not every file system has modes.
                         staged.chmod(mode)
+                if time is not None:
+                    with suppress(OSError, OverflowError):
+                        os.utime(staged, (time, time))
                 staged.replace(self.target)
             except OSError:
                 staged.replace(self.data) if ours else staged.unlink()
@@ -224,57 +319,15 @@ class Partial:
             return
         try:
             permissions = stat.S_IMODE(os.fstat(self._file.fileno()).st_mode)
-            with io.BufferedWriter(_new_file(staged, permissions)) as copy:
-                copy.writelines(_pieces(self._file, 0))
-                copy.flush()
-                os.fsync(copy.fileno())
+            with new_file(staged, permissions) as copy:
+                self._copy_to(copy)
         except BaseException:
             staged.unlink(missing_ok=True)
             raise
 
-
-def _new_file(path: Path, permissions: int) -> io.FileIO:
-    """Create a file that nobody else has open, in place of any that has this name."""
-    while True:
-        path.unlink(missing_ok=True)
-        with suppress(FileExistsError):
-            return open_own(path, "x+", permissions)
-
-
-def _pieces(file: io.FileIO, start: int) -> Iterator[bytes]:
-    file.seek(start)
-    return iter(lambda: file.read(1 << 20), b"")
-
-
-def _target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
-    """The path to return, and the file that it leads to."""
-    text = os.fspath(given) if isinstance(given, str | os.PathLike) else None
-    if not text or not isinstance(text, str) or "\0" in text:
-        raise UsageError("download() needs the path of a file to write. To read, use open_url().")
-    path = Path(os.path.expanduser(text))
-    with reported(path):
-        real = Path(os.path.realpath(path))
-        if real.is_dir() or text.endswith(("/", os.sep)):
-            raise DownloadError(f"{text} is a directory. Add the name of the file to write in it.")
-        if path.exists() and not path.is_file():
-            raise DownloadError(f"{path} is not a regular file. To stream, use open_url().")
-        if not real.parent.is_dir():
-            raise DownloadError(f"Cannot write {path}: there is no directory {real.parent}.")
-    return path, real
-
-
-def _identity(request: Request) -> str:
-    """A fingerprint of the request that stays the same when its URL is signed again."""
-    parts = urlsplit(request.url)
-    pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
-    if any(name in _SIGNATURES for name, _ in pairs):
-        kept = (pair for name, pair in pairs if name not in _SIGNATURES | _SIGNED_WITH)
-        request = replace(request, url=parts._replace(query="&".join(kept)).geturl())
-    return fingerprint(request)
-
-
-def _mode(path: Path) -> int | None:
-    try:
-        return stat.S_IMODE(path.stat().st_mode) & 0o777
-    except FileNotFoundError:
-        return None
+    def _copy_to(self, copy: io.FileIO) -> None:
+        with open(copy.fileno(), "wb", closefd=False) as buffered:
+            for span in self.held:
+                buffered.seek(span.start)
+                buffered.writelines(self.read(span.start, span.stop))
+        os.fsync(copy.fileno())

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 from resumable._core.reader import Plan, Reader
 from resumable._files.byte_range import Answer, BodyKind, Edition, RangeState
-from resumable._files.coding import Inspector, compressions, has_upload_framing, kept_coding
+from resumable._files.coding import (
+    Inspector,
+    compressions,
+    has_upload_framing,
+    kept_coding,
+    names_other_than_html,
+)
 from resumable.errors import (
     Advice,
     ContentTypeError,
@@ -18,9 +25,10 @@ from resumable.errors import (
     TransportError,
 )
 from resumable.transports._compression import UNFINISHED
+from resumable.transports._redirects import Redirected
 from resumable.transports.base import PROXY_LOGIN
 from resumable.wire._status import quote
-from resumable.wire.messages import Head, Request, content_coding
+from resumable.wire.messages import Head, Request, content_coding, public_url
 
 OVERLAP = 1024
 """The bytes that are fetched again and compared, where a validator alone is not enough."""
@@ -29,6 +37,8 @@ MAX_STARTS_OVER = 10
 
 FROM_THE_START = Plan("ByteRange", "from the start")
 
+_GIVE_DIGEST = Advice("this is a download and you know its digest", "sha256=DIGEST")
+
 
 @dataclass
 class Transfer:
@@ -36,11 +46,15 @@ class Transfer:
 
     state: RangeState
     names: tuple[str, ...]
-    """What the file is called, which says whether it is meant to be compressed."""
+    """What the file is called, at any target and in its URL. That says what kind it is."""
     ends_at_close: bool = False
     """The caller takes a closed connection for the end of the file."""
     keeps_coding: bool | None = None
     """Whether the `Content-Encoding` is part of the file, if its bytes have overruled its name."""
+
+    def fork(self) -> Transfer:
+        """A copy for a reader in another thread, which learns for itself."""
+        return replace(self, state=copy.copy(self.state))
 
 
 class FileReader(Reader[None]):
@@ -85,7 +99,8 @@ class FileReader(Reader[None]):
     def wants(self, head: Head) -> bool:
         refused_range = head.status == 416 and self._asked is not None
         success = head.status in (200, 201, 203, 206)
-        return refused_range or (success and not self._state.is_login_page(head))
+        login = self._state.is_login_page(head) or self._is_sent_to_a_page(head)
+        return refused_range or (success and not login)
 
     def reject(self, head: Head, body: str) -> StreamError:
         if head.status == 412 and "If-Range" in head.request.headers:
@@ -97,6 +112,11 @@ class FileReader(Reader[None]):
             if head.status == 407:
                 extend_message(error, PROXY_LOGIN)
             return error
+        if not self._state.is_login_page(head):
+            return ContentTypeError(
+                f"The request was redirected to a web page, {public_url(head.request.url)}, in "
+                f"place of the file, as a login does: {quote(body)}. Check the key or token."
+            ).advise(Advice("that is the file, and you know its digest", "sha256=DIGEST"))
         return worth_another_try(
             ContentTypeError(
                 f"The server answered with {quote(head.content_type)} in place of the file, as a "
@@ -121,8 +141,6 @@ class FileReader(Reader[None]):
             self._inspector = Inspector(kept, decided=decided) if kept else None
             self._open(answer)
         elif answer.kind is BodyKind.CONTINUES:
-            if self.stop is not None and answer.span:
-                self.stop = max(self.stop, answer.span.stop)
             self._go_on()
         elif answer.kind is BodyKind.MAYBE_RENAMED:
             self._step_back()
@@ -209,6 +227,13 @@ class FileReader(Reader[None]):
     def _reject_held(self, reason: str) -> StreamError:
         """The error for finding that the bytes before `offset` are not the server's file."""
 
+    def _is_sent_to_a_page(self, head: Head) -> bool:
+        """Whether a first answer is HTML that came by a redirect, for a file of another type."""
+        if self._state.edition or self._state.has_digest or not isinstance(head, Redirected):
+            return False
+        page = head.status == 200 and head.content_type == "text/html"
+        return page and names_other_than_html(self._transfer.names)
+
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
         """The error for an answer that cannot be joined to what we hold."""
         if changed:
@@ -253,7 +278,7 @@ class FileReader(Reader[None]):
             raise TransportError(f"{problem}.")  # The answer to a range will say.
         raise NotResumableError(f"{problem}, so it may be cut short.").advise(
             Advice("closing is how this server ends a file", "until=Until.EOF"),
-            Advice("this is a download and you know its digest", "sha256=DIGEST"),
+            _GIVE_DIGEST,
         )
 
     def _resume_point(self) -> int | None:
@@ -271,9 +296,15 @@ class FileReader(Reader[None]):
     def _count_start_over(self, reason: str) -> None:
         self._starts_over += 1
         if self._starts_over > MAX_STARTS_OVER:
-            raise RetriesExhaustedError(
+            error = RetriesExhaustedError(
                 f"Gave up after starting over {MAX_STARTS_OVER} times. {reason}"
             )
+            state = self._state
+            if state.edition and not (
+                state.edition.encoded or state.has_digest or state.ranges_ignored
+            ):
+                error.advise(_GIVE_DIGEST)
+            raise error
 
     def _announce_start_over(self, answer: Answer) -> None:
         """Count a fresh start, and report it if the last recovery announced a range."""

@@ -10,14 +10,14 @@ import os
 import sys
 import time
 from collections import deque
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from resumable._core.loop import MAX_RECOVERIES, Loop, Settings
+from resumable._core.loop import MAX_RECOVERIES, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
 from resumable._files.fetch import Fetch
 from resumable._files.handed_out import Prefix
+from resumable._files.range_loop import RangeLoop
 from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
 from resumable._files.reader import Transfer, extend_message
 from resumable.errors import StreamError, UsageError
@@ -195,12 +195,9 @@ class _RawFile(io.RawIOBase):
         self._begin(start, stop)
 
     def _begin(self, start: int, stop: int | None) -> None:
-        left = max(self._deadline - time.monotonic(), 1e-9)
-        timeout = self._settings.total_timeout and left
+        answered = self._state.edition is not None
         self._fetch = Fetch(self._transfer, self._cache, self._prefix, start, stop)
-        self._loop = _FetchLoop(
-            self._fetch, replace(self._settings, private=False, total_timeout=timeout)
-        )
+        self._loop = RangeLoop(self._fetch, self._settings, self._deadline, answered=answered)
         self._loop.recoveries = self.recoveries
         self._batches = self._loop.batches()
 
@@ -240,11 +237,3 @@ class _RawFile(io.RawIOBase):
             self._cache.close()
             self._jump(BUFFER)
             self._pid = os.getpid()
-
-
-class _FetchLoop(Loop[None]):
-    """After a seek the server has answered before, so an outage gets the whole retry budget."""
-
-    def __init__(self, fetch: Fetch, settings: Settings) -> None:
-        super().__init__(fetch, settings)
-        self._budget.accepted = fetch.follows_another

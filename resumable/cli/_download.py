@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
 import logging
 import os
 import re
@@ -16,7 +15,8 @@ from urllib.parse import unquote
 
 import resumable
 from resumable._files.byte_range import ByteRange
-from resumable._files.download import is_finished, parse_digest
+from resumable._files.digest import Digest, parse_digest
+from resumable._files.download import CONNECTIONS, is_finished
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._output import Output, one_line, say
@@ -32,6 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("url", type=values.text, metavar="URL")
     add("--sha256", metavar="HEX", help="fail unless the file has this digest")
+    add(
+        "--checksum", metavar="NAME:HEX", help="the same for any algorithm; none skips the server's"
+    )
+    add("--if-changed", action="store_true", help="keep a file that has the server's time and size")
+    add("--connections", type=_connections, metavar="N", help=f"at most this many ({CONNECTIONS})")
     add("--until", choices=["eof"], help="a closed connection ends a file of unknown size")
     add("--strategy", choices=STRATEGIES, default="auto", help="byte-range also resends a POST")
     add("-O", "--remote-name", action="store_true", help=argparse.SUPPRESS)
@@ -41,7 +46,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    digest = parse_digest(arguments.sha256)
+    checksum = arguments.checksum
+    if checksum and checksum.strip().lower() in ("none", "false"):
+        checksum = False
+    digest = parse_digest(arguments.sha256, checksum)
     bar = bool(sys.stderr and sys.stderr.isatty()) and not arguments.silent
     options = curl.request_options(arguments)
     options |= curl.transfer_options(arguments, _say_above_bar if bar else say)
@@ -52,14 +60,30 @@ def run(arguments: argparse.Namespace) -> int:
         path = os.path.join(path or "", _name_from(arguments.url))
         if os.path.isfile(path) and is_finished(Path(path), digest):
             return 0
-        if os.path.lexists(path):  # A file that the user did not name is never replaced.
+        # A file that the user did not name is replaced only if they asked to keep it up to date.
+        if os.path.lexists(path) and not (arguments.if_changed and os.path.isfile(path)):
             raise UsageError(f"{path} exists. To replace it, name it with -o.")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         _pour(arguments.url, path, digest, options)
         return 0
     with _waits_reported():
-        resumable.download(arguments.url, path, sha256=digest, progress=bar, **options)
+        resumable.download(
+            arguments.url,
+            path,
+            sha256=arguments.sha256,
+            checksum=checksum,
+            if_changed=arguments.if_changed,
+            connections=arguments.connections,
+            progress=bar,
+            **options,
+        )
     return 0
+
+
+def _connections(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("give a whole number, 1 or more")
+    return int(text)
 
 
 def _name_from(url: str) -> str:
@@ -72,18 +96,19 @@ def _name_from(url: str) -> str:
     return name
 
 
-def _pour(url: str, path: str, expected: str | None, options: dict[str, Any]) -> None:
+def _pour(url: str, path: str, expected: Digest | None, options: dict[str, Any]) -> None:
     """A pipe or a device cannot be replaced at the end, so it gets the bytes as they come."""
-    digest = hashlib.sha256()
+    digest = expected.new_hash() if expected else None
     with Output(path) as out:
         if out.is_terminal:
             raise UsageError("A file's bytes could upset this terminal. Pipe them, or name a file.")
         with resumable.open_url(url, **options) as file:
             while data := file.read1(1 << 20):
-                digest.update(data)
+                if digest:
+                    digest.update(data)
                 out.write_bytes(data)
-    if expected not in (None, digest.hexdigest()):
-        raise DownloadError(f"What was written has SHA-256 {digest.hexdigest()}, not {expected}.")
+    if expected and digest and (found := digest.hexdigest()) != expected.value:
+        raise DownloadError(f"What was written has {expected.label} {found}, not {expected.value}.")
 
 
 def _say_above_bar(message: str) -> None:

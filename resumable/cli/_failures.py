@@ -46,6 +46,7 @@ _FLAGS = {
     "framing='ndjson'": "--framing ndjson",
     "total_timeout=SECONDS": "--max-time SECONDS",
     "sha256=DIGEST": "--sha256 DIGEST",
+    "checksum=False": "--checksum none",
 }
 """The flag for each setting that an `Advice` may name."""
 

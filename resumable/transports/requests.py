@@ -143,7 +143,7 @@ class RequestsTransport(Transport):
 class OneStreamTransport(RequestsTransport):
     """To fill and empty a large pool would take half the CPU of a short stream."""
 
-    _idle_connections = 4
+    _idle_connections = 8  # As many as a download uses.
 
 
 class _Authorizer:

@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import os
 import random
 from pathlib import Path
@@ -81,3 +83,29 @@ def test_file_that_ends_by_closing_needs_saying_so(cli, serve):
     assert (status, "--until eof" in err) == (5, True)
     assert cli("download", url, "--until", "eof").status == 0
     assert Path("file").read_text() == "a,b\n"
+
+
+def test_checksum_of_another_algorithm_and_of_the_server(cli, serve):
+    md5 = hashlib.md5(CONTENT).hexdigest()
+    stale = {"Content-MD5": base64.b64encode(bytes(16)).decode()}
+    url = serve(lambda exchange: exchange.respond(200, CONTENT, stale)).url
+    status, _, err = cli("download", url, "-o", "file")
+    assert (status, "pass --checksum none" in err, os.listdir()) == (6, True, [])
+    assert cli("download", url, "-o", "file", "--checksum", "none").status == 0
+    assert cli("download", url, "-o", "other", "--checksum", f"md5:{md5}").status == 0
+    assert cli("download", url, "-o", os.devnull, "--checksum", f"md5:{md5}").status == 0
+    assert cli("download", url, "-o", os.devnull, "--checksum", f"md5:{'0' * 32}").status == 6
+
+
+def test_if_changed_keeps_the_urls_name_up_to_date(cli, serve):
+    versions = [("old", "05"), ("odd", "05"), ("new", "06")]
+
+    def handler(exchange):
+        text, day = versions[exchange.number]
+        exchange.respond(200, text, {"Last-Modified": f"Mon, {day} Jan 2026 10:00:00 GMT"})
+
+    url = f"{serve(handler).url}/file"
+    for expected in ("old", "old", "new"):
+        assert cli("download", url, "--if-changed", "--connections", "2").status == 0
+        assert Path("file").read_text() == expected
+    assert cli("download", url, "--connections", "0").status == 2

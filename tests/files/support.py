@@ -5,6 +5,9 @@ import re
 
 import tenacity
 
+from resumable.transports.base import Response, Transport
+from resumable.wire.messages import Headers
+
 SIZE = 30_000
 THIRD = SIZE // 3
 OLD, NEW = (random.Random(seed).randbytes(SIZE) for seed in (1, 2))
@@ -60,6 +63,20 @@ def bare_slice(content=OLD, headers=TAG, **how):
 def in_turn(*handlers):
     """One handler a request. The last serves all the rest."""
     return lambda exchange: handlers[min(exchange.number, len(handlers) - 1)](exchange)
+
+
+class Canned(Transport, Response):
+    """Stands in for the server of the sample, whose address is part of its record."""
+
+    status = 206
+    headers = Headers({"ETag": '"v1"', "Content-Range": "bytes 0-11/12"})
+
+    def send(self, request, abort):
+        self.asked, self.body = request.headers, [b"", b"hello, world"]
+        return self
+
+    def read(self, decode=True):
+        return self.body.pop()
 
 
 def ranges_asked(server):

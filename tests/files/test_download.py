@@ -236,7 +236,7 @@ def test_full_disk_is_named_and_keeps_the_partial_file(serve, target, monkeypatc
 
     server = serve(ranged())
     with monkeypatch.context() as patch:
-        patch.setattr(partial, "open_own", lambda path, mode, permissions: Small(path, mode))
+        patch.setattr(partial, "new_file", lambda path, permissions: Small(path, "w+"))
         with pytest.raises(DownloadError, match=r"the disk is full\. 10,000 of 30,000 bytes"):
             resumable.download(server.url, target)
     assert Path(f"{target}.resumable.part").read_bytes() == OLD[:THIRD]

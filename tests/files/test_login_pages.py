@@ -1,7 +1,9 @@
+import hashlib
+
 import pytest
 import tenacity
 
-from resumable import RetriesExhaustedError
+from resumable import ContentTypeError, RetriesExhaustedError
 from tests.files.support import NEW, NEW_TAG, OLD, THIRD, in_turn, ranged, ranges_asked, whole
 
 
@@ -48,3 +50,35 @@ def test_same_file_under_another_type_is_not_a_login_page(serve, client, target,
 
     server = serve(in_turn(whole(cut=THIRD), retyped))
     assert client.download(server.url, target).read_bytes() == OLD
+
+
+def to_a_page(exchange):
+    if exchange.path == "/login.html":
+        return page()(exchange)
+    return exchange.respond(302, "", {"Location": "/login.html"})
+
+
+def test_first_request_that_is_sent_to_a_login_page_is_refused(serve, client, tmp_path):
+    server, target = serve(to_a_page), tmp_path / "model.safetensors"
+    target.write_bytes(b"the last good copy")
+    with pytest.raises(ContentTypeError, match=r"redirected to a web page, .*/login\.html"):
+        client.download(f"{server.url}/files/42", target)
+    assert (target.read_bytes(), len(server.requests)) == (b"the last good copy", 2)
+    with pytest.raises(ContentTypeError, match="web page"):
+        client.open_url(f"{server.url}/table.csv")
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "options"),
+    [
+        ("/a", "page.HTML", {}),
+        ("/a", "page", {}),
+        ("/a", "2401.12345", {}),
+        ("/a.htm", "page.txt", {}),
+        ("/login.html", "page.txt", {}),
+        ("/a", "file.bin", {"sha256": hashlib.sha256(b"Log in").hexdigest()}),
+    ],
+)
+def test_page_that_may_be_what_was_wanted_is_saved(path, name, options, serve, client, tmp_path):
+    saved = client.download(serve(to_a_page).url + path, tmp_path / name, **options)
+    assert saved.read_bytes() == b"Log in"

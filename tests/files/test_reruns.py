@@ -13,6 +13,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,13 +24,12 @@ import resumable
 from resumable import CheckpointError, TotalTimeoutError
 from resumable._files import disk
 from resumable.testing import FileServer
-from resumable.transports.base import Response, Transport
-from resumable.wire.messages import Headers
 from tests.files.support import (
     NEW,
     NEW_TAG,
     OLD,
     THIRD,
+    Canned,
     in_turn,
     names,
     no_wait,
@@ -151,7 +151,7 @@ def weak_lock(request, monkeypatch):
     if request.param == "reaches one host":
         hosts = itertools.count()
         monkeypatch.setattr(socket, "gethostname", lambda: f"host-{next(hosts)}")
-        monkeypatch.setattr(os, "major", lambda device: 0)
+        monkeypatch.setattr(disk, "_is_local", lambda directory: False)
         monkeypatch.setattr(disk, "_held", lambda path, _: contextlib.nullcontext(path.unlink()))
     else:
         stub = unsupported if request.param == "is not supported" else lambda *arguments: None
@@ -236,6 +236,31 @@ def test_rerun_goes_on_where_the_lock_is_weak(weak_lock, serve, target):
     interrupt(server.url, target)
     assert resumable.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
     assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
+
+
+def test_no_room_for_a_copy_loses_nothing(weak_lock, serve, target, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    interrupt(server.url, target)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(resumable.DownloadError, match=r"disk is full.*That was kept"):
+            resumable.download(server.url, target)
+    assert resumable.download(server.url, target).read_bytes() == OLD
+    assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a tmpfs")
+def test_new_container_copies_nothing_on_a_local_file_system(serve, monkeypatch):
+    url = serve(in_turn(whole(cut=THIRD), ranged())).url
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        interrupt(url, target := Path(folder, "file"))
+        monkeypatch.setattr(socket, "gethostname", lambda: "another-pod")
+        with open(f"{target}.resumable.part", "rb") as partial:
+            resumable.download(url, target)
+            assert partial.read() == OLD
 
 
 def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, target):
@@ -357,20 +382,6 @@ def test_damaged_leftovers_start_over(suffix, damage, serve, target):
     assert resumable.download(server.url, target, retry=no_wait()).read_bytes() == OLD
 
 
-class Canned(Transport, Response):
-    """Stands in for the server of the sample, whose address is part of its record."""
-
-    status = 206
-    headers = Headers({"ETag": '"v1"', "Content-Range": "bytes 0-11/12"})
-
-    def send(self, request, abort):
-        self.asked, self.body = request.headers, [b"", b"hello, world"]
-        return self
-
-    def read(self, decode=True):
-        return self.body.pop()
-
-
 def test_stored_format_1_still_resumes(target):
     shutil.copy(Path(__file__).parent / "samples/partial-1.json", f"{target}.resumable.json")
     Path(f"{target}.resumable.part").write_bytes(b"hello")
@@ -381,8 +392,8 @@ def test_stored_format_1_still_resumes(target):
 
 def test_newer_format_is_an_error_and_is_kept(serve, target):
     record, data = Path(f"{target}.resumable.json"), Path(f"{target}.resumable.part")
-    record.write_text(json.dumps({"version": 2}))
+    record.write_text(json.dumps({"version": 3}))
     data.write_bytes(b"hello")
-    with pytest.raises(CheckpointError, match=r"format 2.*Upgrade"):
+    with pytest.raises(CheckpointError, match=r"format 3.*Upgrade"):
         resumable.download(serve(whole()).url, target)
     assert (data.read_bytes(), record.exists()) == (b"hello", True)

@@ -1,0 +1,116 @@
+"""The JSON beside a partial file: which file its bytes are of, and which of them are there.
+
+In format 1 the file has no holes, and its length is the position. Format 2 adds `held`.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus, urlsplit
+
+from resumable._core.checkpoint import fingerprint
+from resumable._files.byte_range import VALIDATOR, Edition
+from resumable._files.digest import Digest
+from resumable._files.disk import EVERYONE
+from resumable.errors import CheckpointError
+from resumable.wire.messages import Request
+
+VERSION = 2
+
+_MAX_RECORD = 1024 * 1024
+_SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
+_SIGNED_WITH = frozenset(
+    {
+        *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
+        *("se", "st", "sp", "sv", "sr", "spr", "sip", "si", "ss", "srt"),  # Azure
+        *("skoid", "sktid", "skt", "ske", "sks", "skv"),
+    }
+)
+"""Parameters that change with a signature, beside those that are named like a credential."""
+
+
+class PartialRecord(NamedTuple):
+    """What one run tells the next."""
+
+    request: str
+    checksum: str | None
+    """The caller's digest."""
+    scope: str
+    """How far the writer's lock reached."""
+    edition: Edition
+    held: list[range] | None
+    """The bytes that are surely on the disk, if the file may have holes."""
+
+    def dump(self) -> bytes:
+        edition = self.edition
+        fields: dict[str, object] = {
+            "version": 1,
+            "request": self.request,
+            "checksum": self.checksum,
+            "lock": self.scope,
+            "etag": edition.etag,
+            "modified": edition.modified,
+            "size": edition.size,
+            "type": edition.media_type,
+            "coding": edition.coding,
+            "time": edition.time,
+            "digest": edition.digest,
+        }
+        if self.held is not None:
+            fields |= {"version": 2, "held": [[span.start, span.stop] for span in self.held]}
+        return json.dumps(fields).encode()
+
+
+def read_record(path: Path) -> PartialRecord | None:
+    """The record, unless it is missing or damaged. Raises for a newer format."""
+    try:
+        with path.open("rb") as file:
+            fields = json.loads(file.read(_MAX_RECORD))
+        if fields["version"] > VERSION:
+            raise CheckpointError(
+                f"{path} has format {fields['version']}, and this release reads up to "
+                f"{VERSION}. Upgrade resumable, or remove that file to start over."
+            )
+        edition = _edition(fields)
+        held = _held(fields["held"], edition.size) if fields["version"] == 2 else None
+        scope = fields.get("lock", EVERYONE)
+        return PartialRecord(fields["request"], fields.get("checksum"), scope, edition, held)
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return None  # Starting over is always right.
+
+
+def identity(request: Request) -> str:
+    """A fingerprint of the request that stays the same when its URL is signed again."""
+    parts = urlsplit(request.url)
+    pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
+    if any(name in _SIGNATURES for name, _ in pairs):
+        kept = (pair for name, pair in pairs if name not in _SIGNATURES | _SIGNED_WITH)
+        request = replace(request, url=parts._replace(query="&".join(kept)).geturl())
+    return fingerprint(request)
+
+
+def _edition(fields: dict[str, Any]) -> Edition:
+    edition = Edition(
+        etag=fields["etag"],
+        modified=fields["modified"],
+        size=None if fields["size"] is None else int(fields["size"]),
+        media_type=fields["type"],
+        coding=str(fields.get("coding", "")),
+        time=None if fields.get("time") is None else int(fields["time"]),
+        digest=Digest(*fields["digest"]) if fields.get("digest") else None,
+    )
+    if edition.validator is not None and not VALIDATOR.fullmatch(edition.validator):
+        raise ValueError("The validator cannot be sent.")
+    if edition.digest and not edition.digest.well_formed:
+        raise ValueError("The digest is malformed.")
+    return edition
+
+
+def _held(pairs: list[list[int]], size: int | None) -> list[range]:
+    edges = [edge for pair in pairs for edge in pair]
+    if size is None or edges != sorted(set(edges)) or not all(0 <= e <= size for e in edges):
+        raise ValueError("The spans are not in order inside the file.")
+    return [range(start, stop) for start, stop in pairs]

@@ -1,0 +1,267 @@
+"""A download over several connections, with its sizes and times scaled down."""
+
+import hashlib
+import json
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import resumable
+from resumable._files import download, lane, ramp, team
+from resumable._files.ramp import Ramp
+from resumable._files.spans import gaps, with_span
+from resumable.testing._file_server import _span
+from tests.files.support import Canned, in_turn, names, no_wait, ranges_asked
+
+SIZE, PIECE = 400_000, 8000
+OLD, NEW = (random.Random(seed).randbytes(SIZE) for seed in (1, 2))
+DIGEST = hashlib.sha256(OLD).hexdigest()
+
+
+@pytest.fixture(autouse=True)
+def scaled_down(monkeypatch):
+    for module, values in {
+        download: {"WORTH_SHARING": SIZE // 4, "TICK": 0.002, "SYNC_SECONDS": 0.02},
+        lane: {"RATE_SECONDS": 0.06, "SETTLED_SECONDS": 0.03},
+        ramp: {"TRIAL_SECONDS": 0.005, "WORTHWHILE": -1},
+        team: {"MIN_SAVING": -1, "MIN_RANGE": 2 * PIECE},
+    }.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+
+
+def paced(content=OLD, tag='"old"', *, cut=SIZE, then="cut", pause=0.003, ranges=True):
+    """A handler with bounded ranges, that sends a piece at a time, and at most `cut` bytes."""
+
+    def handler(exchange):
+        asked, headers = exchange.request.headers, {"ETag": tag}
+        fresh = ranges and asked.get("If-Range", tag) == tag
+        if span := fresh and _span(asked.get("Range", ""), len(content)):
+            headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{len(content)}"
+        body = content[span.start : span.stop] if span else content
+        exchange.start(206 if span else 200, headers, "application/octet-stream", len(body))
+        for start in range(0, min(cut, len(body)), PIECE):
+            exchange.send(body[start : start + PIECE])
+            exchange.pause(pause)
+        if cut < len(body):
+            getattr(exchange, then)()
+
+    return handler
+
+
+def stalls(*content, after=PIECE):
+    """A first response that only another connection can make up for."""
+    return paced(*content, cut=after, then="stall")
+
+
+def leave_holes(url, target, **options):
+    def stop(done, total):
+        record = json.loads(Path(f"{target}.resumable.json").read_text())
+        if len(record.get("held", ())) > 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        resumable.download(url, target, progress=stop, **options)
+    return json.loads(Path(f"{target}.resumable.json").read_text())["held"]
+
+
+def test_ranges_make_up_the_file_through_cuts(serve, client, target):
+    server, threads, counts = serve(paced(cut=3 * PIECE)), set(), []
+
+    def noting(result):
+        return lambda *_: threads.add(threading.current_thread()) or result
+
+    def progress(done, total):
+        counts.append(done)
+        threads.add(threading.current_thread())
+
+    client.download(
+        noting(server.url), target, headers=noting({}), on_recovery=noting(0), progress=progress
+    )
+    assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
+    assert any(asked and not asked.endswith("-") for asked in ranges_asked(server))
+    assert (counts == sorted(counts), counts[-1]) == (True, SIZE)
+    assert threads == {threading.current_thread()}
+    assert not [t for t in threading.enumerate() if t.name == "resumable-range"]
+
+
+@pytest.mark.parametrize(
+    ("handler", "options"),
+    [
+        (paced(), {"connections": 1}),
+        (paced(tag=None), {}),
+        (paced(OLD[: SIZE // 5]), {}),
+        (paced(), {"json": {}, "strategy": resumable.ByteRange()}),
+    ],
+    ids=["asked for", "no validator", "small", "POST"],
+)
+def test_one_connection(handler, options, serve, target):
+    server = serve(handler)
+    assert OLD.startswith(resumable.download(server.url, target, **options).read_bytes())
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("tag", ['"old"', None], ids=["validator", "digest alone"])
+def test_idle_connection_takes_over_from_a_stalled_one(tag, serve, target):
+    server = serve(in_turn(stalls(OLD, tag), paced(OLD, tag)))
+    assert resumable.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert ranges_asked(server).count(None) == 1
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda exchange: exchange.respond(403),
+        lambda exchange: exchange.respond(429, "", {"Retry-After": "999"}),
+        lambda exchange: exchange.respond(416),
+        lambda exchange: exchange.respond(200, "This link has been used."),
+        lambda exchange: exchange.respond(200, "Log in", content_type="text/html"),
+        lambda exchange: exchange.reset(),
+        lambda exchange: exchange.stall(),
+        paced(ranges=False),
+    ],
+    ids=["403", "429", "416", "notice", "login", "reset", "silence", "no ranges"],
+)
+def test_refusal_of_an_extra_request_is_no_failure(refusal, serve, target):
+    server, recoveries = serve(in_turn(paced(), refusal)), []
+    resumable.download(server.url, target, sha256=DIGEST, on_recovery=recoveries.append)
+    assert (target.read_bytes(), recoveries, len(server.requests)) == (OLD, [], 2)
+
+
+def test_function_that_has_only_one_url(serve, target):
+    assert resumable.download([serve(paced()).url].pop, target).read_bytes() == OLD
+
+
+@pytest.mark.parametrize("tag", ['"new"', '"old"'], ids=["validator changed", "validator kept"])
+def test_file_that_changes_under_the_first_connection_starts_over(tag, serve, target):
+    server, recoveries = serve(in_turn(paced(), paced(NEW, tag))), []
+    resumable.download(server.url, target, on_recovery=recoveries.append)
+    assert target.read_bytes() == NEW
+    assert [recovery.detail for recovery in recoveries] == ["from the start"]
+
+
+def test_servers_that_each_have_their_own_etag(serve, target):
+    url = serve(lambda exchange: paced(OLD, f'"{exchange.number}"')(exchange)).url
+    assert resumable.download(url, target).read_bytes() == OLD
+
+
+def test_wrong_byte_in_a_range_fails_the_digest_and_is_fetched_again(serve, target):
+    wrong = OLD[:-1] + b"?"
+    first = threading.Event()
+
+    def handler(exchange):
+        if "Range" in exchange.request.headers:
+            return paced(wrong)(exchange)
+        return paced()(exchange) if first.is_set() else first.set() or stalls()(exchange)
+
+    server = serve(handler)
+    assert resumable.download(server.url, target, sha256=DIGEST).read_bytes() == OLD
+    assert ranges_asked(server)[-1] is None
+
+
+def test_trickle_is_replaced_in_a_small_file(serve, target):
+    content, recoveries = OLD[: 5 * PIECE], []
+
+    def trickle(exchange):
+        exchange.start(200, {"ETag": '"old"'}, None, len(content))
+        for at in range(0, 4 * PIECE, 1000):
+            exchange.send(content[at : at + 1000])
+            exchange.pause(0.002)
+        for at in range(4 * PIECE, 5 * PIECE):
+            exchange.send(content[at : at + 1])
+            exchange.pause(0.02)
+
+    url = serve(in_turn(trickle, paced(content))).url
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lane, "TRICKLE_SECONDS", 0.1)
+        resumable.download(url, target, on_recovery=recoveries.append)
+    assert target.read_bytes() == content
+    assert "trickle" in str(recoveries[0].cause)
+
+
+@pytest.mark.parametrize("connections", [1, 8])
+def test_rerun_fetches_only_the_holes(connections, serve, target):
+    server, counts = serve(paced(pause=0.01)), []
+    held = leave_holes(server.url, target)
+    earlier = len(server.requests)
+    resumable.download(
+        server.url, target, connections=connections, progress=lambda done, _: counts.append(done)
+    )
+    assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
+    assert counts[0] == sum(stop - start for start, stop in held)
+    assert None not in ranges_asked(server)[earlier:]
+
+
+@pytest.mark.parametrize("damage", ["version", "order", "length", "zeros", "no ranges"])
+def test_holes_are_never_published(damage, serve, target):
+    handlers = [paced(pause=0.01)]
+    url = serve(lambda exchange: handlers[0](exchange)).url
+    held = leave_holes(url, target)
+    record, data = (Path(f"{target}.resumable.{suffix}") for suffix in ("json", "part"))
+    content = NEW if damage == "version" else OLD
+    tag = '"new"' if damage == "version" else '"old"'
+    handlers[0] = paced(content, tag, pause=0, ranges=damage != "no ranges")
+    if damage == "order":
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"held": held[::-1]}))
+    elif damage == "length":
+        data.write_bytes(data.read_bytes()[: held[-1][1] - 1])
+    elif damage == "zeros":
+        data.write_bytes(bytes(SIZE))
+    assert resumable.download(url, target, retry=no_wait()).read_bytes() == content
+
+
+def test_server_that_goes_away_leaves_an_error_and_the_bytes(serve, target):
+    gone = lambda exchange: exchange.respond(404)  # noqa: E731
+    url = serve(in_turn(paced(cut=SIZE // 4, pause=0.01), paced(cut=PIECE), gone)).url
+    with pytest.raises(resumable.HTTPStatusError, match="of 400,000 bytes are kept"):
+        resumable.download(url, target, retry=no_wait())
+    assert not target.exists()
+
+
+def test_total_timeout_ends_every_connection(serve, target):
+    with pytest.raises(resumable.TotalTimeoutError):
+        resumable.download(serve(stalls()).url, target, total_timeout=0.1)
+
+
+def test_stored_format_2_still_resumes(target):
+    shutil.copy(Path(__file__).parent / "samples/partial-2.json", f"{target}.resumable.json")
+    Path(f"{target}.resumable.part").write_bytes(b"hel\0\0\0\0wor")
+    transport, counts = Canned(), []
+    resumable.download(
+        "http://127.0.0.1/greeting?lang=en",
+        target,
+        transport=transport,
+        progress=lambda done, total: counts.append(done),
+    )
+    assert (counts[0], target.read_bytes()) == (6, b"hello, world")
+
+
+def connections_over_time(rate_of, seconds):
+    """What a `Ramp` wants at each tenth of a second, on a path with this rate for each number."""
+    subject, received, wanted = Ramp(8), 0, []
+    for tick in range(seconds * 10):
+        subject.observe(tick / 10, received, subject.wanted)
+        received += rate_of(subject.wanted) // 10
+        wanted.append(subject.wanted)
+    return wanted
+
+
+def test_connections_are_added_while_they_raise_the_rate(monkeypatch):
+    monkeypatch.undo()
+    assert connections_over_time(lambda n: n * 1000, 2)[12:] == [8] * 8
+    assert max(connections_over_time(lambda n: 1000, 4)) == 3
+    assert max(connections_over_time(lambda n: 1000, 12)) == 4
+
+
+def test_spans_agree_with_sets():
+    dice, spans, offsets = random.Random(1), [], set()
+    for _ in range(60):
+        start = dice.randrange(200)
+        new = range(start, start + dice.randint(1, 8))
+        assert {at for gap in gaps(spans, start, new.stop) for at in gap} == set(new) - offsets
+        spans, offsets = with_span(spans, new), offsets | set(new)
+        assert [at for span in spans for at in span] == sorted(offsets)
+        assert all(span.stop not in offsets for span in spans)
