@@ -234,6 +234,12 @@ def _open_url(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any])
     return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url))
 
 
+def open_in_ranges(client: Client, url: str) -> RemoteFile:
+    """Open a file for fsspec, whose callers open one often and may read only a few bytes."""
+    call = _file_call(url, {}, client._for_files)
+    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url), frugal=True)
+
+
 def _file_call(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
     call = Call(
         url,

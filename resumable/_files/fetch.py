@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from resumable._core.reader import Plan
-from resumable._files.byte_range import Answer
+from resumable._files.byte_range import Answer, BodyKind
 from resumable._files.cache import Cache
 from resumable._files.handed_out import ComparingReader, Prefix
 from resumable._files.reader import Transfer
 from resumable.errors import StreamError
-from resumable.wire.messages import Head
+from resumable.wire.messages import Head, Request, content_coding
 
 
 class Fetch(ComparingReader):
@@ -50,3 +50,40 @@ class Fetch(ComparingReader):
         super()._repeat(at, old)
         if self._reopened:
             self._cache.add(at, old)
+
+
+class FirstByte(Fetch):
+    """Asks for one byte, to learn of the file. Unless ranges can be trusted, it fetches it all."""
+
+    _probing = True
+    _asking_again = False
+
+    @property
+    def confirming(self) -> bool:
+        return self._asking_again or super().confirming
+
+    def request(self) -> Request:
+        request = super().request()
+        return request.with_headers({"Range": "bytes=0-0"}) if self._probing else request
+
+    def wants(self, head: Head) -> bool:
+        return (self._probing and head.status == 416) or super().wants(head)  # It may be empty.
+
+    def accept(self, head: Head, out: list[None]) -> None:
+        probing, self._probing, self._asking_again = self._probing, False, False
+        # Some servers send the slice under a 200.
+        whole = head.status == 200 and "Content-Range" not in head.headers
+        if not probing or (whole and head.headers.get("Content-Length", "1") != "1"):
+            return super().accept(head, out)
+        answer = self._state.judge(head, None, encoded=bool(content_coding(head.headers)))
+        edition = answer.edition
+        if (
+            answer.kind is BodyKind.FROM_START
+            and answer.span
+            and edition.validator
+            and edition.size
+        ):
+            self._state.edition, self.done = edition, True
+        else:
+            self._asking_again, self.pause = True, 0
+        return None

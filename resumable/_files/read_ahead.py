@@ -18,8 +18,10 @@ HOPS_IN_A_WALK = 3
 class RangeChooser:
     """A large read gets what it needs. More is fetched only on the evidence of earlier reads."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, *, frugal: bool) -> None:
+        """If it is `frugal`, small reads far apart never add up to a scan."""
         self._cache = cache
+        self._frugal = frugal
         self._run_start = 0
         """The offset from which reading has been sequential."""
         self._walk_start = self._hops = 0
@@ -32,7 +34,7 @@ class RangeChooser:
     @property
     def walking(self) -> bool:
         """The caller goes from header to header, as in listing a tar file. That is a scan too."""
-        return self._hops >= HOPS_IN_A_WALK
+        return self._hops >= HOPS_IN_A_WALK and not self._frugal
 
     def choose(self, position: int, wanted: int, size: int, reached: int | None) -> tuple[int, int]:
         """The start and stop of the request, which has no byte that the cache holds.

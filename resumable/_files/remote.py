@@ -10,17 +10,20 @@ import os
 import sys
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, TypeVar
 
 from resumable._core.loop import MAX_RECOVERIES, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
-from resumable._files.fetch import Fetch
+from resumable._files.fetch import Fetch, FirstByte
 from resumable._files.handed_out import Prefix
 from resumable._files.range_loop import RangeLoop
 from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
 from resumable._files.reader import Transfer, extend_message
 from resumable.errors import StreamError, UsageError
+from resumable.wire._status import timestamp
+from resumable.wire.messages import Head
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -28,6 +31,9 @@ if TYPE_CHECKING:
 WORTH_SKIPPING = 256 * 1024
 """Up to this many bytes are read through, since a new request would take longer."""
 CACHE_WITH_RANGES = 256 * 1024 * 1024
+
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
+_Fact = TypeVar("_Fact")
 
 
 class RemoteFile(io.BufferedReader):
@@ -45,11 +51,14 @@ class RemoteFile(io.BufferedReader):
         ...     names = archive.namelist()
     """
 
-    def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
-        self._raw_file = _RawFile(transfer, settings, name)
+    def __init__(
+        self, transfer: Transfer, settings: Settings, name: str, *, frugal: bool = False
+    ) -> None:
+        """If it is `frugal`, even the first request is for a range, and small reads stay small."""
+        self._raw_file = _RawFile(transfer, settings, name, frugal)
         super().__init__(self._raw_file, BUFFER)
         try:
-            self._raw_file.connect()
+            self._headers = self._raw_file.connect().headers
         except BaseException:
             self.close()
             raise
@@ -58,6 +67,17 @@ class RemoteFile(io.BufferedReader):
     def size(self) -> int | None:
         """The file's length, if the server has said it or the end was reached."""
         return self._raw_file.size
+
+    @property
+    def etag(self) -> str | None:
+        """The `ETag` that the server gave when the file was opened."""
+        return self._raw_file.fact(self._headers.get("ETag"))
+
+    @property
+    def modified(self) -> datetime | None:
+        """The `Last-Modified` that the server gave when the file was opened."""
+        seconds = self._raw_file.fact(timestamp(self._headers.get("Last-Modified", "")))
+        return None if seconds is None else _EPOCH + timedelta(seconds=seconds)
 
     @property
     def recoveries(self) -> list[Recovery]:
@@ -78,7 +98,7 @@ class _RawFile(io.RawIOBase):
 
     mode = "rb"
 
-    def __init__(self, transfer: Transfer, settings: Settings, name: str) -> None:
+    def __init__(self, transfer: Transfer, settings: Settings, name: str, frugal: bool) -> None:
         self.name = name
         self.recoveries: deque[Recovery] = deque(maxlen=MAX_RECOVERIES)
         self._transfer, self._state = transfer, transfer.state
@@ -86,22 +106,27 @@ class _RawFile(io.RawIOBase):
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
-        self._chooser = RangeChooser(self._cache)
+        self._chooser = RangeChooser(self._cache, frugal=frugal)
         self._random_access = False
         """The caller does not just read from start to end, so what was fetched is worth keeping."""
         self._aborted = False
         self._pid = os.getpid()
         self._failure: StreamError | None = None
-        self._begin(0, None)
+        self._begin(0, None, FirstByte if frugal else Fetch)
 
     @property
     def size(self) -> int | None:
-        self._prefix.touch()
-        return self._state.size
+        return self.fact(self._state.size)
 
-    def connect(self) -> None:
+    def fact(self, value: _Fact) -> _Fact:
+        """Hand out something that is known of the file, which must then stay this one."""
+        self._prefix.touch()
+        return value
+
+    def connect(self) -> Head:
         while self._loop.head is None:
             self._pull()
+        return self._loop.head
 
     def abort(self) -> None:
         self._aborted = True
@@ -184,7 +209,7 @@ class _RawFile(io.RawIOBase):
 
     def _jump(self, wanted: int) -> None:
         self._state.permit_another_request()
-        self._random_access = True
+        self._random_access |= self._position != self._fetch.offset
         start, stop = 0, None
         if self._has_ranges:
             size = self._state.size or 0
@@ -194,9 +219,9 @@ class _RawFile(io.RawIOBase):
         self._batches.close()
         self._begin(start, stop)
 
-    def _begin(self, start: int, stop: int | None) -> None:
+    def _begin(self, start: int, stop: int | None, kind: type[Fetch] = Fetch) -> None:
         answered = self._state.edition is not None
-        self._fetch = Fetch(self._transfer, self._cache, self._prefix, start, stop)
+        self._fetch = kind(self._transfer, self._cache, self._prefix, start, stop)
         self._loop = RangeLoop(self._fetch, self._settings, self._deadline, answered=answered)
         self._loop.recoveries = self.recoveries
         self._batches = self._loop.batches()
