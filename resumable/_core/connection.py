@@ -83,6 +83,11 @@ class Connection:
         """Clear `refused` if a POST was redirected to a GET, since the POST has then run."""
         error.refused = error.refused and not self._acted
 
+    def pass_through(self, unpack: Callable[[Iterator[bytes]], Iterator[bytes]]) -> None:
+        """Have the decoded body go through this function, which may give more pieces or fewer."""
+        if response := self._response:
+            self._inflated = unpack(self._inflated or iter(lambda: response.read(True), b""))
+
     def read(self, decode: bool) -> bytes:
         """The next piece of the body, or `b""` at its end."""
         with self._busy:

@@ -10,7 +10,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 import tenacity
@@ -45,7 +45,7 @@ class Settings:
     headers: Callable[[], Headers] | None = None
     """Gives the headers anew for each connection."""
     url: Callable[[], str] | None = None
-    """Gives a file's URL anew for each connection."""
+    """Gives the URL anew for each connection."""
     cookies: Cookies = field(default_factory=Cookies)
     """What redirects have set. Because of these, settings serve one call only."""
     total_timeout: float | None = None
@@ -140,6 +140,8 @@ class Loop(Generic[Item]):
                 body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
                 raise reader.reject(head, body)
             reader.accept(head, out)
+            if reader.unpack:
+                connection.pass_through(reader.unpack)
             self.head, self._quiet_since, replayed = head, time.monotonic(), reader.replayed
             self._budget.accepted = self._may_refresh = True
             self.body_bytes = 0
@@ -247,7 +249,7 @@ class Loop(Generic[Item]):
     def _authorize(self, request: Request) -> Request:
         try:
             if self.settings.url:
-                request = replace(request, url=self.settings.url())
+                request = self.reader.at_url(request, self.settings.url())
             self._url = public_url(request.url)
             if request.foreign or not self.settings.headers:
                 return request

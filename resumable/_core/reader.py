@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from resumable.errors import Advice, StreamError, TransportError
@@ -80,6 +80,8 @@ class Reader(ABC, Generic[Item]):
         """The stream is whole."""
         self.decode = True
         """Undo the current response's `Content-Encoding`."""
+        self.unpack: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None
+        """Set by `accept`, for a body that may be compressed in a way that no header names."""
         self.pause: float | None = None
         """Set by `end` when all is well but another request is needed: the seconds until then."""
         self.floor = 0.0
@@ -107,6 +109,10 @@ class Reader(ABC, Generic[Item]):
     @abstractmethod
     def request(self) -> Request:
         """The request to send now."""
+
+    def at_url(self, request: Request, url: str) -> Request:
+        """The request, at the new URL that the caller's function has given."""
+        return replace(request, url=url)
 
     @abstractmethod
     def wants(self, head: Head) -> bool:
