@@ -76,6 +76,11 @@ class StreamError(Exception):
         self.advice = tuple(dict.fromkeys((*self.advice, *advice)))
         return self
 
+    def restate(self, problem: str) -> Self:
+        """Put other words in place of `problem`, and return the error."""
+        self.args = (problem,)
+        return self
+
     def explain(self, spell: Callable[[str], str] = str) -> str:
         """The whole message. `spell` rewrites each setting, for example as a command's flag."""
         ways = [f"If {when}, pass {spell(setting)}." for when, setting in self.advice]

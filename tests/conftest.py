@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from resumable._replies import known
+from resumable._replies import endpoints
 from resumable.testing import LoopbackServer
 from resumable.wire.messages import PROBE
 
@@ -23,8 +23,8 @@ def clean_environment(monkeypatch):
 @pytest.fixture(autouse=True)
 def forget_endpoints():
     """A later test's server may get the port of an earlier one's."""
-    known.prefills.clear()
-    known.bare_ends.clear()
+    endpoints.prefills.clear()
+    endpoints.bare_ends.clear()
 
 
 class ScriptedServer(LoopbackServer):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from codecs import BOM_UTF8
 
-from resumable._replies.generations import Generations
+from resumable._replies.state import ReplyState
 from resumable.dialects._malformed import malformed
 from resumable.dialects._parser import DONE
 from resumable.errors import ContentTypeError, StreamError
@@ -19,19 +19,19 @@ from resumable.wire.messages import Head
 class Body:
     """Its first bytes choose the decoder, since servers often get the content type wrong."""
 
-    def __init__(self, generations: Generations, head: Head | None = None) -> None:
+    def __init__(self, state: ReplyState, head: Head | None = None) -> None:
         """There is no `head` until a response is accepted, or while a job is polled."""
         self.head = head
-        self.unknown: Event | None = None
+        self._unknown: Event | None = None
         """The first event that the dialect did not know."""
-        self._generations = generations
-        self._at_start = not generations.setup.framing
+        self._state = state
+        self._at_start = not state.setup.framing
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that these bytes complete. Raises if they show that this is no stream."""
         if self._at_start:
             self._choose_decoder(chunk)
-        decoder = self._generations.current.subscription.decoder
+        decoder = self._state.current.feed.decoder
         events = decoder.feed(chunk)
         if not events and (stray := decoder.stray()) and (error := self._in_stray(stray, False)):
             raise error
@@ -39,57 +39,60 @@ class Body:
 
     def end(self) -> tuple[list[Event], bool]:
         """The events that a tidy end completes, and whether it left half of one."""
-        subscription = self._generations.current.subscription
-        decoder = subscription.decoder
-        stray, events = decoder.stray(), decoder.finish(subscription.framed)
+        feed = self._state.current.feed
+        decoder = feed.decoder
+        stray, events = decoder.stray(), decoder.finish(feed.framed)
         if stray or not decoder.unfinished:
             return events, decoder.unfinished
         events = list(filter(self._lacks_only_its_blank_line, decoder.feed(b"\n\n")))
         return events, not events
 
+    def met_unknown(self, event: Event) -> None:
+        """The dialect did not know this event."""
+        self._unknown = self._unknown or event
+
     @property
     def is_for_another_client(self) -> bool:
         """Whether it is in a format that we do not know, and the client that we serve may."""
-        generations = self._generations
-        known = generations.current.parser.understood or generations.understood
-        return bool(self.unknown) and not known and generations.setup.forwards
+        state = self._state
+        known = state.current.parser.understood or state.understood
+        return bool(self._unknown) and not known and state.setup.forwards
 
     def hidden_failure(self) -> StreamError | None:
         """What is really wrong with a response that seems only to have been cut."""
-        current = self._generations.current
-        stray = current.subscription.decoder.stray()
+        current = self._state.current
+        stray = current.feed.decoder.stray()
         if error := current.parser.failure or self._in_stray(stray, True):
             return error
-        if current.parser.understood or current.subscription.state.confirmed:
+        if current.parser.understood or current.feed.state.confirmed:
             return None
-        if self.unknown:
-            return malformed(current.route.dialect, self.unknown.data)
+        if self._unknown:
+            return malformed(current.route.dialect, self._unknown.data)
         is_page = self.head and self.head.content_type in ("text/html", "application/json")
         return self._not_a_stream("") if is_page and self._at_start else None
 
     def _choose_decoder(self, chunk: bytes) -> None:
-        current, start = self._generations.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
+        current, start = self._state.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
         self._at_start = not start
         assert self.head
-        kind, subscription = current.route.dialect.decoder(self.head, start), current.subscription
+        kind = current.route.dialect.decoder(self.head, start)
         if start:
-            self._generations.decoder = self._generations.decoder or kind
-        if type(subscription.decoder) is not kind:
-            subscription.decoder = kind(subscription.last_id)
+            self._state.first_bytes_came(kind)
+        current.feed.decode_with(kind)
 
     def _lacks_only_its_blank_line(self, event: Event) -> bool:
         # Whole events with no blank lines between them are no cut either. The parser refuses them.
         if not any(map(_is_whole, (event.data, event.data.partition("\n")[0]))):
             return False
         # Its id may have been cut off, and a resume would then bring it again.
-        return event.id is None or self._generations.current.peek(event)[2]
+        return event.id is None or self._state.current.peek(event)[2]
 
     def _in_stray(self, stray: str, over: bool) -> StreamError | None:
         """The error for text that is no part of the stream's format, if it shows one."""
         if error := stray_error(stray, over=over):
             return error
         start = stray.lstrip()[:1]
-        if not (start and self.head) or self._generations.current.subscription.delivered:
+        if not (start and self.head) or self._state.current.feed.delivered:
             return None
         labelled = self.head.content_type in FRAMINGS
         complete = over or start == "<" or len(stray) >= MAX_STRAY_BYTES // 4
@@ -103,7 +106,7 @@ class Body:
             f"The body begins: {quote(text)}"
         )
         # If this URL has served the stream before, a login or proxy page is likely to go away.
-        error.transient = self._generations.understood
+        error.transient = self._state.understood
         return error
 
 

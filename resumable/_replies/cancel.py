@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from resumable._core.loop import Loop, Settings
 from resumable._core.reader import Plan, Reader
-from resumable._replies.generations import Generations
 from resumable._replies.requests import with_current_headers
+from resumable._replies.state import ReplyState
 from resumable.errors import StreamError
 from resumable.wire.messages import CANCEL, Head, Request
 
 
-def cancel(generations: Generations, response: Head | None, settings: Settings) -> None:
+def cancel(state: ReplyState, response: Head | None, settings: Settings) -> None:
     """Send each request that the current generation's server offers for this."""
-    current = generations.current
-    requests = [job.cancel()] if (job := generations.job()) else []
-    if current.subscription.state.confirmed and response and CANCEL in response.headers:
-        name = {generations.setup.stream_id_header: current.stream_id, CANCEL: "1"}
+    current = state.current
+    requests = [job.cancel()] if (job := state.job()) else []
+    if current.feed.state.confirmed and response and CANCEL in response.headers:
+        name = {state.setup.stream_id_header: current.stream_id, CANCEL: "1"}
         requests.append(replace(current.request.as_get().with_headers(name), method="DELETE"))
     for request in requests:
         reader = _CancelReader(with_current_headers(current.route, request))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from resumable._replies import known
+from resumable._replies import endpoints
 from resumable._replies.body import Body
+from resumable._replies.decide import LimitSpentError
 from resumable._replies.generation import Generation
-from resumable._replies.generations import Generations
-from resumable._replies.setup import Route
+from resumable._replies.route import Route
+from resumable._replies.state import ReplyState
 from resumable.dialects._calls import breaks_off
 from resumable.dialects._ends import Outcome
 from resumable.dialects._malformed import MALFORMED, malformed
-from resumable.dialects.base import Frame, ToolCall
+from resumable.dialects.base import ToolCall
 from resumable.errors import DivergedError, NotResumableError, ProviderError, TransportError
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
 from resumable.wire._status import quote
@@ -20,15 +21,11 @@ from resumable.wire._status import quote
 MAX_SAME_ENDS = 3
 
 
-class LimitSpentError(DivergedError):
-    """The model started over, and so ran into a token limit that was lowered for a continuation."""
-
-
 class Endings:
     """Remembers how the earlier generations of a reply ended, since a repeat can be evidence."""
 
-    def __init__(self, generations: Generations) -> None:
-        self._generations = generations
+    def __init__(self, state: ReplyState) -> None:
+        self._state = state
         self._bare: tuple[Route, str, list[str]] | None = None
         """Where a generation ended with only an end marker, with the text and the calls by then."""
         self._tidy: list[tuple[int, str]] = []
@@ -36,11 +33,9 @@ class Endings:
 
     def conclude(self, body: Body, out: list[Any]) -> None:
         """The current generation is over. Release the rest of the reply, or raise."""
-        generations, parser = self._generations, self._generations.current.parser
-        generations.needs_marker = not (parser.ended or body.is_for_another_client)
-        parser.ended = True
+        self._state.current.close()
         if body.is_for_another_client:
-            generations.finish([], out)
+            self._state.finish([], out, needs_marker=False)
         elif error := body.hidden_failure():
             raise error
         else:
@@ -48,9 +43,9 @@ class Endings:
 
     def note_tidy_end(self) -> None:
         """The body ended tidily before the reply had. Raise if every generation does just that."""
-        current = self._generations.current
+        current = self._state.current
         if current.opening and not current.parser.resumed:
-            end = current.subscription.delivered, current.opening
+            end = current.feed.delivered, current.opening
             self._tidy = [*self._tidy, end] if self._tidy[-1:] == [end] else [end]
         if len(self._tidy) >= MAX_SAME_ENDS:
             raise NotResumableError(
@@ -59,11 +54,14 @@ class Endings:
             )
 
     def _judge(self, out: list[Any]) -> None:
-        generations, current = self._generations, self._generations.current
-        parser, key = current.parser, known.key_of(current.route) if known.bare_ends else None
-        if parser.finished and parser.finish_reason and known.bare_ends.get(key):
-            known.bare_ends.set(key, None)
-        if parser.finished or (parser.may_be_whole and known.bare_ends.get(key)):
+        state, current = self._state, self._state.current
+        parser, key = (
+            current.parser,
+            endpoints.key_of(current.route) if endpoints.bare_ends else None,
+        )
+        if parser.finished and parser.finish_reason and endpoints.bare_ends.get(key):
+            endpoints.bare_ends.set(key, None)
+        if parser.finished or (parser.may_be_whole and endpoints.bare_ends.get(key)):
             _check_limit(current)
             self._check_calls()
             self._join(out)
@@ -71,15 +69,15 @@ class Endings:
             self._judge_bare_end(out)
         if current.must_call and not (parser.calling or parser.truncated):
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
-        generations.finish(self._tool_calls(), out)
+        state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:
         """Half a call shows that a natural finish was none, as when a proxy makes the reason up.
 
         Another client gets the stream as it came, and parses the arguments itself.
         """
-        parser = self._generations.current.parser
-        if parser.truncated or self._generations.setup.forwards:
+        parser = self._state.current.parser
+        if parser.truncated or self._state.setup.forwards:
             return
         if not (half := breaks_off(parser.calls)):
             return
@@ -91,19 +89,13 @@ class Endings:
             f"finished. Some servers say so at a token limit. The call begins: {quote(half)}"
         )
 
-    def _join(self, out: list[Any]) -> None:
-        current = self._generations.current
-        if joiner := current.joiner:
-            self._pass(joiner.finish("truncated" if current.parser.truncated else "stopped"), out)
-
-    def _pass(self, frames: list[Frame], out: list[Any]) -> None:
-        self._generations.current.joiner = None
-        for frame in frames:
-            self._generations.holdback.push(frame, out)
+    def _join(self, out: list[Any], *, may_add_nothing: bool = False) -> None:
+        for frame in self._state.current.join_at_end(may_add_nothing=may_add_nothing):
+            self._state.holdback.push(frame, out)
 
     def _judge_bare_end(self, out: list[Any]) -> None:
         """An end marker alone is a cut, unless a new generation adds nothing and ends alike."""
-        current, holdback = self._generations.current, self._generations.holdback
+        current, holdback = self._state.current, self._state.holdback
         cut = TransportError("The end marker came before the reply had finished.")
         if not current.parser.may_be_whole:
             raise cut
@@ -111,29 +103,26 @@ class Endings:
         calls = [call[1] for call in current.parser.calls.values()]
         # A proxy whose upstream is down also sends the marker with nothing before it.
         if not (current.opening or calls):
-            raise NothingAddedError(cut.problem) if again and current.form == "prefill" else cut
-        if again and (joiner := current.joiner):
-            try:
-                self._join(out)
-            except NothingAddedError:
-                self._pass(joiner.skip_all(), out)
+            prefilled = current.step and current.step.form == "prefill"
+            raise NothingAddedError(cut.problem) if again and prefilled else cut
+        if again:
+            self._join(out, may_add_nothing=True)
         text = holdback.draft()
         if again and calls == again[2] and (calls or text == again[1]):
-            known.bare_ends.set(known.key_of(current.route), True)
+            endpoints.bare_ends.set(endpoints.key_of(current.route), True)
             return
         self._bare = current.route, text, calls
         if again and holdback.drafts_shown and not calls:
             # Each replacement has other words, so only a continuation can add nothing.
-            holdback.everything = False
-            holdback.release(out)
+            holdback.commit_to_draft(out)
         raise cut
 
     def _tool_calls(self) -> list[ToolCall]:
-        current = self._generations.current
+        current = self._state.current
         try:
             return current.parser.tool_calls()
         except MALFORMED as error:
-            if self._generations.setup.forwards:
+            if self._state.setup.forwards:
                 return []  # The other client puts the calls together in its own way.
             raise malformed(
                 current.route.dialect, str(list(current.parser.calls.values()))

@@ -1,42 +1,127 @@
-"""A reply's events for those who write them on to another client: an SDK, or a gateway's caller."""
+"""The answers that the handover gives another client in place of the response that it opened."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
+from resumable._replies import previous_ids
 from resumable._replies.reply import Reply
-from resumable.dialects.base import ANSWER
-from resumable.errors import ProviderError, StreamError
+from resumable.errors import ProviderError, StreamError, TransportError
+from resumable.transports.base import Response
 from resumable.wire.event import Event
+from resumable.wire.messages import Headers
+
+_WIRE_HEADERS = dict.fromkeys(("Content-Encoding", "Content-Length", "Transfer-Encoding"))
+"""They describe one response's bytes, and not a body that is written anew."""
 
 
-def event_batches(reply: Reply) -> Iterator[list[Event]]:
-    """What `Reply.events` yields, a read at a time."""
-    writer = reply._event_writer()
-    with reply._closed_if_failed():
-        for frames in _frames_to_forward(reply):
-            events: list[Event] = []
-            try:
-                for frame in frames:
-                    events += writer.write(frame)
-                    reply._in_events += len(frame.texts.get(ANSWER, ""))
-            except StreamError:
-                yield events
-                raise
-            if events:
-                yield events
-    if marker := reply._missing_marker():
-        yield marker
+class Substitute(Response):
+    """A response whose body is `pieces`, already decoded. Reading it may raise `StreamError`."""
+
+    def __init__(
+        self,
+        status: int,
+        headers: Headers,
+        pieces: Iterator[bytes],
+        source: Reply | Response | None = None,
+        *,
+        from_first: bool = False,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self.pieces = pieces
+        self.from_first = from_first
+        """The status and headers are those of the response that the other client opened."""
+        self.reply = source if isinstance(source, Reply) else None
+        """Set if the body is a reply's events, as one valid stream."""
+        self._source = source
+
+    def read(self, decode: bool = True) -> bytes:
+        return next(self.pieces, b"")
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
 
 
-def _frames_to_forward(reply: Reply) -> Iterator[list[Any]]:
-    """Another client gets what came before the provider's error, unless that began a call."""
+class Peeked(Response):
+    """A response whose first bytes have been looked at, and are still read afterwards."""
+
+    def __init__(self, response: Response, size: int) -> None:
+        self.status, self.headers, self.sent = response.status, response.headers, response.sent
+        self.start, self.broken = b"", None
+        self._response = response
+        try:
+            while len(self.start) < size and (chunk := response.read()):
+                self.start += chunk
+        except TransportError as error:
+            self.broken = error
+        self._unread = self.start
+
+    def read(self, decode: bool = True) -> bytes:
+        unread, self._unread = self._unread, b""
+        if self.broken and not unread:
+            raise self.broken
+        return unread or self._response.read()
+
+    def close(self) -> None:
+        self._response.close()
+
+    def finish(self) -> None:
+        self._response.finish()
+
+    def copy(self) -> Substitute:
+        """A response with only the bytes that were looked at."""
+        return Substitute(self.status, self.headers, iter([self.start]))
+
+    def as_it_came(self) -> Substitute:
+        """The whole response, for the client that opened it."""
+        encoded = "Content-Encoding" in self.headers
+        headers = without_wire_headers(self.headers) if encoded else self.headers
+        return Substitute(self.status, headers, iter(self.read, b""), self, from_first=True)
+
+
+def healed(reply: Reply, *, from_first: bool) -> Substitute:
+    """An open reply as one response, in the framing that the server began it in."""
+    assert reply.response
+    headers = without_wire_headers(reply.response.headers)
+    if not from_first:  # The client's jar must not take a fallback's cookies for its endpoint's.
+        headers = headers.merge({"Set-Cookie": None})
+    return Substitute(reply.response.status, headers, _encoded(reply), reply, from_first=from_first)
+
+
+def without_wire_headers(headers: Headers) -> Headers:
+    """The headers for a body that is written anew."""
+    return headers.merge(_WIRE_HEADERS)
+
+
+def batches(reply: Reply) -> Iterator[list[Event]]:
+    """The events of each read, for another client."""
+    state = reply._state
+    for events in reply._event_batches():
+        if state.finish_reason:
+            previous_ids.remember(state)
+        yield events
+
+
+def with_providers_error(reply: Reply) -> Iterator[list[Event]]:
+    """The same, and a provider's own error goes on as it came, before ours is raised."""
     try:
-        yield from reply._batches_taken()
-    except ProviderError:
-        current, holdback, held = reply._generations.current, reply._holdback, list[Any]()
-        if not (current.step or current.parser.calling or holdback.everything):
-            holdback.release(held)
-        yield held
+        yield from batches(reply)
+    except StreamError as error:
+        if (said := providers_error(error)) and said.error:
+            yield [reply.dialect.error_event(said.error)]
         raise
+
+
+def providers_error(error: StreamError) -> ProviderError | None:
+    """What the provider itself said, if that is why the reply failed."""
+    said = error if isinstance(error, ProviderError) else error.__cause__
+    return said if isinstance(said, ProviderError) else None
+
+
+def _encoded(reply: Reply) -> Iterator[bytes]:
+    encode = None
+    for events in with_providers_error(reply):
+        encode = encode or reply.dialect.encoder(reply._state.decoder)
+        yield encode(events)

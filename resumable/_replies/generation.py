@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from resumable._core.reader import Plan
 from resumable._events.subscription import Subscription
 from resumable._replies.jobs import Poll
 from resumable._replies.joiner import Joiner
-from resumable._replies.setup import Route, Setup
-from resumable.dialects._json import paired
+from resumable._replies.route import Route, Setup
+from resumable._replies.saved import Saved
+from resumable._replies.steps import FailedGeneration
 from resumable.dialects._malformed import MALFORMED, malformed
-from resumable.dialects._parser import Run
-from resumable.dialects.base import ANSWER, Frame, Job
+from resumable.dialects.base import ANSWER, Frame, Job, Json
 from resumable.errors import LimitError, StreamError
 from resumable.strategies.base import Regeneration, StreamSpec
-from resumable.strategies.seams import RESTART_CHARS
+from resumable.strategies.seams import RESTART_CHARS, NothingAddedError
+from resumable.wire.decoder import Decoder
 from resumable.wire.event import TOO_COMPLEX, Event
 from resumable.wire.messages import Request, public_url
 
@@ -34,6 +35,29 @@ class GenerationRecord(NamedTuple):
     """`None` if it reported none, as is usual for one that was cut."""
 
 
+class GenerationFeed(Subscription):
+    """A generation's events, with the ways back into them that only a reply has."""
+
+    def decode_with(self, kind: type[Decoder]) -> None:
+        """The body's first bytes have shown its framing."""
+        if type(self.decoder) is not kind:
+            self.decoder = kind(self.last_id)
+
+    def take_connection(self, other: Subscription) -> None:
+        """The events come from the response that another generation was being read from."""
+        self.decoder, self.framed = other.decoder, other.framed
+        self.sent = self.opened = True
+
+    def go_on_with(self, request: Request) -> None:
+        """The generation is under way, and this request asks for its events."""
+        self.next = request
+        self.sent = self.opened = self.resuming = True
+
+    def restore(self, saved: Saved) -> None:
+        """Take up where an earlier run stood."""
+        self.sent, self.opened, self.state.confirmed = saved.sent, saved.opened, saved.confirmed
+
+
 class Generation:
     """It may span several connections, if its server can resume."""
 
@@ -45,6 +69,10 @@ class Generation:
         stream_id: str,
         joiner: Joiner | None = None,
         step: Regeneration | None = None,
+        must_call: bool = False,
+        *,
+        is_replay: bool = False,
+        job: Job | None = None,
     ) -> None:
         self.route = route
         self.request = request
@@ -53,66 +81,63 @@ class Generation:
         """Holds the frames until the seam is verified, and is then `None`."""
         self.step = step
         """What the strategy asked for. `None` for the first generation."""
-        self.form = step.form if step else ""
-        self.continues = self.form in ("prefill", "prompt")
-        self.is_replay = False
+        self.continues = bool(step and step.continues)
+        self.must_call = must_call
+        self.is_replay = is_replay
         """It reads an earlier generation again, from its start."""
-        self.must_call = False
         self.repeated = 0
         """The characters of its answer that lay before the seam."""
-        self.job: Job | None = None
+        self.job = job
         """Set once the events come from a job's own URL."""
         self.poll: Poll | None = None
         """Set once the job's events have expired."""
         self.parser = route.dialect.parser(route.body)
-        self._call_news: list[str] = []
-        if setup.live_tools and self.parser.streams_calls and route.traits.choices == 1:
-            self.parser.calls.news = self._call_news
+        if setup.live_tools and route.traits.choices == 1:
+            self.parser.tell_calls()
         header, dialect = setup.stream_id_header, route.dialect
         spec = StreamSpec(
             request.with_headers({header: stream_id}), route.traits, stream_id_header=header
         )
         framing = setup.framing or (lambda head: dialect.decoder(head, b""))
-        self.subscription = Subscription(setup.strategy, spec, framing)
+        self.feed = GenerationFeed(setup.strategy, spec, framing)
         self.opening = ""
         """The first characters of its answer."""
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
-        self.doubted: Event | None = None
-        """The first new event of the latest resume."""
-        self._halves: dict[str, str] = {}
+        self._closed = False
+        self._doubted: Event | None = None
+        self._saved_usage: Json | None = None
 
-    def read(self, events: list[Event]) -> Iterator[Frame]:
-        """The frames of one read. What the dialect cannot parse raises `MalformedError`."""
-        parser, news = self.parser, self._call_news
+    @property
+    def ended(self) -> bool:
+        """Whether nothing more will be read of it, so that it is neither resumed nor judged."""
+        return self._closed or self.parser.ended
+
+    @property
+    def usage(self) -> Json | None:
+        """What it has reported, in this run or in an earlier one."""
+        return self.parser.usage or self._saved_usage
+
+    def read(self, event: Event) -> Frame | None:
+        """An event's frame. What the dialect cannot parse raises `ProviderError`."""
         try:
-            for frame in parser.read(events):
-                if len(self.opening) < RESTART_CHARS:
-                    self._note_start(frame)
-                if news and not parser.ended:
-                    frame.call_text = "".join(news)
-                    news.clear()
-                if self._halves or (frame.texts and type(frame) is not Run):
-                    yield from self._in_whole_characters(frame)
-                else:
-                    yield frame
+            frame = self.parser.read(event)
         except StreamError:
             raise
         except (RecursionError, MemoryError):
             raise LimitError(TOO_COMPLEX) from None
         except MALFORMED as error:
-            raise malformed(
-                self.route.dialect, parser.event.data if parser.event else ""
-            ) from error
+            raise malformed(self.route.dialect, event.data) from error
+        if frame and len(self.opening) < RESTART_CHARS:
+            self.note_start(frame)
+        return frame
 
-    @property
-    def awaits_only_text(self) -> bool:
-        """Whether the parser's next run, if one comes, needs nothing done to it here."""
-        parser = self.parser
-        if not parser.more_text or parser.truncated:
-            return False
-        noted = len(self.opening) >= RESTART_CHARS or parser.more_text[0] != ANSWER
-        return noted and not (self.joiner or self._halves)
+    def note_start(self, frame: Frame) -> None:
+        """Keep what would tell another generation's start from this one's."""
+        if not self.has_begun:
+            self.first_id = self.first_id or frame.event.id
+            self.has_begun, self.had_opening = frame.opens or bool(frame.texts), frame.opens
+        self.opening = (self.opening + frame.texts.get(ANSWER, ""))[:RESTART_CHARS]
 
     def peek(self, event: Event) -> tuple[Frame | None, str, bool]:
         """An event's frame and generation, and whether it ends one, without reading it."""
@@ -123,29 +148,90 @@ class Generation:
             frame = None  # Out of context it may mean nothing. The real parser will judge it.
         return frame, parser.generation, parser.ended or parser.finish_reason is not None
 
+    def resumed_twice_with(self, first: Event) -> bool:
+        """Note the first new event of a resume, and say whether the resume before had it too."""
+        again, self._doubted = first == self._doubted, first
+        return again
+
+    def join(self, frame: Frame) -> list[Frame]:
+        """What may go on, now that the seam has this frame too. Raises `DivergedError`."""
+        if not self.joiner:
+            return [frame]
+        parser = self.parser
+        stopped = parser.stopped or parser.finished or parser.ended
+        if frames := self.joiner.feed(frame, calling=parser.calling, stopped=stopped):
+            self.joiner, self.repeated = None, frames[0].skipped
+        return frames or []
+
+    def join_at_end(self, *, may_add_nothing: bool = False) -> list[Frame]:
+        """What the seam still held when the generation ended. Raises `DivergedError`."""
+        if not (joiner := self.joiner):
+            return []
+        try:
+            frames = joiner.finish("truncated" if self.parser.truncated else "stopped")
+        except NothingAddedError:
+            if not may_add_nothing:
+                raise
+            frames = joiner.skip_all()
+        self.joiner = None
+        return frames
+
+    def close(self) -> None:
+        """Nothing more will be read of it."""
+        self._closed = True
+
+    def resume_by_id(self, error: StreamError) -> Plan:
+        """Ask for the events after the last id, or raise `NotResumableError`."""
+        plan = self.feed.resume(error)
+        if self.feed.resuming:
+            self.parser.note_resume()
+        return plan
+
+    def resume_job(self, job: Job) -> None:
+        """Ask its job for the events after the parser's cursor."""
+        self.job = job
+        self.feed.go_on_with(job.resume(self.parser.cursor))
+        self.parser.note_resume()
+        self.parser.rewind()
+
+    def poll_job(self) -> None:
+        """Ask its job for the result, in place of the events."""
+        assert self.job
+        self.poll = self.poll or Poll(self.job)
+        self.feed.go_on_with(self.job.poll())
+
+    def again(
+        self, setup: Setup, request: Request, joiner: Joiner | None, job: Job | None
+    ) -> Generation:
+        """The same generation, to be read from its start by this request."""
+        new = Generation(
+            setup, self.route, request, self.stream_id, joiner, is_replay=True, job=job
+        )
+        new.feed.go_on_with(new.feed.next)
+        return new
+
+    def restore(self, saved: Saved) -> None:
+        """It was begun in an earlier run."""
+        self._saved_usage = saved.usage
+        self.feed.restore(saved)
+
     def record(self) -> GenerationRecord:
         """What callers may know of it."""
         parser, strategy = self.parser, self.step.strategy if self.step else None
         url, model = public_url(self.request.url), parser.model or self.route.model
-        return GenerationRecord(url, model, parser.generation or None, strategy, parser.usage)
+        return GenerationRecord(url, model, parser.generation or None, strategy, self.usage)
 
-    def _note_start(self, frame: Frame) -> None:
-        if not self.has_begun:
-            self.first_id = self.first_id or frame.event.id
-            self.has_begun, self.had_opening = frame.opens or bool(frame.texts), frame.opens
-        self.opening = (self.opening + frame.texts.get(ANSWER, ""))[:RESTART_CHARS]
-
-    def _in_whole_characters(self, whole: Frame) -> Iterator[Frame]:
-        """JavaScript servers split a character between two pieces. Its first half moves on."""
-        for frame in whole.frames() if type(whole) is Run else [whole]:
-            for track, text in list(frame.texts.items()):
-                if text.isascii() and track not in self._halves:
-                    continue
-                joined = self._halves.pop(track, "") + text
-                if "\ud800" <= joined[-1] <= "\udbff":
-                    joined, self._halves[track], frame.waits = joined[:-1], joined[-1], True
-                if (joined := paired(joined)) != text:
-                    frame.texts[track], frame.trimmed = joined, True
-                if not joined:
-                    del frame.texts[track]
-            yield frame
+    def summary(self, *, has_job: bool) -> FailedGeneration:
+        """What `decide` may know of it."""
+        return FailedGeneration(
+            self.request,
+            self.step,
+            sent=self.feed.sent,
+            opened=self.feed.opened,
+            ended=self.ended,
+            unproven=bool(self.joiner or self.must_call),
+            is_replay=self.is_replay,
+            has_job=has_job,
+            reads_job=bool(self.job),
+            polls=bool(self.poll),
+        )

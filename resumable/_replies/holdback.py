@@ -7,12 +7,13 @@ one place where another generation can be joined, and until then a reply can be 
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from io import SEEK_END, StringIO
 from typing import Any
 
-from resumable.dialects._calls import OPENS
-from resumable.dialects._parser import Run
+from resumable.dialects._json import paired
+from resumable.dialects._parser import TextRun
 from resumable.dialects.base import ANSWER, CALLS, REASONING, Frame
 from resumable.errors import LimitError
 
@@ -29,10 +30,10 @@ class HoldBack:
     What it releases are pieces of the answer, or frames if `keeps_events` is set.
     """
 
-    def __init__(self, *, live_reasoning: bool, eager: bool) -> None:
-        self.eager = eager
+    def __init__(self, *, live_reasoning: bool, eager: bool, everything: bool) -> None:
+        self._eager = eager
         """No other generation can come, so a frame without text need not wait."""
-        self.everything = False
+        self.everything = everything
         """Hold all until the generation has finished."""
         self.drafts_shown = False
         """The caller looks at the held text too, knowing that it may be replaced."""
@@ -89,11 +90,33 @@ class HoldBack:
         held = len(self.fullest()) - self._released.get(ANSWER, 0) if self.everything else 0
         return sum(self._released.values()) + held
 
-    def restore(self, tracks: dict[str, str]) -> None:
-        """Set what counts as released, such as by an earlier run."""
+    def restore(self, tracks: dict[str, str], pieces: int = 0, mid_reasoning: bool = False) -> None:
+        """Take what an earlier run had released, in place of all else."""
+        # Half a character at the end was never given to the caller.
+        whole = {k: paired(re.sub("[\ud800-\udbff]$", "", text)) for k, text in tracks.items()}
+        # Calls were released only as events, which a later run does not give.
+        kept = {track: text for track, text in whole.items() if text and track != CALLS}
         self._texts.clear()
-        self._released = {track: self._texts[track].write(text) for track, text in tracks.items()}
-        self._length, self.started = sum(self._released.values()), bool(tracks)
+        self._released = {track: self._texts[track].write(text) for track, text in kept.items()}
+        self._length, self.started = sum(self._released.values()), bool(kept)
+        self.pieces, self.mid_reasoning = pieces, mid_reasoning
+
+    def keep_events(self) -> None:
+        """The caller wants the provider's events, so release frames."""
+        self.keeps_events = True
+
+    def show_drafts(self, *, hold: bool) -> None:
+        """The caller can redraw. With `hold`, release nothing until a generation has finished."""
+        self.drafts_shown, self.everything = True, self.everything or hold
+
+    def commit_to_draft(self, out: list[Any]) -> None:
+        """The held text will be continued, and not replaced."""
+        self.everything = False
+        self.release(out)
+
+    def expect_no_other(self) -> None:
+        """No other generation will follow this one."""
+        self._eager = True
 
     def block(self) -> None:
         """Hold the rest of this generation until it has finished."""
@@ -109,7 +132,7 @@ class HoldBack:
             self._texts[track].write(text)
             self._unreleased.add(track)
         if ANSWER in texts:
-            self._pieces += frame.pieces if type(frame) is Run else (texts[ANSWER],)
+            self._pieces += frame.pieces if type(frame) is TextRun else (texts[ANSWER],)
         if self.keeps_events:
             self._frames.append(frame)
         self._thinking = frame.thinking
@@ -154,20 +177,12 @@ class HoldBack:
             return True
         if frame.thinking:
             return False
-        return self.eager or any(track != REASONING for track in frame.texts)
-
-
-def as_live_call(frame: Frame) -> None:
-    """Let a call's frame go as text does. All but a further piece of arguments waits for one."""
-    frame.blocks = frame.thinking = False
-    frame.waits = frame.waits or not frame.call_text or OPENS in frame.call_text
-    if frame.call_text:
-        frame.texts[CALLS] = frame.call_text
+        return self._eager or any(track != REASONING for track in frame.texts)
 
 
 def within_limit(size: int, frame: Frame) -> int:
     """The size of a buffer once this frame is in it."""
-    events = len(frame.events) if type(frame) is Run else 1
+    events = len(frame.events) if type(frame) is TextRun else 1
     size += (len(frame.event.data) + FRAME_COST) * events
     if size > MAX_HELD_CHARS:
         raise LimitError(f"More than {MAX_HELD_CHARS:,} bytes of the reply had to be held back.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from resumable._replies.holdback import within_limit
 from resumable.dialects._calls import OPENS
-from resumable.dialects._parser import Run
 from resumable.dialects.base import ANSWER, CALLS, REASONING, Frame
 from resumable.errors import DivergedError
 from resumable.strategies.base import Ending, Seam, Skip
@@ -66,8 +65,7 @@ class Joiner:
         return None
 
     def _cut(self) -> list[Frame]:
-        frames = [one for f in self._frames for one in (f.frames() if type(f) is Run else [f])]
-        skips, kept = self._skips, list[Frame]()
+        frames, skips, kept = self._frames, self._skips, list[Frame]()
         offsets, past = dict.fromkeys(skips, 0), not skips
         for frame in frames:
             texts = {}
@@ -81,14 +79,13 @@ class Joiner:
             reached = all(offsets[track] >= skip.start for track, skip in skips.items())
             reached = reached and not skips.keys().isdisjoint(frame.texts)
             past = past or reached or frame is self._closing or frame is frames[-1]
-            texts = {track: text for track, text in texts.items() if text}
-            frame.texts, frame.trimmed = texts, frame.trimmed or texts != frame.texts
-            if CALLS in skips and not kept and (texts or past):
+            frame.trim_to(texts)
+            if CALLS in skips and not kept and (frame.texts or past):
                 _check_seam_in_calls(frame, past=past)
-            if past or texts or frame.blocks:
+            if past or frame.texts or frame.blocks:
                 kept.append(frame)
         if kept:
-            kept[0].joins, kept[0].skipped = True, skips[ANSWER].start if ANSWER in skips else 0
+            kept[0].follow_seam(skips[ANSWER].start if ANSWER in skips else 0)
         return kept
 
 

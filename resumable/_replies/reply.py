@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
+
 from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
-from resumable._replies import notebook, saved
+from resumable._replies import notebook
 from resumable._replies.cancel import cancel
 from resumable._replies.generation import GenerationRecord
-from resumable._replies.generations import add
 from resumable._replies.reader import ReplyReader
-from resumable._replies.splicing import EventWriter
-from resumable.dialects._parser import Run
+from resumable._replies.state import ReplyState
+from resumable._replies.writer import EventWriter
+from resumable.dialects._parser import TextRun
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
-from resumable.errors import StreamError, UsageError
+from resumable.errors import ProviderError, StreamError, UsageError
 from resumable.wire.event import Event
 
 
@@ -38,15 +40,22 @@ class Reply(Stream[Any, int]):
     """
 
     def __init__(
-        self, reader: ReplyReader, settings: Settings, checkpoints: Checkpoints, url: str
+        self,
+        state: ReplyState,
+        taken_before: int | None,
+        settings: Settings,
+        checkpoints: Checkpoints,
+        url: str,
     ) -> None:
-        self._reader = reader
-        self._generations = reader.generations
-        self._holdback = reader.generations.holdback
-        self._taken = reader.taken_before
+        """`taken_before` is what an earlier run's caller took of the answer, if there was one."""
+        self._reader = reader = ReplyReader(state)
+        self._state = state
+        self._holdback = state.holdback
+        self._restored = taken_before is not None
+        self._taken = taken_before or 0
         """The characters taken before the current read."""
-        self._in_events = 0
-        """The characters that the views of events have yielded, which count them themselves."""
+        self._writer: EventWriter | None = None
+        """Set by the views of events. It counts the characters that those have taken."""
         super().__init__(reader, settings, checkpoints, url)
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
@@ -65,8 +74,7 @@ class Reply(Stream[Any, int]):
         holdback = self._holdback
         if holdback.drafts_shown:
             return holdback.draft() or holdback.fullest()
-        taken = self._reached() + self._in_events
-        return holdback.text(ANSWER)[:taken]
+        return holdback.text(ANSWER)[: self._characters_taken()]
 
     @property
     def reasoning(self) -> str:
@@ -81,34 +89,32 @@ class Reply(Stream[Any, int]):
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls of the caller's tools. It is empty until the reply has finished."""
-        return list(self._generations.tool_calls)
+        return list(self._state.tool_calls)
 
     @property
     def finish_reason(self) -> str | None:
         """Why the reply ended, in the provider's own word."""
-        return self._generations.finish_reason
+        return self._state.finish_reason
 
     @property
     def usage(self) -> dict[str, Any] | None:
         """The provider's own counts, added up over the generations that reported them."""
-        generations = self._generations
-        total: dict[str, Any] | None = add(generations.past_usage, generations.current.parser.usage)
-        return total
+        return self._state.usage
 
     @property
     def generations(self) -> list[GenerationRecord]:
         """Each run of a model so far, with its `url`, `model`, `id`, `strategy` and `usage`."""
-        return self._generations.records
+        return self._state.records
 
     @property
     def spliced(self) -> bool:
         """Whether the text joins two generations."""
-        return self._generations.spliced
+        return self._state.spliced
 
     @property
     def dialect(self) -> Dialect:
         """The format that the reply is being read in."""
-        return self._generations.current.route.dialect
+        return self._state.current.route.dialect
 
     def read(self) -> str:
         """Return the whole answer.
@@ -173,7 +179,7 @@ class Reply(Stream[Any, int]):
         """
         self.close()
         if not self._reader.done:
-            cancel(self._generations, self.response, self._loop.settings)
+            cancel(self._state, self.response, self._loop.settings)
 
     def _repr_html_(self) -> str:
         """What has been read. Showing a reply never reads it, since that may be billed."""
@@ -231,29 +237,57 @@ class Reply(Stream[Any, int]):
 
     def _event_writer(self) -> EventWriter:
         self._begin()
-        if self._reader.restored or self._holdback.pieces or self._holdback.drafts_shown:
+        if self._restored or self._holdback.pieces or self._holdback.drafts_shown:
             raise UsageError("events() needs the reply from its start.")
-        if len({route.dialect.name for route in self._generations.routes}) > 1:
+        if len({route.dialect.name for route in self._state.routes}) > 1:
             raise UsageError("events() gives one stream, so every fallback needs the same dialect.")
-        self._holdback.keeps_events = True
-        return EventWriter(self.dialect)
+        self._holdback.keep_events()
+        self._writer = self._writer or EventWriter(self.dialect)
+        return self._writer
 
     def _events(self, writer: EventWriter) -> Iterator[Event]:
         going = self._may_go_on()
         with self._closed_if_failed():
             while going:
                 for whole in self._pending:
-                    for frame in whole.frames() if type(whole) is Run else (whole,):
-                        self._in_events += len(frame.texts.get(ANSWER, ""))
+                    for frame in whole.frames() if type(whole) is TextRun else (whole,):
                         yield from writer.write(frame)
                         if not self._may_go_on():
                             return
                 going = self._refill()
         yield from self._missing_marker()
 
+    def _event_batches(self) -> Iterator[list[Event]]:
+        """What `events` yields, a read at a time, for another client."""
+        writer = self._event_writer()
+        with self._closed_if_failed():
+            for frames in self._frames_to_forward():
+                events: list[Event] = []
+                try:
+                    for frame in frames:
+                        events += writer.write(frame)
+                except StreamError:
+                    yield from filter(None, [events])
+                    raise
+                if events:
+                    yield events
+        if marker := self._missing_marker():
+            yield marker
+
+    def _frames_to_forward(self) -> Iterator[list[Any]]:
+        """Another client gets what came before the provider's error, unless that began a call."""
+        try:
+            yield from self._batches_taken()
+        except ProviderError:
+            current, held = self._state.current, list[Any]()
+            if not (current.step or current.parser.calling or self._holdback.everything):
+                self._holdback.release(held)
+            yield held
+            raise
+
     def _missing_marker(self) -> list[Event]:
         ending = self.dialect.ending
-        return [ending] if ending and self.finished and self._generations.needs_marker else []
+        return [ending] if ending and self.finished and self._state.needs_marker else []
 
     @contextmanager
     def _closed_if_failed(self) -> Iterator[None]:
@@ -276,14 +310,12 @@ class Reply(Stream[Any, int]):
             raise
 
     def _hold(self) -> None:
-        generations = self._generations
-        self._holdback.drafts_shown = True
-        if generations.setup.strategy.holds_back(True) and generations.replaceable:
-            self._holdback.everything = True
-            if self._reader.recoverer.refused:
-                self._reader.start_afresh()
-                self._taken = 0
-                self._offer([])
+        if self._state.drafts_wanted():
+            self._taken = 0
+            self._offer([])
+
+    def _characters_taken(self) -> int:
+        return self._reached() + (self._writer.answered if self._writer else 0)
 
     def _after(self, place: int, taken: list[Any]) -> int:
         return place if self._holdback.keeps_events else place + sum(map(len, taken))
@@ -295,7 +327,7 @@ class Reply(Stream[Any, int]):
         return self._taken
 
     def _note_read(self) -> None:
-        self._released = saved.released(self._generations)
+        self._released = self._state.released()
 
     def _position(self) -> Checkpoint:
         fields, lengths = self._fields()
@@ -313,15 +345,15 @@ class Reply(Stream[Any, int]):
 
     def _fields(self) -> tuple[Checkpoint, dict[str, int]]:
         """A checkpoint but for its text, and the length of each track."""
-        taken = self._reached() + self._in_events
         released = self._released
-        state = saved.save(self._generations, released, self._reader.recoverer.refused)
-        return {"position": taken, **state}, released[0]
+        fields = msgspec.to_builtins(self._state.saved(released, self._characters_taken()))
+        del fields["tracks"]
+        return fields, released.lengths
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)
         error.partial = self._holdback.fullest()
-        _add_cause(error, self._reader.recoverer.first_failure)
+        _add_cause(error, self._state.first_failure)
 
 
 def _add_cause(error: BaseException, first: BaseException | None) -> None:

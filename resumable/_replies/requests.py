@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from resumable._replies.setup import Route
+from resumable._replies.route import Route
 from resumable.strategies._requests import confined, own_headers
 from resumable.transports._redirects import confine
 from resumable.wire.messages import Request

@@ -8,16 +8,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from resumable import dialects
 from resumable._core.call import Call, split_url
+from resumable._core.checkpoint import damage_reported
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
-from resumable._replies.reader import ReplyReader
 from resumable._replies.reply import Reply
-from resumable._replies.setup import Route, Setup
-from resumable.dialects._bodies import drop_signed_reasoning
-from resumable.dialects._json import dig, listed
+from resumable._replies.route import Route, Setup
+from resumable._replies.saved import Saved
+from resumable._replies.state import ReplyState
+from resumable.dialects._bodies import drop_signed_reasoning, stored_context
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Dialect, Json
 from resumable.errors import UsageError
@@ -32,10 +35,6 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Content-Type": "application/json",
 }
-_STORED = (
-    *("previous_response_id", "previous_message_id", "previous_interaction_id"),
-    *("conversation", "prompt.id", "cachedContent", "cached_content"),
-)
 
 log = logging.getLogger("resumable")
 
@@ -60,15 +59,17 @@ def start_reply(
         # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
         if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
             log.info("%r is left out, since this call is in the %s format.", endpoint, dialect.name)
-        elif _is_elsewhere(endpoint, request) and (stored := _stored_context(routes[0].body)):
+        elif _is_elsewhere(endpoint, request) and (stored := stored_context(routes[0].body)):
             log.info("%r is left out, since only the first endpoint knows %s.", endpoint, stored)
         else:
             routes.append(_fallback(endpoint, request, dialect))
 
     checkpoints = Checkpoints("reply", request, options)
-    saved = checkpoints.load()
-    if isinstance(saved, str):
+    loaded = checkpoints.load()
+    if isinstance(loaded, str):
         raise UsageError("A reply resumes from what checkpoint() gave, since that holds its text.")
+    with damage_reported():
+        saved = None if loaded is None else msgspec.convert(loaded, Saved)
     header = options.get("stream_id_header", STREAM_ID)
     setup = Setup(
         strategy=options.get("strategy") or Auto(),
@@ -81,8 +82,8 @@ def start_reply(
         forwards=forwards,
         guards_fallbacks=guards_fallbacks,
     )
-    reader = ReplyReader(setup, routes, saved)
-    return Reply(reader, call.settings(), checkpoints, public_url(request.url))
+    state, taken = ReplyState(setup, routes, saved), saved.position if saved else None
+    return Reply(state, taken, call.settings(), checkpoints, public_url(request.url))
 
 
 def _call(url: str, given: Mapping[str, Any], shared: Mapping[str, Any], dialect: Dialect) -> Call:
@@ -127,14 +128,3 @@ def _body_for(endpoint: Endpoint, first: Request) -> Json:
 def _is_elsewhere(endpoint: Endpoint, first: Request) -> bool:
     """Whether the caller's body would go to another provider than it was written for."""
     return endpoint.json is None and not is_same_origin(str(endpoint.url).strip(), first.url)
-
-
-def _stored_context(body: Json) -> str:
-    """What names earlier turns that the provider keeps. Ollama would answer without them."""
-    names = [name for name in _STORED if dig(body, *name.split("."))]
-    names += ["item_reference" for item in listed(body.get("input")) if _is_reference(item)]
-    return names[0] if names else ""
-
-
-def _is_reference(item: Any) -> bool:
-    return dig(item, "type") == "item_reference" or (type(item) is dict and item.keys() == {"id"})

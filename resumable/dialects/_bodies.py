@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from resumable.dialects._json import Json, dig
+from resumable.dialects._json import Json, dig, listed
 from resumable.wire.messages import Request
 
 _BUDGET = re.compile(r"(^|\.)(budget_?tokens|(thinking|reasoning)_?budget|reasoning\.max_tokens)$")
@@ -16,6 +16,10 @@ _NOT_SETTINGS = ("messages", "input", "contents", "tools", "response_format", "m
 _SIGNED_KEYS = (
     *("thoughtSignature", "thought_signature", "extra_content"),
     *("reasoning_details", "thinking_blocks", "reasoning_opaque"),
+)
+_STORED = (
+    *("previous_response_id", "previous_message_id", "previous_interaction_id"),
+    *("conversation", "prompt.id", "cachedContent", "cached_content"),
 )
 
 
@@ -85,6 +89,17 @@ def _unsigned(items: list[Any]) -> list[Any]:
                 continue
         kept.append(item)
     return kept
+
+
+def stored_context(body: Json) -> str:
+    """What names earlier turns that the provider keeps. Ollama would answer without them."""
+    names = [name for name in _STORED if dig(body, *name.split("."))]
+    names += ["item_reference" for item in listed(body.get("input")) if _is_reference(item)]
+    return names[0] if names else ""
+
+
+def _is_reference(item: Any) -> bool:
+    return dig(item, "type") == "item_reference" or (type(item) is dict and item.keys() == {"id"})
 
 
 def model_in_path(request: Request, model: str) -> Request | None:

@@ -10,12 +10,12 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
-from resumable.dialects._calls import Calls, ToolCall, are_whole, breaks_off, whole_calls
+from resumable.dialects._calls import OPENS, Calls, ToolCall, are_whole, breaks_off, whole_calls
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import Json
+from resumable.dialects._json import Json, paired
 from resumable.errors import ProviderError
 from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, SILENT, Event
@@ -38,6 +38,7 @@ class Frame:
         texts: New text by track. No value is empty.
         blocks: Neither this nor anything after it is released until the generation has finished.
         opens: Only the start of a generation looks like this.
+        opaque: The event is an end marker, or of an unknown kind. A splicer never sees it.
     """
 
     name = ""
@@ -45,8 +46,6 @@ class Frame:
     renamed: Literal["no", "once", "after_many", "by_clock"] = "no"
     """Whether the name differs from that of the one event before, or of all the many before, or
     is made from the time, and so must change."""
-    opaque = False
-    """The event is an end marker, or of an unknown kind. A splicer never sees it."""
     thinking = False
     """It is inside a block of reasoning. The parser's `thinking` is copied here."""
     call_text: str | None = None
@@ -61,18 +60,45 @@ class Frame:
     """`texts` differs from the event's own text, because a seam ran through it."""
 
     def __init__(
-        self, event: Event, texts: dict[str, str], blocks: bool = False, opens: bool = False
+        self,
+        event: Event,
+        texts: dict[str, str],
+        blocks: bool = False,
+        opens: bool = False,
+        *,
+        opaque: bool = False,
     ) -> None:
         self.event = event
         self.texts = texts
         self.blocks = blocks
         self.opens = opens
+        self.opaque = opaque
+
+    def wait_for_text(self) -> None:
+        """Have it released only with the next text, or at the end."""
+        self.waits = True
+
+    def as_live_call(self) -> None:
+        """Let a call's frame go as text does. All but a further piece of arguments waits."""
+        self.blocks = self.thinking = False
+        self.waits = self.waits or not self.call_text or OPENS in self.call_text
+        if self.call_text:
+            self.texts[CALLS] = self.call_text
+
+    def trim_to(self, texts: dict[str, str]) -> None:
+        """Keep only this of its texts."""
+        texts = {track: text for track, text in texts.items() if text}
+        self.texts, self.trimmed = texts, self.trimmed or texts != self.texts
+
+    def follow_seam(self, skipped: int) -> None:
+        """Make it the first frame after a seam."""
+        self.joins, self.skipped = True, skipped
 
 
-class Run(Frame):
+class TextRun(Frame):
     """Events in a row that each add a piece to one track and do nothing else, as most do."""
 
-    blocks = opens = False
+    blocks = opens = opaque = False
 
     def __init__(self, events: list[Event], track: str, pieces: list[str], thinking: bool) -> None:
         self.events = events
@@ -123,7 +149,7 @@ class Parser(ABC):
     cursor: int | str | None = None
     """Where a `Job` resumes."""
     resumed = False
-    """Set from outside, once events come from a second connection."""
+    """Events come from a second connection."""
     opens_once = True
     """Only the first event of a generation ever looks like an opening."""
     has_openings = True
@@ -137,8 +163,8 @@ class Parser(ABC):
         """For each tool call: its id, its name, and the fragments of its arguments."""
         self.event: Event | None = None
         """The event that `parse` was last given."""
-        self.taken = 0
-        """How many events of the latest read have been looked at."""
+        self._call_news: list[str] = []
+        self._halves: dict[str, str] = {}
         self._choices = choices
         self._started: set[int] = set()
         self._stopped: set[int] = set()
@@ -154,24 +180,22 @@ class Parser(ABC):
         An event of the wrong shape may raise what it will, such as `KeyError`.
         """
 
-    def read(self, events: list[Event]) -> Iterator[Frame]:
-        """The frames of one read. At each, the attributes are as of that frame."""
-        at, count = 0, len(events)
-        while at < count and not self.ended:
-            if self.more_text and (run := self.read_run(events, at)):
-                self.taken = at = at + len(run.events)
-                yield run
-                if at == count:
-                    return
-            self.event, self.more_text = events[at], None
-            self.taken = at = at + 1
-            if frame := self.parse(self.event):
-                self.understood = self.understood or not frame.opaque
-                self.had_content = self.had_content or frame.blocks or bool(frame.texts)
-                frame.thinking = self.thinking
-                yield frame
+    def read(self, event: Event) -> Frame | None:
+        """Parse an event, and complete its frame from what the parser then knows."""
+        self.event, self.more_text = event, None
+        if not (frame := self.parse(event)):
+            return None
+        self.understood = self.understood or not frame.opaque
+        self.had_content = self.had_content or frame.blocks or bool(frame.texts)
+        frame.thinking = self.thinking
+        if self._call_news and not self.ended:
+            frame.call_text = "".join(self._call_news)
+            self._call_news.clear()
+        if frame.texts or self._halves:
+            self._keep_characters_whole(frame)
+        return frame
 
-    def read_run(self, events: list[Event], start: int = 0) -> Run | None:
+    def read_run(self, events: list[Event], start: int) -> TextRun | None:
         """The events from `start` on that `more_text` can read, if there are any."""
         assert self.more_text and self.event
         (track, text_in), kind, pieces = self.more_text, self.event.event, []
@@ -184,12 +208,21 @@ class Parser(ABC):
             pass
         if not pieces:
             return None
-        return Run(events[start : start + len(pieces)], track, pieces, self.thinking)
+        return TextRun(events[start : start + len(pieces)], track, pieces, self.thinking)
 
     @property
     def calling(self) -> bool:
         """Whether a tool call has begun."""
         return bool(self.calls) or self.acts
+
+    def tell_calls(self) -> None:
+        """From now on, give each frame about a call its `call_text`, if the format allows it."""
+        if self.streams_calls:
+            self.calls.news = self._call_news
+
+    def note_resume(self) -> None:
+        """The next events come from another connection."""
+        self.resumed = True
 
     def rewind(self) -> None:  # noqa: B027 (optional)
         """The next events come from a `Job`, and are those after the `cursor`."""
@@ -272,6 +305,19 @@ class Parser(ABC):
         """A reason that the server also gives in mid-reply does not vouch for half a call."""
         trusted = self._reasons_are_final is not False or self.truncated
         return self.stopped and (trusted or not breaks_off(self.calls))
+
+    def _keep_characters_whole(self, frame: Frame) -> None:
+        """JavaScript servers split a character between two pieces. Its first half moves on."""
+        for track, text in list(frame.texts.items()):
+            if text.isascii() and track not in self._halves:
+                continue
+            joined = self._halves.pop(track, "") + text
+            if "\ud800" <= joined[-1] <= "\udbff":
+                joined, self._halves[track] = joined[:-1], joined[-1]
+                frame.wait_for_text()
+            frame.trim_to(frame.texts | {track: paired(joined)})
+        if self._halves:
+            self.more_text = None
 
     def tool_calls(self) -> list[ToolCall]:
         """The calls, without any that a limit or a filter left unfinished."""

@@ -91,6 +91,9 @@ class Splicer(ABC):
 class Job(ABC):
     """A generation that goes on at the server while nobody reads it."""
 
+    expired_statuses: ClassVar[tuple[int, ...]] = (400,)
+    """Beside 404 and 410, how the server says that the events have expired. OpenAI answers 400."""
+
     @abstractmethod
     def resume(self, cursor: Any) -> Request:
         """Ask for the events after this cursor, or for all."""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial, wraps
 from typing import Any, TypeVar
 
-from resumable._replies import handover
+from resumable._replies.forwarding import Substitute, with_providers_error
+from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.reply import Reply
 from resumable.errors import StreamError, TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.transports._sockets import open_unless_aborted
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire import eventstream
+from resumable.wire._status import error_in
 from resumable.wire.messages import STREAM_ID, Headers, Request
 
 eventstream.frame_parser()  # Without botocore, this names the extra.
@@ -57,6 +60,7 @@ def protect(client: _Client, **options: Any) -> _Client:
         raise UsageError('protect() takes what boto3.client("bedrock-runtime") returns.')
     hooks = _Hooks(client, ours)
     for operation in _OPERATIONS:
+        setattr(client, name := xform_name(operation), _with_fallbacks(client, name))
         for moment, hook in (
             ("before-parameter-build", hooks.note_parameters),
             ("before-call", hooks.before_call),
@@ -106,50 +110,92 @@ class _Hooks:
 
     def before_call(self, params: Any, context: Any, **_: Any) -> None:
         """botocore signs the request after this."""
+        transport, body = context.pop(_KEY), params["body"]
         if reconnect := _reconnect.get():
             params["body"] = reconnect.request.body
             ours = reconnect.request.headers.items()
             params["headers"].update((k, v) for k, v in ours if k not in Headers(params["headers"]))
             return
-        transport, body = context.pop(_KEY), params["body"]
         if hasattr(body, "read"):
             body = params["body"] = body.read()
         body = body.encode() if isinstance(body, str) else bytes(body)
         request = Request("POST", params["url"], body=body, timeout=(10.0, 600.0))
         options = self._options | {"transport": transport}
-        dialect = forwarding.dialect_of(request, options)
-        if dialect and (reply := forwarding.forwarded_reply(request, dialect, options)):
-            header, first = (
-                options.get("stream_id_header", STREAM_ID),
-                handover.first_request(reply),
-            )
+        dialect = dialect_of(request, options)
+        if dialect and (handover := Handover.of(request, dialect, options)):
+            header, first = options.get("stream_id_header", STREAM_ID), handover.request
             params["body"], params["headers"][header] = first.body, first.headers[header]
-            context[_KEY] = reply
+            context[_KEY] = handover, partial(Handover.of, first, dialect, options, retried=True)
 
-    def needs_retry(self, response: Any, caught_exception: Any, **_: Any) -> None:
-        """End our own call before botocore can retry it, and run generations that nobody counts."""
+    def needs_retry(
+        self, response: Any, caught_exception: Any, operation: Any, request_dict: Any, **_: Any
+    ) -> None:
+        """botocore calls this after each of its tries, before it waits for the next."""
+        answer = response[0] if response else None
         if reconnect := _reconnect.get():
+            # botocore must not retry our own call, and run generations that nobody counts.
             if caught_exception:
                 raise caught_exception
-            reconnect.answer = response[0]
+            reconnect.answer = answer
             if reconnect.answer.status_code >= 300:
                 raise _RefusedError
+            return
+        context = request_dict["context"]
+        if _KEY not in context or (answer and answer.status_code < 400):
+            return
+        handover, anew = context[_KEY]
+        if handover.has_fallbacks:
+            failure = _opened(answer, handover.abort) if answer else _failure(caught_exception)
+            if (other := handover.receive(failure)) and not other.from_first:
+                raise _AnsweredElsewhereError(other, operation)
+            context[_KEY] = anew(), anew
 
     def after_call(
         self, http_response: Any, parsed: Any, model: Any, context: Any, **_: Any
     ) -> None:
-        reply, key = context.get(_KEY), model.output_shape.serialization["payload"]
+        key = model.output_shape.serialization["payload"]
         # A stub answers with no HTTP response behind it.
-        if (
-            isinstance(reply, Reply)
-            and http_response.raw
-            and isinstance(parsed.get(key), EventStream)
-        ):
-            first = _opened(http_response, abort := Abort())
+        if _KEY in context and http_response.raw and isinstance(parsed.get(key), EventStream):
+            handover = context[_KEY][0]
             try:
-                parsed[key] = _HealedStream(handover.take_over(reply, first, abort), model)
+                handover.receive(_opened(http_response, handover.abort), reads_only_streams=True)
             except StreamError as error:
                 raise exceptions.ResponseStreamingError(error=error) from error
+            parsed[key] = _HealedStream(handover.reply, model)
+
+
+class _AnsweredElsewhereError(Exception):
+    """Carries a fallback's answer out through botocore, which has no hook that could return it."""
+
+    def __init__(self, answer: Substitute, model: Any) -> None:
+        self._answer = answer
+        self._model = model
+
+    def result(self) -> dict[str, Any]:
+        """What the client's method would have returned, or raised."""
+        answer, model = self._answer, self._model
+        headers = {name.lower(): value for name, value in answer.headers.items()}
+        metadata = {"HTTPStatusCode": answer.status, "HTTPHeaders": headers, "RetryAttempts": 0}
+        result: dict[str, Any] = {"ResponseMetadata": metadata}
+        if not answer.reply:
+            said = error_in(answer.read().decode())
+            result["Error"] = {"Code": said["type"], "Message": said["message"]}
+            raise exceptions.ClientError(result, model.name) from None
+        key = model.output_shape.serialization["payload"]
+        return result | {key: _HealedStream(answer.reply, model)}
+
+
+def _with_fallbacks(client: Any, name: str) -> Callable[..., Any]:
+    method = getattr(type(client), name)
+
+    @wraps(method)
+    def call(*arguments: Any, **parameters: Any) -> Any:
+        try:
+            return method(client, *arguments, **parameters)
+        except _AnsweredElsewhereError as answered:
+            return answered.result()
+
+    return call
 
 
 class _ClientTransport(Transport):
@@ -165,13 +211,7 @@ class _ClientTransport(Transport):
         try:
             return _opened(open_unless_aborted(lambda: self._call(request), abort).answer, abort)
         except (exceptions.BotoCoreError, exceptions.ClientError, OSError) as error:
-            network = exceptions.ConnectionError | exceptions.HTTPClientError | OSError
-            raise TransportError(
-                f"No response from Bedrock: {type(error).__name__}.",
-                transient=isinstance(error, network),
-                refused=isinstance(error, _UNSENT) or not isinstance(error, network),
-                timed_out=isinstance(error, _TIMEOUTS),
-            ) from error
+            raise _failure(error) from error
 
     def _call(self, request: Request) -> _Reconnect:
         """This runs on a thread of its own, in a copy of the caller's context."""
@@ -179,6 +219,16 @@ class _ClientTransport(Transport):
         with suppress(_RefusedError):
             self._method(**self._parameters)
         return reconnect
+
+
+def _failure(error: Exception) -> TransportError:
+    network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError | OSError)
+    return TransportError(
+        f"No response from Bedrock: {type(error).__name__}.",
+        transient=network,
+        refused=isinstance(error, _UNSENT) or not network,
+        timed_out=isinstance(error, _TIMEOUTS),
+    )
 
 
 def _opened(answer: Any, abort: Abort) -> Response:
@@ -203,7 +253,7 @@ class _HealedStream(EventStream):  # type: ignore[misc]
 def _events(reply: Reply, model: Any) -> Iterator[dict[str, Any]]:
     shape, parse = model.get_event_stream_output(), EventStreamJSONParser().parse
     try:
-        for event in (event for batch in forwarding.batches(reply) for event in batch):
+        for event in (event for batch in with_providers_error(reply) for event in batch):
             body = event.data.encode("utf-8", "backslashreplace")
             if event.event == "error":
                 said = eventstream.error_of(event)

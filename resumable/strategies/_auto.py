@@ -80,7 +80,7 @@ class Auto(Strategy):
     def _steps(self, draft: Draft) -> Iterator[Callable[[], Regeneration]]:
         """The table. Each step comes only if it fits, and has not failed already."""
         traits, restart = draft.traits, partial(Restart().regenerate, draft)
-        failed = [tried.form for tried in draft.tried]
+        failed = [*draft.failed_before, *(tried.form for tried in draft.tried)]
         rejected = {t.form for t in draft.tried if not isinstance(t.error, DivergedError)}
         is_text = draft.continuable and not traits.structured
         can_ask = draft.continuable and traits.promptable

@@ -81,6 +81,16 @@ class Regeneration:
     allowed_repeat: int | None = None
     """If the token limit was lowered, how many repeated characters that left room for."""
 
+    @property
+    def changes_request(self) -> bool:
+        """Whether the delivered text goes back to the model."""
+        return bool(self.form)
+
+    @property
+    def continues(self) -> bool:
+        """Whether the new generation writes only the rest, so that the text will join two."""
+        return self.form in ("prefill", "prompt")
+
 
 class Tried(NamedTuple):
     """A new generation that was rejected, or could not be joined."""
@@ -122,9 +132,12 @@ class Draft:
     tried: tuple[Tried, ...]
     """What has failed at this endpoint, oldest first. A cut alone does not count."""
     prefill_support: Callable[[], Prefill]
-    """What the endpoint does with a prefill. If that is unknown, this sends a few tiny requests."""
+    """What the endpoint does with a prefill. If that is unknown, `recover` is left at this call,
+    and is asked again after a few tiny requests."""
     keeps_space: Callable[[], bool]
-    """Whether its model sees whitespace at the end of a prefill. This sends two tiny requests."""
+    """Whether its model sees whitespace at a prefill's end. That is found out in the same way."""
+    failed_before: tuple[Form, ...] = ()
+    """The forms that failed at this endpoint in an earlier run, which left a checkpoint."""
 
 
 class Strategy(ABC):

@@ -56,7 +56,7 @@ def test_json_that_exhausts_memory_is_a_limit(serve):
     [
         ("answer", "_replies.holdback.MAX_TEXT_CHARS", iter, "longer than"),
         ("long-reasoning", "_replies.holdback.MAX_TEXT_CHARS", iter, "longer than"),
-        ("answer", "_replies.splicing.MAX_KEPT_BYTES", resumable.Reply.events, "events pass"),
+        ("answer", "_replies.writer.MAX_KEPT_BYTES", resumable.Reply.events, "events pass"),
         ("replay", "_replies.holdback.MAX_HELD_CHARS", iter, "held back"),
     ],
 )

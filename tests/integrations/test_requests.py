@@ -337,8 +337,9 @@ def test_request_with_a_side_effect_moves_on_only_if_it_cannot_have_run(rig, ser
         down = f"http://127.0.0.1:{unheard.getsockname()[1]}{path}"
         assert session(fallbacks=[resumable.Endpoint(spare.url + path)]).post(down, json=body).ok
         broken = serve(lambda exchange: exchange.cut())
-        with pytest.raises(ChunkedEncodingError, match="may have run"):
-            session(fallbacks=[resumable.Endpoint(broken.url + path)]).post(down, json=body)
+        final = session(fallbacks=[resumable.Endpoint(broken.url + path)]).post(down, json=body)
+        assert (final.status_code, final.headers["x-should-retry"]) == (502, "false")
+        assert "may have run" in final.text
     with pytest.raises(requests.ConnectionError):
         session(fallbacks=[resumable.Endpoint(spare.url + path)]).post(broken.url + path, json=body)
     assert len(spare.requests) == 1

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from resumable import StreamError, dialects
-from resumable.dialects._parser import Run
 from resumable.wire.event import Event
 from tests.odd import readers
 from tests.odd.formats import (
@@ -205,10 +204,12 @@ def parse(form, reads, quick):
     parser, frames, runs = dialects.choose("", form.dialect).parser({}), [], 0
     try:
         for events in reads:
-            for whole in parser.read(events):
-                runs += type(whole) is Run
-                parser.more_text = parser.more_text if quick else None
-                for f in whole.frames() if type(whole) is Run else [whole]:
+            at = 0
+            while at < len(events) and not parser.ended:
+                run = quick and parser.more_text and parser.read_run(events, at)
+                read = run.frames() if run else [parser.read(events[at])]
+                at, runs = at + len(read), runs + bool(run)
+                for f in filter(None, read):
                     frames.append((f.event, f.texts, f.blocks, f.opens, f.renamed, f.thinking))
     except (StreamError, ValueError, TypeError, AttributeError) as error:
         frames.append(type(error))

@@ -54,7 +54,7 @@ def watch(reply, view):
             seen.append((item, reply.spliced, saved["position"], saved["tracks"]))
     except resumable.StreamError as error:
         seen.append((type(error), error.partial))
-    inside = reader.alive, reader.fresh, reader.generations.current.opening
+    inside = reader.alive, reader.fresh, reader.state.current.opening
     return [*seen, ways(reply), inside, reply.text]
 
 

@@ -18,24 +18,21 @@ from resumable._core.connection import Opened
 from resumable._core.loop import Loop
 from resumable._core.options import EventOptions, check
 from resumable._core.reader import Reader
-from resumable._replies import handover
-from resumable._replies.reply import Reply
+from resumable._replies import previous_ids
+from resumable._replies.forwarding import without_wire_headers
+from resumable._replies.handover import Handover, dialect_of
 from resumable.errors import StreamError, TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding
-from resumable.integrations import _previous_ids as previous_ids
-from resumable.integrations.requests._body import HealedBody, for_requests
+from resumable.integrations.requests._body import HealedRaw, for_requests
 from resumable.integrations.requests._feed import FeedReader
 from resumable.integrations.requests._file import StreamedFile, is_file
 from resumable.transports._attempt import current_attempt
 from resumable.transports.base import Abort, Response, Transport
 from resumable.transports.requests import RequestsTransport
-from resumable.wire import eventstream
-from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import STREAM_ID, Head, Headers, Request
 
 _OTHER_OPTIONS = ("until", "pool_connections", "pool_maxsize", "max_retries", "pool_block")
 _SSE = "text/event-stream"
-_FRAMINGS = FRAMINGS | {eventstream.CONTENT_TYPE: "eventstream"}
 
 
 class Adapter(HTTPAdapter):
@@ -85,17 +82,16 @@ class Adapter(HTTPAdapter):
         plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
         options = self._options | {"transport": transport}
         header = self._options.get("stream_id_header", STREAM_ID)
-        dialect = forwarding.dialect_of(plain, options)
-        reply = dialect and forwarding.forwarded_reply(plain, dialect, options)
-        if reply:
-            first = _prepared(request, handover.first_request(reply), header)
+        dialect = dialect_of(plain, options)
+        if handover := dialect and Handover.of(plain, dialect, options):
+            first = _prepared(request, handover.request, header)
             try:
                 response = self._open_reply(
-                    reply, request, lambda: send(first, self._capped(plain)), transport
+                    handover, request, lambda: send(first, self._capped(plain)), transport
                 )
             except StreamError as error:
                 raise for_requests(error) from error
-            if isinstance(response.raw, HealedBody):
+            if isinstance(response.raw, HealedRaw):
                 return response
         elif _SSE in plain.headers.get("Accept", ""):
             if header not in plain.headers:
@@ -106,7 +102,8 @@ class Adapter(HTTPAdapter):
         head = Head(response.status_code, Headers(response.headers), plain)
         if head.status == 200 and head.content_type == _SSE and plain.method != "HEAD":
             _heal(response, plain, options, lambda call: FeedReader(call, self._until))
-            _drop_wire_headers(response)
+            if isinstance(response.raw, HealedRaw):
+                _keep_headers(response, without_wire_headers(head.headers))
         elif is_file(head):
             _heal(response, plain, options, StreamedFile, as_file=True)
         return response
@@ -118,12 +115,11 @@ class Adapter(HTTPAdapter):
 
     def _open_reply(
         self,
-        reply: Reply,
+        handover: Handover,
         request: requests.PreparedRequest,
         send: Callable[[], requests.Response],
         transport: Transport,
     ) -> requests.Response:
-        abort = Abort()
         try:
             response = send()
         except (requests.ConnectionError, requests.Timeout) as error:
@@ -131,29 +127,23 @@ class Adapter(HTTPAdapter):
             # A refused connection is of this class too. After retries, an earlier try may have run.
             unsent = isinstance(reason, ConnectTimeoutError) and not self.max_retries.total
             failure = TransportError(f"No response: {type(error).__name__}.", refused=unsent)
-            if handover.has_fallbacks(reply) and handover.fail_over(reply, failure):
-                return self._from_fallback(reply, request, transport)
-            raise
-        status, headers = response.status_code, response.headers
-        if not response.ok and handover.has_fallbacks(reply):
-            refusal = forwarding.opened(response.content, status, headers, abort)
-            if handover.fail_over(reply, refusal):
-                return self._from_fallback(reply, request, transport)
-        media_type = headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        # In another framing, it is another app's answer at a path of the same name.
-        if status == 200 and _FRAMINGS.get(media_type) == reply.dialect.framing:
-            first = forwarding.opened(response.raw, status, headers, abort)
-            _give(response, handover.take_over(reply, first, abort), transport)
-        return response
+            if not (answer := handover.receive(failure)):
+                raise
+        else:
+            status, headers = response.status_code, response.headers
+            first = forwarding.opened(response.raw, status, headers, handover.abort)
+            if not (answer := handover.receive(first)):
+                return response
+        if not answer.from_first:
+            raw = urllib3.HTTPResponse(headers=dict(answer.headers), status=answer.status)
+            response = self.build_response(request, raw)
 
-    def _from_fallback(
-        self, reply: Reply, request: requests.PreparedRequest, transport: Transport
-    ) -> requests.Response:
-        assert reply.response
-        headers = dict(reply.response.headers.merge({"Set-Cookie": None}))
-        raw = urllib3.HTTPResponse(headers=headers, status=reply.response.status)
-        response = self.build_response(request, raw)
-        _give(response, reply, transport)
+        def close() -> None:
+            answer.close()
+            transport.close()
+
+        response.raw = HealedRaw(response.raw, answer.pieces, close)
+        _keep_headers(response, answer.headers)
         return response
 
 
@@ -234,18 +224,9 @@ def _heal(
     loop.settings.cookies.learn(request, first)  # One may pin us to the server that has the rest.
     loop.start_from(Opened(first, abort))
     pieces: Iterator[bytes] = chain.from_iterable(loop.batches())
-    response.raw = HealedBody(response.raw, pieces, loop.close, as_file=as_file)
+    response.raw = HealedRaw(response.raw, pieces, loop.close, as_file=as_file)
 
 
-def _give(response: requests.Response, reply: Reply, transport: Transport) -> None:
-    def close() -> None:
-        reply.close()
-        transport.close()
-
-    response.raw = HealedBody(response.raw, forwarding.body_of(reply), close)
-    _drop_wire_headers(response)
-
-
-def _drop_wire_headers(response: requests.Response) -> None:
-    for name in forwarding.WIRE_HEADERS if isinstance(response.raw, HealedBody) else ():
-        response.headers.pop(name, None)
+def _keep_headers(response: requests.Response, kept: Headers) -> None:
+    for name in [name for name in response.headers if name not in kept]:
+        del response.headers[name]

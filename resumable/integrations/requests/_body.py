@@ -13,7 +13,7 @@ from resumable.integrations._forwarding import timed_out
 from resumable.wire.messages import content_coding
 
 
-class HealedBody(io.RawIOBase):
+class HealedRaw(io.RawIOBase):
     """Reads as urllib3's response does. All that is not about the body is left to that."""
 
     def __init__(

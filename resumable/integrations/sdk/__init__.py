@@ -5,7 +5,12 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from resumable.integrations.sdk._client import AsyncClient, Client, ClientTransport, configure
+from resumable.integrations.sdk._client import (
+    AsyncHealingClient,
+    ClientTransport,
+    HealingClient,
+    configure,
+)
 from resumable.integrations.sdk._library import mixed
 
 __all__ = ["async_http_client", "http_client", "http_transport"]
@@ -30,7 +35,7 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
         client = openai.OpenAI(http_client=http_client(fallbacks=[resumable.Endpoint(url)]))
     """
     httpx, ours, theirs = configure("http_client", library, options)
-    return mixed(Client, httpx.Client)(httpx, ours, theirs)
+    return mixed(HealingClient, httpx.Client)(httpx, ours, theirs)
 
 
 def async_http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
@@ -45,7 +50,7 @@ def async_http_client(library: ModuleType | None = None, /, **options: Any) -> A
         client = openai.AsyncOpenAI(http_client=async_http_client())
     """
     httpx, ours, theirs = configure("async_http_client", library, options)
-    return mixed(AsyncClient, httpx.AsyncClient)(httpx, ours, theirs)
+    return mixed(AsyncHealingClient, httpx.AsyncClient)(httpx, ours, theirs)
 
 
 def http_transport(library: ModuleType | None = None, /, **options: Any) -> Any:

@@ -1,8 +1,4 @@
-"""One of the SDK's tries at a streaming call.
-
-The rule: until a stream opens, whatever happens goes back to the SDK untouched, and the SDK
-decides on retries. After that the SDK sees only a body, and we decide.
-"""
+"""One of an SDK's tries at a model call: its side of the handover."""
 
 from __future__ import annotations
 
@@ -14,12 +10,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import CONNECT_TIMEOUT
-from resumable._replies import handover
-from resumable._replies.reply import Reply
+from resumable._replies.forwarding import Substitute
+from resumable._replies.handover import Handover
 from resumable._replies.start import READ_TIMEOUT
 from resumable.dialects.base import Dialect
-from resumable.errors import NotResumableError, StreamError
-from resumable.integrations._forwarding import WIRE_HEADERS, forwarded_reply
+from resumable.errors import StreamError
 from resumable.integrations.sdk._body import HealedBody, for_sdk
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
@@ -48,10 +43,14 @@ def attempt(
     call: Tries,
     dialect: Dialect,
     options: Mapping[str, Any],
+    streams: bool,
     transport: HttpxTransport,
     cancel: Abort | None = None,
 ) -> httpx2.Response:
-    """Send the SDK's request. If a stream opens, its body is healed. `cancel` ends the wait."""
+    """Send the SDK's request. If a stream opens, its body is healed. `cancel` ends the wait.
+
+    `streams` says that the caller will read the body as it comes, and not as a whole.
+    """
     started, httpx, options = time.perf_counter(), transport.httpx, dict(options)
     if total := options.get("total_timeout"):
         options["total_timeout"] = max(call.started + total - time.monotonic(), 1e-9)
@@ -61,42 +60,32 @@ def attempt(
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)
     body, url = call.seeded_body or request.content, str(request.url)
     plain = Request("POST", url, Headers(headers), body, (CONNECT_TIMEOUT, READ_TIMEOUT))
-    if not (reply := forwarded_reply(plain, dialect, options | {"transport": transport})):
+    if not (handover := Handover.of(plain, dialect, options | {"transport": transport})):
         return transport.exchange(request, cancel or Abort())
-    ours, abort = handover.first_request(reply), Abort()
+    ours, abort = handover.request, handover.abort
     call.seeded_body = None if ours.body == request.content else ours.body
     outgoing = transport.build(ours)
     if total and time.monotonic() >= call.started + total:  # The SDK's earlier tries took it all.
         raise transport.timeout(outgoing)
     if cancel:
-        cancel.on_fire(lambda: (abort.fire(), reply.close()))  # type: ignore[func-returns-value]
+        cancel.on_fire(handover.close)
     try:
         first = _send_first(transport, outgoing, abort, options, abortable=bool(cancel))
     except transport.network_errors as error:
-        failure = transport.send_failure(error, outgoing)
-        if handover.has_fallbacks(reply) and (
-            answer := _fail_over(httpx, reply, failure, request, started)
-        ):
-            return answer
-        raise
-    if not first.is_success and handover.has_fallbacks(reply):
-        first.read()
-        first.stream = httpx.ByteStream(first.content)
-        refusal = HttpxResponse(transport, first, abort)
-        if answer := _fail_over(httpx, reply, refusal, request, started):
-            return answer
-    if not first.is_success or first.status_code == 204:
-        return first
+        if not (answer := handover.receive(transport.send_failure(error, outgoing))):
+            raise
+        return _response(httpx, answer, request, None, started)
     try:
-        handover.take_over(reply, HttpxResponse(transport, first, abort), abort)
+        opened = HttpxResponse(transport, first, abort)
+        answer = handover.receive(opened, reads_only_streams=streams)
     except StreamError as error:
         raise for_sdk(httpx, error) from error.__cause__
-    if not reply.response:  # It was cancelled.
+    if answer:
+        return _response(httpx, answer, request, first if answer.from_first else None, started)
+    if abort.fired:
+        first.close()
         raise transport.timeout(outgoing)
-    healed = _healed(httpx, reply, first.headers.raw, first.request, started)
-    healed.history = first.history
-    healed.extensions |= {k: v for k, v in first.extensions.items() if k != "network_stream"}
-    return healed
+    return first
 
 
 def _send_first(
@@ -123,44 +112,27 @@ def _send_first(
         abort.on_fire(None)
 
 
-def _fail_over(
+def _response(
     httpx: Any,
-    reply: Reply,
-    failure: HttpxResponse | StreamError,
+    answer: Substitute,
     request: httpx2.Request,
-    started: float,
-) -> httpx2.Response | None:
-    """A fallback's answer, or `None` if the SDK is to have the first endpoint's failure."""
-    try:
-        if not handover.fail_over(reply, failure):
-            return None
-    except NotResumableError as error:  # The SDK would try again after any exception.
-        said = {"error": {"type": "fallback_failed", "message": error.problem}}
-        final: httpx2.Response = httpx.Response(
-            502, headers=handover.NO_RETRY, json=said, request=request
-        )
-        return final
-    assert reply.response
-    # The SDK's cookie jar must not take a fallback's cookies for those of its own endpoint.
-    headers = reply.response.headers.merge({"Set-Cookie": None})
-    fields = [(name.encode(), value.encode()) for name, value in headers.items()]
-    return _healed(httpx, reply, fields, request, started)
-
-
-def _healed(
-    httpx: Any,
-    reply: Reply,
-    headers: list[tuple[bytes, bytes]],
-    request: httpx2.Request,
+    first: httpx2.Response | None,
     started: float,
 ) -> httpx2.Response:
-    assert reply.response
+    """The answer as one of the library's. It has what else `first` had, if it stands for that."""
+    if first:
+        fields = [field for field in first.headers.raw if field[0].decode() in answer.headers]
+        extensions = {k: v for k, v in first.extensions.items() if k != "network_stream"}
+    else:
+        fields = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
+        extensions = {}
     response: httpx2.Response = httpx.Response(
-        reply.response.status,
-        headers=[field for field in headers if field[0].decode().lower() not in WIRE_HEADERS],
+        answer.status,
+        headers=fields,
         stream=httpx.SyncByteStream(),
-        request=request,
-        extensions={REPLY: reply},
+        request=first.request if first else request,
+        extensions=extensions | ({REPLY: answer.reply} if answer.reply else {}),
+        history=first.history if first else None,
     )
-    response.stream = mixed(HealedBody, httpx.SyncByteStream)(httpx, reply, response, started)
+    response.stream = mixed(HealedBody, httpx.SyncByteStream)(httpx, answer, response, started)
     return response

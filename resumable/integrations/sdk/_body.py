@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from resumable._replies.reply import Reply
+from resumable._replies.forwarding import Substitute
 from resumable.errors import StreamError
 from resumable.integrations import _forwarding as forwarding
 
@@ -17,22 +17,22 @@ from resumable.integrations import _forwarding as forwarding
 class HealedBody:
     """The provider's events, as one valid stream. It is mixed with the library's byte stream."""
 
-    def __init__(self, httpx: Any, reply: Reply, response: Any, started: float) -> None:
+    def __init__(self, httpx: Any, answer: Substitute, response: Any, started: float) -> None:
         self._httpx = httpx
-        self._reply = reply
+        self._answer = answer
         self._response = weakref.ref(response)  # A cycle would keep a dropped stream open.
         self._started = started
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            yield from forwarding.body_of(self._reply)
+            yield from self._answer.pieces
         except StreamError as error:
             raise for_sdk(self._httpx, error) from error.__cause__
 
     def close(self) -> None:
         if response := self._response():
             response.elapsed = timedelta(seconds=time.perf_counter() - self._started)
-        self._reply.close()
+        self._answer.close()
 
 
 def for_sdk(httpx: Any, error: StreamError) -> StreamError:

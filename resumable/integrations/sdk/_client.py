@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import inspect
 import threading
+from contextlib import aclosing, closing
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import CONNECT_TIMEOUT
+from resumable._replies import previous_ids
+from resumable._replies.handover import dialect_of
 from resumable._replies.start import READ_TIMEOUT
+from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding
-from resumable.integrations import _previous_ids as previous_ids
 from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._async import on_a_thread
 from resumable.integrations.sdk._attempt import Tries, attempt
@@ -72,9 +75,7 @@ class _Healing:
             options["timeout"] = self._httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
         return super().build_request(*arguments, **options)  # type: ignore[misc]
 
-    def _inspect(
-        self, request: httpx2.Request, stream: bool
-    ) -> tuple[httpx2.Request, Dialect | None]:
+    def _inspect(self, request: httpx2.Request) -> tuple[httpx2.Request, Dialect | None]:
         """The request to send, and its dialect if it streams a reply."""
         redirects.guard(self, request)
         if not isinstance(request.stream, self._httpx.ByteStream):  # An upload.
@@ -83,11 +84,10 @@ class _Healing:
             headers = [f for f in request.headers.raw if f[0].lower() != b"content-length"]
             parts = {"headers": headers, "content": body, "extensions": request.extensions}
             request = self._httpx.Request(request.method, request.url, **parts)
-        if not stream or self.is_closed:
+        if self.is_closed:
             return request, None
-        # Anthropic's SDK passes `stream` for every response, so the body has to say it too.
         plain = Request(request.method, str(request.url), body=body)
-        return request, forwarding.dialect_of(plain, self._ours)
+        return request, dialect_of(plain, self._ours)
 
     def _send_stream(self, options: dict[str, Any], outgoing: httpx2.Request) -> Any:
         if self.is_closed:
@@ -96,28 +96,36 @@ class _Healing:
         return super().send(outgoing, stream=True, **options)  # type: ignore[misc]
 
 
-class Client(_Healing):
+class HealingClient(_Healing):
     """A client whose streamed replies survive cuts."""
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request, dialect = self._inspect(request, stream)
+        request, dialect = self._inspect(request)
         if dialect is None:
             return super().send(request, stream=stream, **options)  # type: ignore[misc]
         send = partial(self._send_stream, options)
         transport = HttpxTransport(self._httpx, send, request.extensions)
-        return attempt(request, _tries_of(request), dialect, self._ours, transport)
+        response = attempt(request, _tries_of(request), dialect, self._ours, stream, transport)
+        if not stream:
+            with closing(response):
+                response.read()
+        return response
 
 
-class AsyncClient(_Healing):
+class AsyncHealingClient(_Healing):
     """An async client whose streamed replies survive cuts."""
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request, dialect = self._inspect(request, stream)
+        request, dialect = self._inspect(request)
         if dialect is None:
             return await super().send(request, stream=stream, **options)  # type: ignore[misc]
-        call = partial(attempt, request, _tries_of(request), dialect, self._ours)
+        call = partial(attempt, request, _tries_of(request), dialect, self._ours, stream)
         send = partial(self._send_stream, options)
-        return await on_a_thread(call, self._httpx, send, request.extensions)
+        response = await on_a_thread(call, self._httpx, send, request.extensions)
+        if not stream:
+            async with aclosing(response):
+                await response.aread()
+        return response
 
 
 class ClientTransport:
@@ -132,17 +140,17 @@ class ClientTransport:
         self._lock = threading.Lock()
 
     def handle_request(self, request: httpx2.Request) -> Any:
-        return self._client(Client, request).send(request, stream=True)
+        return self._client(HealingClient, request).send(request, stream=True)
 
     async def handle_async_request(self, request: httpx2.Request) -> Any:
-        return await self._client(AsyncClient, request).send(request, stream=True)
+        return await self._client(AsyncHealingClient, request).send(request, stream=True)
 
     def close(self) -> None:
-        if client := self._clients.pop(Client, None):
+        if client := self._clients.pop(HealingClient, None):
             client.close()
 
     async def aclose(self) -> None:
-        if client := self._clients.pop(AsyncClient, None):
+        if client := self._clients.pop(AsyncHealingClient, None):
             await client.aclose()
 
     def _client(self, kind: type, request: httpx2.Request) -> Any:
@@ -151,14 +159,13 @@ class ClientTransport:
             raise UsageError(f"This client is built on {library}: use http_transport({library}).")
         with self._lock:
             if kind not in self._clients:
-                theirs = getattr(self._httpx, kind.__name__)
+                theirs = self._httpx.Client if kind is HealingClient else self._httpx.AsyncClient
                 self._clients[kind] = mixed(kind, theirs)(*self._arguments)
             return self._clients[kind]
 
 
 def _tries_of(request: httpx2.Request) -> Tries:
     fingerprint, last = hash((request.url, request.content)), _latest.get()
-    retried = request.headers.get("x-stainless-retry-count", "0") != "0"
-    if not (retried and last and last.fingerprint == fingerprint):
+    if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
         _latest.set(last := Tries(fingerprint))
     return last

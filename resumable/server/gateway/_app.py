@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from resumable import dialects
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
-from resumable._replies.start import start_reply
+from resumable._replies.handover import Handover, dialect_of
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.server._ending import Ending
@@ -138,7 +138,7 @@ class Gateway:
         if (
             not dialect
             or dialect.framing not in DECODERS
-            or not (reads or dialect.asks_for_stream(request))
+            or not (reads or dialect_of(request, self._options))
         ):
             return self._forward(request)
         if dialect.framing == "ndjson" and "text/event-stream" not in headers.get("Accept", ""):
@@ -166,18 +166,11 @@ class Gateway:
     def _leg(self, request: Request, dialect: Dialect) -> Leg:
         self._refuse_if_closing()
         ours = ("Accept", "Accept-Encoding", "Last-Event-ID", self._id_header)
-        options = {
-            **self._options,
-            "data": request.body,
-            "headers": request.headers.merge(dict.fromkeys(ours)),
-            "dialect": dialect,
-            "transport": self._transport,
-        }
-        try:
-            reply = start_reply(request.url, options, {}, forwards=True, guards_fallbacks=True)
-        except UsageError:  # The upstream can say better what is wrong with the request.
-            raise Answered(self._forward(request)) from None
-        return Leg(reply, self._transport)
+        bare = request.with_headers(dict.fromkeys(ours))
+        options = self._options | {"transport": self._transport}
+        if not (handover := Handover.of(bare, dialect, options, guards_fallbacks=True)):
+            raise Answered(self._forward(request))
+        return Leg(handover, self._transport)
 
     def _forward(self, request: Request) -> App:
         self._refuse_if_closing()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from resumable._core.connection import MAX_ERROR_BODY
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
-from resumable._replies import handover
-from resumable._replies.forwarding import event_batches
+from resumable._replies.forwarding import batches, providers_error
+from resumable._replies.handover import Handover
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
@@ -20,15 +18,12 @@ from resumable.server._production import CAUGHT_UP, JOIN
 from resumable.server.gateway._upstream import Forwarded, sendable
 from resumable.transports import base as transports
 from resumable.wire.event import Event
-from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Head, Request
 
 log = logging.getLogger("resumable.server")
 
 App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
-_SSE_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|null|\[DONE)")
 _KEPT_HEADERS = ("x-", "request-id", "openai-", "anthropic-", "access-control-")
 
 
@@ -42,83 +37,34 @@ class Answered(Exception):
 class Leg:
     """Opens a reply at the upstream. An answer that is no stream goes to the caller as it is."""
 
-    def __init__(self, reply: Reply, transport: transports.Transport) -> None:
-        self.reply = reply
+    def __init__(self, handover: Handover, transport: transports.Transport) -> None:
+        self.reply = handover.reply
+        self.close = handover.close
+        self._handover = handover
         self._transport = transport
-        self._abort = transports.Abort()
 
     def open(self) -> Reply:
         """Return the reply once its stream has opened, or raise `Answered`."""
-        reply, abort = self.reply, self._abort
+        handover, request = self._handover, self._handover.request
+        first: transports.Response | TransportError
         try:
-            request = handover.first_request(reply)
-            response = _Peekable(self._transport.send(request, abort))
-            if response.is_stream(reply.dialect.framing):
-                return handover.take_over(reply, response, abort)
-            if response.status >= 400 and handover.has_fallbacks(reply):
-                response.peek(MAX_ERROR_BODY)
-                if handover.fail_over(reply, response.copy()):
-                    response.close()
-                    return reply
-            raise Answered(Forwarded(response, request))
+            first = self._transport.send(request, handover.abort)
         except TransportError as error:
-            if abort.fired or (handover.has_fallbacks(reply) and handover.fail_over(reply, error)):
-                return reply
+            first = error
+        answer = handover.receive(first)
+        if handover.abort.fired or (answer and answer.reply):
+            return self.reply
+        if isinstance(passed := answer or first, TransportError):
+            raise _unreachable(passed)
+        try:
+            raise Answered(Forwarded(passed, request))
+        except TransportError as error:
             raise _unreachable(error) from None
-
-    def close(self) -> None:
-        """From any thread."""
-        self.reply.close()
-        self._abort.fire()
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job if it has one."""
         self.close()
         self.reply.cancel()
-
-
-class _Peekable(transports.Response):
-    """A response whose first bytes can be looked at, and are still read afterwards."""
-
-    def __init__(self, response: transports.Response | None) -> None:
-        self._response, self._start = response, b""
-        if response:
-            self.status, self.headers, self.sent = response.status, response.headers, response.sent
-
-    def is_stream(self, framing: str) -> bool:
-        media_type = self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        if self.status != 200 or media_type in FRAMINGS:
-            return self.status == 200
-        start = self.peek(len("retry:"))
-        if len(start) < len("retry:") and "Content-Encoding" not in self.headers:
-            return True  # It ended at once, and an SDK would take it for an empty reply.
-        return bool(_SSE_START.match(start) or (framing == "ndjson" and _JSON_START.match(start)))
-
-    def peek(self, size: int) -> bytes:
-        """At least so many bytes, if there are as many. A compressed body is left alone."""
-        while self._response and len(self._start) < size and "Content-Encoding" not in self.headers:
-            if not (chunk := self._response.read()):
-                break
-            self._start += chunk
-        return self._start
-
-    def copy(self) -> _Peekable:
-        """A response with only the bytes that were looked at."""
-        twin = _Peekable(None)
-        twin.status, twin.headers, twin._start = self.status, self.headers, self._start
-        return twin
-
-    def read(self, decode: bool = True) -> bytes:
-        start, self._start = self._start, b""
-        return start or (self._response.read(decode) if self._response else b"")
-
-    def close(self) -> None:
-        if self._response:
-            self._response.close()
-
-    def finish(self) -> None:
-        if self._response:
-            self._response.finish()
 
 
 class Lines:
@@ -163,14 +109,13 @@ def events_of(reply: Reply) -> Iterator[Event]:
     """The reply's events, with the marks `JOIN` and `CAUGHT_UP` among them."""
     spliced = False
     try:
-        for events in event_batches(reply):
+        for events in batches(reply):
             if not spliced and (spliced := reply.spliced):
                 yield JOIN
             yield from events
             yield CAUGHT_UP
     except StreamError as error:
-        said = error if isinstance(error, ProviderError) else error.__cause__
-        reason = f" {said}" if isinstance(said, ProviderError) else ""
+        reason = f" {said}" if (said := providers_error(error)) else ""
         message = f"The upstream reply could not be completed ({type(error).__name__}).{reason}"
         log.warning("An upstream reply failed: %s", error)
         if isinstance(error, ProviderError) and error.error and not error.transient:

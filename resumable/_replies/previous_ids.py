@@ -10,8 +10,8 @@ from __future__ import annotations
 import json
 import re
 
-from resumable._replies.known import Facts
-from resumable._replies.reply import Reply
+from resumable._replies.endpoints import Facts
+from resumable._replies.state import ReplyState
 
 _PREVIOUS = re.compile(rb'"previous_(?:response|message|interaction)_id"\s*:\s*("[^"\\]{1,512}")')
 _CALL = re.compile(rb'"call_id"\s*:\s*("[^"\\]{1,512}")')
@@ -19,12 +19,12 @@ _finished = Facts(seconds=30 * 24 * 3600.0, size=100_000)
 """For the whole process, since one conversation may go through several clients."""
 
 
-def remember(reply: Reply) -> None:
+def remember(state: ReplyState) -> None:
     """Note the ids of a reply that has finished, if that was not in its first generation."""
-    *earlier, last = reply.generations
+    *earlier, last = state.records
     pairs = [(generation.id, last.id) for generation in earlier]
-    calls = (call.id for call in reply.tool_calls)
-    pairs += zip(reply._generations.released_call_ids, calls, strict=False)
+    calls = (call.id for call in state.tool_calls)
+    pairs += zip(state.released_call_ids, calls, strict=False)
     for cut, finished in pairs:
         if cut and finished:
             _finished.set(json.dumps(cut).encode(), json.dumps(finished).encode())

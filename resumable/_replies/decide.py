@@ -1,0 +1,262 @@
+"""All the rules for a reply that has failed. Nothing here has a clock, a socket or a side effect.
+
+There are three questions, and the first row that fits answers each:
+
+    blame     Whose fault is it? The state records the answer.
+    _where    Which endpoint is next, and after what wait?
+    _what     What is that endpoint asked for? The strategy chooses, within the budget.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, TypeVar
+
+from resumable import errors
+from resumable._replies.steps import (
+    Blame,
+    Failure,
+    GiveUp,
+    LeaveOut,
+    Reattach,
+    Regenerate,
+    Resend,
+    SendProbe,
+    Situation,
+    Step,
+    Wait,
+)
+from resumable.dialects.base import Prefill
+from resumable.errors import (
+    Advice,
+    ContentTypeError,
+    DivergedError,
+    ExpiredError,
+    HTTPStatusError,
+    NotResumableError,
+    ProviderError,
+    RetriesExhaustedError,
+    StreamError,
+    TransportError,
+)
+from resumable.strategies._requests import own_request
+from resumable.strategies.base import Draft, Regeneration, Resume
+from resumable.wire._status import is_spent_quota
+
+STEPS_BEFORE_MOVING = 2
+MAX_REJECTED = 16
+"""A rejected request is no generation, so the budget does not bound those."""
+
+_INVALID = (400, 422)
+_REFUSALS = (HTTPStatusError, ProviderError, ContentTypeError)
+_OF_THE_STEP = (Blame.STEP, Blame.LOWERED_LIMIT, Blame.PINNED_MODEL, Blame.LOST_COPY)
+
+_Answer = TypeVar("_Answer")
+
+
+class LimitSpentError(DivergedError):
+    """The model started over, and so ran into a token limit that was lowered for a continuation."""
+
+
+def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
+    """`transient` is the retry policy's view of the error."""
+    failed, here = reply.generation, reply.here
+    status = error.status_code if isinstance(error, HTTPStatusError) else 0
+    rejected = bool(failed.step and failed.step.changes_request) and not failed.opened
+    rejections = sum(isinstance(tried.error, HTTPStatusError) for tried in here.tried)
+
+    if transient or (isinstance(error, ExpiredError) and _may_poll(reply)):
+        return Blame.WEATHER
+    if isinstance(error, ExpiredError):
+        replaceable = reply.setup.strategy.can_regenerate(reply.endpoints[0].route.traits)
+        lost = failed.is_replay and not failed.reads_job and replaceable
+        return Blame.LOST_COPY if lost else Blame.REQUEST
+    if isinstance(error, LimitSpentError) and not here.keep_limit:
+        return Blame.LOWERED_LIMIT
+    if rejected and _is_about_the_pin(reply, status, error):
+        return Blame.PINNED_MODEL
+    if rejected and status in _INVALID and rejections + 1 < MAX_REJECTED:
+        return Blame.STEP
+    if failed.step and failed.unproven and isinstance(error, DivergedError):
+        return Blame.STEP
+    # A spare with a wrong URL, key or model must not end what another could finish.
+    if reply.at > 0 and isinstance(error, _REFUSALS):
+        return Blame.ENDPOINT
+    if status >= 500 or error.transient or isinstance(error, TransportError):
+        return Blame.ENDPOINT
+    return Blame.ENDPOINT if is_spent_quota(error) else Blame.REQUEST
+
+
+def decide(reply: Situation, failure: Failure) -> Step:
+    """The next step. `reply` already has what `blame` found."""
+    error = failure.error
+    stalled = isinstance(error, TransportError) and error.timed_out and not failure.grew
+    # A job's result outlives its events, and a resumed stream that has stalled for good.
+    if (stalled or isinstance(error, ExpiredError)) and _may_poll(reply):
+        return Reattach("poll")
+    if not (where := _where(reply, failure)):
+        return GiveUp(error)
+    try:
+        return _what(reply, failure, *where)
+    except _UnaskedError as unasked:
+        return unasked.probe
+
+
+def may_adopt(reply: Situation) -> bool:
+    """Whether a generation that a server began unasked may be read as a restart."""
+    step, traits = reply.generation.step, reply.here.route.traits
+    readable = not ((step and step.changes_request) or traits.side_effects)
+    return readable and reply.can_splice and not reply.over_budget
+
+
+def _where(reply: Situation, failure: Failure) -> tuple[int, Wait] | None:
+    """The endpoint to ask next and the wait before that, or `None` if the error is final."""
+    at, here, others = reply.at, reply.here, _others(reply, reply.at)
+
+    if failure.blame is Blame.REQUEST or not (here.usable or others):
+        return None
+    if failure.blame in _OF_THE_STEP and here.usable:
+        # One stubborn model must not use up the generations that the others would need.
+        fresh = [n for n in others if not (reply.endpoints[n].tried or reply.endpoints[n].down)]
+        if fresh and len(here.tried) >= STEPS_BEFORE_MOVING:
+            return fresh[0], reply.wait(fresh[0]) or "as_failed"
+        return at, "as_failed"
+    # A 401 that is tried again with fresh headers says nothing against its endpoint.
+    stays = here.usable and (failure.grew or not failure.error.transient)
+    if not stays and (ready := [n for n in others if n > at and not reply.wait(n)]):
+        return ready[0], None
+    if reply.setup.forwards and not any(endpoint.opened for endpoint in reply.endpoints):
+        return None  # The other client's own retries start the next round.
+    if stays or not others:
+        return at, "as_failed"
+    soonest = min(sorted([*others, *[at] * here.usable]), key=reply.wait)
+    return soonest, reply.wait(soonest)
+
+
+def _what(reply: Situation, failure: Failure, at: int, wait: Wait) -> Step:
+    """What to ask this endpoint for."""
+    failed, error = reply.generation, failure.error
+    goes_on = at == reply.at and failure.blame not in _OF_THE_STEP
+    # An error inside the stream says that the generation itself has failed.
+    alive = goes_on and not (isinstance(error, ProviderError) or failed.ended)
+
+    if not reply.ran or (goes_on and not failed.sent):
+        return Resend(at, wait)
+    if alive and failed.polls:
+        return Reattach("poll", wait)
+    by_id = alive and failure.by_id and reply.here.ids_work and not failed.reads_job
+    ways = (Resume("id"),) * by_id + (Resume("job"),) * (alive and failed.has_job)
+    try:
+        choice = reply.setup.strategy.recover(_draft(reply, at, error, ways))
+    except NotResumableError as refusal:
+        return _after_refusal(reply, at, error, refusal)
+    if isinstance(choice, Regeneration):
+        return _bar_to_regenerating(reply, at, error) or Regenerate(at, choice, wait)
+    if choice not in ways:
+        return GiveUp(NotResumableError(f"The reply cannot be resumed by {choice.by}."), error)
+    return Reattach(choice.by, wait)
+
+
+def _others(reply: Situation, but: int) -> list[int]:
+    """The endpoints that the reply may move to from this one, in the caller's order."""
+    setup, traits = reply.setup, reply.endpoints[but].route.traits
+    if reply.generation.sent and (reply.over_budget or not setup.strategy.can_regenerate(traits)):
+        return []
+    locked = setup.guards_fallbacks and not reply.endpoints[0].opened
+    return [
+        n
+        for n, other in enumerate(reply.endpoints)
+        if n != but and other.usable and not (locked and other.route.has_credentials)
+    ]
+
+
+def _may_poll(reply: Situation) -> bool:
+    return reply.generation.reads_job and not reply.generation.polls
+
+
+def _is_about_the_pin(reply: Situation, status: int, error: StreamError) -> bool:
+    """A stream may name its model in a way that no request can, as a deployment's does."""
+    if not reply.here.may_pin or status not in (*_INVALID, 403, 404):
+        return False
+    step, pinned = reply.generation.step, reply.generation.request.json().get("model")
+    # A prefill is the likelier reason for a 400 that does not name the model.
+    named = status not in _INVALID or str(pinned) in getattr(error, "body", "")
+    prefilled = step and step.form == "prefill"
+    return pinned != reply.here.route.body.get("model") and (named or not prefilled)
+
+
+def _after_refusal(reply: Situation, at: int, error: StreamError, refusal: StreamError) -> Step:
+    """The strategy has no step at this endpoint."""
+    endpoint = reply.endpoints[at]
+    if at == reply.at and not (endpoint.tried or endpoint.failed_before):
+        return GiveUp(refusal, error)
+    return LeaveOut(at) if _others(reply, at) else _out_of_steps(reply, error, refusal)
+
+
+def _bar_to_regenerating(reply: Situation, at: int, error: StreamError) -> GiveUp | None:
+    """The limits that no strategy may pass."""
+    if reply.over_budget:
+        exhausted = RetriesExhaustedError(
+            f"Gave up after {reply.over_budget}, each of which may be billed. "
+            f"The last failure: {error.problem}"
+        ).advise(Advice("more are worth their cost", "max_generations=N"))
+        if error.transient or not reply.endpoints[at].tried:
+            return GiveUp(exhausted, error)
+        return _out_of_steps(reply, error, exhausted)
+    if not reply.can_splice:
+        problem = (
+            f"The {reply.endpoints[at].route.dialect.name} dialect has no splicer, so the events "
+            "of a new generation could not be joined to those that were delivered."
+        )
+        return GiveUp(NotResumableError(problem), error)
+    return None
+
+
+def _out_of_steps(reply: Situation, error: StreamError, reason: StreamError) -> GiveUp:
+    """The last step's failure, with a list of all that was tried."""
+    tried = [step for endpoint in reply.endpoints for step in endpoint.tried]
+    last = tried[-1].error if tried else reason
+    final = copy.copy(last) if type(last) in vars(errors).values() else DivergedError()
+    steps = f" Tried: {', '.join(map(str, tried))}." if tried else ""
+    final.restate(f"{last.problem}{steps}").advise(*reason.advice)
+    return GiveUp(final, out_of_steps=bool(tried) and not error.transient)
+
+
+class _UnaskedError(Exception):
+    """The strategy wants to know what only a probe can tell."""
+
+    def __init__(self, probe: SendProbe) -> None:
+        self.probe = probe
+
+
+def _draft(reply: Situation, at: int, error: StreamError, ways: tuple[Resume, ...]) -> Draft:
+    """The reply as a strategy sees it."""
+    endpoint, delivery = reply.endpoints[at], reply.delivery
+    route, server = endpoint.route, endpoint.server
+
+    def answer(known: _Answer | None, about: Any, unknown: _Answer) -> _Answer:
+        if reply.over_budget or not reply.can_splice:  # No step could follow the probe.
+            return unknown
+        if known is None:
+            raise _UnaskedError(SendProbe(at, about))
+        return known
+
+    return Draft(
+        request=own_request(route.request),
+        dialect=route.dialect,
+        traits=route.traits,
+        server=server if endpoint.may_pin else server._replace(model=""),
+        error=error,
+        text=delivery.text,
+        tokens=delivery.tokens,
+        released=delivery.released,
+        continuable=delivery.continuable,
+        calling=delivery.calling,
+        same_model=route.model == delivery.model,
+        keep_limit=endpoint.keep_limit,
+        can_resume=ways,
+        tried=endpoint.tried,
+        prefill_support=lambda: answer(endpoint.prefill, "prefill", Prefill.UNKNOWN),
+        keeps_space=lambda: answer(endpoint.keeps_space, "space", False),
+        failed_before=endpoint.failed_before,
+    )

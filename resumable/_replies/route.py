@@ -1,0 +1,59 @@
+"""What stays the same through all the generations of a reply: its options and its routes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from resumable.dialects.base import Dialect, Json
+from resumable.strategies.base import Strategy
+from resumable.wire.messages import Headers, Request
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The options of a call of `generate`, checked."""
+
+    strategy: Strategy
+    framing: str | None
+    stream_id: str | None
+    stream_id_header: str
+    live_reasoning: bool
+    live_tools: bool
+    max_generations: int | None
+    """The most generations beyond the first, if the caller set a cap."""
+    forwards: bool = False
+    """The events are for another client. It gets what we cannot parse, and it decides on retries
+    until a stream has opened."""
+    guards_fallbacks: bool = False
+    """The caller is a stranger, who must get past the first endpoint before any other's key is
+    spent."""
+
+
+class Route:
+    """How to ask one endpoint for the reply. It never changes."""
+
+    def __init__(
+        self,
+        request: Request,
+        dialect: Dialect,
+        headers: Callable[[], Headers] | None = None,
+        *,
+        has_credentials: bool = False,
+    ) -> None:
+        """A fallback's request is `foreign`, so that no transport adds credentials to it."""
+        self.request = request
+        self.body: Json = request.json()
+        self.dialect = dialect.for_body(self.body)
+        self.traits = self.dialect.traits(self.body)
+        self.model = str(self.body.get("model") or self.dialect.model_in_url(request.url))
+        """The model that the request names."""
+        self.headers = headers
+        """Gives a fallback's headers anew for each connection."""
+        self.has_credentials = has_credentials
+
+    def asking(self, request: Request) -> Route:
+        """The route to the same endpoint, for this request."""
+        if request is self.request:
+            return self
+        return Route(request, self.dialect, self.headers, has_credentials=self.has_credentials)

@@ -1,0 +1,418 @@
+"""All that a reply knows beyond its current generation, and its checkpoint.
+
+Only this file changes it, in methods that are named for what happened. It has no rule for what to
+do next: those are in `decide`, which sees the state as a `Situation`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import re
+import uuid
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+from urllib.parse import urlsplit
+
+from resumable._replies.generation import Generation, GenerationRecord
+from resumable._replies.holdback import HoldBack
+from resumable._replies.joiner import Joiner
+from resumable._replies.route import Route, Setup
+from resumable._replies.saved import Released, Saved
+from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
+from resumable.dialects._calls import OPENS
+from resumable.dialects.base import (
+    ANSWER,
+    CALLS,
+    REASONING,
+    Dialect,
+    Job,
+    Json,
+    Prefill,
+    Server,
+    ToolCall,
+)
+from resumable.errors import DivergedError, StreamError
+from resumable.strategies import seams
+from resumable.strategies.base import Regeneration, Seam, Tried
+from resumable.wire.decoder import Decoder
+from resumable.wire.messages import Head, Request, public_url
+
+MAX_GENERATIONS = 16
+MAX_IN_VAIN = 4
+"""Unless the caller sets a cap: the generations in all, and those in a row that add nothing."""
+_CHARS_PER_TOKEN = 8
+"""More than a token has on average, so that a limit is never lowered too far."""
+
+
+class ReplyState:
+    """Begins each generation, and keeps what outlives it."""
+
+    def __init__(self, setup: Setup, routes: list[Route], saved: Saved | None = None) -> None:
+        self.setup, strategy = setup, setup.strategy
+        self.seed = saved.seed if saved else random.SystemRandom().randrange(1, 2**31)
+        routes = [r.asking(strategy.prepare(r.request, r.dialect, self.seed)) for r in routes]
+        self.endpoints = tuple(Standing(route, _named_by(route)) for route in routes)
+        self.at = 0
+        """The index of the current generation's endpoint."""
+        first = routes[0]
+        self.replaceable = strategy.can_regenerate(first.traits)
+        self.parallel = first.traits.choices > 1
+        self.holdback = HoldBack(
+            # Another choice's text would release half of the first one's reasoning anyway.
+            live_reasoning=setup.live_reasoning or self.parallel,
+            eager=bool(first.traits.side_effects) and not self.replaceable,
+            everything=strategy.holds_back(False),
+        )
+        stream_id = saved.stream_id if saved else setup.stream_id
+        self.current = Generation(setup, first, first.request, stream_id or _new_id())
+        self.calling = False
+        """Whether a tool call had begun right after the text that was released."""
+        self.spliced = self.whole = False
+        self.needs_marker = False
+        """The reply is whole, but the format's end marker never came."""
+        self.understood = False
+        """Whether an earlier generation was in the dialect's format."""
+        self.decoder: type[Decoder] | None = None
+        """What read the first bytes that came. Another client gets the reply in that framing."""
+        self.finish_reason: str | None = None
+        self.tool_calls: list[ToolCall] = []
+        self.released_call_ids: list[str] = []
+        """Under `live_tools`, the ids under which the calls of cut generations were released."""
+        self.first_failure: StreamError | None = None
+        """The first since the reply last grew."""
+        self.refused = False
+        """Every way to go on has failed, so a rerun would only pay to fail again."""
+        self._author = first.model
+        """The model that was asked for the latest text that was released."""
+        self._earlier_usage: Json | None = None
+        self._earlier_job = ""
+        self._past: list[GenerationRecord] = []
+        self._in_vain = self._reach_at_start = self._reach_at_failure = 0
+        if saved:
+            self._restore(saved)
+
+    @property
+    def routes(self) -> list[Route]:
+        """The first endpoint's route, and then the fallbacks'."""
+        return [endpoint.route for endpoint in self.endpoints]
+
+    @property
+    def records(self) -> list[GenerationRecord]:
+        """The generations that a server may have run."""
+        return [*self._past, *[self.current.record()] * self.current.feed.sent]
+
+    @property
+    def usage(self) -> Json | None:
+        """The sum over all generations, those of earlier runs included."""
+        total: Json | None = _add(self._past_usage(), self.current.usage)
+        return total
+
+    def job(self) -> Job | None:
+        """The server's job, once its id is known."""
+        route, name = self.current.route, self._job_id()
+        return route.dialect.job(route.request, name) if name else None
+
+    def situation(self, now: float) -> Situation:
+        """A snapshot for `decide`."""
+        holdback, text = self.holdback, self.holdback.text(ANSWER)
+        delivery = Delivery(
+            text=text,
+            tokens=max(holdback.pieces, len(text) // _CHARS_PER_TOKEN),
+            released=frozenset(holdback.lengths()),
+            continuable=self._to_verify().keys() == {ANSWER} and not self.parallel,
+            calling=self.calling,
+            model=self._author,
+        )
+        lacks_splicer = type(self.routes[0].dialect).splicer is Dialect.splicer
+        return Situation(
+            self.setup,
+            self.endpoints,
+            self.at,
+            self.current.summary(has_job=bool(self.job())),
+            delivery,
+            now,
+            ran=bool(self.records),
+            over_budget=self._over_budget(),
+            can_splice=not (holdback.keeps_events and holdback.started and lacks_splicer),
+        )
+
+    # What the caller did.
+
+    def drafts_wanted(self) -> bool:
+        """The caller can redraw. Returns whether that drops the text of an earlier run."""
+        hold = self.setup.strategy.holds_back(True) and self.replaceable
+        self.holdback.show_drafts(hold=hold)
+        if not (hold and self.refused):
+            return False
+        self.holdback.restore({})
+        self.calling = self.spliced = self.refused = False
+        self._note(0, tried=(), failed_before=())
+        return True
+
+    # What a response brought.
+
+    def response_opened(self, head: Head) -> None:
+        """The current endpoint has accepted a request."""
+        server = self.endpoints[self.at].server
+        software = server.software or head.headers.get("Server", "")
+        self._note(self.at, opened=True, server=server._replace(software=software))
+
+    def first_bytes_came(self, decoder: type[Decoder]) -> None:
+        """A response has shown its framing."""
+        self.decoder = self.decoder or decoder
+
+    def joined_text_released(self) -> None:
+        """The caller's text now comes from two generations."""
+        self.spliced = True
+
+    def id_was_ignored(self) -> None:
+        """The endpoint answered a resume with a new generation."""
+        self._note(self.at, ids_work=False)
+
+    def hung_up_on_another(self) -> None:
+        """A server began a generation, of which nothing will be read."""
+        self.current.close()
+        self._past.append(self.current.record()._replace(id=None, usage=None))
+        self._in_vain += 1
+
+    def finish(self, calls: list[ToolCall], out: list[Any], *, needs_marker: bool) -> None:
+        """The current generation has finished, past its seam."""
+        self.holdback.release(out)
+        self.finish_reason, self.tool_calls = self.current.parser.finish_reason, calls
+        self.whole, self.needs_marker = True, needs_marker
+        self.spliced = self.spliced or self.current.continues
+
+    # What went wrong, and what was found out.
+
+    def generation_failed(self, error: StreamError) -> bool:
+        """Take stock, and return whether the reply had grown since the failure before."""
+        self._take_stock()
+        reach = self.holdback.reach()
+        grew = reach > self._reach_at_failure
+        self._reach_at_failure = max(reach, self._reach_at_failure)
+        for at, endpoint in enumerate(self.endpoints):
+            self._note(at, prefill=None, keeps_space=None)
+            if grew:  # A model that ignored one prompt may obey the next.
+                tried = tuple(step for step in endpoint.tried if not _was_disobeyed(step))
+                before = tuple(form for form in endpoint.failed_before if not form)
+                self._note(at, tried=tried, failed_before=before)
+        if grew or self.first_failure is None:
+            self.first_failure = error
+        return grew
+
+    def blamed(self, failure: Failure, now: float) -> None:
+        """Keep what a failure shows about the current endpoint."""
+        at, step, error = self.at, self.current.step, failure.error
+        down = failure.blame is Blame.WEATHER and not failure.grew
+        self._note(at, down=down, not_before=now + (error.retry_after or 0))
+        if failure.blame is Blame.STEP and step:
+            self._note(
+                at, tried=(*self.endpoints[at].tried, Tried(step.strategy, step.form, error))
+            )
+        elif failure.blame is Blame.LOWERED_LIMIT:
+            self._note(at, keep_limit=True)
+        elif failure.blame is Blame.PINNED_MODEL:
+            self._note(at, may_pin=False)
+        elif failure.blame is Blame.ENDPOINT:
+            self._note(at, usable=False)
+
+    def prefill_probed(self, at: int, support: Prefill, by_requests: bool) -> None:
+        """It is known what an endpoint does with a prefill."""
+        self._note(at, prefill=support, probes=self.endpoints[at].probes + by_requests)
+
+    def space_probed(self, at: int, keeps_space: bool) -> None:
+        """It is known whether an endpoint's model sees the whitespace at a prefill's end."""
+        self._note(at, keeps_space=keeps_space)
+
+    def ran_out_of_steps(self, at: int) -> None:
+        """The strategy has nothing more to try at an endpoint."""
+        self._note(at, usable=False)
+
+    def gave_up(self, *, out_of_steps: bool) -> None:
+        """The reply has failed for good."""
+        self.refused = out_of_steps
+
+    # How the reply goes on.
+
+    def begin(self, at: int, request: Request, step: Regeneration | None) -> None:
+        """Make a new generation the current one."""
+        old = self.current
+        # The request may have reached a relay, which then knows the stream by this name.
+        same = at == self.at and request.body == old.request.body and not old.feed.opened
+        self._begin(at, request, step, old.stream_id if same else _new_id())
+
+    def adopt(self) -> Regeneration:
+        """The current connection turned out to carry a new generation. Read it as a restart."""
+        old, name = self.current, "Restart" if self._to_verify() else "Replace"
+        step = Regeneration(name, old.route.request, seams.exact)
+        self._begin(self.at, step.request, step, old.stream_id)
+        self.current.feed.take_connection(old.feed)
+        return step
+
+    def replay(self, request: Request, job: Job | None = None) -> None:
+        """Read the current generation again from its start, and skip what was released."""
+        old, holdback = self.current, self.holdback
+        self._note(self.at, server=self._server())
+        self._earlier_job = self._job_id()
+        holdback.discard()
+        # Where generations can be replaced, the reasoning may be that of an earlier one.
+        delivered = self._to_verify() if self.replaceable else holdback.tracks()
+        joiner = self._joiner(delivered, seams.exact) if holdback.started else None
+        self.current = old.again(self.setup, request, joiner, job)
+
+    def resume_job(self) -> str:
+        """Go on with the server's job, and return the cursor that it goes on from."""
+        job, cursor = self.job(), self.current.parser.cursor
+        assert job
+        if cursor is None:
+            self.replay(job.resume(None), job)
+            return ""
+        self.current.resume_job(job)
+        return str(cursor)
+
+    # The checkpoint.
+
+    def released(self) -> Released:
+        """How far the reply has come. This is true only between two reads."""
+        holdback = self.holdback
+        return Released(holdback.lengths(), holdback.pieces, holdback.mid_reasoning, self.whole)
+
+    def saved(self, released: Released, position: int) -> Saved:
+        """The checkpoint, without its text. It changes nothing, so any thread may ask."""
+        current, first = self.current, self.endpoints[0]
+        at_home = current.route is first.route
+        # A continuation's stream holds only the end of the text, so it cannot be replayed.
+        replayable = at_home and not (current.step and current.step.changes_request)
+        calling = self.calling or (current.parser.calling and not current.joiner)
+        failed = {*first.failed_before, *(tried.form for tried in first.tried)}
+        return Saved(
+            position=position,
+            finished=released.whole,
+            tracks={},
+            pieces=released.pieces,
+            mid_reasoning=released.mid_reasoning,
+            calling=calling and not self.parallel,
+            sent=bool(self.records),
+            stream_id=current.stream_id if replayable else None,
+            opened=current.feed.opened,
+            confirmed=current.feed.state.confirmed and replayable,
+            job=self._job_id() if at_home and self.job() else None,
+            seed=self.seed,
+            server=list(self._server() if at_home else first.server),
+            by_prompt_only=not failed.isdisjoint(("", "prefill")),
+            refused=self._means() if self.refused else None,
+            spliced=self.spliced,
+            earlier_usage=self._past_usage(),
+            usage=current.usage,
+            finish_reason=self.finish_reason,
+            tool_calls=[list(call) for call in self.tool_calls] if released.whole else [],
+        )
+
+    def _restore(self, saved: Saved) -> None:
+        self.holdback.restore(saved.tracks, saved.pieces, mid_reasoning=saved.mid_reasoning)
+        self.current.restore(saved)
+        server = Server(self.endpoints[0].server.host, *saved.server[1:])
+        self._note(0, server=server, failed_before=("", "prefill") * saved.by_prompt_only)
+        self._earlier_usage, self._earlier_job = saved.earlier_usage, saved.job or ""
+        self.calling, self.spliced, self.whole = saved.calling, saved.spliced, saved.finished
+        self.understood, self.refused = bool(saved.tracks), saved.refused == self._means()
+        self.finish_reason = saved.finish_reason
+        self.tool_calls = [ToolCall(*call) for call in saved.tool_calls]
+
+    def _means(self) -> str:
+        """Names what a run may try. One with the same means as a run that failed is not begun."""
+        routes = [(public_url(route.request.url), route.model) for route in self.routes]
+        strategy = re.sub(r" at 0x\w+", "", repr(self.setup.strategy))
+        means = repr((strategy, routes, self.setup.max_generations))
+        return hashlib.sha256(means.encode()).hexdigest()[:16]
+
+    def _note(self, at: int, **found: Any) -> None:
+        before = self.endpoints
+        self.endpoints = (*before[:at], replace(before[at], **found), *before[at + 1 :])
+
+    def _begin(self, at: int, request: Request, step: Regeneration | None, name: str) -> None:
+        self._take_stock()
+        self._in_vain = self._count_in_vain()
+        self._reach_at_start = max(self._reach_at_start, self.holdback.reach())
+        self._past = self.records
+        self.holdback.discard()
+        route, delivered = self.routes[at], self._to_verify()
+        joiner = self._joiner(delivered, step.seam) if step and delivered else None
+        must_call = bool(step and (self.calling or (delivered and route.traits.call_required)))
+        self.current = Generation(self.setup, route, request, name, joiner, step, must_call)
+        self.at, self._earlier_job = at, ""
+        if must_call and CALLS not in delivered:
+            self.holdback.block()
+
+    def _take_stock(self) -> None:
+        current = self.current
+        self._note(self.at, server=self._server())
+        self.understood = self.understood or current.parser.understood
+        if not current.joiner:
+            self.calling = self.calling or (current.parser.calling and not self.parallel)
+            ids, count = self.released_call_ids, self.holdback.text(CALLS).count(OPENS)
+            ids += [call[0] for call in current.parser.calls.values()][len(ids) : count]
+        if self.holdback.reach() > self._reach_at_start:
+            self._author = current.route.model
+
+    def _server(self) -> Server:
+        """Who has answered at the current endpoint, as far as any generation has told."""
+        (host, software, model), parser = self.endpoints[self.at].server, self.current.parser
+        # The stream comes first, since a proxy puts its own name in the header.
+        return Server(host, parser.software or software, parser.model or model)
+
+    def _job_id(self) -> str:
+        return self.current.parser.generation or self._earlier_job
+
+    def _past_usage(self) -> Json | None:
+        total: Json | None = reduce(_add, (past.usage for past in self._past), self._earlier_usage)
+        return total
+
+    def _to_verify(self) -> dict[str, str]:
+        """A whole block of reasoning stands as it is. All else must be matched to be extended."""
+        tracks = self.holdback.tracks()
+        if len(tracks) > 1 and not (self.holdback.mid_reasoning or self.parallel):
+            tracks.pop(REASONING, None)
+        return tracks
+
+    def _over_budget(self) -> str:
+        ran, cap = len(self.records), self.setup.max_generations
+        if ran > (MAX_GENERATIONS - 1 if cap is None else cap):
+            return f"{ran - 1} extra generations"
+        if cap is None and self._count_in_vain() >= max(MAX_IN_VAIN, len(self.endpoints)):
+            return f"{self._count_in_vain()} generations in a row that added nothing"
+        return ""
+
+    def _count_in_vain(self) -> int:
+        if self.holdback.reach() > self._reach_at_start:
+            return 0
+        return self._in_vain + bool(self._past and self.current.feed.sent)
+
+    def _joiner(self, delivered: dict[str, str], seam: Seam) -> Joiner:
+        return Joiner(delivered, seam, parallel=self.parallel)
+
+
+def _named_by(route: Route) -> Server:
+    url = route.request.url
+    return Server(urlsplit(url).hostname or "", model=route.dialect.model_in_url(url))
+
+
+def _was_disobeyed(step: Tried) -> bool:
+    """A restart that diverged would do so again, and so would a request that was rejected."""
+    return bool(step.form) and isinstance(step.error, DivergedError)
+
+
+def _new_id() -> str:
+    """A name for a generation, by which a relay knows it."""
+    return uuid.uuid4().hex
+
+
+def _add(one: Any, other: Any) -> Any:
+    """Add up two usage objects, number by number."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: _add(one.get(key), other.get(key)) for key in one | other}
+    if type(one) in (int, float) and type(other) in (int, float):
+        return one + other
+    return one if other is None else other
