@@ -19,7 +19,8 @@ from resumable._core.options import Progress
 from resumable._files.byte_range import Edition
 from resumable._files.digest import Digest
 from resumable._files.disk import require_room
-from resumable._files.lane import Inbox, Lane
+from resumable._files.inbox import Inbox
+from resumable._files.lane import Lane
 from resumable._files.partial import Partial
 from resumable._files.progress import reporter
 from resumable._files.reader import Transfer, extend_message
@@ -179,7 +180,10 @@ class _Download:
         if counts != self._reported:
             self._reported = counts
             self._report(*counts)
-        return self._verifier.advance()
+        if self._verifier.advance():
+            return True
+        self._partial.write_behind()
+        return False
 
     def _team_size(self, lead: LeadWriter, lane: Lane) -> int:
         """The most connections for a team, or 0 for no team. A team of one replaces a trickle."""

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextvars
-import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from resumable._core.loop import Settings
 from resumable._files.range_loop import RangeLoop
@@ -28,67 +25,10 @@ TRICKLE_SHARE = 0.01
 """A connection that stays under this share of its best rate, for that long, is a trickle."""
 
 
-class Inbox:
-    """Has the caller's functions run in the caller's thread, since they need not be thread-safe."""
-
-    def __init__(self) -> None:
-        self._home = threading.current_thread()
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any] | None]]
-        self._jobs = queue.SimpleQueue()
-        self._closed = False
-
-    def route(self, settings: Settings) -> Settings:
-        """The settings, with functions that any thread may call."""
-        return replace(
-            settings,
-            url=settings.url and partial(self._ask, settings.url),
-            headers=settings.headers and partial(self._ask, settings.headers),
-            on_recovery=settings.on_recovery and partial(self._tell, settings.on_recovery),
-        )
-
-    def wake(self) -> None:
-        self._jobs.put((lambda: None, None))
-
-    def serve(self, wait: float) -> None:
-        """In the caller's thread: run all that was sent, waiting this long if nothing was."""
-        while True:
-            try:
-                job, answer = self._jobs.get(timeout=wait)
-            except queue.Empty:
-                return
-            wait = 0
-            if answer is None:
-                job()
-                continue
-            try:
-                answer.set_result(job())
-            except Exception as error:
-                answer.set_exception(error)
-            finally:
-                answer.cancel()  # After a Ctrl-C, the other thread must not wait for ever.
-
-    def close(self) -> None:
-        """Fail every question, from now on too."""
-        self._closed = True
-        with suppress(queue.Empty):
-            while True:
-                if answer := self._jobs.get_nowait()[1]:
-                    answer.cancel()
-
-    def _ask(self, function: Callable[[], Any]) -> Any:
-        if threading.current_thread() is self._home:
-            return function()
-        answer: Future[Any] = Future()
-        self._jobs.put((function, answer))
-        if self._closed:
-            self.close()
-        return answer.result()
-
-    def _tell(self, function: Callable[[Any], object], news: Any) -> None:
-        if threading.current_thread() is self._home:
-            function(news)
-        else:
-            self._jobs.put((partial(function, news), None))
+class _Sample(NamedTuple):
+    time: float
+    gained: int
+    cpu: float
 
 
 class Lane:
@@ -107,7 +47,9 @@ class Lane:
         self.began = self._last_fast = time.monotonic()
         self.rate = self._best_rate = 0.0
         """Bytes a second, lately."""
-        self._samples: deque[tuple[float, int]] = deque()
+        self.load = self._cpu = 0.0
+        """The share of the time that its own thread has worked, lately."""
+        self._samples: deque[_Sample] = deque()
         self._patience = min(TRICKLE_SECONDS, settings.progress_timeout or TRICKLE_SECONDS)
 
     @property
@@ -121,22 +63,26 @@ class Lane:
     @property
     def settled(self) -> bool:
         """Whether its rate can be relied on."""
-        return bool(self._samples) and self._samples[-1][0] - self._samples[0][0] >= SETTLED_SECONDS
+        return (
+            bool(self._samples)
+            and self._samples[-1].time - self._samples[0].time >= SETTLED_SECONDS
+        )
 
     @property
     def trickles(self) -> bool:
-        return bool(self._samples) and self._samples[-1][0] - self._last_fast >= self._patience
+        return bool(self._samples) and self._samples[-1].time - self._last_fast >= self._patience
 
     def measure(self, now: float) -> None:
-        """Bring `rate` up to date."""
-        samples, gained = self._samples, self.writer.gained
-        if samples and now - samples[-1][0] < RATE_SECONDS / 20:
+        """Bring `rate` and `load` up to date."""
+        samples = self._samples
+        if samples and now - samples[-1].time < RATE_SECONDS / 20:
             return
-        samples.append((now, gained))
-        while len(samples) > 2 and now - samples[1][0] >= RATE_SECONDS:
+        samples.append(latest := _Sample(now, self.writer.gained, self._cpu))
+        while len(samples) > 2 and now - samples[1].time >= RATE_SECONDS:
             samples.popleft()
-        if elapsed := now - samples[0][0]:
-            self.rate = (gained - samples[0][1]) / elapsed
+        if elapsed := now - samples[0].time:
+            self.rate = (latest.gained - samples[0].gained) / elapsed
+            self.load = (latest.cpu - samples[0].cpu) / elapsed
         if self.settled:
             self._best_rate = max(self._best_rate, self.rate)
         if self.rate >= TRICKLE_SHARE * self._best_rate:
@@ -171,10 +117,11 @@ class Lane:
             self._thread.join(max(0.0, deadline - time.monotonic()))
 
     def _run(self, wake: Callable[[], None]) -> None:
-        announced = False
+        announced, before = False, time.thread_time()
         try:
             with closing(self._batches):
                 while self.step():
+                    self._cpu = time.thread_time() - before
                     if self.writer.proven and not announced:
                         announced = True
                         wake()

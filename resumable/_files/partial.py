@@ -78,7 +78,7 @@ class Partial:
         """The bytes are from more than one response."""
         self._listed: list[range] | None = None
         """What the record lists, once the file may have holes."""
-        self._unwritten = 0
+        self._written_behind = 0
 
     @property
     def size(self) -> int:
@@ -173,7 +173,8 @@ class Partial:
         """Put a new, empty file of our own under the partial file's name."""
         self._record.unlink(missing_ok=True)
         self._file = self._new_data(self.data)
-        self.edition, self.held, self._listed, self.joined = None, [], None, False
+        self.edition, self.held, self._listed = None, [], None
+        self.joined, self._written_behind = False, 0
 
     def _new_data(self, path: Path) -> io.FileIO:
         # It gets the target's permissions, so that a private file is never exposed.
@@ -263,7 +264,6 @@ class Partial:
         return sum(map(len, new))
 
     def _write(self, at: int, rest: memoryview) -> None:
-        self._unwritten += len(rest)
         try:
             self._file.seek(at)
             while rest:
@@ -272,11 +272,14 @@ class Partial:
                 at, rest = at + written, rest[written:]
         except OSError as error:
             raise cannot_write(self.data, error) from error
-        if self._unwritten >= _WRITE_BEHIND and self._listed is None and sys.platform == "linux":
-            # This starts to write the pages without waiting, so the last fsync has little to do.
-            start, self._unwritten = max(0, at - self._unwritten), 0
+
+    def write_behind(self) -> None:
+        """Start to write the prefix to the disk, so that the last fsync has little to do."""
+        start, stop = self._written_behind, self.prefix
+        if stop - start >= _WRITE_BEHIND and sys.platform == "linux":
+            self._written_behind = stop
             with suppress(OSError):
-                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(self._file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
     def empty(self) -> None:
         if self.held or self.edition:

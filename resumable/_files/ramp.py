@@ -6,6 +6,8 @@ TRIAL_SECONDS = 0.4
 """How long each number of connections is measured."""
 FIRST_PATIENCE = 4.0
 """After a refusal or no gain, one more connection is tried this much later. The wait doubles."""
+BUSY = 0.5
+"""At this load the limit is our own CPU and not the connection, so more would only compete."""
 GROWTH = 3
 WORTHWHILE = 1 / 3
 """New connections must add this share of what as many of the old ones brought."""
@@ -24,7 +26,8 @@ class Ramp:
         self._next_try: float | None = None
         self.refused_until = 0.0
 
-    def observe(self, now: float, received: int, connections: int) -> None:
+    def observe(self, now: float, received: int, connections: int, load: float) -> None:
+        """`load` is the share of the time that the busiest connection's thread works."""
         if connections < self.wanted or not self._trial:
             self._trial = (now, received) if connections >= self.wanted else None
             return
@@ -32,6 +35,8 @@ class Ramp:
         if now - since < TRIAL_SECONDS:
             return
         rate, self._trial = (received - before) / (now - since), (now, received)
+        if load >= BUSY:
+            return
         if self._next_try is not None:
             if now >= self._next_try:
                 self._grow(self.wanted + 1, rate)

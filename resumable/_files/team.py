@@ -16,7 +16,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from resumable._files.lane import Inbox, Lane
+from resumable._files.inbox import Inbox
+from resumable._files.lane import Lane
 from resumable._files.partial import Partial
 from resumable._files.ramp import Ramp
 from resumable._files.reader import OVERLAP
@@ -89,7 +90,8 @@ class Team:
         if not self._lanes:
             self._inbox.serve(0)
             return bool(self._bid and self._partial.missing)
-        self._ramp.observe(now, self._partial.size, len(self._lanes))
+        load = max(lane.load for lane in self._lanes)
+        self._ramp.observe(now, self._partial.size, len(self._lanes), load)
         if not self._bid and all(now >= lane.writer.not_before for lane in self._lanes):
             self._find_work(now)
         return True

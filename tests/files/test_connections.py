@@ -26,7 +26,7 @@ def scaled_down(monkeypatch):
     for module, values in {
         download: {"WORTH_SHARING": SIZE // 4, "TICK": 0.002, "SYNC_SECONDS": 0.02},
         lane: {"RATE_SECONDS": 0.06, "SETTLED_SECONDS": 0.03},
-        ramp: {"TRIAL_SECONDS": 0.005, "WORTHWHILE": -1},
+        ramp: {"TRIAL_SECONDS": 0.005, "WORTHWHILE": -1, "BUSY": 99},
         team: {"MIN_SAVING": -1, "MIN_RANGE": 2 * PIECE},
     }.items():
         for name, value in values.items():
@@ -239,11 +239,11 @@ def test_stored_format_2_still_resumes(target):
     assert (counts[0], target.read_bytes()) == (6, b"hello, world")
 
 
-def connections_over_time(rate_of, seconds):
+def connections_over_time(rate_of, seconds, load=0):
     """What a `Ramp` wants at each tenth of a second, on a path with this rate for each number."""
     subject, received, wanted = Ramp(8), 0, []
     for tick in range(seconds * 10):
-        subject.observe(tick / 10, received, subject.wanted)
+        subject.observe(tick / 10, received, subject.wanted, load)
         received += rate_of(subject.wanted) // 10
         wanted.append(subject.wanted)
     return wanted
@@ -254,6 +254,7 @@ def test_connections_are_added_while_they_raise_the_rate(monkeypatch):
     assert connections_over_time(lambda n: n * 1000, 2)[12:] == [8] * 8
     assert max(connections_over_time(lambda n: 1000, 4)) == 3
     assert max(connections_over_time(lambda n: 1000, 12)) == 4
+    assert max(connections_over_time(lambda n: 1000, 12, load=0.9)) == 1
 
 
 def test_spans_agree_with_sets():
