@@ -21,6 +21,7 @@ import pytest
 import resumable
 from resumable.testing import Cut, FakeModel, FeedServer, FileServer, FlakyProxy, LoopbackServer
 from tests.events.support import cluster
+from tests.files.support import register_protocols
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -101,6 +102,7 @@ class Reader:
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    register_protocols()
     with ExitStack() as stack:
         yield Reader(stack, monkeypatch)
 

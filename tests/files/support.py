@@ -1,8 +1,11 @@
 """A file, and ways to serve it badly."""
 
+import configparser
 import random
 import re
+from pathlib import Path
 
+import fsspec
 import tenacity
 
 from resumable.transports.base import Response, Transport
@@ -85,3 +88,12 @@ def ranges_asked(server):
 
 def names(directory):
     return sorted(path.name for path in directory.iterdir())
+
+
+def register_protocols():
+    """Do what the entry points do, so that the tests run from a tree that is not installed."""
+    config = configparser.ConfigParser()
+    config.read(Path(__file__).parents[2] / "setup.cfg")
+    for line in config["options.entry_points"]["fsspec.specs"].strip().splitlines():
+        name, _, target = line.split()
+        fsspec.register_implementation(name, target, clobber=True)

@@ -1,12 +1,10 @@
 """The `resumable+http` protocol, under the libraries that read through fsspec."""
 
-import configparser
 import contextlib
 import gzip
 import io
 import random
 from datetime import datetime, timezone
-from pathlib import Path
 
 import fsspec
 import pytest
@@ -15,7 +13,7 @@ import resumable
 from resumable.integrations.fsspec import ResumableFileSystem
 from resumable.testing import Cut, FileServer, FlakyProxy
 from resumable.testing._file_server import _span
-from tests.files.support import MONDAY, NEW, OLD, ranged, whole
+from tests.files.support import MONDAY, NEW, OLD, ranged, register_protocols, whole
 
 ROWS = 20_000
 TOTAL = sum(range(ROWS))
@@ -23,12 +21,7 @@ TOTAL = sum(range(ROWS))
 
 @pytest.fixture(scope="module", autouse=True)
 def registered():
-    """As the entry points do, even if the package was installed before they were declared."""
-    config = configparser.ConfigParser()
-    config.read(Path(__file__).parents[2] / "setup.cfg")
-    for line in config["options.entry_points"]["fsspec.specs"].strip().splitlines():
-        name, _, target = line.split()
-        fsspec.register_implementation(name, target, clobber=True)
+    register_protocols()
 
 
 @pytest.fixture

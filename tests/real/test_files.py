@@ -11,6 +11,7 @@ import pytest
 
 import resumable
 from resumable.testing import Cut, FlakyProxy
+from tests.real.support import servers
 
 SIZE = 3_000_000
 OLD, NEW = (random.Random(seed).randbytes(SIZE // 2).hex().encode() for seed in (1, 2))
@@ -101,3 +102,32 @@ def test_cut_that_nginx_turns_into_a_tidy_end(proof, serve, reverse_proxy, tmp_p
     digest = hashlib.sha256(OLD).hexdigest() if proof == "digest" else None
     saved = resumable.download(url, tmp_path / "file", sha256=digest)
     assert saved.read_bytes() == (OLD if proof else OLD[:1000])
+
+
+LARGE = random.Random(3).randbytes(20 * 1024 * 1024)
+
+
+def put_large(server):
+    (path := server.www / "large").write_bytes(LARGE)
+    os.utime(path, (1e9, 1e9))
+
+
+def test_server_that_allows_two_connections(tmp_path, transport):
+    with servers.throttling_nginx(2) as server:
+        put_large(server)
+        saved = resumable.download(f"{server.url}/large", tmp_path / "file", transport=transport)
+        assert "limiting connections" in server.log
+    assert saved.read_bytes() == LARGE
+
+
+def test_url_that_works_once(serve, tmp_path):
+    def gate(exchange):
+        status, headers = (410, {}) if exchange.number else (302, {"Location": store})
+        exchange.respond(status, "", headers)
+
+    with servers.throttling_nginx(8) as server:
+        put_large(server)
+        store, link, recoveries = f"{server.url}/large", serve(gate), []
+        saved = resumable.download(link.url, tmp_path / "file", on_recovery=recoveries.append)
+    assert (saved.read_bytes() == LARGE, recoveries) == (True, [])
+    assert 2 <= len(link.requests) <= 3

@@ -84,3 +84,27 @@ def test_expired_url_from_a_cache_gets_one_more_try_from_the_same_byte(cut, tran
         assert file.read() == CONTENT
     refusal = file.recoveries[1]
     assert (refusal.cause.status_code, refusal.detail) == (403, "bytes=1000000-")
+
+
+@pytest.mark.parametrize("renewed", [False, True], ids=["fixed URL", "function"])
+def test_several_connections_outlive_their_urls(renewed, store, reverse_proxy, tmp_path):
+    server, s3 = store
+    content, statuses = random.Random(2).randbytes(48 * 1024 * 1024), []
+    s3.put_object(Bucket="files", Key="large.bin", Body=content)
+    slow = reverse_proxy(server.port, "proxy_http_version 1.1; limit_rate 1m;")
+
+    def sign():
+        names = {"Bucket": "files", "Key": "large.bin"}
+        return s3.generate_presigned_url("get_object", names, 3).replace(server.url, slow.url)
+
+    class Noting(resumable.Urllib3Transport):
+        def send(self, request, abort):
+            statuses.append((response := super().send(request, abort)).status)
+            return response
+
+    first = sign()
+    url = sign if renewed else first
+    saved = resumable.download(url, tmp_path / "file", transport=Noting())
+    assert (saved.read_bytes() == content, statuses.count(206) >= 2) == (True, True)
+    with pytest.raises(resumable.HTTPStatusError, match="expired"):
+        resumable.open_url(first)

@@ -15,11 +15,13 @@ from tests.benchmarks.targets import (
     clients,
     events,
     gateway,
+    kills,
     paths,
     remote_files,
     replies,
     server,
     system,
+    weights,
 )
 
 ROWS = {
@@ -36,6 +38,10 @@ ROWS = {
     "big-event": events.big_event,
     "cut": events.cut,
     "download": system.download,
+    "throttled": weights.throttled,
+    "tls-download": weights.unthrottled,
+    "download-memory": weights.memory,
+    "kills": kills.kills,
     "remote-files": remote_files.remote_files,
     "relay": system.relay,
     "gateway": gateway.cpu,
@@ -47,6 +53,7 @@ CHART = Path(__file__).parents[3] / "docs/cpu.svg"
 PACKAGES = (
     *("launchdarkly-eventsource", "sseclient-py", "httpx-sse", "requests-sse"),
     *("openai", "anthropic", "boto3", "ollama", "fsspec", "pyarrow", "requests", "urllib3"),
+    "hf_transfer",
 )
 RESULTS = {True: "met", False: "**missed**", None: ""}
 

@@ -99,6 +99,12 @@ def nginx():
     return _nginx(NGINX_SITE)
 
 
+def throttling_nginx(connections):
+    """`/NAME` is served at 2 MiB/s a connection, to this many at once. Others get a 503."""
+    location = f"location / {{ root www; limit_rate 2m; limit_conn everyone {connections}; }}"
+    return _nginx(location, "limit_conn_zone $server_port zone=everyone:1m;")
+
+
 def reverse_proxy(port, directives=""):
     """nginx in front of a loopback port, with its defaults but for `directives`."""
     return _nginx(f"location / {{ proxy_pass http://127.0.0.1:{port}; {directives} }}")
