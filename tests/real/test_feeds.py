@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module", params=feed_servers.SERVERS)
 def server(request):
-    with feed_servers.running(request.param) as server:
+    with feed_servers.running(feed_servers.SERVERS[request.param]) as server:
         server.name = request.param
         yield server
 

@@ -1,6 +1,7 @@
 """Real servers with change feeds. Each can be written to, restarted, and made to forget."""
 
 import base64
+import json
 import os
 import ssl
 import subprocess
@@ -9,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import requests
 
-from tests.real.support.process import installed, place
+from tests.real.support.process import SUPPORT, installed, place
 
 SECRET = "loopback-only"
 
@@ -207,10 +208,62 @@ class Ntfy(FeedServer):
         return [line["message"]]
 
 
+class Nomad(FeedServer):
+    """A server with no client, since only a client probes the machine and its cloud."""
+
+    health = "/v1/jobs"
+    path = "/v1/event/stream?topic=Job&index=1"
+
+    def prepare(self):
+        self.watch = {"feed": "nomad"}
+        rpc, serf = (self.stack.enter_context(place()).port for _ in range(2))
+        ports = {"http": self.server.port, "rpc": rpc, "serf": serf}
+        settings = {
+            "data_dir": str(self.server.folder / "data"),
+            "bind_addr": "127.0.0.1",
+            "ports": ports,
+            "advertise": {name: f"127.0.0.1:{port}" for name, port in ports.items()},
+            "disable_update_check": True,
+            "consul": dict.fromkeys(("auto_advertise", "server_auto_join"), False),
+            "server": {"enabled": True, "bootstrap_expect": 1, "num_schedulers": 0},
+        }
+        # Nomad asks Consul about itself in any case, so it is given a port that is ours and shut.
+        settings["consul"]["address"] = f"127.0.0.1:{self.stack.enter_context(place()).port}"
+        (self.server.folder / "nomad.json").write_text(json.dumps(settings))
+
+    def command(self):
+        return ([installed("nomad/bin/nomad"), "agent", "-config=nomad.json"],)
+
+    def write(self, name):
+        task = {"Name": "t", "Driver": "raw_exec", "Config": {"command": "true"}}
+        job = {"ID": name, "Type": "batch", "TaskGroups": [{"Name": "g", "Tasks": [task]}]}
+        self.call("POST", "/v1/jobs", json={"Job": job})
+
+    @staticmethod
+    def names(line):
+        return [event["Key"] for event in line["Events"]]
+
+
+class LangGraph(FeedServer):
+    health = "/ok"
+
+    def command(self):
+        settings = {"dependencies": ["."], "graphs": {"count": f"{SUPPORT}/counting_graph.py:graph"}}
+        (self.server.folder / "langgraph.json").write_text(json.dumps(settings))
+        command = [installed("langgraph/bin/langgraph"), "dev", "--no-browser", "--no-reload"]
+        # With no key in its environment, it reports to nobody.
+        offline = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "1"}
+        offline |= {"LANGSMITH_TRACING": "false", "HOME": str(self.server.folder)}
+        return [*command, "--host=127.0.0.1", f"--port={self.server.port}"], offline
+
+    def new_thread(self):
+        return f"/threads/{self.call('POST', '/threads', json={})['thread_id']}"
+
+
 SERVERS = {"etcd": Etcd, "kubernetes": Kubernetes, "couchdb": CouchDB, "ntfy": Ntfy}
 
 
 @contextmanager
-def running(name):
+def running(kind):
     with ExitStack() as stack:
-        yield SERVERS[name](stack)
+        yield kind(stack)
