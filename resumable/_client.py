@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 FILE_READ_TIMEOUT = 60.0
 
-FileUrl = str | Callable[[], str]
+Url = str | Callable[[], str]
 
 _FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
@@ -66,6 +66,7 @@ class Client:
         self._own_transport = None if options.get("transport") else default_transport()
         shared = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
         shared["transport"] = options.get("transport") or self._own_transport
+        shared["own_transport"] = self._own_transport
         # ByteRange applies only to files, and any other strategy only to events and replies.
         others = {name: value for name, value in shared.items() if name != "strategy"}
         for_files = isinstance(options.get("strategy"), ByteRange)
@@ -78,7 +79,7 @@ class Client:
         self.close()
 
     @lists_options(EventOptions)
-    def events(self, url: str, **options: Unpack[EventOptions]) -> EventStream:
+    def events(self, url: Url, **options: Unpack[EventOptions]) -> EventStream:
         """Read an SSE or NDJSON endpoint, as `resumable.events` does."""
         return _events(url, options, self._shared)
 
@@ -89,13 +90,13 @@ class Client:
 
     @lists_options(DownloadOptions)
     def download(
-        self, url: FileUrl, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
+        self, url: Url, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
     ) -> Path:
         """Save a file and return its path, as `resumable.download` does."""
         return _download(url, path, options, self._for_files)
 
     @lists_options(FileOptions)
-    def open_url(self, url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
+    def open_url(self, url: Url, **options: Unpack[FileOptions]) -> RemoteFile:
         """Open a file for reading and seeking, as `resumable.open_url` does."""
         return _open_url(url, options, self._for_files)
 
@@ -106,11 +107,11 @@ class Client:
 
 
 @lists_options(EventOptions)
-def events(url: str, **options: Unpack[EventOptions]) -> EventStream:
+def events(url: Url, **options: Unpack[EventOptions]) -> EventStream:
     """Read an SSE or NDJSON endpoint to its end, and reconnect whenever it is cut.
 
     Args:
-        url: The endpoint.
+        url: The endpoint, or a function that gives it for each connection, if it expires.
         **options: Any of `EventOptions`.
 
     Returns:
@@ -156,9 +157,7 @@ def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
 
 
 @lists_options(DownloadOptions)
-def download(
-    url: FileUrl, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
-) -> Path:
+def download(url: Url, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]) -> Path:
     """Save a file, and go on from the last byte after a cut or in a later run.
 
     Args:
@@ -182,7 +181,7 @@ def download(
 
 
 @lists_options(FileOptions)
-def open_url(url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
+def open_url(url: Url, **options: Unpack[FileOptions]) -> RemoteFile:
     """Open a remote file for reading and seeking, and go on from the last byte after a cut.
 
     Args:
@@ -205,13 +204,13 @@ def open_url(url: FileUrl, **options: Unpack[FileOptions]) -> RemoteFile:
     return _open_url(url, options, {})
 
 
-def _events(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
+def _events(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
     check("events", given, EventOptions)
     return event_stream(url, given, shared)
 
 
 def _download(
-    url: FileUrl, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
+    url: Url, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
 ) -> Path:
     check("download", given, DownloadOptions)
     call = _file_call(url, given, shared)
@@ -228,7 +227,7 @@ def _download(
     return save(transfer, partial, call.settings(), wishes)
 
 
-def _open_url(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
+def _open_url(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
     check("open_url", given, FileOptions)
     call = _file_call(url, given, shared)
     return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url))
@@ -240,7 +239,7 @@ def open_in_ranges(client: Client, url: str) -> RemoteFile:
     return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url), frugal=True)
 
 
-def _file_call(url: FileUrl, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
+def _file_call(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
     call = Call(
         url,
         given,

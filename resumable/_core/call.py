@@ -141,7 +141,7 @@ def _merge(layers: list[Any]) -> Headers:
 def split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
     """The URL with its parameters, and the user and password that were in it."""
     if callable(given):
-        raise UsageError("Only download() and open_url() take a function as the URL.")
+        raise UsageError("Only download(), open_url() and events() take a function as the URL.")
     text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
     text = text.lstrip("\ufeff").strip()  # The URL may have been read from a file.
     try:

@@ -108,8 +108,8 @@ class EventOptions(StreamOptions, total=False):
     Options:
         until: Where the stream ends: an event's type, a function of an event, `Until.EOF` or
             `Until.FOREVER`. The default is `event: end` or `data: [DONE]`.
-        feed: `"kubernetes"`, `"etcd"`, `"couchdb"`, `"ntfy"` or a `Feed`. Without a `strategy`, the
-            URL chooses any of the first three.
+        feed: `"kubernetes"`, `"etcd"`, `"couchdb"`, `"wikimedia"`, `"langgraph"`, `"ntfy"` or a
+            `Feed`. Without a `strategy`, the URL chooses any but ntfy.
         heartbeat: A function that is true for a greeting or heartbeat, which is then not yielded.
         expired: A function that is true for the server's notice that the position has expired.
     """

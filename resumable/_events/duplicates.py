@@ -213,7 +213,7 @@ class ReplayFilter:
             raise GapError(
                 f"Ids rose by one up to {self._last_id}, and the server resumed at {id_}, so "
                 "events are missing."
-            ).advise(*self._order.gap_advice(self._by_cursor))
+            ).advise(*self._order.gap_advice(self._by_cursor, bool(self._last_replayed)))
 
     def _stopped_short(self) -> bool:
         """Whether a replay stopped with events of its type still due. One event is no replay."""

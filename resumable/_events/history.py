@@ -188,6 +188,12 @@ class History:
         """Whether something was delivered, but nothing that could be missed or repeated."""
         return bool(self.window) and not self.whole.count
 
+    def last_with_id(self) -> tuple[Mark | None, str | None]:
+        """The last event that had an id of its own, and the id before that one."""
+        marks = (mark for mark in reversed(self.window) if mark.id)
+        last = next((mark for mark in marks if mark.name not in SILENT), None)
+        return last, next((mark.id for mark in marks if last and mark.id != last.id), None)
+
     def save(self) -> dict[str, Any]:
         """As JSON values, with a shorter window."""
         return {

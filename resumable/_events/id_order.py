@@ -40,8 +40,11 @@ class IdOrder:
         steady = old[-1][0] - old[0][0] == len(old) - 1
         return new[0] - old[-1][0] - 1 if steady else 0
 
-    def gap_advice(self, by_cursor: bool) -> list[Advice]:
+    def gap_advice(self, by_cursor: bool, repeated: bool) -> list[Advice]:
         """Ids that count from the start, or for long, are this stream's own: a jump is a loss."""
+        if by_cursor and repeated:
+            again = "the server always sends the position's own events again"
+            return [Advice(again, "strategy=Cursor(..., inclusive=True)")]
         if self._old[0][0] <= 1 or len(self._old) >= _SURELY_OWN:
             return [] if by_cursor else [REJOIN]
         strategy = "Cursor(..., allow_gaps=True)" if by_cursor else "LastEventId(allow_gaps=True)"

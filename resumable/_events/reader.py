@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.structs import astuple
 
@@ -13,9 +15,9 @@ from resumable._core.reader import Plan, Reader
 from resumable._events.delivered import Delivered
 from resumable._events.feeds.watch import Watch
 from resumable._events.subscription import Subscription
+from resumable._events.unpack import Unpacker
 from resumable.errors import (
     Advice,
-    ContentTypeError,
     ExpiredError,
     NotResumableError,
     StreamError,
@@ -24,8 +26,8 @@ from resumable.errors import (
 from resumable.wire._shape import require
 from resumable.wire._status import error_in, provider_error, quote
 from resumable.wire.event import SILENT, Event
-from resumable.wire.messages import STREAM_FAILED, Head, Request
-from resumable.wire.ndjson import NDJSONDecoder
+from resumable.wire.messages import STREAM_FAILED, Head, Request, public_url
+from resumable.wire.ndjson import StrictNDJSONDecoder
 
 HEALTHY_SECONDS = 0.5
 """A feed that keeps a quiet connection this long is rejoined at once: twice a second at most."""
@@ -62,6 +64,9 @@ class EventReader(Reader[Event]):
         self._accept: str | None = None
         """The `Accept` that replaces ours, once the server has refused that."""
         self._refused_accept = self._closed_tidily = self._ended_by_close = False
+        self._lines: StrictNDJSONDecoder | None = None
+        """The decoder of the current response, if that is NDJSON."""
+        self._sized = self._ends_in_a_line = False
         self._bad_line: tuple[int, str] | None = None
         self._alive_before = 0
         self._predicate = until if callable(until) else None
@@ -116,9 +121,24 @@ class EventReader(Reader[Event]):
         }
 
     def request(self) -> Request:
-        self._closed_tidily = self._refused_accept = False
+        self._closed_tidily = self._refused_accept = self._ends_in_a_line = False
+        self._lines = None
         request = self.subscription.request()
         return request.with_headers({"Accept": self._accept}) if self._accept else request
+
+    def at_url(self, request: Request, url: str) -> Request:
+        """The new URL takes the place of the first, beneath what the strategy has changed."""
+        if request.foreign:
+            return request
+        first = self.subscription.home.url
+        old, ours, new = (
+            dict(parse_qsl(urlsplit(each).query, keep_blank_values=True))
+            for each in (first, request.url, url)
+        )
+        changed = {name: ours.get(name) for name in old | ours if old.get(name) != ours.get(name)}
+        if public_url(request.url) == public_url(first):
+            return replace(request, url=url).with_query(changed)
+        return request.with_query({name: new.get(name) for name in ours if name not in changed})
 
     def wants(self, head: Head) -> bool:
         return self.subscription.wants(head)
@@ -130,7 +150,10 @@ class EventReader(Reader[Event]):
 
     def accept(self, head: Head, out: list[Event]) -> None:
         self.subscription.accept(head)
-        self._alive_before = self.alive
+        self._alive_before, decoder = self.alive, self.subscription.decoder
+        self._lines = decoder if isinstance(decoder, StrictNDJSONDecoder) else None
+        self._sized = "Transfer-Encoding" not in head.headers
+        self.unpack = Unpacker() if self._lines else None
         if head.status == 204:
             self._finish()
 
@@ -149,17 +172,20 @@ class EventReader(Reader[Event]):
             self._take(events, out)
         if self.done:
             return
-        proven = self._until is None and framed and isinstance(decoder, NDJSONDecoder)
-        ends = proven or self._until is Until.EOF or bool(self._watch and self._watch.over)
+        if decoder.error:
+            raise decoder.error
+        ends = self._until is Until.EOF or bool(self._until is None and framed and self._lines)
         if decoder.unfinished:
-            if framed and ends and isinstance(decoder, NDJSONDecoder):
-                raise self._malformed(decoder.last_line)
+            self._ends_in_a_line = framed and ends
+            if self._lines and self._ends_in_a_line and self._sized:
+                raise self._lines.last_line_error()
             raise TransportError("The body ended in the middle of an event.")
-        if self._watch and self._watch.preparing and self.alive > self._alive_before:
-            self.subscription.next, self.pause = self._watch.follow_up(), 0
-            self.subscription.resuming = not self._watch.lacks_position
+        watch = self._watch
+        if watch and (request := watch.follow_up(answered=self.alive > self._alive_before)):
+            self.subscription.next, self.pause = request, 0
+            self.subscription.resuming = not watch.lacks_position
             return
-        if not ends or (self._watch and self._watch.preparing):
+        if not (watch and watch.over) and (not ends or (watch and watch.preparing)):
             self._closed_tidily = True
             idle = self._until is None and self.alive == self._alive_before
             error = TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
@@ -173,19 +199,25 @@ class EventReader(Reader[Event]):
             return HEALTHY_SECONDS
         return super().healthy_after(error, replayed)
 
-    def recover(self, error: StreamError, transient: bool) -> Plan:
+    def recover(self, error: StreamError, transient: bool) -> Plan | None:
         subscription = self.subscription
         subscription.fail(error)
         self.floor = subscription.floor
         if self._refused_accept and not self._accept:
             self._accept = ACCEPT_ANY
             return Plan("Resend", "Accept")
-        if not (transient or (isinstance(error, ExpiredError) and subscription.forget_id())):
+        bad_line = self._last_line_error(error)
+        forgets = isinstance(error, ExpiredError) and subscription.forget_id()
+        if not (transient or forgets or subscription.state.mends(error)):
             raise error
         try:
             return subscription.resume(error)
         except NotResumableError as refusal:
-            if subscription.opened and not self._bad_line:
+            if bad_line:
+                raise bad_line from None
+            if self._closed_tidily and self._until is None:
+                refusal.advise(_ENDS_AT_CLOSE)
+            if subscription.opened:
                 raise refusal from error
             both = NotResumableError(f"{refusal.problem} The failure: {error.problem}")
             raise both.advise(*refusal.advice, *error.advice) from error
@@ -227,13 +259,22 @@ class EventReader(Reader[Event]):
                 raise provider_error(failure)
         return is_end(self._until, event)
 
-    def _malformed(self, line: str) -> StreamError:
-        """A proxy may have ended the body early, but hardly twice at the same byte."""
-        problem = f"The body's last line is not JSON: {quote(line)}."
-        again, self._bad_line = self._bad_line == (self.fresh, line), (self.fresh, line)
-        if again:
-            return ContentTypeError(f"{problem} It came back the same, so it was not cut.")
-        return TransportError(f"{problem} It may have been cut.")
+    def _last_line_error(self, error: StreamError) -> StreamError | None:
+        """The error for a line with no end that the server, and not a cut, may have left so.
+
+        A proxy may have ended the body early, but hardly twice at the same byte. So it is raised
+        when the line comes back the same.
+        """
+        lines = self._lines
+        if not (lines and lines.unfinished and isinstance(error, TransportError)):
+            return None
+        if not (self._ends_in_a_line or lines.ends_in_other_text):
+            return None
+        bad_line = lines.last_line_error()
+        before, self._bad_line = self._bad_line, (self.fresh, bad_line.problem)
+        if before == self._bad_line:
+            raise bad_line from None
+        return bad_line
 
     def _finish(self, *, by_close: bool = False) -> None:
         self.subscription.finish()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,8 @@ from resumable._core.checkpoint import damage_reported
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.feed import Feed, Test, is_end
 from resumable._events import feeds
+from resumable._events.account import Account, AccountReader
+from resumable._events.export import ExportReader, ExportStrategy
 from resumable._events.feeds.watch import Watch, WatchCursor
 from resumable._events.reader import ACCEPT, ACCEPT_ANY, EventReader, screen
 from resumable._events.stream import EventStream
@@ -23,27 +26,36 @@ from resumable.strategies._auto import Auto
 from resumable.strategies._cursor import Cursor, CursorState
 from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import StreamSpec
+from resumable.wire.framing import decoder_factory, strict
 from resumable.wire.messages import STREAM_ID, public_url
 
 READ_TIMEOUT = 300.0
 
+_SIGNED = re.compile(r"[?&]sig(nature)?=", re.IGNORECASE)
+"""The whole query of a signed URL is a credential, so it does not tie a checkpoint to a request."""
 
-def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
+
+def event_stream(
+    url: str | Callable[[], str], given: Mapping[str, Any], shared: Mapping[str, Any]
+) -> EventStream:
     """The stream that a call of `events` asks for. Nothing is sent until it is read."""
     if given.get("feed") and given.get("strategy"):
         raise UsageError("A feed has its own strategy, so pass feed= or strategy=, not both.")
     framing = given.get("framing") or getattr(given.get("feed"), "framing", None)
     headers = {"Accept": ACCEPT_ANY if framing == "ndjson" else ACCEPT, "Cache-Control": "no-cache"}
-    call = Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT)
+    call = Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT, url_may_change=True)
     request, options = call.request, call.options
     feed = feeds.choose(request, options) or Feed(options.get("strategy") or Auto(), until=None)
     strategy = feed.cursor
     if isinstance(strategy, WatchCursor):
-        if request.headers.get("Accept", ACCEPT) == ACCEPT:
+        if strategy.watch.sends_lines and request.headers.get("Accept", ACCEPT) == ACCEPT:
             request = request.with_headers({"Accept": ACCEPT_ANY})
         if strategy.watch.read_timeout and "timeout" not in options:
             request = replace(request, timeout=(request.timeout[0], strategy.watch.read_timeout))
     unpositioned = strategy.unpositioned(request) if isinstance(strategy, Cursor) else None
+    account = Account(call, unpositioned or request)
+    if callable(url) and _SIGNED.search(request.url) and not isinstance(strategy, WatchCursor):
+        unpositioned = replace(request, url=public_url(request.url))
     checkpoints = Checkpoints("events", request, options, unpositioned)
     start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
     saved = start if isinstance(start, dict) else None
@@ -62,7 +74,12 @@ def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) 
     with damage_reported() if saved else nullcontext():
         state = saved["state"] if saved else None
         spec = StreamSpec(request, saved=state, last_id=last_id, stream_id_header=header)
-        subscription = Subscription(strategy, spec, framing)
+        may_be_file = type(strategy) is Auto and request.method == "GET"
+        subscription = Subscription(
+            ExportStrategy() if may_be_file else strategy,
+            spec,
+            partial(strict, decoder_factory(framing)),
+        )
         if isinstance(watch := subscription.state, Watch):
             subscription.next = watch.request_after(None)
             subscription.decoder_for = partial(watch.decoder_for, subscription.decoder_for)
@@ -73,10 +90,19 @@ def event_stream(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) 
         until = options.get("until") or feed.until
         if isinstance(subscription.state, CursorState):
             subscription.state.is_last = _either(expired, partial(is_end, until))
-        reader = EventReader(subscription, until, stream_id)
+        reader: EventReader
+        # A known feed's URL names its data, whoever asks, and a file's validator names the file.
+        is_named = isinstance(watch, Watch) or (
+            saved and "file" in saved["state"] and not saved["finished"]
+        )
+        if saved and not is_named and account.may_differ(saved):
+            reader = AccountReader(subscription, until, stream_id, account)
+        else:
+            reader = (ExportReader if may_be_file else EventReader)(subscription, until, stream_id)
         if saved or last_id:
             reader.restore(saved)
-    return EventStream(reader, call.settings(), checkpoints, public_url(request.url))
+    settings = replace(call.settings(), headers=call.headers and account.headers)
+    return EventStream(reader, settings, checkpoints, public_url(request.url), account)
 
 
 def _either(first: Test | None, second: Test | None) -> Test | None:

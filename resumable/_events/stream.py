@@ -14,6 +14,7 @@ from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
+from resumable._events.account import Account
 from resumable._events.delivered import Delivered
 from resumable._events.read_ahead import ReadAhead
 from resumable._events.reader import EventReader
@@ -51,9 +52,15 @@ class EventStream(Stream[Event, Delivered]):
     """
 
     def __init__(
-        self, reader: EventReader, settings: Settings, checkpoints: Checkpoints, url: str
+        self,
+        reader: EventReader,
+        settings: Settings,
+        checkpoints: Checkpoints,
+        url: str,
+        account: Account,
     ) -> None:
         self._reader = reader
+        self._account = account
         self._subscription = reader.subscription
         self._ahead: ReadAhead | None = None
         self._before_batch: _Mark | None = None
@@ -217,4 +224,5 @@ class EventStream(Stream[Event, Delivered]):
         return self._before_batch or reached
 
     def _position(self) -> Checkpoint:
-        return self._reader.save(*self._mark())
+        mark = self._mark()
+        return self._reader.save(*mark) | {"account": self._account.save(mark.delivered.count)}

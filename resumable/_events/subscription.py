@@ -10,6 +10,7 @@ from resumable._core.reader import Plan
 from resumable._events.delivered import Delivered
 from resumable._events.duplicates import ReplayFilter
 from resumable._events.history import History
+from resumable._events.overlap import Overlap
 from resumable._events.restart import RestartFilter
 from resumable.errors import (
     Advice,
@@ -28,6 +29,8 @@ from resumable.wire.framing import DecoderFactory, decoder_factory
 from resumable.wire.messages import Head, Request, public_url
 from resumable.wire.sse import SSEDecoder
 
+_Filter = ReplayFilter | RestartFilter | Overlap
+
 
 class Subscription:
     """Holds what outlives a connection: the strategy's state, and the duplicate and gap check.
@@ -43,6 +46,8 @@ class Subscription:
         self.decoder: Decoder = SSEDecoder()
         self.next = spec.request
         """The request to send."""
+        self.home = spec.request
+        """The first request."""
         self.taken = _delivered_before(self.state, spec)
         self.opened = False
         """Whether a response was ever accepted."""
@@ -58,8 +63,7 @@ class Subscription:
         """Takes out what is not data, once the state has given each event its position."""
         self._sent = self._in_flight = False
         self._deduplicate = self.state.deduplicate
-        self._home = spec.request
-        self._filter: ReplayFilter | RestartFilter | None = None
+        self._filter: _Filter | None = None
         self._dropped_before = 0
         # These two hooks run for every read, so they are called only if the state overrides them.
         self._feeds = getattr(self.state.feed, "__func__", None) is not State.feed
@@ -99,6 +103,11 @@ class Subscription:
         """Whether `sift` may give anything but the events that it is given."""
         return bool(self._feeds or self.screen or self._filter)
 
+    @property
+    def awaits_repeat(self) -> bool:
+        """Whether the last delivered event must come again, and has not yet."""
+        return isinstance(self._filter, Overlap) and not self._filter.met
+
     def sift(self, events: list[Event]) -> Iterable[Event]:
         """The events of one read that are new. Iterating may raise after the good ones."""
         new = self.state.feed(events) if self._feeds else events
@@ -129,18 +138,7 @@ class Subscription:
             )
             expired.__cause__ = refusal
             return expired
-        hint = (
-            "It answered in one piece, so it may ignore `stream`, or this may be the wrong path."
-            if head.content_type.endswith("json")
-            else "Check the URL."
-        )
-        error = ContentTypeError(
-            f"{public_url(head.request.url)} answered with {quote(head.content_type or 'no type')}"
-            f", not a stream. {hint} The body begins: {quote(body)}"
-        ).advise(
-            Advice("it is SSE under the wrong type", "framing='sse'"),
-            Advice("it is NDJSON", "framing='ndjson'"),
-        )
+        error = _not_a_stream(head, body)
         # If this URL has served the stream before, a login or proxy page is likely to go away.
         error.transient = reconnect
         return error
@@ -152,6 +150,12 @@ class Subscription:
         if head.status != 204 and (decoder := self.decoder_for(head)):
             self.state.accept(head)
             self.decoder = decoder(self.last_id)
+        elif self.awaits_repeat:  # A 204 repeats nothing.
+            self.expect(None)
+
+    def expect(self, filter_: _Filter | None) -> None:
+        """Check what comes next with this filter."""
+        self._dropped_before, self._filter = self.replayed, filter_
 
     def advance(self, taken: list[Event]) -> None:
         """Record that these events went to the caller."""
@@ -161,7 +165,7 @@ class Subscription:
 
     def release(self) -> list[Event]:
         """At an end with no marker, return the events that were held back as possible repeats."""
-        return self._filter.release() if isinstance(self._filter, ReplayFilter) else []
+        return self._filter.release() if isinstance(self._filter, ReplayFilter | Overlap) else []
 
     def finish(self) -> None:
         """Raise if the stream cannot be over, although the server says that it is."""
@@ -186,33 +190,61 @@ class Subscription:
             self.floor = self.decoder.retry
 
     def forget_id(self) -> bool:
-        """Give up an id that has expired, if the state is lenient. Return whether it did."""
-        if self._deduplicate != "lenient" or self.last_id is None:
+        """Give up an id that has expired, but no cursor, if the state is lenient. Say if it did."""
+        if self._deduplicate != "lenient" or self.last_id is None or self.state.id_kind == "cursor":
             return False
         self.taken = Delivered(self.delivered, None, self.taken.history)
         return True
 
-    def resume(self, error: StreamError) -> Plan:
-        """Set the next request, or raise `NotResumableError`."""
+    def resume(self, error: StreamError, *, compare: bool = False) -> Plan:
+        """Set the next request, or raise `NotResumableError`.
+
+        With `compare`, it asks from one id earlier, so that the last event must come again.
+        """
         if not self.sent:
             return Plan("Resend")
         state, history = self.state, self.taken.history
-        cut = Cut(error, self.delivered, self.last_id)
-        lacks_id = self._deduplicate == "by_id" and cut.last_id is None and cut.delivered
-        if history and lacks_id and not history.only_heartbeats():
+        last, earlier = history.last_with_id() if history else (None, None)
+        cut = Cut(error, self.delivered, earlier if compare else self.last_id, earlier)
+        lacks_id = self._deduplicate == "by_id" and self.last_id is None and cut.delivered
+        if history and lacks_id and state.needs_id and not history.only_heartbeats():
             raise state.no_id_error(cut)
-        self.next = confined(state.next_request(cut), self._home)
-        if history:
-            self._dropped_before, self._filter = self.replayed, self._new_filter(history)
+        self.next = confined(state.next_request(cut), self.home)
+        if history and self._deduplicate == "by_content":
+            self.expect(RestartFilter(history.whole, history.head))
+        elif history and history.ids:
+            replays = ReplayFilter(history, self.last_id, state)
+            overlaps = last and (compare or (state.inclusive and last.id == self.last_id))
+            self.expect(Overlap(replays, last, compare) if last and overlaps else replays)
+        else:
+            self.expect(None)
         self.resuming = self.opened and state.name != "Resend"
         return Plan(state.name or self._name, cut.last_id or "")
 
-    def _new_filter(self, history: History) -> ReplayFilter | RestartFilter | None:
-        if self._deduplicate == "by_content":
-            return RestartFilter(history.whole, history.head)
-        if not history.ids:
-            return None
-        return ReplayFilter(history, self.last_id, self.state)
+
+def _not_a_stream(head: Head, body: str) -> ContentTypeError:
+    """The error for a success of another content type. `body` is its first read."""
+    lines, sized = body.strip().splitlines(), "Content-Length" in head.headers
+    advice = [
+        Advice("it is SSE under the wrong type", "framing='sse'"),
+        Advice("it is NDJSON", "framing='ndjson'"),
+    ]
+    hint = "" if head.content_type.endswith("json") else " Check the URL."
+    if not hint and body.lstrip().startswith(("{", "[")):
+        if len(lines) > 1:
+            in_one_piece = not lines[0].rstrip().endswith(("}", "]"))
+        else:
+            in_one_piece = lines[0].endswith("]") or (sized and lines[0].endswith("}"))
+        advice = [] if in_one_piece else advice[1:]
+    if not advice:
+        hint = (
+            " It answered in one piece, so it may ignore `stream`, or this may be the wrong path."
+            " Pages and long polls are not followed."
+        )
+    return ContentTypeError(
+        f"{public_url(head.request.url)} answered with {quote(head.content_type or 'no type')}, "
+        f"which is no stream's type.{hint} The body begins: {quote(body)}"
+    ).advise(*advice)
 
 
 def _delivered_before(state: State, spec: StreamSpec) -> Delivered:
@@ -228,7 +260,7 @@ def _delivered_before(state: State, spec: StreamSpec) -> Delivered:
     return Delivered(0, saved["last_id"], History.load(saved))
 
 
-def _filtered(events: Iterable[Event], filter_: ReplayFilter | RestartFilter) -> Iterator[Event]:
+def _filtered(events: Iterable[Event], filter_: _Filter) -> Iterator[Event]:
     """Filter what a state's `feed` gave. If that raises, its earlier events still go first."""
     good: list[Event] = []
     try:

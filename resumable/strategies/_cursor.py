@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from resumable.errors import LimitError, NotResumableError, TransportError, UsageError
@@ -46,10 +46,13 @@ class Cursor(Strategy):
             to send.
         allow_gaps: Accept a jump in positions that had always risen by one.
         trailing: A position follows the events that it covers, which wait until it has come.
+        inclusive: The server sends the position's own events again. If a later event comes before
+            the last delivered one, the position has expired. This implies `allow_gaps`.
 
     Raises:
         UsageError: If `url` has a name that `capture` does not.
         NotResumableError: While reading, if the stream is cut before any event had a position.
+        ExpiredError: While reading, if an `inclusive` server no longer has the position.
 
     Example:
         resumable.events(url, strategy=resumable.Cursor(position="seq", query="after"))
@@ -65,6 +68,7 @@ class Cursor(Strategy):
     build: Callable[[Request, str], Request] | None = None
     allow_gaps: bool = False
     trailing: bool = False
+    inclusive: bool = False
 
     def __post_init__(self) -> None:
         if unknown := set(_FIELD.findall(self.url or "")) - {"position", *self.capture}:
@@ -89,13 +93,14 @@ class Cursor(Strategy):
 class CursorState(State):
     """Gives each event its position as its id, so that the check for ids works for cursors."""
 
-    deduplicate = "by_id"
+    deduplicate: Literal["by_id", "lenient"] = "by_id"
     id_kind = "cursor"
     is_last: Callable[[Event], object] | None = None
     """True for an end marker or a notice of expiry, which no trailing position will follow."""
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        self.allow_gaps = cursor.allow_gaps
+        self.inclusive = cursor.inclusive
+        self.allow_gaps = cursor.allow_gaps or cursor.inclusive
         self._request = source.request
         self._cursor = cursor
         self._captured: dict[str, str] = dict((source.saved or {}).get("captured", {}))

@@ -84,7 +84,7 @@ class IdState(State):
         self._resend = resend
         self._location: str | None = saved.get("location")
         self._redirected = False
-        self._is_mcp = b'"jsonrpc"' in (source.request.body or b"")
+        self._is_rpc = b'"jsonrpc"' in (source.request.body or b"")
         self.confirmed = saved.get("confirmed", RESUME_ONLY in source.request.headers)
         require((self._location, self.confirmed), (str | None, bool))
         # A resume sends the request's credentials to this location, so it must be the same server.
@@ -99,7 +99,7 @@ class IdState(State):
         self.confirmed = echoed
         if request.method != "GET" and not echoed and not self._location:
             self._note_location(head)
-        before = head.headers.get("Mercure-Last-Event-ID")
+        before = _mercure_resumed_after(head)
         if self._asked_after and before not in (None, self._asked_after) and not self.allow_gaps:
             raise GapError("The hub no longer has the last id, so events may be missing.")
 
@@ -117,8 +117,8 @@ class IdState(State):
                 f"Cut after {cut.events} of a {request.method}, which may have started "
                 "a job that a second one would start again."
             )
-            if self._is_mcp:
-                raise refusal.advise(_BY_GET) if cut.last_id else refusal
+            if self._is_rpc:
+                raise refusal.advise(_BY_GET) if cut.last_id else self.no_id_error(cut)
             raise refusal.advise(
                 Advice("the server resumes from an id", "strategy=LastEventId()"),
                 Advice("the request is safe to repeat", "strategy=Restart()"),
@@ -127,10 +127,13 @@ class IdState(State):
         return request.with_headers({"Last-Event-ID": cut.last_id})
 
     def no_id_error(self, cut: Cut) -> NotResumableError:
-        error = super().no_id_error(cut)
-        if self._is_mcp:  # Any way of asking again would run the call again.
-            error.advice = ()
-        return error
+        if not self._is_rpc:
+            return super().no_id_error(cut)
+        return NotResumableError(
+            f"Cut after {cut.events} with no id, and a JSON-RPC call that is sent again runs "
+            "again. Under A2A, call SubscribeToTask for the task so far and the rest, or GetTask "
+            "once it has ended."
+        )
 
     def checkpoint(self) -> dict[str, Any]:
         # A location with a query is not saved, since the query may hold a credential.
@@ -151,6 +154,13 @@ class IdState(State):
             url = urljoin(head.request.url, "" if redirected else head.headers["Location"])
             if origin(url) == origin(self._spec.request.url) and "@" not in urlsplit(url).netloc:
                 self._location, self._redirected = url, redirected
+
+
+def _mercure_resumed_after(head: Head) -> str | None:
+    """The id that a Mercure hub says it went on from. Older hubs use the header's plain name."""
+    plain = head.headers.get("Last-Event-ID")
+    from_a_hub = plain == "earliest" or "/.well-known/mercure" in head.request.url
+    return head.headers.get("Mercure-Last-Event-ID", plain if from_a_hub else None)
 
 
 class _RejoinState(State):

@@ -38,6 +38,8 @@ class Cut:
     """How many events the caller has taken."""
     last_id: str | None = None
     """The id of the last of them. It is known only to a state that sets `deduplicate`."""
+    earlier_id: str | None = None
+    """The id after which the last event with an id of its own would come again."""
 
     @property
     def events(self) -> str:
@@ -71,6 +73,10 @@ class State(ABC):
     """
     allow_gaps = False
     """With `by_id`, accept a jump in ids that had always risen by one."""
+    inclusive = False
+    """With `by_id`, the next response must repeat the last event, or the position has expired."""
+    needs_id = True
+    """With `by_id`, a cut after events that had no id raises `no_id_error`."""
     id_kind = "ids"
     """What the ids are. A checkpoint that holds ids of another kind is refused."""
     name = ""
@@ -94,6 +100,10 @@ class State(ABC):
 
     def advance(self, taken: list[Event]) -> None:  # noqa: B027 (optional)
         """Called with events as the caller takes them. It takes all before the next `feed`."""
+
+    def mends(self, error: StreamError) -> bool:
+        """Whether `next_request` has a way around this final error. It must run out of ways."""
+        return False
 
     def finish(self) -> None:  # noqa: B027 (optional)
         """Called when the server says that the stream is over. Raise if it cannot be."""

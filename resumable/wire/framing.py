@@ -7,7 +7,7 @@ from collections.abc import Callable
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
 from resumable.wire.messages import Head
-from resumable.wire.ndjson import NDJSONDecoder
+from resumable.wire.ndjson import NDJSONDecoder, StrictNDJSONDecoder
 from resumable.wire.sse import SSEDecoder, encode_event
 
 DecoderFactory = Callable[[Head], type[Decoder] | None]
@@ -39,6 +39,12 @@ def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
     if isinstance(framing, str):
         return lambda head: DECODERS[framing]
     return framing or decoder_for
+
+
+def strict(factory: DecoderFactory, head: Head) -> type[Decoder] | None:
+    """The factory's decoder, for events that reach the caller unparsed."""
+    kind = factory(head)
+    return StrictNDJSONDecoder if kind is NDJSONDecoder else kind
 
 
 def as_lines(events: list[Event]) -> bytes:

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from io import BytesIO
 
+import msgspec
+
+from resumable.errors import ContentTypeError, LimitError, StreamError
+from resumable.wire._status import quote
 from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
 from resumable.wire.event import Event
+
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+"""Checks the syntax, and builds no value."""
+_MAY_BEGIN_JSON = re.compile(rb'\s*([\[{"0-9-]|[A-Za-z]{0,8}\s*$)')
 
 
 class NDJSONDecoder(Decoder):
@@ -21,45 +30,80 @@ class NDJSONDecoder(Decoder):
     def unfinished(self) -> bool:
         return bool(self._line) and not self._line.isspace()
 
-    @property
-    def last_line(self) -> str:
-        """What has come of a line that has not ended."""
-        return self._line.removesuffix(b"\r").decode("utf-8", "replace")
-
     def feed(self, chunk: bytes) -> list[Event]:
-        events: list[Event] = []
         if self.error:
-            return events
+            return []
         if self._at_start:
             chunk = self._skip_bom(chunk)
+        may_exceed = len(self._line) + len(chunk) > MAX_EVENT_BYTES
         # Reading lines finds their ends several times faster than `split` does.
         lines = BytesIO(chunk).readlines()
         rest = lines.pop() if lines and not chunk.endswith(b"\n") else b""
         if lines and self._line:
             lines[0] = b"".join((self._line, lines[0]))
             self._line.clear()
-        for line in lines:
-            if len(line) - 1 > MAX_EVENT_BYTES:
-                self._exceed("a line", MAX_EVENT_BYTES)
-                return events
-            if not line.isspace():
-                text = line.decode("utf-8", "replace")
-                text = text[:-2] if text[-2] == "\r" else text[:-1]
-                events.append(Event(text))
         self._line += rest
-        if len(self._line) > MAX_EVENT_BYTES:
-            self._exceed("a line", MAX_EVENT_BYTES)
-        return events
+        for index, line in enumerate((*lines, bytes(self._line))) if may_exceed else ():
+            if len(line) - line.endswith(b"\n") > MAX_EVENT_BYTES:
+                self._exceed("a line", MAX_EVENT_BYTES)
+                return self._events(lines[:index])
+        return self._events(lines)
 
     def finish(self, framed: bool) -> list[Event]:
         """A last line needs no newline if it shows by itself that it is whole."""
-        text = self.last_line
         try:
-            value = json.loads(text)
+            value = json.loads(self._line.decode("utf-8", "replace"))
         except (ValueError, RecursionError, MemoryError):
             return []
         # `12` may be what a cut left of `123`.
         if type(value) in (int, float) and not framed:
             return []
-        self._line.clear()
-        return [Event(text)]
+        line, self._line = bytes(self._line), bytearray()
+        return self._events([line])
+
+    def _events(self, lines: list[bytes]) -> list[Event]:
+        return [Event(s.rstrip(b"\r\n").decode(errors="replace")) for s in lines if not s.isspace()]
+
+
+class StrictNDJSONDecoder(NDJSONDecoder):
+    """Stops at a line that is not JSON in UTF-8. A reply needs no such check: it parses each."""
+
+    @property
+    def held(self) -> int:
+        """The bytes of the line that has not ended."""
+        return len(self._line)
+
+    @property
+    def ends_in_other_text(self) -> bool:
+        """Whether the line that has not ended cannot be what a cut left of any JSON."""
+        return not (self._at_start or _MAY_BEGIN_JSON.match(self._line))
+
+    def last_line_error(self) -> StreamError:
+        """The error for the line that has not ended."""
+        return _not_json(bytes(self._line))
+
+    def _events(self, lines: list[bytes]) -> list[Event]:
+        events = []
+        for line in lines:
+            try:
+                _skim(line)
+                events.append(Event(line.decode().rstrip("\r\n")))
+            except (ValueError, RecursionError):
+                if line.isspace():
+                    continue
+                try:
+                    event = Event(line.decode().rstrip("\r\n"))
+                    event.json()  # This takes a little more, such as `NaN`.
+                except (ValueError, LimitError) as error:
+                    self.error = error if isinstance(error, LimitError) else _not_json(line)
+                    break
+                events.append(event)
+        return events
+
+
+def _not_json(line: bytes) -> ContentTypeError:
+    try:
+        text, kind = line.decode(), "JSON"
+    except UnicodeDecodeError:
+        text, kind = line.decode(errors="backslashreplace"), "UTF-8"
+    return ContentTypeError(f"The server sent a line that is not {kind}: {quote(text)}.")

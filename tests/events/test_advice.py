@@ -57,3 +57,25 @@ def test_resume_at_another_origin_gets_only_what_the_strategy_set(serve, as_func
     assert run.error is None
     got = [sent(other, name)[0] for name in (*secret, "After", "Session")]
     assert got == [None, None, "1", "s"]
+
+
+@pytest.mark.parametrize(
+    "body, framing, advice",
+    [
+        pytest.param('[\n {\n  "Key": "a"\n }\n]\n', None, [], id="Consul"),
+        pytest.param('[{"Key": "a"}]\n', "chunked", [], id="Consul, compact"),
+        pytest.param('{"a": 1}\n', None, [], id="one object"),
+        pytest.param("{}\n", "close", ["framing='ndjson'"], id="Nomad"),
+        pytest.param("[1]\n[2]\n", None, ["framing='ndjson'"], id="an export"),
+    ],
+)
+def test_json_is_told_to_be_read_as_lines_only_if_it_may_be_lines(play, body, framing, advice):
+    error = play(tidy(body, content_type="application/json", framing=framing or len(body))).error
+    assert (type(error), settings(error)) == (ContentTypeError, advice)
+    assert ("in one piece" in str(error)) == (not advice)
+
+
+@pytest.mark.parametrize("ending, advice", [(cut, []), (tidy, ["until=Until.EOF"])])
+def test_a2a_stream_is_told_how_to_end_or_go_on(play, ending, advice):
+    error = play(ending("data: 1\n\n"), json=CALL | {"method": "SendStreamingMessage"}).error
+    assert (settings(error), "SubscribeToTask" in str(error)) == (advice, True)

@@ -60,6 +60,6 @@ def test_function_that_gives_no_usable_url_is_named(url, message, fetch):
         fetch(lambda: url)
 
 
-def test_events_take_no_function():
+def test_replies_take_no_function():
     with pytest.raises(UsageError, match="Only download"):
-        resumable.events(lambda: "http://127.0.0.1")
+        resumable.generate(lambda: "http://127.0.0.1", json={})

@@ -168,7 +168,7 @@ def test_finite_feed_with_no_marker_ends_as_it_always_did(serve, monkeypatch, id
 
     server = serve(answer)
     assert session().get(server.url).text == "".join(first)
-    assert len(server.requests) == 2 + (ids == (1, 2) and again == "other ids")
+    assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize("greeting", ["", "id: hello\ndata: hello\n\n"])

@@ -6,11 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from resumable._core.feed import Feed
-from resumable._events.feeds import couchdb, etcd, kubernetes, ntfy
+from resumable._events.feeds import couchdb, etcd, kubernetes, langgraph, ntfy, wikimedia
 from resumable.errors import UsageError
 from resumable.wire.messages import Request
 
-FEEDS = {"kubernetes": kubernetes, "etcd": etcd, "couchdb": couchdb, "ntfy": ntfy}
+FEEDS = {
+    "kubernetes": kubernetes,
+    "etcd": etcd,
+    "couchdb": couchdb,
+    "ntfy": ntfy,
+    "wikimedia": wikimedia,
+    "langgraph": langgraph,
+}
 
 
 def detect(request: Request) -> str | None:

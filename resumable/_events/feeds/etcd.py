@@ -2,6 +2,9 @@
 
 A resume asks for the last revision again, and drops its changes. A watch from the revision after it
 would be accepted even if that one was compacted, and would then silently lack its deletes.
+
+A backlog is asked for in fragments, since it could be too large for one line. A fragment may end
+inside a revision, whose changes then wait for the next.
 """
 
 from __future__ import annotations
@@ -14,15 +17,20 @@ from urllib.parse import urlsplit
 
 from resumable._core.feed import Feed
 from resumable._events.feeds.watch import Watch
-from resumable.errors import UsageError
+from resumable.errors import ExpiredError, LimitError, UsageError
 from resumable.strategies._cursor import Cursor
 from resumable.strategies.base import StreamSpec
 from resumable.wire._status import TRANSIENT, provider_error
+from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import Event
-from resumable.wire.messages import Request
+from resumable.wire.messages import Head, Request
 
 _PATH = re.compile(r"/v3(alpha|beta)?/watch$")
 _UNAVAILABLE = 14
+_BAD_TOKEN = re.compile("Unauthenticated|PermissionDenied|auth token|permission denied")
+"""etcd 3.4 calls an expired token a lack of permission."""
+_TRIES_BEHIND = 5
+"""A member that lags may be behind the position for a while. A restored cluster stays so."""
 
 
 def recognizes(request: Request) -> bool:
@@ -49,8 +57,14 @@ class _Etcd(Watch):
         self._fields = _creation(source.request) or {}
         self._first = _revision(self._fields.pop(self.parameter, 0) or 0)
         self.starts_now = not self._first
-        # The parts of a split revision would share one position.
-        self._fields.pop("fragment", None)
+        self._fields["fragment"] = True
+        self._split: list[Any] = []
+        """The changes of the revision in which the last fragment ended."""
+        self._split_size = self._tries_behind = 0
+        self._was_refused = False
+
+    def accept(self, head: Head) -> None:
+        self._split, self._split_size = [], 0
 
     @classmethod
     def unpositioned(cls, request: Request) -> Request:
@@ -70,23 +84,53 @@ class _Etcd(Watch):
             passing = error.get("grpc_code", error.get("code")) == _UNAVAILABLE
             raise provider_error(error, transient=passing or error.get("http_code") in TRANSIENT)
         result, reached = line["result"], int(self._position or 0)
-        if changes := result.get("events"):
-            new = [change for change in changes if int(change["kv"]["mod_revision"]) > reached]
-            if len(new) < len(changes):
-                result["events"] = new
-                event = Event(json.dumps(line, separators=(",", ":")))
-            if new:
-                yield self._at(str(new[-1]["kv"]["mod_revision"]), event)
+        if result.get("events"):
+            if new := self._whole_revisions(result, reached, len(event.data)):
+                if new != result["events"] or "fragment" in result:
+                    result = {key: value for key, value in result.items() if key != "fragment"}
+                    line["result"] = result | {"events": new}
+                    event = Event(json.dumps(line, separators=(",", ":")))
+                yield self._at(str(_revision_of(new[-1])), event)
         elif int(result.get("compact_revision", 0)):
             yield event
         elif result.get("canceled"):
             reason = result.get("cancel_reason") or "The watch was canceled."
-            raise provider_error({"message": reason}, transient=False)
-        # A greeting names the newest revision, though a backlog may still lie before it.
-        elif self.lacks_position or not result.get("created"):
-            revision = int(result["header"]["revision"])
+            # One more try lets a function for `headers` give a new token.
+            again = bool(_BAD_TOKEN.search(reason)) and not self._was_refused
+            self._was_refused = True
+            raise provider_error({"message": reason}, transient=again)
+        elif result.get("created") and not self.lacks_position:
+            # A greeting names the newest revision, though a backlog may still lie before it.
+            self._check_greeting(int(result["header"]["revision"]), reached)
+        elif not self._split:
+            self._was_refused, revision = False, int(result["header"]["revision"])
             if revision > reached and revision >= self._first - 1:
                 yield self._at(str(revision), event)
+
+    def _whole_revisions(self, result: dict[str, Any], reached: int, size: int) -> list[Any]:
+        """The new changes of the revisions that this line completes."""
+        new = self._split + [each for each in result["events"] if _revision_of(each) > reached]
+        whole = new
+        if new and result.get("fragment"):
+            whole = [each for each in new if _revision_of(each) < _revision_of(new[-1])]
+        self._split = new[len(whole) :]
+        self._split_size = 0 if whole or not new else self._split_size + size
+        if self._split_size > MAX_EVENT_BYTES:
+            raise LimitError(f"One revision is larger than the limit of {MAX_EVENT_BYTES:,} bytes.")
+        return whole
+
+    def _check_greeting(self, newest: int, reached: int) -> None:
+        self._was_refused = False
+        self._tries_behind = self._tries_behind + 1 if newest < reached else 0
+        problem = f"etcd is at revision {newest}, and the position is {reached}."
+        if self._tries_behind >= _TRIES_BEHIND:
+            raise ExpiredError(f"{problem} If it was restored, start again without the checkpoint.")
+        if self._tries_behind:
+            raise provider_error({"message": problem}, transient=True)
+
+
+def _revision_of(change: dict[str, Any]) -> int:
+    return int(change["kv"]["mod_revision"])
 
 
 def _creation(request: Request) -> dict[str, Any] | None:

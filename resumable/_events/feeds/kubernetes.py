@@ -2,7 +2,8 @@
 
 With no version to start from, a watch first sends every object, in an order in which no version is
 a position. So we list the objects ourselves, and watch from the list's version. During the listing
-a position is `VERSION/NAMESPACE/NAME`, and a resume lists that same version again.
+a position is `VERSION/NAMESPACE/NAME#SUM`, and a rerun lists that same version again, up to that
+name. Not every server lists by name, so the sum of the names' checksums must then be the same.
 """
 
 from __future__ import annotations
@@ -12,9 +13,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
+from zlib import crc32
 
 from resumable._core.feed import Feed
 from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable.errors import ExpiredError, LimitError, StreamError
 from resumable.strategies._cursor import Cursor
 from resumable.strategies.base import StreamSpec
 from resumable.wire._status import provider_error
@@ -22,7 +25,7 @@ from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
 PAGE = 100
-"""Objects in one page of a listing. An object may have a megabyte, and an answer 64."""
+"""Objects in one page of a listing, unless that makes an answer too large."""
 
 # Many APIs live under /api/v1, so there only the names of Kubernetes' own resources count.
 _PATH = re.compile(
@@ -62,16 +65,27 @@ class _Kubernetes(Watch):
         self.starts_now = self._first in ("", "0") or is_true(initial)
         self._wants_objects = initial is None or is_true(initial)
         self._next_page: str | None = None
-        self._listed_up_to = ""
+        self._page_size = PAGE
+        self._skips_to = ""
+        """The last object that an earlier listing delivered, until this one has come to it."""
+        self._sum = 0
+
+    def mends(self, error: StreamError) -> bool:
+        if not (self.preparing and isinstance(error, LimitError) and self._page_size > 1):
+            return False
+        self._page_size //= 4
+        return True
 
     def request_after(self, position: str | None) -> Request:
-        version, _, self._listed_up_to = (position or "").partition("/")
-        self.preparing = bool(self._listed_up_to or self._next_page) or self.lacks_position
+        version, _, listed = (position or "").partition("/")
+        self.preparing = bool(listed or self._next_page) or self.lacks_position
+        if not self._next_page:
+            self._skips_to, self._sum = listed.removesuffix("/"), 0
         request = self._request.with_query(_START)
         if not self.preparing:
             watch = {"watch": "1", "allowWatchBookmarks": "true"}
             return request.with_query({**watch, self.parameter: version or self._first})
-        page: dict[str, str | None] = {"limit": str(PAGE if self._wants_objects else 1)}
+        page: dict[str, str | None] = {"limit": str(self._page_size if self._wants_objects else 1)}
         if self._next_page:
             page["continue"] = self._next_page
         elif version:
@@ -99,14 +113,22 @@ class _Kubernetes(Watch):
             # A rerun that listed anew would not show that one of the first objects was deleted.
             yield self._at(f"{version}//", Event("", ""))
         for item in sorted(objects, key=_key):
-            if _key(item) > self._listed_up_to:
+            self._sum += crc32(ascii(key := _key(item)).encode())
+            place = f"{key}#{self._sum:x}"
+            if not self._skips_to:
                 line = json.dumps({"type": "ADDED", "object": kind | item}, separators=(",", ":"))
-                yield self._at(f"{version}/{_key(item)}", Event(line))
+                yield self._at(f"{version}/{place}", Event(line))
+            elif self._skips_to in (place, key):  # A stored position may have no sum.
+                self._skips_to = ""
         self._next_page = page["metadata"].get("continue") if self._wants_objects else None
+        if not self._next_page and self._skips_to:
+            raise ExpiredError(
+                "The server lists other objects than before, or in another order, so the listing "
+                "cannot go on where it stopped. Start again without the checkpoint."
+            )
         if not self._next_page:
             yield self._at(version, Event("", ""))
 
 
 def _key(item: dict[str, Any]) -> str:
-    """What a list is ordered by."""
     return f"{item['metadata'].get('namespace', '')}/{item['metadata']['name']}"

@@ -6,6 +6,8 @@ and drop the later messages that were delivered, by their ids.
 
 It also never says that a position has expired. So a position holds the latest time that was seen
 and how long a message is kept, and a greeting that is later than their sum means expiry.
+
+If `since=latest` is cut before its message, a poll of the whole cache finds out which that was.
 """
 
 from __future__ import annotations
@@ -70,11 +72,13 @@ class _Position(NamedTuple):
 class _Ntfy(Watch):
     server = "ntfy"
     parameter = "since"
+    prepares_by_document = False
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)
-        saved: dict[str, Any] = {"first": None, "recent": {}} | (source.saved or {})
+        saved: dict[str, Any] = {"first": None, "recent": {}, "began": 0} | (source.saved or {})
         require((saved["first"], list(saved["recent"].values())), (str | None, [int]))
+        require(saved["began"], int)
         self._first: str | None = saved["first"] or _setting(source.request, _SINCE)
         self._recent: dict[str, int] = dict(saved["recent"])
         """The time of each delivered message that a resume would bring again, by id."""
@@ -84,7 +88,10 @@ class _Ntfy(Watch):
         self._earliest = math.inf
         self._opened_at = 0
         """Messages from well before this time are the backlog, which is in order."""
-        self._wants_latest = False
+        self._began: int = saved["began"]
+        """Under `since=latest`, the time of the first response."""
+        self._older: dict[str, int] = {}
+        """What the poll has shown of the last second with a message before that."""
         self._heard, self._caught_up = math.inf, 0
         polls = is_true(_setting(source.request, _POLL))
         self.starts_now = not polls and self._first in (None, "none")
@@ -99,9 +106,20 @@ class _Ntfy(Watch):
             # A bare id does not say which recent messages were delivered.
             self._first, at = at.message or str(at.since), at._replace(since=0)
             self._position = str(at)
-        return self.unpositioned(self._request).with_query(
-            {"since": str(at.since) if at.since else self._first}
-        )
+        request = self.unpositioned(self._request)
+        self.preparing = self._first == "latest" and bool(self._began) and not at.since
+        if self.preparing:
+            self._older = {}
+            request = request.with_headers(dict.fromkeys(_POLL))
+            return request.with_query({"since": "all", "poll": "1"})
+        return request.with_query({"since": str(at.since) if at.since else self._first})
+
+    def follow_up(self, *, answered: bool) -> Request | None:
+        if not self.preparing:
+            return None
+        _, time = self._older.popitem() if self._older else ("", self._began)
+        self._first, self._recent = str(time), self._recent | self._older
+        return self.request_after(self._position)
 
     def next_request(self, cut: Cut) -> Request:
         # Behind a proxy that closes before each keepalive, a quiet topic would seem to expire.
@@ -114,9 +132,8 @@ class _Ntfy(Watch):
         now = int(timestamp(head.headers.get("Date", "")) or clock())
         self._opened_at, self._previous = now, 0  # A poll has no greeting to say this.
         # These two would mean another moment at each reconnect.
-        self._wants_latest = self._first == "latest"
-        if self._wants_latest:
-            self._first = "all"  # The topic is empty, unless a message comes and says otherwise.
+        if self._first == "latest":
+            self._began = self._began or now
         elif self._first and re.fullmatch(f"(?:{_SPAN})+", self._first):
             span = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, self._first))
             self._first = str(int(max(1, now - span - 1)))
@@ -124,11 +141,18 @@ class _Ntfy(Watch):
     def read_line(self, event: Event) -> Iterator[Event]:
         line, at = event.json(), _Position.parse(self._position)
         time, self._heard = int(line["time"]), monotonic()
+        if self.preparing:
+            if time < self._began and line["event"] not in ("open", "keepalive"):
+                same_second = self._older if time in self._older.values() else {}
+                self._older = same_second | {line["id"]: time}
+            return
         if line["event"] == "open":
             if moved := self._caught_up > at.latest:
                 at = at._replace(latest=self._caught_up)
             self._check_age(at, time)
             self._opened_at = time
+            if self._first == "latest" and not at.since:
+                self._began = time
             if at.since or self._first not in (None, "none"):
                 yield from (self._at(str(at), event),) if moved else ()
                 return
@@ -137,7 +161,7 @@ class _Ntfy(Watch):
             if at.since or time - SLACK_SECONDS > self._opened_at:
                 at = at._replace(since=max(at.since, time - SLACK_SECONDS))
         else:
-            if self._wants_latest and not at.since:
+            if self._first == "latest" and not at.since:
                 at = at._replace(since=min(time, self._opened_at))
             # The first message may share its second with some from before the first position.
             self._earliest = min(self._earliest, time)
@@ -165,7 +189,7 @@ class _Ntfy(Watch):
             self._pruned_at = since
 
     def checkpoint(self) -> dict[str, Any]:
-        return {"first": self._first, "recent": self._recent.copy()}
+        return {"first": self._first, "recent": self._recent.copy(), "began": self._began}
 
     def _check_age(self, at: _Position, now: int) -> None:
         if at.latest and now - at.latest >= at.kept:

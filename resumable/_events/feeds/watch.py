@@ -18,7 +18,7 @@ from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
 from resumable.wire.event import Event
 from resumable.wire.framing import DecoderFactory
 from resumable.wire.messages import Head, Request
-from resumable.wire.ndjson import NDJSONDecoder
+from resumable.wire.ndjson import StrictNDJSONDecoder
 
 
 class Watch(CursorState):
@@ -30,11 +30,15 @@ class Watch(CursorState):
     """The query parameter or field that takes the position."""
     read_timeout: ClassVar[float | None] = None
     """Replaces the default, for a server whose heartbeats are rarer than that."""
+    prepares_by_document: ClassVar[bool] = True
+    """The answer to a request that is `preparing` is one JSON document."""
+    sends_lines: ClassVar[bool] = True
+    """It is asked for JSON, and not for SSE."""
 
     over = False
     """The feed has sent all that the request asked for."""
     preparing = False
-    """The current request is not the watch yet, and its answer is one JSON document."""
+    """The current request is not the watch itself."""
     starts_now = False
     """The first request names no position, so nothing is safe until there is one."""
 
@@ -43,7 +47,7 @@ class Watch(CursorState):
         self._query = query_of(source.request)
 
     @classmethod
-    def entry(cls, heartbeat: Test, expired: Test | None = None, **rest: Any) -> Feed:
+    def entry(cls, heartbeat: Test | None = None, expired: Test | None = None, **rest: Any) -> Feed:
         """The feed that is read with this state."""
         # Other keys and resources draw on the same counter, so its jumps are no gaps.
         cursor = WatchCursor(query=cls.parameter, allow_gaps=True, watch=cls)
@@ -67,9 +71,9 @@ class Watch(CursorState):
         """Whether a cut now could lose a change."""
         return self.starts_now and self._position is None
 
-    def follow_up(self) -> Request:
-        """The request that follows the whole answer to one that was `preparing`."""
-        return self.request_after(self._position)
+    def follow_up(self, *, answered: bool) -> Request | None:
+        """A body has ended tidily, and was `answered` unless empty. The next request, if due."""
+        return self.request_after(self._position) if self.preparing and answered else None
 
     def next_request(self, cut: Cut) -> Request:
         self._position = cut.last_id
@@ -82,7 +86,8 @@ class Watch(CursorState):
     def decoder_for(self, otherwise: DecoderFactory, head: Head) -> type[Decoder] | None:
         """These servers send lines of JSON as `application/json`."""
         if head.content_type == "application/json":
-            return _DocumentDecoder if self.preparing else NDJSONDecoder
+            whole = self.preparing and self.prepares_by_document
+            return _DocumentDecoder if whole else StrictNDJSONDecoder
         return otherwise(head)
 
     def feed(self, events: list[Event]) -> Iterator[Event]:

@@ -26,7 +26,6 @@ from resumable.integrations.requests._tidy_close import (
     is_last_word,
 )
 from resumable.strategies._auto import Auto
-from resumable.strategies._last_event_id import IdState
 from resumable.strategies.base import Cut, StreamSpec
 from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import Event
@@ -70,6 +69,7 @@ class FeedReader(EventReader):
         self._after, self._is_get = spec.last_id, request.method == "GET"
         self._trail = Trail()
         self._question: Question | None = None
+        self._fresh_before = 0
         self._broken = b""
         """What was left over when the body last ended tidily in the middle of an event."""
 
@@ -94,6 +94,7 @@ class FeedReader(EventReader):
 
     def accept(self, head: Head, out: list[Any]) -> None:
         self._verbatim, self._held = not self.subscription.opened, bytearray()
+        self._fresh_before, self._trail.ids_in_response = self.fresh, 0
         if self._question:
             self._question.opened = True
             self.alive += 1  # The wait for the headers must not count as quiet.
@@ -120,8 +121,13 @@ class FeedReader(EventReader):
         if self._judges_end and not (self._saw_marker() or self._question):
             if subscription.state.confirmed:
                 raise TransportError("The relay ended its response before the stream.")
-            if self._trail.may_go_on and self._ask_for_more(overlaps=not self._trail.next_id):
+            # A POST's stream was resumed at a URL of its own, and may have no earlier id.
+            overlaps = self._is_get or bool(self._trail.earlier_id)
+            if self._trail.may_go_on and self._ask_for_more(overlaps=overlaps):
                 return None
+        question = self._question
+        if question and question.met and question.one_a_response and self._ask_for_more():
+            return None
         super().end(events)
         if not self._question:
             self._note(events)
@@ -149,7 +155,7 @@ class FeedReader(EventReader):
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
         if self._question:
-            self._question.see(events)
+            self._question.see(events, by_cursor=self.subscription.state.id_kind == "cursor")
         super()._take(events, out)
 
     def _feed_blocks(self, chunk: bytes, out: list[Any]) -> None:
@@ -191,10 +197,7 @@ class FeedReader(EventReader):
             line_end = b"\r\n" if fields.endswith(b"\r\n") else fields[-1:]
             question.waiting = [([event], fields[len(begun) :] + line_end)]
         elif begun or not question.goes_on_with(event):
-            # An id that is not the next may be another stream's. Asking with an overlap will show.
-            doubted = has_id(event) and not (begun or question.overlaps or self.done)
-            if not (doubted and self._ask_for_more(overlaps=True)):
-                self.done = self.done or has_id(event) or len(question.waiting) > RECENT
+            self.done = self.done or has_id(event) or len(question.waiting) > RECENT
             return []
         self._question = self.max_linger = None
         return question.waiting
@@ -234,6 +237,8 @@ class FeedReader(EventReader):
             self.subscription.state.confirmed and not is_last_word(event)
         ):
             raise TransportError(_HALF_AN_EVENT)
+        if not (self._verbatim or is_last_word(event) or self._is_new(event, again=again)):
+            raise TransportError(_HALF_AN_EVENT)
         # More lines may have been due: of its data, or its id.
         doubted = self._holds and not (again or is_last_word(event))
         if not (doubted and fields and self._ask_for_more(begun=fields)):
@@ -241,6 +246,16 @@ class FeedReader(EventReader):
                 raise TransportError(_HALF_AN_EVENT)
             self.done = True
         out.append(rest)
+
+    def _is_new(self, event: Event, *, again: bool) -> bool:
+        """Whether the unfinished event of a later connection is surely no part of a replay."""
+        if self.fresh > self._fresh_before:
+            return True
+        # A close may have taken its id, or some of its data, by which a repeat would be known.
+        if again or (has_id(event) and event.id != self.subscription.last_id):
+            with suppress(NotResumableError):
+                return any(self.subscription.sift([event]))
+        return False
 
     def _seems_whole(self, event: Event) -> bool:
         if not self._mid_line or event.data == "[DONE]":
@@ -257,15 +272,15 @@ class FeedReader(EventReader):
     def _ask_for_more(self, *, overlaps: bool = False, begun: bytes = b"") -> bool:
         """Have the next request ask whether the feed goes on, and say whether that can be asked."""
         subscription = self.subscription
-        by_id = isinstance(subscription.state, IdState) and (self._is_get or self._trail.earlier_id)
-        if subscription.next.method != "GET" or (overlaps and not by_id):
+        if subscription.next.method != "GET":
             return False
         subscription.fail(closed := TransportError(_CLOSED))
         try:
             subscription.resume(closed)
         except NotResumableError:
             return False
-        self._question = Question(self._trail, overlaps, begun)
+        one_a_response = overlaps and self._trail.ids_in_response == 1
+        self._question = Question(self._trail, overlaps, begun, one_a_response)
         self.pause, self.max_linger = 0, QUIET_SECONDS
         return True
 

@@ -1,7 +1,7 @@
 """Whether a feed that was closed tidily, with no end marker, is over. A proxy closes that way too.
 
-The server is asked for more. But one that ignores `Last-Event-ID` starts another stream, so new
-events count only if they follow ours: they have the next number, or come after our last event.
+The server is asked for more. But one that ignores `Last-Event-ID` starts another stream, so
+it is asked from one id earlier, and new events count only if they come after our last one.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ RECENT = 16
 """How many events with no id may stand between two that have one."""
 
 _LAST_WORD = re.compile(r"\[?(end|done|eof|close[d]?|complete[d]?|finish(ed)?|stop|bye)\]?", re.I)
-_COUNTED = re.compile(r"(.*[^0-9]|)([0-9]{1,18})")
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Trail:
     """The last one that had an id of its own."""
     earlier_id: str | None = None
     """The id before the anchor's."""
+    ids_in_response: int = 0
 
     def note(self, delivered: list[Event]) -> None:
         for event in delivered[-RECENT:]:
@@ -43,18 +43,12 @@ class Trail:
                 if self.anchor and self.anchor.id != event.id:
                     self.earlier_id = self.anchor.id
                 self.anchor = event
+                self.ids_in_response += 1
 
     @property
     def may_go_on(self) -> bool:
         """Whether there is an id to ask after, and the last event does not sound final."""
         return bool(self.anchor and self.last and not is_last_word(self.last))
-
-    @property
-    def next_id(self) -> tuple[str, int] | None:
-        """The prefix and the number of the next id, if the ids count up."""
-        own = self.anchor and _counted(self.anchor.id, 0)
-        steady = self.earlier_id is None or _counted(self.earlier_id, 1) == own
-        return _counted(self.anchor.id, 1) if self.anchor and steady else None
 
 
 @dataclass
@@ -66,6 +60,8 @@ class Question:
     """It asks from the earlier id, so that the same stream shows itself by the anchor."""
     begun: bytes = b""
     """The lines of an unfinished event that the caller was given before the asking."""
+    one_a_response: bool = False
+    """The server may send one event a response, so that an overlap leaves no room for more."""
     opened: bool = False
     """The server has answered with a stream."""
     met: bool = False
@@ -73,19 +69,20 @@ class Question:
     waiting: list[tuple[list[Event], bytes]] = field(default_factory=list)
     """What has come, such as a greeting, before an id that answers the question."""
 
-    def see(self, events: list[Event]) -> None:
-        """Look at events before their repeats are dropped."""
-        if self.trail.anchor in events and not self.begun:
-            self.met, self.waiting = True, []
+    def see(self, events: list[Event], *, by_cursor: bool) -> None:
+        """Look at events before their repeats are dropped, and before a cursor gives them ids."""
+        if (anchor := self.trail.anchor) and not self.begun:
+            alike = [e for e in events if (e.data, e.event) == (anchor.data, anchor.event)]
+            if anchor in alike or (by_cursor and alike):
+                self.met, self.waiting = True, []
 
     def goes_on_with(self, event: Event) -> bool:
         """Whether this new event is of the stream that was closed."""
         if not has_id(event):
             return event.event not in SILENT and is_last_word(event)
-        anchor, expected = self.trail.anchor, self.trail.next_id
-        is_next = expected is not None and _counted(event.id, 0) == expected
-        follows = self.met and anchor is not None and event.id != anchor.id
-        return is_next or follows or is_last_word(event)
+        anchor = self.trail.anchor
+        follows = (self.met or not self.overlaps) and anchor is not None and event.id != anchor.id
+        return follows or is_last_word(event)
 
     def is_denied_by(self, error: StreamError, *, mid_event: bool) -> bool:
         """Whether this failure is the server's own word that it has no more. An outage is not."""
@@ -103,8 +100,3 @@ def has_id(event: Event) -> bool:
 def is_last_word(event: Event) -> bool:
     """Whether the event's name or data is a word with which servers end a feed."""
     return bool(_LAST_WORD.fullmatch(event.event) or _LAST_WORD.fullmatch(event.data))
-
-
-def _counted(id_: str | None, step: int) -> tuple[str, int] | None:
-    match = _COUNTED.fullmatch(id_ or "")
-    return (match[1], int(match[2]) + step) if match else None

@@ -248,7 +248,10 @@ class LangGraph(FeedServer):
     health = "/ok"
 
     def command(self):
-        settings = {"dependencies": ["."], "graphs": {"count": f"{SUPPORT}/counting_graph.py:graph"}}
+        settings = {
+            "dependencies": ["."],
+            "graphs": {"count": f"{SUPPORT}/counting_graph.py:graph"},
+        }
         (self.server.folder / "langgraph.json").write_text(json.dumps(settings))
         command = [installed("langgraph/bin/langgraph"), "dev", "--no-browser", "--no-reload"]
         # With no key in its environment, it reports to nobody.

@@ -1,0 +1,180 @@
+"""NDJSON that is a file, which goes on after the last delivered line although it has no ids.
+
+A position is where a read ended, in bytes and in events. A resume asks for the range from there,
+and drops the events that the caller has taken since. If the file is compressed, or comes from its
+start for any other reason, all that was delivered must come again exactly.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from resumable._core.reader import Plan
+from resumable._events.history import Run
+from resumable._events.reader import EventReader
+from resumable._events.restart import RestartFilter
+from resumable._events.unpack import Unpacker
+from resumable._files.byte_range import BodyKind, Edition, RangeState
+from resumable.errors import DivergedError, StreamError, TransportError
+from resumable.strategies._last_event_id import IdState
+from resumable.strategies.base import Cut, State, Strategy, StreamSpec
+from resumable.wire._shape import require
+from resumable.wire.event import Event
+from resumable.wire.messages import Head, Request, content_coding
+
+_SAVED = {"etag?": str, "modified?": str, "size?": int, "media_type": str, "coding": str}
+_EDITION = [name.removesuffix("?") for name in _SAVED]
+
+
+class _LineStart(NamedTuple):
+    offset: int = 0
+    """It stays 0 in a file that cannot be asked for by range."""
+    events: int = 0
+    """How many events lie before it."""
+
+
+class ExportStrategy(Strategy):
+    """What `Auto` comes to for a GET of events."""
+
+    def start(self, source: StreamSpec) -> State:
+        return ExportState(source)
+
+
+class ExportState(IdState):
+    """Resumes by id, unless the response has shown itself to be a file."""
+
+    def __init__(self, source: StreamSpec) -> None:
+        super().__init__(source, resend=False)
+        self.ranges = RangeState(source.request, repeatable=True)
+        self.line = _LineStart()
+        self._asked: int | None = None
+        self._by_range = True
+        if saved := (source.saved or {}).get("file"):
+            require(saved, _SAVED | {"line": (int, int)})
+            self._hold(Edition(**{name: saved[name] for name in _EDITION}))
+            self.line = _LineStart(*saved["line"])
+
+    def place(self, head: Head, delivered: int) -> int | None:
+        """The offset at which this NDJSON begins in the file. `None` if it is no file."""
+        coding = content_coding(head.headers)
+        answer = self.ranges.judge(head, self._asked, encoded=False, kept=coding)
+        # A server that compresses a file as it sends it makes its ETag a weak one.
+        named = answer.edition.validator or (coding and "ETag" in head.headers)
+        if delivered and self.ranges.edition:
+            if answer.same is False:
+                raise self.changed_error()
+            if answer.kind is BodyKind.CONTINUES and answer.span and answer.span[0] == self._asked:
+                return self._asked
+            if answer.kind is not BodyKind.FROM_START:
+                self._by_range, self.line = False, _LineStart()
+                raise TransportError(answer.reason or "The server sent another range.")
+        elif delivered or head.status != 200 or not named:
+            self._hold(None)
+            return None
+        if not answer.same:
+            self.line = _LineStart()
+        self._hold(answer.edition)
+        return 0
+
+    def reach(self, line: _LineStart) -> None:
+        """The caller has taken all events before this line."""
+        if self._by_range and self.ranges.edition and self.ranges.edition.validator:
+            self.line = line
+
+    def next_request(self, cut: Cut) -> Request:
+        # The newline before the position is asked for too, so that the range is never empty.
+        self._asked = self.line.offset - 1 if cut.delivered and self.line.offset > 1 else None
+        if self._asked is None:
+            request = super().next_request(cut)
+            self.name = "Restart" if cut.delivered and self.ranges.edition else self.name
+            return request
+        self.name = "ByteRange"
+        return self.ranges.request(self._asked).with_headers({"Accept-Encoding": "identity"})
+
+    def checkpoint(self) -> dict[str, Any]:
+        if not (edition := self.ranges.edition):
+            return super().checkpoint()
+        file = {name: getattr(edition, name) for name in _EDITION}
+        return super().checkpoint() | {"file": file | {"line": list(self.line)}}
+
+    def changed_error(self) -> DivergedError:
+        return DivergedError(
+            "The file has changed on the server, so the rest of it would not follow the lines that "
+            "were delivered. Read it again, without the checkpoint."
+        )
+
+    def _hold(self, edition: Edition | None) -> None:
+        self.ranges.edition, self.needs_id = edition, edition is None
+
+
+class ExportReader(EventReader):
+    """Counts the bytes of a file's lines. Any other stream is read as usual."""
+
+    _offset: int | None = None
+    """How far the current response has come in the file, if its bytes are the file's own."""
+    _skip: RestartFilter | None = None
+    _read_up_to: _LineStart | None = None
+    _events_before = 0
+
+    @property
+    def _state(self) -> ExportState:
+        assert isinstance(self.subscription.state, ExportState)
+        return self.subscription.state
+
+    def wants(self, head: Head) -> bool:
+        return super().wants(head) and not self._state.ranges.is_login_page(head)
+
+    def reject(self, head: Head, body: str) -> StreamError:
+        refused_range = head.status in (412, 416) and "Range" in head.request.headers
+        return self._state.changed_error() if refused_range else super().reject(head, body)
+
+    def accept(self, head: Head, out: list[Event]) -> None:
+        super().accept(head, out)
+        state, taken = self._state, self.subscription.taken
+        if self.done or not (self._lines or state.ranges.edition):
+            return
+        start = state.place(head, taken.count)
+        if start is not None and (history := taken.history):
+            again = RestartFilter(history.whole, history.head)
+            self._skip = _Skip(Run(taken.count - state.line.events)) if start else again
+            self.subscription.expect(self._skip if taken.count else None)
+            self._events_before = taken.count - self.fresh
+            self._offset = None if content_coding(head.headers) else start
+
+    def feed(self, chunk: bytes, out: list[Event]) -> None:
+        if self._offset is None:
+            return super().feed(chunk, out)
+        self._reach()
+        super().feed(chunk, out)
+        self._offset += len(chunk)
+        if isinstance(self.unpack, Unpacker) and self.unpack.coding:
+            self._offset = None
+        elif self._lines and self._skip and self._skip.over:
+            offset = self._offset - self._lines.held
+            self._read_up_to = _LineStart(offset, self._events_before + self.fresh)
+        return None
+
+    def end(self, out: list[Event]) -> None:
+        if self._offset is not None and self._offset < (self._state.ranges.size or 0):
+            raise TransportError("The server sent only a part of the range.")
+        super().end(out)
+
+    def recover(self, error: StreamError, transient: bool) -> Plan | None:
+        self._reach()
+        self._offset = None
+        return super().recover(error, transient)
+
+    def _reach(self) -> None:
+        """By now, the caller has taken the events of the last read."""
+        if self._read_up_to:
+            self._state.reach(self._read_up_to)
+            self._read_up_to = None
+
+
+class _Skip(RestartFilter):
+    """Drops a number of events unseen, since the validator vouches for them."""
+
+    def skip(self, event: Event) -> bool:
+        self._run = Run(self._run.count + (event.event != ""))
+        self.dropped += 1
+        return True
