@@ -111,6 +111,7 @@ class _Download:
         self._reported: tuple[int, int | None] | None = None
         self._answered = self._unchanged = False
         self._may_refetch = True
+        self._synced = time.monotonic()
         self._setbacks = self._furthest = 0
 
     def run(self) -> None:
@@ -175,11 +176,14 @@ class _Download:
         return (status.st_size, status.st_mtime) == (edition.size, edition.time)
 
     def _attend(self) -> bool:
-        """Report and hash what has come. Return whether there is more to hash."""
+        """Report, sync and hash what has come. Return whether there is more to hash."""
         counts = self._partial.size, self._transfer.state.size
         if counts != self._reported:
             self._reported = counts
             self._report(*counts)
+        if (now := time.monotonic()) - self._synced >= SYNC_SECONDS:
+            self._synced = now
+            self._partial.sync()
         if self._verifier.advance():
             return True
         self._partial.write_behind()
@@ -200,12 +204,9 @@ class _Download:
         team = Team(lane, partial, self._inbox, self._new_lane, most, longest)
         try:
             lane.start(self._inbox.wake)
-            synced, behind = time.monotonic(), False
+            behind = False
             while team.step(0 if behind else TICK):
                 behind = self._attend()
-                if time.monotonic() - synced >= SYNC_SECONDS:
-                    synced = time.monotonic()
-                    partial.sync()
         except DivergedError as error:
             self._cause = error
         finally:

@@ -50,6 +50,7 @@ class Lane:
         self.load = self._cpu = 0.0
         """The share of the time that its own thread has worked, lately."""
         self._samples: deque[_Sample] = deque()
+        self._head = self.loop.head
         self._patience = min(TRICKLE_SECONDS, settings.progress_timeout or TRICKLE_SECONDS)
 
     @property
@@ -85,8 +86,9 @@ class Lane:
             self.load = (latest.cpu - samples[0].cpu) / elapsed
         if self.settled:
             self._best_rate = max(self._best_rate, self.rate)
-        if self.rate >= TRICKLE_SHARE * self._best_rate:
-            self._last_fast = now
+        # The time before a response began says nothing of that response.
+        if self.rate >= TRICKLE_SHARE * self._best_rate or self.loop.head is not self._head:
+            self._last_fast, self._head = now, self.loop.head
 
     def step(self) -> bool:
         """Wait for one more read, and return whether others will follow."""

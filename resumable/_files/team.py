@@ -34,6 +34,8 @@ ANSWER_SECONDS = 10.0
 """An extra request that waits longer is being queued, which counts as a refusal."""
 MIN_SAVING = 0.5
 """The seconds that a new request must save, beyond the time that the last one took."""
+FIRST_REVIEW = 1.5
+"""The seconds after which a full team first has a free place."""
 MIN_RANGE = 64 * 1024
 MUCH_SLOWER = 4
 """A lane that is slower than the others by this factor gives up all that it has left."""
@@ -63,7 +65,7 @@ class Team:
     ) -> None:
         """`longest` limits what a lane keeps when its range is split."""
         self._partial, self._inbox, self._new_lane = partial, inbox, new_lane
-        self._longest = longest
+        self._most, self._longest, self._began = most, longest, lead.began
         self._transfer = lead.writer.transfer.fork()
         self._ramp = Ramp(most)
         self._lanes = [lead]
@@ -127,8 +129,8 @@ class Team:
 
     def _retire(self, lane: Lane, now: float) -> None:
         self._lanes.remove(lane)
-        self._last_rate, error = lane.rate, lane.error
-        _raise_if_final(error)
+        self._last_rate = lane.writer.gained / max(now - lane.began, 0.001)
+        _raise_if_final(error := lane.error)
         if error is not None and not isinstance(error, StreamError):
             raise error
         self.failure = error
@@ -149,7 +151,7 @@ class Team:
         elif orphan := self._orphan():
             self._ask(orphan.start, min(orphan.stop + OVERLAP, self._transfer.state.size or 0))
         else:
-            self._split()
+            self._split(now)
 
     def _orphan(self) -> range | None:
         """Some missing bytes that no lane is fetching."""
@@ -159,8 +161,8 @@ class Team:
                 return range(hole.start, min([hole.stop, *later]))
         return None
 
-    def _split(self) -> None:
-        """Share out what the last lane has left, so that the two would finish together."""
+    def _split(self, now: float) -> None:
+        """Split the range that would finish last, so that its two parts finish together."""
         known = sorted([*(lane.rate for lane in self._lanes if lane.settled), self._last_rate])
         usual = known[len(known) // 2] or max(lane.rate for lane in self._lanes) or 1.0
 
@@ -172,8 +174,13 @@ class Team:
         slow = rate(holder) * MUCH_SLOWER < usual
         kept = 0 if slow else (stop - offset) * rate(holder) / (rate(holder) + usual)
         saved = (stop - offset) / rate(holder) - (stop - offset - kept) / usual
-        if saved > MIN_SAVING + self._latency and (slow or kept >= MIN_RANGE):
-            self._ask(offset + int(min(kept, self._longest)), stop, holder)
+        if saved <= MIN_SAVING + self._latency or (kept < MIN_RANGE and not slow):
+            return
+        if len(self._lanes) + 1 == self._most:
+            # Only a free place can relieve a slow lane, so one comes up at doubling intervals.
+            seconds = max(FIRST_REVIEW, now - self._began)
+            kept = min(kept, max(MIN_RANGE, rate(holder) * seconds))
+        self._ask(offset + int(min(kept, self._longest)), stop, holder)
 
     def _ask(
         self, start: int, stop: int, holder: Lane | None = None, cause: StreamError | None = None

@@ -97,6 +97,9 @@ class RangeWriter(FileReader):
 
     def _go_on(self) -> None:
         assert self._state.edition
+        if not self.proven and self._span and self._span.stop < (self.stop or 0):
+            # The rest would take more requests, and by then the URL may have expired.
+            raise NotResumableError("The server sent only a part of the range.")
         with self._writing:
             if not self._dismissed:
                 self._partial.join(self._state.edition)

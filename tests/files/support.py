@@ -5,7 +5,6 @@ import random
 import re
 from pathlib import Path
 
-import fsspec
 import tenacity
 
 from resumable.transports.base import Response, Transport
@@ -92,6 +91,8 @@ def names(directory):
 
 def register_protocols():
     """Do what the entry points do, so that the tests run from a tree that is not installed."""
+    import fsspec
+
     config = configparser.ConfigParser()
     config.read(Path(__file__).parents[2] / "setup.cfg")
     for line in config["options.entry_points"]["fsspec.specs"].strip().splitlines():

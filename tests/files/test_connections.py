@@ -14,7 +14,7 @@ from resumable._files import download, lane, ramp, team
 from resumable._files.ramp import Ramp
 from resumable._files.spans import gaps, with_span
 from resumable.testing._file_server import _span
-from tests.files.support import Canned, in_turn, names, no_wait, ranges_asked
+from tests.files.support import Canned, in_turn, names, no_wait, ranged, ranges_asked
 
 SIZE, PIECE = 400_000, 8000
 OLD, NEW = (random.Random(seed).randbytes(SIZE) for seed in (1, 2))
@@ -122,8 +122,9 @@ def test_idle_connection_takes_over_from_a_stalled_one(tag, serve, target):
         lambda exchange: exchange.reset(),
         lambda exchange: exchange.stall(),
         paced(ranges=False),
+        ranged(OLD, most=PIECE),
     ],
-    ids=["403", "429", "416", "notice", "login", "reset", "silence", "no ranges"],
+    ids=["403", "429", "416", "notice", "login", "reset", "silence", "no ranges", "short"],
 )
 def test_refusal_of_an_extra_request_is_no_failure(refusal, serve, target):
     server, recoveries = serve(in_turn(paced(), refusal)), []
@@ -193,6 +194,16 @@ def test_rerun_fetches_only_the_holes(connections, serve, target):
     assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
     assert counts[0] == sum(stop - start for start, stop in held)
     assert None not in ranges_asked(server)[earlier:]
+
+
+def test_one_connection_that_fills_holes_keeps_the_record_up_to_date(serve, target):
+    url, records = serve(paced(pause=0.01)).url, set()
+    leave_holes(url, target)
+    record = Path(f"{target}.resumable.json")
+    resumable.download(
+        url, target, connections=1, progress=lambda *_: records.add(record.read_text())
+    )
+    assert len(records) > 2
 
 
 @pytest.mark.parametrize("damage", ["version", "order", "length", "zeros", "no ranges"])

@@ -17,7 +17,7 @@ from resumable.testing._file_server import _span
 from tests.benchmarks.targets.row import Row
 
 KILLS = 200
-SIZE, PIECE = 48 * 1024 * 1024, 64 * 1024
+SIZE, PIECE = 32 * 1024 * 1024, 64 * 1024
 CLIENT = """
 import sys, time, resumable
 resumable.RequestsTransport
@@ -27,7 +27,7 @@ resumable.download(*sys.argv[1:], progress=lambda done, _: print(time.time(), do
 
 
 class Changing:
-    """Serves one version at a time, at about 3 MB/s a connection, and cuts half its responses."""
+    """Serves one version at a time, at about 6 MB/s a connection, and cuts half its responses."""
 
     def __init__(self, dice):
         self.versions = [random.Random(seed).randbytes(SIZE) for seed in range(3)]
@@ -46,7 +46,7 @@ class Changing:
             exchange.send(content[start : min(start + PIECE, span.stop, cut)])
             if start + PIECE > cut:
                 return self._dice.choice([exchange.cut, exchange.reset])()
-            exchange.pause(0.02)
+            exchange.pause(0.01)
         return None
 
 
@@ -58,7 +58,7 @@ def kills(_):
     with LoopbackServer(site, record=False) as server, tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "weights")
         while killed < KILLS:
-            changes, before = dice.random() < 0.1, site.number
+            changes, before = dice.random() < 0.15, site.number
             status, reports, ended = _run(server.url, target, dice, site if changes else None)
             assert status in (0, -9)
             killed += status != 0
@@ -73,7 +73,7 @@ def kills(_):
                 restarted = [done for _, done in reports] != sorted(done for _, done in reports)
                 lost += [] if restarted else [ended - min(unlisted, default=ended)]
     yield Row(
-        f"{KILLS} `kill -9` in a download of 48 MiB that is cut, and changes {site.number} times",
+        f"{KILLS} `kill -9` in a download of 32 MiB that is cut, and changes {site.number} times",
         f"{published} files published, all right. {with_holes} kills left holes.",
         "",
         "no wrong byte, and about a second lost",
@@ -86,7 +86,7 @@ def _run(url, target, dice, changing):
     """The client's exit status, its reports of progress, and the time at which it was killed."""
     command = [sys.executable, "-c", CLIENT, url, target]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
-        first, life = client.stdout.readline(), dice.uniform(0, 2.5)
+        first, life = client.stdout.readline(), dice.uniform(0, 2)
         time.sleep(part := dice.uniform(0, life))
         if changing:
             changing.number += 1

@@ -3,6 +3,7 @@
 Each client is a process of its own, so its times include its start. Every file is checked.
 """
 
+import compileall
 import hashlib
 import os
 import random
@@ -22,6 +23,7 @@ from typing import NamedTuple
 
 import trustme
 
+import resumable
 from tests.benchmarks.targets.row import OURS, Row, interleave
 from tests.real.support.process import place
 
@@ -125,6 +127,7 @@ class Site:
 def site(mebibytes):
     if not (NGINX and shutil.which("aria2c")):
         sys.exit("These rows need nginx and aria2c. On Debian: apt-get install nginx aria2")
+    compileall.compile_dir(resumable.__path__[0], quiet=1)  # As pip did for the others.
     with place() as server:
         ready = Site(server, mebibytes)
         with server.running([NGINX, "-p", server.folder, "-c", "nginx.conf", "-e", "stderr"]):
