@@ -53,7 +53,7 @@ class Account:
         self._hidden = bool(request.auth) or transport is not call.options.get("own_transport")
         self._salt = secrets.token_hex(8)
         self._hashed: tuple[Headers | None, str] = None, ""
-        self._unproven: tuple[int, str] | None = None
+        self._stored: tuple[int, str | None] | None = None
         """The checkpoint's count of events and its hash, which stays until the stream has moved."""
 
     def headers(self) -> Headers:
@@ -62,24 +62,27 @@ class Account:
         self._latest = self._unused.pop() if self._unused else self._function()
         return self._latest
 
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._stored = saved["position"], saved.get("account")
+        self._salt = (saved.get("account") or self._salt).partition(":")[0]
+
     def may_differ(self, saved: dict[str, Any]) -> bool:
         """Whether this checkpoint may hold another account's position."""
         if not (saved.get("account") and saved["position"]):
             return False
         if self._function:
             self._unused.append(self.headers())
-        self._salt = saved["account"].partition(":")[0]
         self.changed = self._hash() != saved["account"]
-        self._unproven = saved["position"], saved["account"]
         return self.changed or (self._hidden and not saved["finished"])
 
     def proved_the_same(self) -> None:
-        self._unproven = None
+        self._stored = None
 
-    def save(self, count: int) -> str:
-        """The hash for a checkpoint after this many events."""
-        unproven = self._unproven
-        return unproven[1] if unproven and unproven[0] == count else self._hash()
+    def save(self, count: int) -> dict[str, str]:
+        """What to add to a checkpoint after this many events."""
+        stored = self._stored
+        text = stored[1] if stored and stored[0] == count else self._hash()
+        return {"account": text} if text else {}
 
     def _hash(self) -> str:
         headers, (known, text) = self._latest, self._hashed

@@ -22,8 +22,11 @@ from resumable.wire.event import SILENT, Event
 class ReplayFilter:
     """Filters one connection against the history as it stood at the cut."""
 
-    def __init__(self, history: History, last_id: str | None, state: State) -> None:
-        """A lenient state's filter never raises: whatever it cannot explain counts as new."""
+    def __init__(self, history: History, last_id: str | None, state: State, asked: bool) -> None:
+        """A lenient state's filter never raises: whatever it cannot explain counts as new.
+
+        If the last id's events were `asked` for again, they may come in any order, or not at all.
+        """
         self.dropped = 0
         """How many dropped events had an id of their own. Any server may repeat the others."""
         self._lenient = state.deduplicate == "lenient"
@@ -43,6 +46,7 @@ class ReplayFilter:
                 self._idless_under[self._with_ids[-1].id if self._with_ids else None][mark] += 1
             else:
                 self._with_ids.append(mark)
+        self._asked = Counter(mark for mark in self._with_ids if asked and mark.id == last_id)
         ids = list(dict.fromkeys(mark.id or "" for mark in self._with_ids))
         self._order = IdOrder(ids if len(ids) > len(history.ids) else history.ids)
         self._ids = {*ids, *history.ids, *([self._first.id] if self._first else ())}
@@ -69,6 +73,11 @@ class ReplayFilter:
         self._watching = False
         """Later ids are still checked, in case the first unknown id was an old one."""
         self._rising = False
+
+    @property
+    def only_repeated(self) -> bool:
+        """Whether all that was asked for again has come, and nothing new."""
+        return bool(self._asked) and not (self._asked.total() or self._live)
 
     def feed(self, events: list[Event]) -> Iterable[Event]:
         """Return the events that are new."""
@@ -158,7 +167,7 @@ class ReplayFilter:
             self._skipped.clear()
         self._last_replayed = mark
         self._held.clear()
-        self.dropped += mark.name not in SILENT
+        self.dropped += mark.name not in SILENT and mark not in self._asked
         if index is not None:
             self._expected_at = index + 1
         elif mark == self._first:
@@ -169,6 +178,9 @@ class ReplayFilter:
         return True
 
     def _find(self, mark: Mark) -> int | None:
+        if self._asked[mark]:
+            self._asked[mark] -= 1
+            return len(self._with_ids) - 1
         # A replay may start again. But the latest id may bring the same content a second time.
         for start in (self._expected_at,) if mark.id == self._last_id else (self._expected_at, 0):
             try:
@@ -189,7 +201,7 @@ class ReplayFilter:
                 old.id == id_ for old in self._with_ids[self._expected_at :]
             ):
                 self._refuse(_changed(id_))
-            self._live = True
+            self._live = not self._asked.total()
         yield from self.release()
         yield event
 

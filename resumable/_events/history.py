@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from zlib_ng.zlib_ng import crc32  # The same values as zlib's, several times as fast.
@@ -187,6 +187,12 @@ class History:
     def only_heartbeats(self) -> bool:
         """Whether something was delivered, but nothing that could be missed or repeated."""
         return bool(self.window) and not self.whole.count
+
+    def shares_ids(self) -> bool:
+        """Whether events share ids, and the window holds all that have one of the last two."""
+        marks = [mark for mark in self.window if mark.id and mark.name not in SILENT]
+        shared = any(a[:2] == b[:2] and a.crc != b.crc for a, b in pairwise(marks))
+        return shared and len({mark.id for mark in marks}) > (1 if self.complete else 2)
 
     def last_with_id(self) -> tuple[Mark | None, str | None]:
         """The last event that had an id of its own, and the id before that one."""

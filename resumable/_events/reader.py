@@ -211,7 +211,7 @@ class EventReader(Reader[Event]):
         if not (transient or forgets or subscription.state.mends(error)):
             raise error
         try:
-            return subscription.resume(error)
+            return subscription.resume(error, tidy=self._closed_tidily)
         except NotResumableError as refusal:
             if bad_line:
                 raise bad_line from None

@@ -90,6 +90,8 @@ def event_stream(
         until = options.get("until") or feed.until
         if isinstance(subscription.state, CursorState):
             subscription.state.is_last = _either(expired, partial(is_end, until))
+        if saved:
+            account.restore(saved)
         reader: EventReader
         # A known feed's URL names its data, whoever asks, and a file's validator names the file.
         is_named = isinstance(watch, Watch) or (

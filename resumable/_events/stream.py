@@ -225,4 +225,4 @@ class EventStream(Stream[Event, Delivered]):
 
     def _position(self) -> Checkpoint:
         mark = self._mark()
-        return self._reader.save(*mark) | {"account": self._account.save(mark.delivered.count)}
+        return self._reader.save(*mark) | self._account.save(mark.delivered.count)

@@ -63,6 +63,8 @@ class Subscription:
         """Takes out what is not data, once the state has given each event its position."""
         self._sent = self._in_flight = False
         self._deduplicate = self.state.deduplicate
+        exclusive = self._deduplicate == "by_id" and not self.state.inclusive
+        self._may_step_back = exclusive and spec.traits is None
         self._filter: _Filter | None = None
         self._dropped_before = 0
         # These two hooks run for every read, so they are called only if the state overrides them.
@@ -196,16 +198,23 @@ class Subscription:
         self.taken = Delivered(self.delivered, None, self.taken.history)
         return True
 
-    def resume(self, error: StreamError, *, compare: bool = False) -> Plan:
+    def resume(self, error: StreamError, *, compare: bool = False, tidy: bool = False) -> Plan:
         """Set the next request, or raise `NotResumableError`.
 
-        With `compare`, it asks from one id earlier, so that the last event must come again.
+        With `compare`, it asks from one id earlier, so that the last event must come again. `tidy`
+        says that the server ended the last response.
         """
         if not self.sent:
             return Plan("Resend")
         state, history = self.state, self.taken.history
         last, earlier = history.last_with_id() if history else (None, None)
-        cut = Cut(error, self.delivered, earlier if compare else self.last_id, earlier)
+        at_last = last is not None and last.id == self.last_id
+        # The cut may have come among events that share the last id, so they are asked for again.
+        # If a whole response held no more than them, the server may have no room for more.
+        shared = bool(at_last and self._may_step_back and history and history.shares_ids())
+        no_room = tidy and isinstance(self._filter, ReplayFilter) and self._filter.only_repeated
+        after = earlier if compare or (shared and not no_room) else self.last_id
+        cut = Cut(error, self.delivered, after, earlier)
         lacks_id = self._deduplicate == "by_id" and self.last_id is None and cut.delivered
         if history and lacks_id and state.needs_id and not history.only_heartbeats():
             raise state.no_id_error(cut)
@@ -213,9 +222,9 @@ class Subscription:
         if history and self._deduplicate == "by_content":
             self.expect(RestartFilter(history.whole, history.head))
         elif history and history.ids:
-            replays = ReplayFilter(history, self.last_id, state)
-            overlaps = last and (compare or (state.inclusive and last.id == self.last_id))
-            self.expect(Overlap(replays, last, compare) if last and overlaps else replays)
+            due = compare or (state.inclusive and at_last)
+            replays = ReplayFilter(history, self.last_id, state, asked=due or shared)
+            self.expect(Overlap(replays, last, compare) if last and due else replays)
         else:
             self.expect(None)
         self.resuming = self.opened and state.name != "Resend"

@@ -140,3 +140,12 @@ def test_resume_at_a_location_stays_there_under_a_new_url(serve):
     server = serve(script(cut(sse(1), headers={"Location": "/job?n=7"}), status(404)))
     assert type(read(tokens(server.url + "/f"), json={}).error) is ExpiredError
     assert server.requests[1].url == f"{server.url}/job?n=7"
+
+
+@pytest.mark.parametrize("number", [0, 9])
+def test_position_that_has_not_moved_is_not_written_again(serve, tmp_path, number):
+    url, file = serve(orders).url, tmp_path / "position.json"
+    file.write_text(json.dumps(after(number, url, **login("a1")), indent=1))
+    stream = resumable.events(url, checkpoint_file=file, **login("a1"))
+    assert stream.checkpoint()["account"] == json.loads(file.read_text())["account"]
+    assert number == 0 or (list(stream) == [] and "\n" in file.read_text())

@@ -25,10 +25,10 @@ from tests.events.support import (
     STOP,
     WATCH,
     breaks,
-    closes,
     etcd,
     listing,
     names,
+    ndjson,
     ntfy,
     pod,
     queries,
@@ -45,7 +45,7 @@ def in_two_runs(url, count, **options):
     with resumable.events(url, **options) as stream:
         first = list(islice(stream, count))
     run = read(url, resume_from=json.dumps(stream.checkpoint()), **options)
-    run.events[:0] = first
+    run.events[:0], run.data[:0] = first, [event.data for event in first]
     return run
 
 
@@ -70,6 +70,44 @@ def test_inclusive_cursor_expires_unless_the_last_event_comes_again(
     run = in_two_runs(url, 4, feed=NOMAD) if rerun else read(url, feed=NOMAD)
     assert ([event.json()["Key"] for event in run.events[4:]], type(run.error)) == (new, error)
     assert error is not ExpiredError or run.stream.last_id == "9"
+
+
+def test_repeat_that_was_asked_for_is_no_reason_to_give_up(play):
+    run = play(*[nomad("9a", "9b")] * 6, nomad("9a", "9b", "20a"), STOP, feed=NOMAD)
+    assert (len(run.data), run.error) == (3, None)
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+@pytest.mark.parametrize("count", range(3, 8))
+def test_cut_among_events_that_share_an_id_loses_none(serve, rerun, count):
+    events = [(10, "a"), (10, "b"), (20, "c"), (20, "d"), (20, "e"), (35, "f"), (35, "g")]
+
+    def answer(exchange):
+        after = int(exchange.request.headers.get("Last-Event-ID", 0))
+        blocks = [f"id: {time}\ndata: {name}\n\n" for time, name in events if time > after]
+        script("".join(blocks[:count]), "".join(blocks) + END)(exchange)
+
+    run = in_two_runs(serve(answer).url, count) if rerun else read(serve(answer).url)
+    assert (run.data, run.error) == ([*"abcdefg"], None)
+
+
+@pytest.mark.parametrize("again", ["cde", "edc", "ce", "e", "ec"])
+def test_rows_that_share_a_time_may_come_again_in_another_order_or_not_at_all(play, again):
+    def rows(*groups):
+        return "".join(f"id: {time}\ndata: {name}\n\n" for time, names in groups for name in names)
+
+    polls = [tidy(rows((20, again)))] * 5
+    run = play(rows((10, "ab"), (20, "cd")), *polls, rows((20, again), (35, "f")) + END)
+    assert (run.data, run.error, sent(run.server)[1]) == ([*"abcdef"], None, "10")
+
+
+def test_response_that_is_full_of_one_id_does_not_hold_the_stream_up(play):
+    def two_at_most(exchange):
+        after = int(exchange.request.headers.get("Last-Event-ID", 0))
+        rows = [f"id: {n // 2}\ndata: {n}\n\n" for n in range(2, 8) if n // 2 > after]
+        tidy("".join([*rows, END][:2]))(exchange)
+
+    assert play(two_at_most).data == [*"234567"]
 
 
 def test_inclusive_stream_that_ends_without_the_repeat_has_expired(play):
@@ -196,7 +234,8 @@ def test_latest_of_ntfy_is_one_old_message_even_after_a_cut(serve, tmp_path, old
         if rerun and exchange.number == 1:
             return exchange.respond(403)
         if "poll" in exchange.query:
-            return closes(*cache[: len(old) + bool(old)])(exchange)
+            polled = ndjson(*cache[: len(old) + bool(old)])
+            return exchange.respond(200, polled, content_type="application/x-ndjson")
         if exchange.number > 3:
             return STOP(exchange)
         since = int(exchange.query["since"])

@@ -72,7 +72,6 @@ class _Position(NamedTuple):
 class _Ntfy(Watch):
     server = "ntfy"
     parameter = "since"
-    prepares_by_document = False
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

@@ -30,15 +30,13 @@ class Watch(CursorState):
     """The query parameter or field that takes the position."""
     read_timeout: ClassVar[float | None] = None
     """Replaces the default, for a server whose heartbeats are rarer than that."""
-    prepares_by_document: ClassVar[bool] = True
-    """The answer to a request that is `preparing` is one JSON document."""
     sends_lines: ClassVar[bool] = True
     """It is asked for JSON, and not for SSE."""
 
     over = False
     """The feed has sent all that the request asked for."""
     preparing = False
-    """The current request is not the watch itself."""
+    """The current request is not the watch itself. If its answer is JSON, that is one document."""
     starts_now = False
     """The first request names no position, so nothing is safe until there is one."""
 
@@ -86,8 +84,7 @@ class Watch(CursorState):
     def decoder_for(self, otherwise: DecoderFactory, head: Head) -> type[Decoder] | None:
         """These servers send lines of JSON as `application/json`."""
         if head.content_type == "application/json":
-            whole = self.preparing and self.prepares_by_document
-            return _DocumentDecoder if whole else StrictNDJSONDecoder
+            return _DocumentDecoder if self.preparing else StrictNDJSONDecoder
         return otherwise(head)
 
     def feed(self, events: list[Event]) -> Iterator[Event]:

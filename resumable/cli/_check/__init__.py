@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     request, report = call.request, Report()
     with Output(arguments.output) as out, closing(default_transport()) as transport:
         feed = arguments.feed or feeds.detect(request)
+        feed = None if feed == "langgraph" else feed  # A run is no change feed: it has plain ids.
         if request.method != "GET" and not feed:
             out.say(
                 f"This {request.method} will be sent up to three times, and whatever it starts "

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import requests
 
+import resumable
 from tests.real.support.process import SUPPORT, installed, place
 
 SECRET = "loopback-only"
@@ -212,10 +213,14 @@ class Nomad(FeedServer):
     """A server with no client, since only a client probes the machine and its cloud."""
 
     health = "/v1/jobs"
-    path = "/v1/event/stream?topic=Job&index=1"
+    path = "/v1/event/stream"
+    feed = resumable.Feed(
+        resumable.Cursor(position="Index", query="index", inclusive=True),
+        heartbeat=lambda event: event.data == "{}",
+        framing="ndjson",
+    )
 
     def prepare(self):
-        self.watch = {"feed": "nomad"}
         rpc, serf = (self.stack.enter_context(place()).port for _ in range(2))
         ports = {"http": self.server.port, "rpc": rpc, "serf": serf}
         settings = {
@@ -241,7 +246,7 @@ class Nomad(FeedServer):
 
     @staticmethod
     def names(line):
-        return [event["Key"] for event in line["Events"]]
+        return [event["Key"] for event in line["Events"] if event["Topic"] == "Job"]
 
 
 class LangGraph(FeedServer):
