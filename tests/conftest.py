@@ -5,8 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from resumable._replies import endpoints
-from resumable.testing import LoopbackServer
+from resumable.testing import LoopbackServer, forget
 from resumable.wire.messages import PROBE
 
 PROVIDER_PREFIXES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API_", "OLLAMA_")
@@ -23,8 +22,7 @@ def clean_environment(monkeypatch):
 @pytest.fixture(autouse=True)
 def forget_endpoints():
     """A later test's server may get the port of an earlier one's."""
-    endpoints.prefills.clear()
-    endpoints.bare_ends.clear()
+    forget()
 
 
 class ScriptedServer(LoopbackServer):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
+from resumable._core.watchdog import Watch
 from resumable.errors import StreamError, TransportError
 from resumable.transports._compression import inflate, layers
 from resumable.transports._cookies import Cookies
@@ -26,6 +27,8 @@ class Opened(NamedTuple):
     answer: Response | StreamError
     abort: Abort
     """The one that the response was opened with."""
+    waited: float = 0.0
+    """The seconds that it took."""
 
 
 class Connection:
@@ -45,7 +48,7 @@ class Connection:
         self._answer = opened.answer if opened else None
         self._busy = threading.Lock()
         self._response: Response | None = None
-        self._watchdog: _Watchdog | None = None
+        self._watchdog: Watch | None = None
         self._acted = False
         self._inflated: Iterator[bytes] | None = None
 
@@ -121,7 +124,7 @@ class Connection:
             self._watchdog.move(deadline)
         elif deadline < math.inf:
             try:
-                self._watchdog = _Watchdog(deadline, self._abort.fire)
+                self._watchdog = Watch(deadline, self._abort.fire)
             except RuntimeError:
                 unsent = not (self._response or self._answer)
                 message = "This process cannot start another thread."
@@ -152,37 +155,3 @@ class Connection:
     def _check(self) -> None:
         if self._abort.fired:
             raise TransportError("The request was aborted.")
-
-
-class _Watchdog:
-    """A thread that calls `expire` at a deadline. Moving the deadline later costs no wake-up."""
-
-    def __init__(self, deadline: float, expire: Callable[[], None]) -> None:
-        self.deadline = self._wakes_at = deadline
-        self.expired = self._stopped = False
-        self._expire = expire
-        self._poke = threading.Event()
-        threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
-
-    def move(self, deadline: float) -> None:
-        self.deadline = deadline
-        if deadline < self._wakes_at:
-            self._poke.set()
-
-    def stop(self) -> None:
-        self._stopped = True
-        self._poke.set()
-
-    def _run(self) -> None:
-        while True:
-            self._wakes_at = math.inf
-            self._poke.clear()
-            if self._stopped:
-                return
-            self._wakes_at = deadline = self.deadline
-            left = deadline - time.monotonic()
-            if left <= 0:
-                self.expired = True
-                self._expire()
-                return
-            self._poke.wait(min(left, 3600))

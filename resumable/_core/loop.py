@@ -17,7 +17,7 @@ import tenacity
 
 from resumable._core.clock import StallClock, out_of_time
 from resumable._core.connection import Connection, Opened
-from resumable._core.reader import Item, Plan, Reader, Recovery
+from resumable._core.reader import NO_LIMIT, Item, Plan, Reader, Recovery, StallLimit
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
@@ -75,6 +75,7 @@ class Loop(Generic[Item]):
         self._quiet_since = math.inf
         self._may_refresh = True
         self._taken_over = False
+        self._waited = 0.0
         ask = weakref.WeakMethod(self._ask)  # So that the two form no reference cycle.
         reader.ask = lambda request: ask()(request)  # type: ignore[misc]
 
@@ -86,7 +87,7 @@ class Loop(Generic[Item]):
     def start_from(self, opened: Opened) -> None:
         """Take the answer to the first request from whoever sent it. Later ones are sent here."""
         self._connection = self._new_connection(opened)
-        self._taken_over = True
+        self._taken_over, self._waited = True, opened.waited
         if self.closed:
             self._connection.abort()
 
@@ -130,12 +131,15 @@ class Loop(Generic[Item]):
         request = self._authorize(reader.request())
         yield []
         connection = self._next_connection()
-        clock = StallClock(connection, self._deadline, self.settings.progress_timeout)
+        clock, self._waited = StallClock(connection, self._deadline, self._waited), 0.0
+        seconds = self.settings.progress_timeout
+        limit = StallLimit(seconds, seconds) if seconds else NO_LIMIT
+        timed = bool(seconds) or self._deadline < math.inf
         out: list[Item] = []
         try:
             if self.closed:
                 return
-            head = clock.open(request)
+            head = clock.open(request, reader.stall_limit or limit, reader.alive)
             if not reader.wants(head):
                 body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
                 raise reader.reject(head, body)
@@ -153,9 +157,8 @@ class Loop(Generic[Item]):
                     self._quiet_since, replayed = time.monotonic(), reader.replayed
                 batch, out = out, []
                 yield batch
-                if clock.needed or reader.max_linger:
-                    clock.alive = reader.alive
-                    chunk = clock.read(reader.decode, reader.max_linger)
+                if (own := reader.stall_limit) or timed or reader.max_linger:
+                    chunk = clock.read(reader.decode, own or limit, reader.alive, reader.max_linger)
                 else:
                     chunk = connection.read(reader.decode)
                 if chunk:
@@ -228,12 +231,11 @@ class Loop(Generic[Item]):
         """Send a request beside the stream, once, and return the start of a successful answer."""
         connection = self._next_connection()
         deadline = min(self._deadline, time.monotonic() + ASK_SECONDS)
+        limit = StallLimit(ASK_SECONDS, ASK_SECONDS)
         try:
             if self.closed:
                 raise TransportError("The stream was closed.")
-            head = StallClock(connection, self._deadline, ASK_SECONDS).open(
-                self._authorize(request)
-            )
+            head = StallClock(connection, self._deadline).open(self._authorize(request), limit)
             body = connection.excerpt(whole=True, deadline=deadline)
         finally:
             connection.close(whole=True)
@@ -283,12 +285,14 @@ class Loop(Generic[Item]):
         _drop_tracebacks(error)
         position, attempt = self.reader.position, self._budget.attempt
         detail = self._secrets.hide(plan.detail)
-        recovery = Recovery(error, plan.strategy, position, attempt, delay, detail)
+        ends = *(plan.source or (self._url, None)), *(plan.target or (None, None))
+        recovery = Recovery(error, plan.strategy, position, attempt, delay, detail, *ends)
         self.recoveries.append(recovery)
-        fields = {**vars(recovery), "cause": type(error).__name__, "url": self._url}
-        level = logging.WARNING if plan.splices else logging.INFO
-        if log.hasHandlers():  # With none, Python prints a warning, and a recovery is no error.
-            log.log(level, "%s: %s", self._url, recovery, extra=fields)
+        fields = {**vars(recovery), "cause": type(error).__name__}
+        level = logging.WARNING if plan.splices or plan.is_news else logging.INFO
+        # With no handler Python prints a warning, and only a change of endpoint is worth that.
+        if plan.is_news or log.hasHandlers():
+            log.log(level, "%s: %s", recovery.url, recovery, extra=fields)
         if self.settings.on_recovery:
             self.settings.on_recovery(recovery)
 

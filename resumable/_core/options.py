@@ -40,8 +40,8 @@ class ClientOptions(TypedDict, total=False):
             progress.
         strategy: How to go on after a cut. The default is `Auto()`.
         total_timeout: Seconds for the whole stream. By default there is no limit.
-        progress_timeout: Seconds with nothing but heartbeats that count as a cut. By default there
-            is no limit.
+        progress_timeout: Seconds with nothing but heartbeats that count as a cut. By default only
+            a reply that can be recovered has a limit, which `math.inf` turns off.
         on_recovery: A function that is called with each `Recovery`.
     """
 
@@ -61,9 +61,12 @@ class SharedOptions(ClientOptions, total=False):
 
     Options:
         fallbacks: For `generate`, the `Endpoint`s to go on at, in order, when a reply's own fails.
+        first_token_timeout, on_finish: For `generate`, which describes them.
     """
 
     fallbacks: Sequence[Endpoint] | None
+    first_token_timeout: float | None
+    on_finish: Callable[[Any], object] | None
 
 
 class RequestOptions(ClientOptions, total=False):
@@ -131,12 +134,17 @@ class ReplyOptions(StreamOptions, total=False):
         max_generations: The most generations to ask for beyond the first. By default a reply gets
             16 in all, and 4 in a row that add nothing.
         fallbacks: The `Endpoint`s to go on at, in order, when this one fails, even in mid-answer.
+        first_token_timeout: Seconds until a generation's first output, if a fallback is ready.
+        on_finish: A function that is called with the reply, once it has finished, failed or been
+            closed.
     """
 
     dialect: Dialect | str | None
     live_reasoning: bool
     live_tools: bool
     max_generations: int | None
+    first_token_timeout: float | None
+    on_finish: Callable[[Any], object] | None
     fallbacks: Sequence[Endpoint] | None
 
 
@@ -227,6 +235,11 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
     "strategy": (lambda v: isinstance(v, Strategy), "a strategy object, such as Restart()"),
     "total_timeout": _SECONDS,
     "progress_timeout": _SECONDS,
+    "first_token_timeout": _SECONDS,
+    "on_finish": (
+        lambda v: callable(v) and not inspect.iscoroutinefunction(v),
+        "a function that is defined with def, since it is never awaited",
+    ),
     "max_age": (lambda v: v == 0 or _is_seconds(v), "a number of seconds"),
     "on_recovery": (callable, "a function"),
     "feed": (lambda v: v and isinstance(v, str | Feed), "a feed's name, or a Feed object"),

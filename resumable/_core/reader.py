@@ -30,6 +30,8 @@ class Recovery:
         attempt: The number of failures since the last progress, this one included.
         delay: The seconds waited before the next request.
         detail: The id or cursor that was resumed from, or the form of a continuation.
+        url, model: What was being asked. Only a reply has a model.
+        next_url, next_model: For a reply, where it goes on. They differ after a failover.
 
     Example:
         resumable.events(url, on_recovery=lambda recovery: print(recovery.cause))
@@ -41,10 +43,35 @@ class Recovery:
     attempt: int
     delay: float
     detail: str = ""
+    url: str | None = None
+    model: str | None = None
+    next_url: str | None = None
+    next_model: str | None = None
 
     def __str__(self) -> str:
-        detail = f" {self.detail!r}" if self.detail else ""
-        return f"Cut at {self.position}; going on by {self.strategy}{detail}. {self.cause}"
+        how = self.strategy
+        if self.detail and self.detail != self.next_url:
+            how += f" {self.detail!r}"
+        if self.next_url and (self.next_url, self.next_model) != (self.url, self.model):
+            how += f" at {self.next_url} with {self.next_model!r}"
+        what = "Refused" if self.cause.refused else "Cut"
+        return f"{what} at {self.position}; going on by {how}. {self.cause}"
+
+
+class StallLimit(NamedTuple):
+    """How many seconds a response may bring no item."""
+
+    silent: float
+    """While no byte comes."""
+    pinged: float
+    """In all, while heartbeats come."""
+    stretch: float = 0.0
+    """How far both grow for a stream that has shown itself to be slow."""
+    option: str = "progress_timeout"
+    """The setting that an error names."""
+
+
+NO_LIMIT = StallLimit(math.inf, math.inf)
 
 
 class Plan(NamedTuple):
@@ -57,6 +84,11 @@ class Plan(NamedTuple):
     wait: float | Literal["as_failed"] | None = "as_failed"
     """By default, a transient failure is waited out as its server asked. For a request to another
     server, this is the least wait, or `None` to go at once without spending a retry."""
+    source: tuple[str, str] | None = None
+    target: tuple[str, str] | None = None
+    """For a reply, the URL and the model that have failed, and those that are asked next."""
+    is_news: bool = False
+    """It changes the endpoint, and no other call has said so in this outage."""
 
 
 class Reader(ABC, Generic[Item]):
@@ -88,6 +120,8 @@ class Reader(ABC, Generic[Item]):
         """The least wait after a failure, as the server asked inside the stream."""
         self.max_linger: float | None = None
         """Set while the stream needs no more than metadata: the seconds to wait for that."""
+        self.stall_limit: StallLimit | None = None
+        """The limit for now, if the reader sets its own in place of `progress_timeout`."""
         self.renews_headers: bool | None = None
         """For a request that does not take the loop's headers: whether a function gives its own."""
         self.notices: tuple[tuple[StreamError, Plan], ...] = ()

@@ -142,6 +142,9 @@ class Stream(ABC, Generic[Item, Place]):
     def _note_read(self) -> None:
         """After each read: keep what `_position` needs, and cannot look at during the next."""
 
+    def _ended(self) -> None:
+        """Nothing more will be read."""
+
     def _store(self, file: CheckpointFile) -> None:
         file.store(self._position())
 
@@ -208,6 +211,7 @@ class Stream(ABC, Generic[Item, Place]):
             self._fetching = False
         if items is None:
             self._over = True
+            self._ended()
         return (self._may_go_on() if self._file else not loop.closed) and items is not None
 
     def _fetch(self) -> list[Item] | None:
@@ -222,6 +226,7 @@ class Stream(ABC, Generic[Item, Place]):
             self._may_go_on()
         elif self._file:
             self._file.release()
+        self._ended()
 
     def _offer(self, items: list[Item]) -> None:
         """Begin a span with these items."""

@@ -10,7 +10,8 @@ There are three questions, and the first row that fits answers each:
 from __future__ import annotations
 
 import copy
-from typing import Any, TypeVar
+import re
+from typing import Any, Literal, TypeVar
 
 from resumable import errors
 from resumable._replies.steps import (
@@ -23,6 +24,7 @@ from resumable._replies.steps import (
     Resend,
     SendProbe,
     Situation,
+    Standing,
     Step,
     Wait,
 )
@@ -84,20 +86,41 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
         return Blame.ENDPOINT
     if status >= 500 or error.transient or isinstance(error, TransportError):
         return Blame.ENDPOINT
-    return Blame.ENDPOINT if is_spent_quota(error) else Blame.REQUEST
+    gone = is_spent_quota(error) or _lacks_the_model(reply, error)
+    return Blame.ENDPOINT if gone else Blame.REQUEST
+
+
+def sign_of_outage(reply: Situation, failure: Failure) -> Literal["sure", "one"] | None:
+    """What a failure says to other calls about its endpoint."""
+    error = failure.error
+    if reply.generation.had_output or failure.blame not in (Blame.WEATHER, Blame.ENDPOINT):
+        return None
+    if failure.stalled or is_spent_quota(error):
+        return "sure"
+    broken = isinstance(error, TransportError) or getattr(error, "status_code", 0) >= 500
+    return "one" if broken or error.transient or _lacks_the_model(reply, error) else None
+
+
+def first_endpoint(reply: Situation) -> int:
+    """Where a reply begins."""
+    return (_ready(reply, _others(reply, 0)) or [0])[0] if reply.here.in_outage else 0
 
 
 def decide(reply: Situation, failure: Failure) -> Step:
     """The next step. `reply` already has what `blame` found."""
     error = failure.error
-    stalled = isinstance(error, TransportError) and error.timed_out and not failure.grew
+    stalled = failure.stalled and not failure.grew
     # A job's result outlives its events, and a resumed stream that has stalled for good.
     if (stalled or isinstance(error, ExpiredError)) and _may_poll(reply):
         return Reattach("poll")
-    if not (where := _where(reply, failure)):
-        return GiveUp(error)
     try:
-        return _what(reply, failure, *where)
+        # A stall gets one free resume, which may find the stream well on another connection.
+        if failure.stalled and reply.here.stalls_in_a_row == 1 and _ways_back(reply, failure):
+            step = _what(reply, failure, reply.at, "as_failed")
+            if isinstance(step, Reattach):
+                return step
+        where = _where(reply, failure)
+        return _what(reply, failure, *where) if where else GiveUp(error)
     except _UnaskedError as unasked:
         return unasked.probe
 
@@ -109,6 +132,30 @@ def may_adopt(reply: Situation) -> bool:
     return readable and reply.can_splice and not reply.over_budget
 
 
+def has_way_on(reply: Situation, *, only_exactly: bool) -> bool:
+    """Whether the current generation could be recovered, if it were cut.
+
+    `only_exactly` says that what has been released by then cannot be continued, only repeated.
+    """
+    if reply.generation.has_job or reply.generation.held_by_relay:
+        return True
+    traits = reply.here.route.traits
+    may_run_again = reply.setup.strategy.can_regenerate(traits) and not reply.over_budget
+    return may_run_again and (traits.deterministic or not only_exactly)
+
+
+def has_ready_fallback(reply: Situation) -> bool:
+    """Whether the reply could go on at once at another endpoint."""
+    others = _ready(reply, _others(reply, reply.at))
+    return any(n > reply.at or not reply.endpoints[n].down for n in others)
+
+
+def left_out(reply: Situation) -> dict[int, str]:
+    """The fallbacks that the reply may not move to, each with the reason."""
+    bars = {n: _bar_to_moving(reply, reply.at, n) for n in range(1, len(reply.endpoints))}
+    return {n: bar for n, bar in bars.items() if bar and n != reply.at}
+
+
 def _where(reply: Situation, failure: Failure) -> tuple[int, Wait] | None:
     """The endpoint to ask next and the wait before that, or `None` if the error is final."""
     at, here, others = reply.at, reply.here, _others(reply, reply.at)
@@ -117,14 +164,17 @@ def _where(reply: Situation, failure: Failure) -> tuple[int, Wait] | None:
         return None
     if failure.blame in _OF_THE_STEP and here.usable:
         # One stubborn model must not use up the generations that the others would need.
-        fresh = [n for n in others if not (reply.endpoints[n].tried or reply.endpoints[n].down)]
+        fresh = [n for n in others if not _has_failed(reply.endpoints[n])]
         if fresh and len(here.tried) >= STEPS_BEFORE_MOVING:
             return fresh[0], reply.wait(fresh[0]) or "as_failed"
         return at, "as_failed"
     # A 401 that is tried again with fresh headers says nothing against its endpoint.
-    stays = here.usable and (failure.grew or not failure.error.transient)
-    if not stays and (ready := [n for n in others if n > at and not reply.wait(n)]):
+    stays = here.usable and ((failure.grew and not failure.stalled) or not failure.error.transient)
+    unasked = [n for n in others if not reply.endpoints[n].last_failure]
+    if not stays and (ready := _ready(reply, [n for n in others if n > at or n in unasked])):
         return ready[0], None
+    if not stays and (down := [n for n in unasked if not reply.wait(n)]):
+        return down[0], None  # Other calls found it down, but no other is left.
     if reply.setup.forwards and not any(endpoint.opened for endpoint in reply.endpoints):
         return None  # The other client's own retries start the next round.
     if stays or not others:
@@ -137,15 +187,12 @@ def _what(reply: Situation, failure: Failure, at: int, wait: Wait) -> Step:
     """What to ask this endpoint for."""
     failed, error = reply.generation, failure.error
     goes_on = at == reply.at and failure.blame not in _OF_THE_STEP
-    # An error inside the stream says that the generation itself has failed.
-    alive = goes_on and not (isinstance(error, ProviderError) or failed.ended)
+    ways = _ways_back(reply, failure) if goes_on else ()
 
     if not reply.ran or (goes_on and not failed.sent):
         return Resend(at, wait)
-    if alive and failed.polls:
+    if ways and failed.polls:
         return Reattach("poll", wait)
-    by_id = alive and failure.by_id and reply.here.ids_work and not failed.reads_job
-    ways = (Resume("id"),) * by_id + (Resume("job"),) * (alive and failed.has_job)
     try:
         choice = reply.setup.strategy.recover(_draft(reply, at, error, ways))
     except NotResumableError as refusal:
@@ -157,17 +204,49 @@ def _what(reply: Situation, failure: Failure, at: int, wait: Wait) -> Step:
     return Reattach(choice.by, wait)
 
 
+def _ways_back(reply: Situation, failure: Failure) -> tuple[Resume, ...]:
+    """The ways into the same generation."""
+    failed = reply.generation
+    # An error inside the stream says that the generation itself has failed.
+    if isinstance(failure.error, ProviderError) or failed.ended:
+        return ()
+    by_id = failure.by_id and reply.here.ids_work and not failed.reads_job
+    return (Resume("id"),) * by_id + (Resume("job"),) * failed.has_job
+
+
 def _others(reply: Situation, but: int) -> list[int]:
     """The endpoints that the reply may move to from this one, in the caller's order."""
-    setup, traits = reply.setup, reply.endpoints[but].route.traits
-    if reply.generation.sent and (reply.over_budget or not setup.strategy.can_regenerate(traits)):
-        return []
-    locked = setup.guards_fallbacks and not reply.endpoints[0].opened
-    return [
-        n
-        for n, other in enumerate(reply.endpoints)
-        if n != but and other.usable and not (locked and other.route.has_credentials)
-    ]
+    usable = (n for n, other in enumerate(reply.endpoints) if other.usable and n != but)
+    return [n for n in usable if not _bar_to_moving(reply, but, n)]
+
+
+def _bar_to_moving(reply: Situation, source: int, target: int) -> str:
+    setup, traits = reply.setup, reply.endpoints[source].route.traits
+    if reply.generation.sent and not setup.strategy.can_regenerate(traits):
+        return "the request may have run, and must not run twice"
+    if reply.generation.sent and reply.over_budget:
+        return "no more generations may be asked for"
+    stranger = setup.guards_fallbacks and not (reply.vouched or reply.endpoints[0].opened)
+    if stranger and target and reply.endpoints[target].route.has_credentials:
+        return "it has a key, and the upstream has not accepted this caller"
+    return ""
+
+
+def _ready(reply: Situation, among: list[int]) -> list[int]:
+    return [n for n in among if not (reply.wait(n) or reply.endpoints[n].in_outage)]
+
+
+def _has_failed(endpoint: Standing) -> bool:
+    return bool(endpoint.tried) or endpoint.down or endpoint.in_outage
+
+
+def _lacks_the_model(reply: Situation, error: StreamError) -> bool:
+    """Whether a 404 is for a model that was retired, and not for a wrong path."""
+    if not (isinstance(error, HTTPStatusError) and error.status_code == 404):
+        return False
+    model = re.escape(reply.here.route.model) or "(?!)"
+    names = rf"(?<![\w-]){model}(?![\w-])|(model|deployment).?not.?found"
+    return bool(re.search(names, error.body, re.IGNORECASE))
 
 
 def _may_poll(reply: Situation) -> bool:

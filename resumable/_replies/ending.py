@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from resumable._replies import endpoints
+from resumable._replies import endpoints, keys
 from resumable._replies.body import Body
 from resumable._replies.decide import LimitSpentError
 from resumable._replies.generation import Generation
@@ -55,13 +55,10 @@ class Endings:
 
     def _judge(self, out: list[Any]) -> None:
         state, current = self._state, self._state.current
-        parser, key = (
-            current.parser,
-            endpoints.key_of(current.route) if endpoints.bare_ends else None,
-        )
-        if parser.finished and parser.finish_reason and endpoints.bare_ends.get(key):
-            endpoints.bare_ends.set(key, None)
-        if parser.finished or (parser.may_be_whole and endpoints.bare_ends.get(key)):
+        parser = current.parser
+        if parser.finish_reason:
+            endpoints.gives_reasons.set(keys.account_key(current.route), True)
+        if parser.finished or (parser.may_be_whole and _is_known_to_end_bare(current.route)):
             _check_limit(current)
             self._check_calls()
             self._join(out)
@@ -97,7 +94,7 @@ class Endings:
         """An end marker alone is a cut, unless a new generation adds nothing and ends alike."""
         current, holdback = self._state.current, self._state.holdback
         cut = TransportError("The end marker came before the reply had finished.")
-        if not current.parser.may_be_whole:
+        if not current.parser.may_be_whole or _gives_reasons(current.route):
             raise cut
         again = self._bare if self._bare and self._bare[0] is current.route else None
         calls = [call[1] for call in current.parser.calls.values()]
@@ -109,7 +106,7 @@ class Endings:
             self._join(out, may_add_nothing=True)
         text = holdback.draft()
         if again and calls == again[2] and (calls or text == again[1]):
-            endpoints.bare_ends.set(endpoints.key_of(current.route), True)
+            endpoints.bare_ends.set(keys.backend_key(current.route), True)
             return
         self._bare = current.route, text, calls
         if again and holdback.drafts_shown and not calls:
@@ -127,6 +124,14 @@ class Endings:
             raise malformed(
                 current.route.dialect, str(list(current.parser.calls.values()))
             ) from error
+
+
+def _gives_reasons(route: Route) -> bool:
+    return bool(endpoints.gives_reasons.get(keys.account_key(route)))
+
+
+def _is_known_to_end_bare(route: Route) -> bool:
+    return not _gives_reasons(route) and bool(endpoints.bare_ends.get(keys.backend_key(route)))
 
 
 def _check_limit(current: Generation) -> None:

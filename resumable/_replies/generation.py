@@ -234,4 +234,6 @@ class Generation:
             has_job=has_job,
             reads_job=bool(self.job),
             polls=bool(self.poll),
+            held_by_relay=self.feed.state.confirmed,
+            had_output=self.parser.had_content,
         )

@@ -9,18 +9,24 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from resumable import dialects
+from resumable._core.clock import stalled_error
 from resumable._core.connection import MAX_ERROR_BODY, Opened
-from resumable._replies.forwarding import Peeked, Substitute, healed
+from resumable._core.reader import NO_LIMIT
+from resumable._core.watchdog import Watch
+from resumable._replies.forwarding import Peeked, Substitute, healed, without_wire_headers
 from resumable._replies.reply import Reply
 from resumable._replies.start import start_reply
 from resumable.dialects._sdks import NO_RETRY, is_retry
 from resumable.dialects.base import Dialect
-from resumable.errors import StreamError, TransportError, UsageError
+from resumable.errors import HTTPStatusError, StreamError, TransportError, UsageError
 from resumable.transports.base import Abort, Response
 from resumable.wire import eventstream
 from resumable.wire.framing import FRAMINGS
@@ -51,13 +57,15 @@ def dialect_of(request: Request, options: Mapping[str, Any]) -> Dialect | None:
 class Handover:
     """One of another client's tries at a model call."""
 
-    def __init__(self, reply: Reply, *, retried: bool) -> None:
+    def __init__(self, reply: Reply) -> None:
         self.reply = reply
         self.request = reply._loop.first_request()
         """What the client is to send. It names the stream, and has any seed that was added."""
         self.abort = Abort()
         """What the client is to open the response with."""
-        self._retried = retried
+        self._started = time.monotonic()
+        self._limit = reply._reader.stall_limit or NO_LIMIT
+        self._stalled = False
 
     @classmethod
     def of(
@@ -68,10 +76,12 @@ class Handover:
         *,
         retried: bool = False,
         guards_fallbacks: bool = False,
+        signers: tuple[object, ...] = (),
     ) -> Handover | None:
         """The handover for a request, or `None` if the server can say better what is wrong with it.
 
-        `options` are those of `generate`, with the transport for reconnects.
+        `options` are those of `generate`, with the transport for reconnects. `signers` are as in
+        `Route`.
         """
         given: dict[str, Any] = {
             "headers": request.headers,
@@ -79,20 +89,51 @@ class Handover:
             "timeout": request.timeout,
         }
         given = {**options, **given, "dialect": dialect}
+        retried = retried or is_retry(request.headers)
+        door: dict[str, Any] = {"guards_fallbacks": guards_fallbacks, "signers": signers}
         try:
-            reply = start_reply(
-                request.url, given, {}, forwards=True, guards_fallbacks=guards_fallbacks
-            )
+            reply = start_reply(request.url, given, {}, forwards=True, retried=retried, **door)
         except UsageError:
             return None
-        return cls(reply, retried=retried or is_retry(request.headers))
+        return cls(reply)
 
     @property
-    def has_fallbacks(self) -> bool:
-        """Whether a first request that fails has anywhere to go."""
+    def minds_failure(self) -> bool:
+        """Whether a first request that fails has somewhere to go, or someone to be told to."""
         state = self.reply._state
-        # An earlier try may have run a side effect at the first endpoint.
-        return len(state.endpoints) > 1 and (state.replaceable or not self._retried)
+        return len(state.endpoints) > 1 or bool(state.setup.on_finish)
+
+    @property
+    def patience(self) -> float:
+        """The seconds that the client may wait for the response's headers."""
+        return self._limit.silent
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Fire `abort` if the block outlasts our patience, or `total_timeout`."""
+        total = self.reply._loop.settings.total_timeout or math.inf
+        watch = Watch(self._started + min(self.patience, total), self.abort.fire)
+        try:
+            yield
+        finally:
+            watch.stop()
+            self._stalled = watch.expired and self.patience < total
+
+    def detour(self) -> Substitute | None:
+        """If the first endpoint is down, the answer from the others. The client then sends nothing.
+
+        If they fail, the first is asked after all, and the client gets its status or our error.
+        """
+        state = self.reply._state
+        if state.at == 0:
+            return None
+        if answer := self._from_any_endpoint():
+            return answer
+        failure = state.endpoints[0].last_failure or state.endpoints[state.at].last_failure
+        if not isinstance(failure, HTTPStatusError):
+            raise failure or TransportError("The call was closed.", transient=False)
+        headers = without_wire_headers(Headers(failure.headers))
+        return Substitute(failure.status_code, headers, iter([failure.body.encode()]))
 
     def receive(
         self, first: Response | TransportError, *, reads_only_streams: bool = False
@@ -103,8 +144,9 @@ class Handover:
         reply reads such a body, and raises.
         """
         if isinstance(first, TransportError):
-            return self._fail_over(first) if self.has_fallbacks else None
-        if first.status >= 400 and self.has_fallbacks:
+            failure = stalled_error(self.patience, self._limit) if self._stalled else first
+            return self._fail_over(failure) if self.minds_failure else None
+        if first.status >= 400 and self.minds_failure:
             refusal = Peeked(first, MAX_ERROR_BODY)
             if answer := self._fail_over(refusal.copy()):
                 refusal.finish()
@@ -129,13 +171,16 @@ class Handover:
         self.abort.fire()
 
     def _take_over(self, stream: Response) -> Substitute | None:
-        self.reply._loop.start_from(Opened(stream, self.abort))
+        self.reply._loop.start_from(Opened(stream, self.abort, time.monotonic() - self._started))
         return healed(self.reply, from_first=True) if self.reply.open().response else None
 
     def _fail_over(self, failure: Response | StreamError) -> Substitute | None:
-        """Try each fallback once."""
+        self.reply._loop.start_from(Opened(failure, Abort()))
+        return self._from_any_endpoint()
+
+    def _from_any_endpoint(self) -> Substitute | None:
+        """Try each that is left once."""
         reply, state = self.reply, self.reply._state
-        reply._loop.start_from(Opened(failure, Abort()))
         try:
             return healed(reply, from_first=False) if reply.open().response else None
         except StreamError as error:
@@ -143,8 +188,9 @@ class Handover:
             if ran and not state.setup.strategy.can_regenerate(state.current.route.traits):
                 log.warning("A fallback failed, and may have run the request: %s", error)
                 return _not_to_be_retried()
-            if reply.recoveries:
-                log.warning("No fallback answered either: %s", error)
+            # The client gets only the first endpoint's failure, and the rest may need repair.
+            if reply.recoveries or (state.setup.left_out and error.transient):
+                log.warning("No endpoint answered: %s", error)
             return None
 
 

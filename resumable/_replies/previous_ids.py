@@ -12,6 +12,7 @@ import re
 
 from resumable._replies.endpoints import Facts
 from resumable._replies.state import ReplyState
+from resumable.wire.messages import origin
 
 _PREVIOUS = re.compile(rb'"previous_(?:response|message|interaction)_id"\s*:\s*("[^"\\]{1,512}")')
 _CALL = re.compile(rb'"call_id"\s*:\s*("[^"\\]{1,512}")')
@@ -22,20 +23,22 @@ _finished = Facts(seconds=30 * 24 * 3600.0, size=100_000)
 def remember(state: ReplyState) -> None:
     """Note the ids of a reply that has finished, if that was not in its first generation."""
     *earlier, last = state.records
+    asked = origin(state.routes[0].request.url)
+    if origin(last.url) != asked:  # A fallback's ids mean nothing where the next turn will go.
+        return
     pairs = [(generation.id, last.id) for generation in earlier]
-    calls = (call.id for call in state.tool_calls)
-    pairs += zip(state.released_call_ids, calls, strict=False)
+    pairs += zip(state.released_call_ids, (call.id for call in state.tool_calls), strict=False)
     for cut, finished in pairs:
         if cut and finished:
-            _finished.set(json.dumps(cut).encode(), json.dumps(finished).encode())
+            _finished.set((asked, json.dumps(cut).encode()), json.dumps(finished).encode())
 
 
-def replaced(body: bytes) -> bytes:
-    """The request's body, with the ids that finished in place of those that were cut."""
-    if not _finished or (changed := _PREVIOUS.sub(_finished_id, body)) == body:
+def replaced(url: str, body: bytes) -> bytes:
+    """The body of a request to this URL, with the ids that finished in place of those cut."""
+
+    def finished_id(field: re.Match[bytes]) -> bytes:
+        return field[0].replace(field[1], _finished.get((origin(url), field[1])) or field[1])
+
+    if not _finished or (changed := _PREVIOUS.sub(finished_id, body)) == body:
         return body
-    return _CALL.sub(_finished_id, changed)
-
-
-def _finished_id(field: re.Match[bytes]) -> bytes:
-    return field[0].replace(field[1], _finished.get(field[1]) or field[1])
+    return _CALL.sub(finished_id, changed)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from resumable._replies import endpoints
+from resumable._replies import endpoints, keys
 from resumable._replies.requests import as_probe
 from resumable._replies.route import Setup
 from resumable._replies.steps import Standing
@@ -29,11 +29,12 @@ Ask = Callable[[Request], str]
 
 def prefill(endpoint: Standing, setup: Setup, ask: Ask) -> tuple[Prefill, bool]:
     """What the endpoint does with a prefill, and whether it took requests to find that out."""
-    route, key = endpoint.route, endpoints.key_of(endpoint.route)
+    route = endpoint.route
     support = route.dialect.prefill_support(route.body, endpoint.server)
     # A router may pick another backend for the next request than it did for the probe.
     if support is not Prefill.UNKNOWN or is_router(endpoint.server):
         return support, False
+    key = keys.backend_key(route)
     if (known := endpoints.prefills.get(key)) or endpoint.probes >= MAX_PROBES:
         return known or support, False
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from resumable._core.clock import LingeredError
 from resumable._core.reader import Plan, Reader
-from resumable._replies import recovery
+from resumable._replies import recovery, stalls
 from resumable._replies.body import Body
 from resumable._replies.ending import Endings
 from resumable._replies.generation import Generation
@@ -20,7 +20,7 @@ from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
 from resumable._replies.requests import with_current_headers
 from resumable._replies.state import ReplyState
 from resumable.dialects._malformed import MALFORMED
-from resumable.dialects.base import Frame
+from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import (
     DivergedError,
     ExpiredError,
@@ -57,6 +57,10 @@ class ReplyReader(Reader[Any]):
         """An event that could not be parsed was forwarded."""
         self._in_text = False
         """A run of plain text may go straight to the hold-back buffer."""
+        self._begun = False
+        self._limits: stalls.StallLimits
+        self._text_event = ""
+        """The name of the events that the answer's text comes in."""
 
     @property
     def position(self) -> int:
@@ -74,10 +78,14 @@ class ReplyReader(Reader[Any]):
             self._interrupted, self._cut_at = False, state.holdback.extent()
             if notice := recovery.from_checkpoint(state, self.ask):
                 self.notices += (notice,)
-        route = state.current.route
+        elif not self._begun and (notice := recovery.at_start(state)):
+            self.notices += (notice,)
+        route, self._begun = state.current.route, True
         self._body, self.max_linger, self._in_text = Body(state), None, False
         self.renews_headers = bool(route.headers) if route.request.foreign else None
-        return with_current_headers(route, state.current.feed.request())
+        request = state.current.feed.request()
+        self._set_limits()
+        return with_current_headers(route, request)
 
     def wants(self, head: Head) -> bool:
         current = self.state.current
@@ -106,6 +114,8 @@ class ReplyReader(Reader[Any]):
             raise TransportError("The server answered 204, with no reply.")
         self._body = Body(state, head)
         state.response_opened(head)
+        if feed.state.confirmed:  # That is a way to go on, where there may have been none.
+            self._set_limits()
         if feed.resuming and feed.delivered and not (feed.state.confirmed or current.job):
             self._resume_check = ResumeCheck(current, state.setup.strategy)
 
@@ -226,18 +236,45 @@ class ReplyReader(Reader[Any]):
             # The other client may make sense of it. A later cut is then not healed.
             self._unreadable = True
             self.state.holdback.expect_no_other()
+            self._set_limits()
+            self.alive += 1
             self._pass_on(Frame(event, {}, opaque=True), out)
             return None
         if not frame:
             return None
+        if frame.opens and not self.state.replaceable:  # A job can be resumed once it has a name.
+            self._set_limits()
+        self._note_output(frame, first=not had_content)
         if had_content and (frame.opens or frame.renamed != "no") and not self._second_opening:
             self._second_opening = SecondOpening(parser, frame, opening, calls)
         if not (suspect := self._second_opening):
             self._pass_on(frame, out)
             return None
-        self.alive += 1
         verdict = suspect.judge(frame)
         return self._settle(suspect, verdict, out) if verdict else None
+
+    def _set_limits(self) -> None:
+        reply = recovery.situation(self.state)
+        self._limits = limits = stalls.limits(reply, may_cut=not self._unreadable)
+        begun = self.state.current.parser.had_content
+        self.stall_limit = limits.elsewhere if begun else limits.at_first
+
+    def _note_output(self, frame: Frame, *, first: bool) -> None:
+        """Tell the loop whether this frame ends a stall, and how long the next may last."""
+        if not (frame.texts or frame.blocks):
+            # Under the caller's own limit any event counts, and so does one that we cannot read.
+            counts = self.state.setup.progress_timeout or frame.opaque
+            awaited = first and self._limits.at_first.option == "first_token_timeout"
+            self.alive += bool(counts) and not (awaited or self.max_linger)
+            if not first and frame.event.event != self._text_event:  # The block has ended.
+                self.stall_limit = self._limits.elsewhere
+            return
+        if first:
+            recovery.after_output(self.state)
+        self.alive += 1
+        self._text_event = frame.event.event
+        in_text = ANSWER in frame.texts and not frame.blocks
+        self.stall_limit = self._limits.in_text if in_text else self._limits.elsewhere
 
     def _settle(self, suspect: SecondOpening, verdict: Whose, out: list[Any]) -> list[Event]:
         """Pass the held frames on, or return their events if they are another generation's."""
@@ -266,7 +303,6 @@ class ReplyReader(Reader[Any]):
         """Send a frame through the seam and the hold-back buffer."""
         state, current = self.state, self.state.current
         parser, holdback = current.parser, state.holdback
-        self.alive += bool(frame.texts) or frame.blocks or self.max_linger is None
         if frame.opaque and not parser.ended:
             self._body.met_unknown(frame.event)
             if self._body.is_for_another_client:
@@ -292,6 +328,8 @@ class ReplyReader(Reader[Any]):
             same = suspect.judge_at_end() is Whose.SAME
             self._settle(suspect, Whose.SAME if same else Whose.UNCLEAR, out)
         self._endings.conclude(self._body, out)
+        if not self.state.current.parser.had_content:
+            recovery.after_output(self.state)
         self.done = True
 
     def _take_result(self, poll: Poll, out: list[Any]) -> None:

@@ -1,12 +1,16 @@
-"""Takes the steps that `decide` returns. There are no rules here, only the clock and the probes."""
+"""Takes the steps that `decide` returns, and keeps the process's memory of endpoints in step.
+
+There are no rules here, only what they must not touch: the clock, that memory and the probes.
+"""
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
+from time import monotonic
 
 from resumable._core.reader import Plan
-from resumable._replies import decide, probes
+from resumable._replies import decide, endpoints, keys, probes
+from resumable._replies.endpoints import health
 from resumable._replies.requests import send_as_asked
 from resumable._replies.state import ReplyState
 from resumable._replies.steps import (
@@ -18,6 +22,7 @@ from resumable._replies.steps import (
     Regenerate,
     Resend,
     SendProbe,
+    Situation,
 )
 from resumable.errors import NotResumableError, StreamError, TransportError
 from resumable.wire.messages import RESUME_ONLY, public_url
@@ -26,12 +31,43 @@ Notice = tuple[StreamError, Plan]
 """A recovery that the loop did not ask for, and has yet to report."""
 
 
+def situation(state: ReplyState) -> Situation:
+    """The state as it is now, with what the process knows of its endpoints."""
+    if len(state.endpoints) > 1:
+        routes = state.routes
+        down = [bool(health.outages) and health.is_down(keys.account_key(r)) for r in routes]
+        guarded = state.setup.guards_fallbacks
+        state.heard(
+            down, vouched=guarded and bool(endpoints.accepted.get(keys.caller_key(routes[0])))
+        )
+    return state.situation(monotonic())
+
+
+def at_start(state: ReplyState) -> Notice | None:
+    """Begin at a fallback, if the first endpoint is down."""
+    if len(state.endpoints) == 1 or not health.outages:
+        return None
+    at = decide.first_endpoint(situation(state))
+    while not _may_ask(state, at):
+        at = decide.first_endpoint(situation(state))
+    if at == 0:
+        return None
+    down = TransportError(f"{public_url(state.routes[0].request.url)} is down.", refused=True)
+    state.begin(at, state.routes[at].request, None)
+    return down, _described(Plan("Resend"), state, 0)
+
+
 def after_failure(state: ReplyState, error: StreamError, transient: bool, ask: probes.Ask) -> Plan:
     """Prepare the request that follows any failure of a request or of its response, or raise."""
-    grew, now = state.generation_failed(error), time.monotonic()
-    failure = Failure(error, decide.blame(state.situation(now), error, transient), grew)
-    state.blamed(failure, now)
-    return _go_on(state, failure, ask)
+    grew, reply, failed_at = state.generation_failed(error), situation(state), state.at
+    failure = Failure(error, decide.blame(reply, error, transient), grew)
+    state.blamed(failure, reply.now)
+    route = state.current.route
+    if len(state.endpoints) > 1 and (sign := decide.sign_of_outage(reply, failure)):
+        health.failed(keys.account_key(route), for_sure=sign == "sure", wait=error.retry_after)
+    if state.setup.guards_fallbacks and getattr(error, "status_code", 0) in (401, 403):
+        endpoints.accepted.set(keys.caller_key(route), None)
+    return _described(_go_on(state, failure, ask), state, failed_at)
 
 
 def from_checkpoint(state: ReplyState, ask: probes.Ask) -> Notice | None:
@@ -42,22 +78,34 @@ def from_checkpoint(state: ReplyState, ask: probes.Ask) -> Notice | None:
     stopped = TransportError("The reply was stopped in an earlier run.")
     state.generation_failed(stopped)
     plan = _go_on(state, Failure(stopped, Blame.WEATHER, grew=True, by_id=False), ask)
-    return None if state.current.is_replay else (stopped, plan)
+    return None if state.current.is_replay else (stopped, _described(plan, state, 0))
 
 
 def after_new_generation(state: ReplyState, why: str, *, from_start: bool) -> Notice:
     """The connection carries another generation. Read it as a restart, or raise a cut."""
     cut = TransportError(why)
-    if not (from_start and decide.may_adopt(state.situation(time.monotonic()))):
+    if not (from_start and decide.may_adopt(situation(state))):
         state.hung_up_on_another()
         raise cut
     state.generation_failed(cut)
-    return cut, Plan(state.adopt().strategy)
+    return cut, _described(Plan(state.adopt().strategy), state, state.at)
+
+
+def after_output(state: ReplyState) -> None:
+    """The current generation has given its first output, which shows that its endpoint works."""
+    route = state.current.route
+    if health.outages:
+        health.answered(keys.account_key(route))
+    if state.setup.guards_fallbacks and state.at == 0:
+        endpoints.accepted.set(keys.caller_key(route), True)
+    state.turn_ended()
 
 
 def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
     while True:
-        match decide.decide(state.situation(time.monotonic()), failure):
+        match decide.decide(situation(state), failure):
+            case Resend(at, _) | Regenerate(at, _, _) if at != state.at and not _may_ask(state, at):
+                pass
             case Resend(at, wait):
                 if at == state.at:
                     return Plan("Resend", wait=wait)
@@ -87,3 +135,22 @@ def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
                 if error is failure.error:
                     raise error
                 raise error from cause or state.first_failure
+
+
+def _may_ask(state: ReplyState, at: int) -> bool:
+    """False if the choice must be made again, since another call has just taken the turn."""
+    if not health.outages or state.endpoints[at].in_outage:
+        return True
+    turn = health.take_turn(keys.account_key(state.routes[at]))
+    state.turn_taken(turn)
+    return turn is not None
+
+
+def _described(plan: Plan, state: ReplyState, failed_at: int) -> Plan:
+    """The plan, with the endpoints that it leads from and to."""
+    old, new = state.routes[failed_at], state.current.route
+    return plan._replace(
+        source=(public_url(old.request.url), old.model),
+        target=(public_url(new.request.url), new.model),
+        is_news=state.at != failed_at and health.is_news(keys.account_key(old)),
+    )

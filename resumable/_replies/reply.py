@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
-from resumable._replies import notebook
+from resumable._replies import notebook, report
 from resumable._replies.cancel import cancel
 from resumable._replies.generation import GenerationRecord
 from resumable._replies.reader import ReplyReader
@@ -22,6 +23,8 @@ from resumable.dialects._parser import TextRun
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Dialect, ToolCall
 from resumable.errors import ProviderError, StreamError, UsageError
 from resumable.wire.event import Event
+
+log = logging.getLogger("resumable")
 
 
 class Reply(Stream[Any, int]):
@@ -56,6 +59,7 @@ class Reply(Stream[Any, int]):
         """The characters taken before the current read."""
         self._writer: EventWriter | None = None
         """Set by the views of events. It counts the characters that those have taken."""
+        self._to_tell = [state.setup.on_finish] if state.setup.on_finish else []
         super().__init__(reader, settings, checkpoints, url)
         if rest := self._holdback.text(ANSWER)[self._taken :]:
             # An earlier run had received this, but its caller had not asked for it yet.
@@ -171,6 +175,14 @@ class Reply(Stream[Any, int]):
                         cell.refresh()
         finally:
             cell.draw()
+
+    def close(self) -> None:
+        """Release the connection and the checkpoint file, and end the iteration.
+
+        Any thread may call this.
+        """
+        super().close()
+        self._ended()
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job or its generation at a gateway.
@@ -309,6 +321,15 @@ class Reply(Stream[Any, int]):
             self.__exit__()
             raise
 
+    def _ended(self) -> None:
+        """Call `on_finish`, once. A fault in it must not cost the caller an answer."""
+        self._state.turn_ended()
+        while self._to_tell:
+            try:
+                self._to_tell.pop()(self)
+            except Exception:
+                log.exception("The function in on_finish= has failed.")
+
     def _hold(self) -> None:
         if self._state.drafts_wanted():
             self._taken = 0
@@ -352,15 +373,4 @@ class Reply(Stream[Any, int]):
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)
-        error.partial = self._holdback.fullest()
-        _add_cause(error, self._state.first_failure)
-
-
-def _add_cause(error: BaseException, first: BaseException | None) -> None:
-    """Put the failure that a recovery began with at the end of the chain of causes."""
-    chains: list[list[BaseException]] = [[error], [first] if first else []]
-    for chain in chains:
-        while chain and chain[-1].__cause__ and chain[-1].__cause__ not in chain:
-            chain.append(chain[-1].__cause__)
-    if first and not any(cause in chains[0] for cause in chains[1]):
-        chains[0][-1].__cause__ = first
+        report.complete(error, self._state)

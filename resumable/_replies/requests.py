@@ -30,6 +30,6 @@ def as_probe(request: Request, route: Route, stream_id_header: str) -> Request:
 
 def with_current_headers(route: Route, request: Request) -> Request:
     """The request, with what a fallback's function for headers gives now."""
-    if route.headers and confine(request, route.request.url) is request:
+    if route.headers and route.request.foreign and confine(request, route.request.url) is request:
         return request.under_headers(route.headers())
     return request

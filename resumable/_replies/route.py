@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from resumable.dialects.base import Dialect, Json
 from resumable.strategies.base import Strategy
@@ -28,6 +29,11 @@ class Setup:
     guards_fallbacks: bool = False
     """The caller is a stranger, who must get past the first endpoint before any other's key is
     spent."""
+    progress_timeout: float | None = None
+    first_token_timeout: float | None = None
+    on_finish: Callable[[Any], object] | None = None
+    left_out: tuple[str, ...] = ()
+    """A sentence on each fallback that cannot serve this call."""
 
 
 class Route:
@@ -40,6 +46,7 @@ class Route:
         headers: Callable[[], Headers] | None = None,
         *,
         has_credentials: bool = False,
+        signers: tuple[object, ...] = (),
     ) -> None:
         """A fallback's request is `foreign`, so that no transport adds credentials to it."""
         self.request = request
@@ -49,11 +56,14 @@ class Route:
         self.model = str(self.body.get("model") or self.dialect.model_in_url(request.url))
         """The model that the request names."""
         self.headers = headers
-        """Gives a fallback's headers anew for each connection."""
+        """Gives the headers anew for each connection."""
         self.has_credentials = has_credentials
+        self.signers = signers
+        """What may add credentials that the request does not show: functions, or a transport."""
 
     def asking(self, request: Request) -> Route:
         """The route to the same endpoint, for this request."""
         if request is self.request:
             return self
-        return Route(request, self.dialect, self.headers, has_credentials=self.has_credentials)
+        same: dict[str, Any] = {"has_credentials": self.has_credentials, "signers": self.signers}
+        return Route(request, self.dialect, self.headers, **same)

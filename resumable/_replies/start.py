@@ -46,21 +46,28 @@ def start_reply(
     *,
     forwards: bool = False,
     guards_fallbacks: bool = False,
+    retried: bool = False,
+    signers: tuple[object, ...] | None = None,
 ) -> Reply:
-    """`shared` are a client's options. `Setup` explains the last two arguments."""
+    """`shared` are a client's options. `retried` says that another client has tried this before.
+
+    `Setup` and `Route` explain the other arguments.
+    """
     check("generate", given, ReplyOptions)
     dialect = dialects.choose(split_url(url, None)[0], given.get("dialect"))
     call = _call(url, given, shared, dialect)
     request, options = call.request, call.options
     with body_checked(dialect, UsageError):
         _require_object(request)
-        routes = [Route(dialect.prepare(request), dialect)]
+        signers = _signers(given, shared) if signers is None else signers
+        routes = [Route(dialect.prepare(request), dialect, call.headers, signers=signers)]
+    left_out, strategy = [], options.get("strategy") or Auto()
+    may_have_run = retried and not strategy.can_regenerate(routes[0].traits)
     for endpoint in options.get("fallbacks") or ():
-        # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
-        if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
-            log.info("%r is left out, since this call is in the %s format.", endpoint, dialect.name)
-        elif _is_elsewhere(endpoint, request) and (stored := stored_context(routes[0].body)):
-            log.info("%r is left out, since only the first endpoint knows %s.", endpoint, stored)
+        why = "an earlier try may have run the request" if may_have_run else ""
+        if why := why or _why_unfit(endpoint, routes[0], forwards=forwards):
+            left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
+            log.info("%s", left_out[-1])
         else:
             routes.append(_fallback(endpoint, request, dialect))
 
@@ -72,7 +79,7 @@ def start_reply(
         saved = None if loaded is None else msgspec.convert(loaded, Saved)
     header = options.get("stream_id_header", STREAM_ID)
     setup = Setup(
-        strategy=options.get("strategy") or Auto(),
+        strategy=strategy,
         framing=options.get("framing"),
         stream_id=options.get("stream_id") or request.headers.get(header),
         stream_id_header=header,
@@ -81,6 +88,10 @@ def start_reply(
         max_generations=options.get("max_generations"),
         forwards=forwards,
         guards_fallbacks=guards_fallbacks,
+        progress_timeout=options.get("progress_timeout"),
+        first_token_timeout=options.get("first_token_timeout"),
+        on_finish=options.get("on_finish"),
+        left_out=tuple(left_out),
     )
     state, taken = ReplyState(setup, routes, saved), saved.position if saved else None
     return Reply(state, taken, call.settings(), checkpoints, public_url(request.url))
@@ -100,6 +111,26 @@ def _require_object(request: Request) -> None:
         raise UsageError("generate() needs the provider's request body as a dict, in json=.")
 
 
+def _signers(*layers: Mapping[str, Any]) -> tuple[object, ...]:
+    """What in these options may add credentials to a request as it is sent."""
+    functions = [options.get(name) for options in layers for name in ("headers", "auth")]
+    transports = [options.get("transport") for options in layers]
+    return (*filter(callable, functions), *filter(None, transports))
+
+
+def _why_unfit(endpoint: Endpoint, first: Route, *, forwards: bool) -> str:
+    """Why a fallback cannot serve this call, if it cannot."""
+    request, dialect = first.request, first.dialect
+    # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
+    if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
+        return f"this call is in the {dialect.name} format"
+    if _is_elsewhere(endpoint, request) and (stored := stored_context(first.body)):
+        return f"only the first endpoint knows {stored}"
+    if not is_same_origin(str(endpoint.url).strip(), request.url) and dialect.job(request, "id"):
+        return "a background job would be looked for at the first endpoint"
+    return ""
+
+
 def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Route:
     dialect, body = endpoint.dialect_beside(first_dialect), endpoint.json
     if body is None:
@@ -115,7 +146,8 @@ def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Rou
     with body_checked(dialect, UsageError):
         request = dialect.with_model(request, endpoint.model) if endpoint.model else request
         secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(str(endpoint.url))
-        return Route(dialect.prepare(request), dialect, call.headers, has_credentials=bool(secret))
+        request, signers = dialect.prepare(request), _signers(own)
+        return Route(request, dialect, call.headers, has_credentials=bool(secret), signers=signers)
 
 
 def _body_for(endpoint: Endpoint, first: Request) -> Json:

@@ -15,6 +15,7 @@ from functools import reduce
 from typing import Any
 from urllib.parse import urlsplit
 
+from resumable._replies.endpoints import Turn
 from resumable._replies.generation import Generation, GenerationRecord
 from resumable._replies.holdback import HoldBack
 from resumable._replies.joiner import Joiner
@@ -84,6 +85,8 @@ class ReplyState:
         """The first since the reply last grew."""
         self.refused = False
         """Every way to go on has failed, so a rerun would only pay to fail again."""
+        self._vouched = False
+        self._turn: Turn | None = None
         self._author = first.model
         """The model that was asked for the latest text that was released."""
         self._earlier_usage: Json | None = None
@@ -136,6 +139,7 @@ class ReplyState:
             ran=bool(self.records),
             over_budget=self._over_budget(),
             can_splice=not (holdback.keeps_events and holdback.started and lacks_splicer),
+            vouched=self._vouched,
         )
 
     # What the caller did.
@@ -206,7 +210,10 @@ class ReplyState:
         """Keep what a failure shows about the current endpoint."""
         at, step, error = self.at, self.current.step, failure.error
         down = failure.blame is Blame.WEATHER and not failure.grew
-        self._note(at, down=down, not_before=now + (error.retry_after or 0))
+        self._note(at, down=down, not_before=now + (error.retry_after or 0), last_failure=error)
+        here, self._turn = self.endpoints[at], None
+        in_a_row = (0 if failure.grew else here.stalls_in_a_row) + failure.stalled
+        self._note(at, stalls=here.stalls + failure.stalled, stalls_in_a_row=in_a_row)
         if failure.blame is Blame.STEP and step:
             self._note(
                 at, tried=(*self.endpoints[at].tried, Tried(step.strategy, step.form, error))
@@ -217,6 +224,21 @@ class ReplyState:
             self._note(at, may_pin=False)
         elif failure.blame is Blame.ENDPOINT:
             self._note(at, usable=False)
+
+    def heard(self, in_outage: list[bool], *, vouched: bool) -> None:
+        """This is what other calls have found of each endpoint, and of the caller."""
+        self._vouched = vouched
+        for at, down in enumerate(in_outage):
+            if down != self.endpoints[at].in_outage:
+                self._note(at, in_outage=down)
+
+    def turn_taken(self, turn: Turn | None) -> None:
+        """This call is the one that tries an endpoint which was down."""
+        self._turn = turn
+
+    def turn_ended(self) -> None:
+        """The try has shown what it could, so another call may have the turn."""
+        self._turn = None
 
     def prefill_probed(self, at: int, support: Prefill, by_requests: bool) -> None:
         """It is known what an endpoint does with a prefill."""

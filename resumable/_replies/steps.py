@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from resumable._replies.route import Route, Setup
 from resumable.dialects.base import Prefill, Server
-from resumable.errors import StreamError
+from resumable.errors import StreamError, TransportError
 from resumable.strategies.base import Form, Regeneration, Tried
 from resumable.wire.messages import Request
 
@@ -21,6 +21,11 @@ class Standing:
     server: Server
     opened: bool = False
     """It has accepted a request."""
+    last_failure: StreamError | None = None
+    in_outage: bool = False
+    """Other calls have found it down."""
+    stalls: int = 0
+    stalls_in_a_row: int = 0
     usable: bool = True
     down: bool = False
     """Its latest try failed in a way that may pass, and added nothing."""
@@ -53,7 +58,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class FailedGeneration:
-    """The generation that has failed."""
+    """The current generation."""
 
     request: Request
     step: Regeneration | None = None
@@ -69,6 +74,8 @@ class FailedGeneration:
     has_job: bool = False
     reads_job: bool = False
     polls: bool = False
+    held_by_relay: bool = False
+    had_output: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Situation:
     setup: Setup
     endpoints: tuple[Standing, ...]
     at: int
-    """The index of the endpoint that has failed."""
+    """The index of the current generation's endpoint."""
     generation: FailedGeneration
     delivery: Delivery
     now: float = 0.0
@@ -87,10 +94,12 @@ class Situation:
     over_budget: str = ""
     """Why no further generation may be asked for, if none may."""
     can_splice: bool = True
+    vouched: bool = False
+    """At a gateway, the upstream has lately accepted this caller."""
 
     @property
     def here(self) -> Standing:
-        """The endpoint that has failed."""
+        """The current generation's endpoint."""
         return self.endpoints[self.at]
 
     def wait(self, at: int) -> float:
@@ -125,6 +134,12 @@ class Failure:
     """The reply had grown since the failure before."""
     by_id: bool = True
     """A resume by id has not been ruled out."""
+
+    @property
+    def stalled(self) -> bool:
+        """Whether a server that had the request fell silent."""
+        error = self.error
+        return isinstance(error, TransportError) and error.timed_out and not error.refused
 
 
 Wait = float | Literal["as_failed"] | None

@@ -17,6 +17,7 @@ _SIGNED_KEYS = (
     *("thoughtSignature", "thought_signature", "extra_content"),
     *("reasoning_details", "thinking_blocks", "reasoning_opaque"),
 )
+_TOOLS = ("tools", "functions", "toolConfig", "mcp_servers", "web_search_options")
 _STORED = (
     *("previous_response_id", "previous_message_id", "previous_interaction_id"),
     *("conversation", "prompt.id", "cachedContent", "cached_content"),
@@ -89,6 +90,11 @@ def _unsigned(items: list[Any]) -> list[Any]:
                 continue
         kept.append(item)
     return kept
+
+
+def offers_tools(body: Json) -> bool:
+    """Whether the model may call a tool, the caller's or the provider's."""
+    return any(body.get(key) not in (None, []) for key in _TOOLS)
 
 
 def stored_context(body: Json) -> str:

@@ -20,7 +20,7 @@ from resumable.wire.messages import Headers
 OPTIONS = (
     *("strategy", "retry", "total_timeout", "progress_timeout", "on_recovery"),
     *("dialect", "live_reasoning", "live_tools", "max_generations"),
-    *("stream_id_header", "fallbacks"),
+    *("stream_id_header", "fallbacks", "first_token_timeout", "on_finish"),
 )
 """Those of `generate` that are not about the request, which the other client makes."""
 
@@ -45,6 +45,12 @@ def timed_out(error: StreamError) -> bool:
     return isinstance(error, TotalTimeoutError) or any(
         getattr(failure, "timed_out", False) for failure in (error, error.__cause__)
     )
+
+
+def set_read_timeout(raw: Any, seconds: float | None) -> None:
+    """Give the body of urllib3's response another timeout than its headers had."""
+    if sock := getattr(getattr(raw, "connection", None), "sock", None):
+        sock.settimeout(seconds)
 
 
 def opened(raw: Any, status: int, headers: Mapping[str, str], abort: Abort) -> Response:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
@@ -17,7 +18,6 @@ from resumable.integrations import _forwarding as forwarding
 from resumable.transports._sockets import open_unless_aborted
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire import eventstream
-from resumable.wire._status import error_in
 from resumable.wire.messages import STREAM_ID, Headers, Request
 
 eventstream.frame_parser()  # Without botocore, this names the extra.
@@ -108,7 +108,7 @@ class _Hooks:
         method = getattr(self._client, xform_name(model.name))
         context[_KEY] = _ClientTransport(method, kept | required)
 
-    def before_call(self, params: Any, context: Any, **_: Any) -> None:
+    def before_call(self, params: Any, model: Any, context: Any, **_: Any) -> None:
         """botocore signs the request after this."""
         transport, body = context.pop(_KEY), params["body"]
         if reconnect := _reconnect.get():
@@ -122,10 +122,18 @@ class _Hooks:
         request = Request("POST", params["url"], body=body, timeout=(10.0, 600.0))
         options = self._options | {"transport": transport}
         dialect = dialect_of(request, options)
-        if dialect and (handover := Handover.of(request, dialect, options)):
+        start = partial(Handover.of, options=options, signers=(self._client,))
+        if dialect and (handover := start(request, dialect)):
+            try:
+                if answer := handover.detour():
+                    raise _AnsweredElsewhereError(answer, model)
+            except StreamError as error:
+                raise exceptions.ResponseStreamingError(error=error) from error
+            if handover.patience < (self._client.meta.config.read_timeout or math.inf):
+                context["read_timeout"] = handover.patience
             header, first = options.get("stream_id_header", STREAM_ID), handover.request
             params["body"], params["headers"][header] = first.body, first.headers[header]
-            context[_KEY] = handover, partial(Handover.of, first, dialect, options, retried=True)
+            context[_KEY] = handover, partial(start, first, dialect, retried=True)
 
     def needs_retry(
         self, response: Any, caught_exception: Any, operation: Any, request_dict: Any, **_: Any
@@ -144,7 +152,7 @@ class _Hooks:
         if _KEY not in context or (answer and answer.status_code < 400):
             return
         handover, anew = context[_KEY]
-        if handover.has_fallbacks:
+        if handover and handover.minds_failure:
             failure = _opened(answer, handover.abort) if answer else _failure(caught_exception)
             if (other := handover.receive(failure)) and not other.from_first:
                 raise _AnsweredElsewhereError(other, operation)
@@ -157,6 +165,7 @@ class _Hooks:
         # A stub answers with no HTTP response behind it.
         if _KEY in context and http_response.raw and isinstance(parsed.get(key), EventStream):
             handover = context[_KEY][0]
+            forwarding.set_read_timeout(http_response.raw, self._client.meta.config.read_timeout)
             try:
                 handover.receive(_opened(http_response, handover.abort), reads_only_streams=True)
             except StreamError as error:
@@ -178,8 +187,8 @@ class _AnsweredElsewhereError(Exception):
         metadata = {"HTTPStatusCode": answer.status, "HTTPHeaders": headers, "RetryAttempts": 0}
         result: dict[str, Any] = {"ResponseMetadata": metadata}
         if not answer.reply:
-            said = error_in(answer.read().decode())
-            result["Error"] = {"Code": said["type"], "Message": said["message"]}
+            code = headers.get("x-amzn-errortype", str(answer.status)).partition(":")[0]
+            result["Error"] = {"Code": code, "Message": answer.read().decode()}
             raise exceptions.ClientError(result, model.name) from None
         key = model.output_shape.serialization["payload"]
         return result | {key: _HealedStream(answer.reply, model)}

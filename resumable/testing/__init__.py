@@ -5,6 +5,7 @@ Example:
         client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="unused")
 """
 
+from resumable._replies.endpoints import forget
 from resumable.testing._exchange import Exchange
 from resumable.testing._faults import Cut, End, Fault, Reset, Stall, random_faults
 from resumable.testing._feed_server import FeedServer
@@ -30,6 +31,7 @@ __all__ = [
     "LoopbackServer",
     "Reset",
     "Stall",
+    "forget",
     "no_wait",
     "random_faults",
 ]

@@ -7,6 +7,7 @@ import pytest
 import tenacity
 
 import resumable
+from resumable._core import watchdog
 from resumable.testing import FakeModel
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -49,6 +50,7 @@ def test_no_thread_to_be_had_is_a_transient_error(monkeypatch, transport, thread
         options = {"json": BODY, "transport": transport, "retry": NO_WAIT, "total_timeout": 60}
         with monkeypatch.context() as patched:
             patched.setattr(threading.Thread, "start", refuse)
+            patched.setattr(watchdog, "_watchdog", watchdog._Watchdog())  # Not yet running.
             with pytest.raises(resumable.StreamError, match="another thread") as caught:
                 resumable.generate(url, **options).read()
         assert (caught.value.__cause__.transient, caught.value.partial) == (True, "")

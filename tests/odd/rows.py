@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from resumable._replies import endpoints
+from resumable.testing import forget
 from tests.odd import readers
 from tests.odd.formats import encode
 from tests.odd.stage import OWN_VIEWS, VIEWS, WITH_SDK, Sent, datas_in, views_of
@@ -64,7 +64,7 @@ def check(stage, row):
     body, requests = same_again(row.dialect) | row.body, row.requests or len(row.responses)
     untouched = row.untouched and requests == 1 and not row.error
     for view in row.views:
-        endpoints.bare_ends.clear()
+        forget()
         stage.play(row.dialect, *row.responses)
         seen = stage.view(view, body)
         assert len(stage.requests) == requests, (view, seen.error)

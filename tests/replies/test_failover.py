@@ -375,13 +375,11 @@ class TestThroughTheGateway:
     def post(self):
         from resumable.server.gateway import Gateway
 
-        def post(first, fallbacks):
+        def post(first, fallbacks, key=SECRET):
             gateways.append(Gateway(first.url, fallbacks=fallbacks))
             with httpx2.Client(transport=httpx2.WSGITransport(gateways[-1])) as client:
                 body = {"model": "m", "messages": MESSAGES, "stream": True}
-                return client.post(
-                    f"http://127.0.0.1{CHAT}", json=body, headers={"api-key": SECRET}
-                )
+                return client.post(f"http://127.0.0.1{CHAT}", json=body, headers={"api-key": key})
 
         gateways = []
         yield post
@@ -404,6 +402,13 @@ class TestThroughTheGateway:
             script(says(START), refuses(503)), spare(second, headers={"api-key": "ours"})
         )
         assert (self.text_of(response), SECRET in all_that_went_to(second)) == (WHOLE, False)
+
+    def test_acceptance_holds_for_later_calls_with_that_key_only(self, script, post):
+        first = script(finishes(WHOLE), refuses(503), refuses(503), refuses(401), refuses(503))
+        fallbacks = spare(script(finishes(WHOLE)), headers={"api-key": "ours"})
+        keys = (SECRET, SECRET, "a stranger's", SECRET, SECRET)
+        statuses = [post(first, fallbacks, key).status_code for key in keys]
+        assert statuses == [200, 200, 503, 401, 503]
 
     @pytest.mark.parametrize("outage", [refuses(503), hangs_up])
     def test_fallback_without_a_key_serves_anyone(self, script, post, outage):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -85,9 +86,10 @@ class Adapter(HTTPAdapter):
         dialect = dialect_of(plain, options)
         if handover := dialect and Handover.of(plain, dialect, options):
             first = _prepared(request, handover.request, header)
+            timeouts = self._capped(plain, handover.patience)
             try:
                 response = self._open_reply(
-                    handover, request, lambda: send(first, self._capped(plain)), transport
+                    handover, request, lambda: send(first, timeouts), transport
                 )
             except StreamError as error:
                 raise for_requests(error) from error
@@ -96,7 +98,10 @@ class Adapter(HTTPAdapter):
         elif _SSE in plain.headers.get("Accept", ""):
             if header not in plain.headers:
                 plain = plain.with_headers({header: uuid.uuid4().hex})
-            response = send(_prepared(request, plain, header), self._capped(plain))
+            response = send(
+                _prepared(request, plain, header),
+                self._capped(plain, self._options.get("progress_timeout")),
+            )
         else:
             response = send(_prepared(request, plain, header))
         head = Head(response.status_code, Headers(response.headers), plain)
@@ -108,9 +113,9 @@ class Adapter(HTTPAdapter):
             _heal(response, plain, options, StreamedFile, as_file=True)
         return response
 
-    def _capped(self, request: Request) -> tuple[float | None, ...]:
+    def _capped(self, request: Request, patience: float | None) -> tuple[float | None, ...]:
         """The timeouts for a request that asks for a stream. Our limits hold before it opens."""
-        limits = [self._options.get(name) for name in ("total_timeout", "progress_timeout")]
+        limits = [n for n in (self._options.get("total_timeout"), patience) if n != math.inf]
         return tuple(min(filter(None, [own, *limits]), default=None) for own in request.timeout)
 
     def _open_reply(
@@ -120,16 +125,22 @@ class Adapter(HTTPAdapter):
         send: Callable[[], requests.Response],
         transport: Transport,
     ) -> requests.Response:
+        answer = handover.detour()
         try:
-            response = send()
+            response = requests.Response() if answer else send()
         except (requests.ConnectionError, requests.Timeout) as error:
             reason = getattr(next(iter(error.args), None), "reason", None)
             # A refused connection is of this class too. After retries, an earlier try may have run.
             unsent = isinstance(reason, ConnectTimeoutError) and not self.max_retries.total
-            failure = TransportError(f"No response: {type(error).__name__}.", refused=unsent)
+            problem, late = (
+                f"No response: {type(error).__name__}.",
+                isinstance(error, requests.Timeout),
+            )
+            failure = TransportError(problem, refused=unsent, timed_out=late)
             if not (answer := handover.receive(failure)):
                 raise
-        else:
+        if not answer:
+            forwarding.set_read_timeout(response.raw, handover.request.timeout[1])
             status, headers = response.status_code, response.headers
             first = forwarding.opened(response.raw, status, headers, handover.abort)
             if not (answer := handover.receive(first)):
@@ -180,7 +191,7 @@ def _plain(request: requests.PreparedRequest, timeout: Any) -> Request:
     fields: Mapping[Any, Any] = request.headers
     headers = Headers((_text(name), _text(value)) for name, value in fields.items())
     body: Any = request.body.encode() if isinstance(request.body, str) else request.body
-    body = body and previous_ids.replaced(body)
+    body = body and previous_ids.replaced(request.url or "", body)
     return Request(request.method or "", request.url or "", headers, body, (connect, read))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import math
 import time
 import uuid
 from collections.abc import Mapping
@@ -33,6 +33,8 @@ class Tries:
     """What lasts through the SDK's retries, so that a relay takes them for one stream."""
 
     fingerprint: int
+    signers: tuple[object, ...]
+    """What in the client may add credentials."""
     stream_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     started: float = field(default_factory=time.monotonic)
     seeded_body: bytes | None = None
@@ -60,22 +62,25 @@ def attempt(
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)
     body, url = call.seeded_body or request.content, str(request.url)
     plain = Request("POST", url, Headers(headers), body, (CONNECT_TIMEOUT, READ_TIMEOUT))
-    if not (handover := Handover.of(plain, dialect, options | {"transport": transport})):
+    options["transport"] = transport
+    if not (handover := Handover.of(plain, dialect, options, signers=call.signers)):
         return transport.exchange(request, cancel or Abort())
-    ours, abort = handover.request, handover.abort
-    call.seeded_body = None if ours.body == request.content else ours.body
-    outgoing = transport.build(ours)
     if total and time.monotonic() >= call.started + total:  # The SDK's earlier tries took it all.
-        raise transport.timeout(outgoing)
+        raise transport.timeout(request)
     if cancel:
         cancel.on_fire(handover.close)
     try:
-        first = _send_first(transport, outgoing, abort, options, abortable=bool(cancel))
-    except transport.network_errors as error:
-        if not (answer := handover.receive(transport.send_failure(error, outgoing))):
-            raise
-        return _response(httpx, answer, request, None, started)
-    try:
+        if answer := handover.detour():
+            return _response(httpx, answer, request, None, started)
+        ours, abort = handover.request, handover.abort
+        call.seeded_body = None if ours.body == request.content else ours.body
+        outgoing = transport.build(ours)
+        try:
+            first = _send_first(transport, outgoing, handover, options, abortable=bool(cancel))
+        except transport.network_errors as error:
+            if not (answer := handover.receive(transport.send_failure(error, outgoing))):
+                raise
+            return _response(httpx, answer, request, None, started)
         opened = HttpxResponse(transport, first, abort)
         answer = handover.receive(opened, reads_only_streams=streams)
     except StreamError as error:
@@ -91,25 +96,24 @@ def attempt(
 def _send_first(
     transport: HttpxTransport,
     outgoing: httpx2.Request,
-    abort: Abort,
+    handover: Handover,
     options: Mapping[str, Any],
     *,
     abortable: bool,
 ) -> httpx2.Response:
-    """If nothing can abort the request, the SDK's hooks keep their thread."""
-    limits = [options[key] for key in ("total_timeout", "progress_timeout") if options.get(key)]
-    if not limits:
-        return (
-            transport.exchange(outgoing, abort) if abortable else transport.send_directly(outgoing)
-        )
-    timer = threading.Timer(min(*limits, threading.TIMEOUT_MAX), abort.fire)
-    timer.daemon = True
-    timer.start()
+    """Unless the caller has set a limit or may cancel, the SDK's hooks keep their thread."""
+    abort, total = handover.abort, options.get("total_timeout")
+    if abortable or total or options.get("progress_timeout") or options.get("first_token_timeout"):
+        with handover.waiting():
+            return transport.exchange(outgoing, abort)
+    timeouts = outgoing.extensions["timeout"]
+    read = timeouts.get("read")
+    if handover.patience < (read or math.inf):
+        timeouts["read"] = handover.patience
     try:
-        return transport.exchange(outgoing, abort)
+        return transport.send_directly(outgoing)
     finally:
-        timer.cancel()
-        abort.on_fire(None)
+        timeouts["read"] = read  # The library looks this up again for the body.
 
 
 def _response(

@@ -61,6 +61,8 @@ class _Healing:
 
     is_closed: bool
     timeout: Any
+    auth: Any
+    event_hooks: Any
 
     def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         super().__init__(**theirs)
@@ -80,7 +82,7 @@ class _Healing:
         redirects.guard(self, request)
         if not isinstance(request.stream, self._httpx.ByteStream):  # An upload.
             return request, None
-        if (body := previous_ids.replaced(request.read())) != request.content:
+        if (body := previous_ids.replaced(str(request.url), request.read())) != request.content:
             headers = [f for f in request.headers.raw if f[0].lower() != b"content-length"]
             parts = {"headers": headers, "content": body, "extensions": request.extensions}
             request = self._httpx.Request(request.method, request.url, **parts)
@@ -88,6 +90,13 @@ class _Healing:
             return request, None
         plain = Request(request.method, str(request.url), body=body)
         return request, dialect_of(plain, self._ours)
+
+    def _tries_of(self, request: httpx2.Request, options: dict[str, Any]) -> Tries:
+        fingerprint, last = hash((request.url, request.content)), _latest.get()
+        if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
+            signers = (options.get("auth"), self.auth, *self.event_hooks["request"])
+            _latest.set(last := Tries(fingerprint, tuple(filter(None, signers))))
+        return last
 
     def _send_stream(self, options: dict[str, Any], outgoing: httpx2.Request) -> Any:
         if self.is_closed:
@@ -105,7 +114,9 @@ class HealingClient(_Healing):
             return super().send(request, stream=stream, **options)  # type: ignore[misc]
         send = partial(self._send_stream, options)
         transport = HttpxTransport(self._httpx, send, request.extensions)
-        response = attempt(request, _tries_of(request), dialect, self._ours, stream, transport)
+        response = attempt(
+            request, self._tries_of(request, options), dialect, self._ours, stream, transport
+        )
         if not stream:
             with closing(response):
                 response.read()
@@ -119,7 +130,9 @@ class AsyncHealingClient(_Healing):
         request, dialect = self._inspect(request)
         if dialect is None:
             return await super().send(request, stream=stream, **options)  # type: ignore[misc]
-        call = partial(attempt, request, _tries_of(request), dialect, self._ours, stream)
+        call = partial(
+            attempt, request, self._tries_of(request, options), dialect, self._ours, stream
+        )
         send = partial(self._send_stream, options)
         response = await on_a_thread(call, self._httpx, send, request.extensions)
         if not stream:
@@ -162,10 +175,3 @@ class ClientTransport:
                 theirs = self._httpx.Client if kind is HealingClient else self._httpx.AsyncClient
                 self._clients[kind] = mixed(kind, theirs)(*self._arguments)
             return self._clients[kind]
-
-
-def _tries_of(request: httpx2.Request) -> Tries:
-    fingerprint, last = hash((request.url, request.content)), _latest.get()
-    if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
-        _latest.set(last := Tries(fingerprint))
-    return last

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from resumable import dialects
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
+from resumable._replies import previous_ids
 from resumable._replies.handover import Handover, dialect_of
+from resumable._replies.reply import Reply
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.server._ending import Ending
@@ -63,9 +65,10 @@ class Gateway:
     Args:
         upstream: Each request's path is appended to it.
         store: As for `Relay`, which also takes the other options.
-        strategy, live_reasoning, live_tools: As for `generate`, on the upstream leg.
-        fallbacks: As for `generate`. One that has credentials is used only after the upstream has
-            accepted the caller's request, or a stranger could spend them during an outage.
+        strategy, live_reasoning, live_tools, progress_timeout, first_token_timeout, on_finish: As
+            for `generate`, on the upstream leg.
+        fallbacks: As for `generate`. One that has credentials serves only callers whose own the
+            upstream has accepted within the hour, or a stranger could spend them during an outage.
         max_readers: Responses that may be open at once in one process. One more gets 503, unless
             it is a health check or a cancel. Keep it below the server's number of threads.
 
@@ -85,11 +88,16 @@ class Gateway:
         live_reasoning: bool = False,
         live_tools: bool = False,
         fallbacks: Sequence[Endpoint] = (),
+        progress_timeout: float | None = None,
+        first_token_timeout: float | None = None,
+        on_finish: Callable[[Reply], object] | None = None,
         max_readers: int = MAX_READERS,
         **relay_options: Any,
     ) -> None:
         options: dict[str, Any] = {"strategy": strategy, "fallbacks": fallbacks}
         options |= {"live_reasoning": live_reasoning, "live_tools": live_tools}
+        options |= {"progress_timeout": progress_timeout, "on_finish": on_finish}
+        options |= {"first_token_timeout": first_token_timeout}
         check("Gateway", options, ReplyOptions)
         self._upstream = Upstream(upstream)
         self._options = options
@@ -130,6 +138,8 @@ class Gateway:
         owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
         request = self._upstream.request(incoming, environ)
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
+        if dialect and request.body:
+            request = replace(request, body=previous_ids.replaced(request.url, request.body))
         # A plain feed may have a model's path. Its reader resumes with the feed's own ids.
         last_id = headers.get("Last-Event-ID")
         named = EventId.parse(last_id) if last_id else self._id_header in headers

@@ -46,20 +46,31 @@ class Leg:
     def open(self) -> Reply:
         """Return the reply once its stream has opened, or raise `Answered`."""
         handover, request = self._handover, self._handover.request
-        first: transports.Response | TransportError
+        passed: transports.Response | TransportError
         try:
-            first = self._transport.send(request, handover.abort)
+            passed = handover.detour() or self._send()
         except TransportError as error:
-            first = error
-        answer = handover.receive(first)
-        if handover.abort.fired or (answer and answer.reply):
+            passed = error
+        except StreamError as error:
+            passed = TransportError(error.problem)
+        if self.reply._loop.closed or getattr(passed, "reply", None):
             return self.reply
-        if isinstance(passed := answer or first, TransportError):
+        if isinstance(passed, TransportError):
             raise _unreachable(passed)
         try:
             raise Answered(Forwarded(passed, request))
         except TransportError as error:
             raise _unreachable(error) from None
+
+    def _send(self) -> transports.Response | TransportError:
+        handover = self._handover
+        first: transports.Response | TransportError
+        try:
+            with handover.waiting():
+                first = self._transport.send(handover.request, handover.abort)
+        except TransportError as error:
+            first = error
+        return handover.receive(first) or first
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job if it has one."""
