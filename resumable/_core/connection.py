@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
-from resumable._core.watchdog import Watch
+from resumable._core.watchdog import Alarm
 from resumable.errors import StreamError, TransportError
 from resumable.transports._compression import inflate, layers
 from resumable.transports._cookies import Cookies
@@ -48,7 +48,7 @@ class Connection:
         self._answer = opened.answer if opened else None
         self._busy = threading.Lock()
         self._response: Response | None = None
-        self._watchdog: Watch | None = None
+        self._watchdog: Alarm | None = None
         self._acted = False
         self._inflated: Iterator[bytes] | None = None
 
@@ -124,7 +124,7 @@ class Connection:
             self._watchdog.move(deadline)
         elif deadline < math.inf:
             try:
-                self._watchdog = Watch(deadline, self._abort.fire)
+                self._watchdog = Alarm(deadline, self._abort.fire)
             except RuntimeError:
                 unsent = not (self._response or self._answer)
                 message = "This process cannot start another thread."

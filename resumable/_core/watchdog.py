@@ -12,7 +12,7 @@ _LONGEST_SLEEP = 1.0
 """So a deadline that is further off than this can be set without waking the thread."""
 
 
-class Watch:
+class Alarm:
     """Calls `expire` at a deadline, on another thread. That function must not block or raise."""
 
     def __init__(self, deadline: float, expire: Callable[[], None]) -> None:
@@ -30,7 +30,7 @@ class Watch:
 
     def stop(self) -> None:
         """It is no longer needed."""
-        _watchdog.watches.discard(self)
+        _watchdog.alarms.discard(self)
 
     def expire(self) -> None:
         """The deadline has passed."""
@@ -45,18 +45,18 @@ class _Watchdog:
 
     def reset(self) -> None:
         """A forked child has neither the thread nor its parent's blocked calls."""
-        self.watches: set[Watch] = set()
+        self.alarms: set[Alarm] = set()
         self.wakes_at = math.inf
         self.poke = threading.Event()
         self._lock = threading.Lock()
         self._running = False
 
-    def add(self, watch: Watch) -> None:
+    def add(self, alarm: Alarm) -> None:
         with self._lock:
             if not self._running:
                 threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
                 self._running = True
-            self.watches.add(watch)
+            self.alarms.add(alarm)
 
     def _run(self) -> None:
         while self._is_needed():
@@ -67,16 +67,16 @@ class _Watchdog:
 
     def _is_needed(self) -> bool:
         with self._lock:
-            self._running = bool(self.watches)
+            self._running = bool(self.alarms)
             return self._running
 
     def _look(self) -> float:
         """Expire what is due, and return when to look again."""
         now = time.monotonic()
         soonest = now + _LONGEST_SLEEP
-        for watch in self.watches.copy():
-            if (deadline := watch.deadline) <= now:
-                watch.expire()
+        for alarm in self.alarms.copy():
+            if (deadline := alarm.deadline) <= now:
+                alarm.expire()
             else:
                 soonest = min(soonest, deadline)
         return soonest

@@ -20,7 +20,7 @@ from resumable import dialects
 from resumable._core.clock import stalled_error
 from resumable._core.connection import MAX_ERROR_BODY, Opened
 from resumable._core.reader import NO_LIMIT
-from resumable._core.watchdog import Watch
+from resumable._core.watchdog import Alarm
 from resumable._replies.forwarding import Peeked, Substitute, healed, without_wire_headers
 from resumable._replies.reply import Reply
 from resumable._replies.start import start_reply
@@ -112,12 +112,12 @@ class Handover:
     def waiting(self) -> Iterator[None]:
         """Fire `abort` if the block outlasts our patience, or `total_timeout`."""
         total = self.reply._loop.settings.total_timeout or math.inf
-        watch = Watch(self._started + min(self.patience, total), self.abort.fire)
+        alarm = Alarm(self._started + min(self.patience, total), self.abort.fire)
         try:
             yield
         finally:
-            watch.stop()
-            self._stalled = watch.expired and self.patience < total
+            alarm.stop()
+            self._stalled = alarm.expired and self.patience < total
 
     def detour(self) -> Substitute | None:
         """If the first endpoint is down, the answer from the others. The client then sends nothing.
