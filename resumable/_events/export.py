@@ -1,13 +1,15 @@
 """NDJSON that is a file, which goes on after the last delivered line although it has no ids.
 
 A position is where a read ended, in bytes and in events. A resume asks for the range from there,
-and drops the events that the caller has taken since. If the file is compressed, or comes from its
-start for any other reason, all that was delivered must come again exactly.
+and drops the events that the caller has taken since. A rewrite can keep a file's time and size, so
+the range begins a little earlier, and those bytes are compared. If the file is compressed, or comes
+from its start for any other reason, all that was delivered must come again exactly.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from resumable._core.reader import Plan
 from resumable._events.history import Run
@@ -22,6 +24,8 @@ from resumable.wire._shape import require
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request, content_coding
 
+OVERLAP_BYTES = 256
+
 _SAVED = {"etag?": str, "modified?": str, "size?": int, "media_type": str, "coding": str}
 _EDITION = [name.removesuffix("?") for name in _SAVED]
 
@@ -31,6 +35,9 @@ class _LineStart(NamedTuple):
     """It stays 0 in a file that cannot be asked for by range."""
     events: int = 0
     """How many events lie before it."""
+    overlap: int = 0
+    crc: int = 0
+    """The checksum of the `overlap` bytes before it."""
 
 
 class ExportStrategy(Strategy):
@@ -50,7 +57,7 @@ class ExportState(IdState):
         self._asked: int | None = None
         self._by_range = True
         if saved := (source.saved or {}).get("file"):
-            require(saved, _SAVED | {"line": (int, int)})
+            require(saved, _SAVED | {"line": (int,) * 4})
             self._hold(Edition(**{name: saved[name] for name in _EDITION}))
             self.line = _LineStart(*saved["line"])
 
@@ -82,8 +89,7 @@ class ExportState(IdState):
             self.line = line
 
     def next_request(self, cut: Cut) -> Request:
-        # The newline before the position is asked for too, so that the range is never empty.
-        self._asked = self.line.offset - 1 if cut.delivered and self.line.offset > 1 else None
+        self._asked = (cut.delivered and self.line.offset - self.line.overlap) or None
         if self._asked is None:
             request = super().next_request(cut)
             self.name = "Restart" if cut.delivered and self.ranges.edition else self.name
@@ -115,6 +121,8 @@ class ExportReader(EventReader):
     _skip: RestartFilter | None = None
     _read_up_to: _LineStart | None = None
     _events_before = 0
+    _overlap: bytes | None = None
+    """What has come of the bytes to compare, while some are due."""
 
     @property
     def _state(self) -> ExportState:
@@ -138,6 +146,7 @@ class ExportReader(EventReader):
             again = RestartFilter(history.whole, history.head)
             self._skip = _Skip(Run(taken.count - state.line.events)) if start else again
             self.subscription.expect(self._skip if taken.count else None)
+            self._overlap = b"" if start else None
             self._events_before = taken.count - self.fresh
             self._offset = None if content_coding(head.headers) else start
 
@@ -145,13 +154,16 @@ class ExportReader(EventReader):
         if self._offset is None:
             return super().feed(chunk, out)
         self._reach()
-        super().feed(chunk, out)
         self._offset += len(chunk)
+        super().feed(chunk if self._overlap is None else self._compared(self._overlap + chunk), out)
         if isinstance(self.unpack, Unpacker) and self.unpack.coding:
             self._offset = None
-        elif self._lines and self._skip and self._skip.over:
-            offset = self._offset - self._lines.held
-            self._read_up_to = _LineStart(offset, self._events_before + self.fresh)
+        elif self._lines and self._skip and self._skip.over and self._overlap is None:
+            held = self._lines.held
+            end = max(0, len(chunk) - held)
+            if before := chunk[max(1, end - OVERLAP_BYTES) : end]:  # No range begins at byte 0.
+                place = self._offset - held, self._events_before + self.fresh
+                self._read_up_to = _LineStart(*place, len(before), crc32(before))
         return None
 
     def end(self, out: list[Event]) -> None:
@@ -163,6 +175,14 @@ class ExportReader(EventReader):
         self._reach()
         self._offset = None
         return super().recover(error, transient)
+
+    def _compared(self, start: bytes) -> bytes:
+        """What follows the overlap in the range's first bytes."""
+        line = self._state.line
+        self._overlap = start if len(start) < line.overlap else None
+        if self._overlap is None and crc32(start[: line.overlap]) != line.crc:
+            raise self._state.changed_error()
+        return start[line.overlap :]
 
     def _reach(self) -> None:
         """By now, the caller has taken the events of the last read."""

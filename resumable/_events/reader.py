@@ -66,7 +66,7 @@ class EventReader(Reader[Event]):
         self._refused_accept = self._closed_tidily = self._ended_by_close = False
         self._lines: StrictNDJSONDecoder | None = None
         """The decoder of the current response, if that is NDJSON."""
-        self._sized = self._ends_in_a_line = False
+        self._sized = self._seems_complete = False
         self._bad_line: tuple[int, str] | None = None
         self._alive_before = 0
         self._predicate = until if callable(until) else None
@@ -121,7 +121,7 @@ class EventReader(Reader[Event]):
         }
 
     def request(self) -> Request:
-        self._closed_tidily = self._refused_accept = self._ends_in_a_line = False
+        self._closed_tidily = self._refused_accept = self._seems_complete = False
         self._lines = None
         request = self.subscription.request()
         return request.with_headers({"Accept": self._accept}) if self._accept else request
@@ -176,8 +176,8 @@ class EventReader(Reader[Event]):
             raise decoder.error
         ends = self._until is Until.EOF or bool(self._until is None and framed and self._lines)
         if decoder.unfinished:
-            self._ends_in_a_line = framed and ends
-            if self._lines and self._ends_in_a_line and self._sized:
+            self._seems_complete = framed and ends
+            if self._lines and self._seems_complete and self._sized:
                 raise self._lines.last_line_error()
             raise TransportError("The body ended in the middle of an event.")
         watch = self._watch
@@ -268,7 +268,7 @@ class EventReader(Reader[Event]):
         lines = self._lines
         if not (lines and lines.unfinished and isinstance(error, TransportError)):
             return None
-        if not (self._ends_in_a_line or lines.ends_in_other_text):
+        if not (self._seems_complete or lines.ends_in_other_text):
             return None
         bad_line = lines.last_line_error()
         before, self._bad_line = self._bad_line, (self.fresh, bad_line.problem)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from io import BytesIO
 
 import msgspec
@@ -93,9 +94,10 @@ class StrictNDJSONDecoder(NDJSONDecoder):
                     continue
                 try:
                     event = Event(line.decode().rstrip("\r\n"))
-                    event.json()  # This takes a little more, such as `NaN`.
-                except (ValueError, LimitError) as error:
-                    self.error = error if isinstance(error, LimitError) else _not_json(line)
+                    with suppress(LimitError):  # It is too deep to tell, as `json` will say.
+                        event.json()  # This takes a little more, such as `NaN`.
+                except ValueError:
+                    self.error = _not_json(line)
                     break
                 events.append(event)
         return events

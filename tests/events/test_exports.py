@@ -70,7 +70,7 @@ def test_line_that_a_proxy_ended_is_asked_for_again(play):
 
 
 def test_all_that_an_event_can_parse_is_json(play):
-    values = ["NaN", '"\\ud800"', " [1e999] ", "9" * 50]
+    values = ["NaN", '"\\ud800"', " [1e999] ", "[" * 9999 + "]" * 9999, "9" * 50]
     assert play(ENDINGS["sized"]("\r\n\n".join(values))).data == values
 
 
@@ -126,6 +126,17 @@ def test_changed_file_is_never_joined_and_an_unchanged_one_is(server, pack):
         files.replace(pack(FILE + b"1\n"))
         run = lines(files.url, resume_from=saved)
     assert (run.data, type(run.error)) == ([], DivergedError)
+
+
+def test_rewrite_that_keeps_the_validator_and_the_size_is_noticed(play):
+    def rest(exchange):
+        start = int(exchange.request.headers["Range"][6:-1])
+        span = {"Content-Range": f"bytes {start}-{len(FILE) - 1}/{len(FILE)}"}
+        exchange.respond(206, FILE.replace(b"name", b"city")[start:], tag | span)
+
+    tag = {"ETag": '"5f5e100-2710"'}
+    run = play(cut(FILE[:3000], headers=tag, framing=len(FILE)), rest, framing="ndjson")
+    assert type(run.error) is DivergedError and "city" not in "".join(run.data)
 
 
 def test_file_that_changed_before_its_first_line_is_read_anew(play):
