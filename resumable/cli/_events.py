@@ -57,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "such as meta.seq=after",
     )
     add("--allow-gaps", action="store_true", help="accept a jump in the positions of --cursor")
+    add("--inclusive", action="store_true", help="the server repeats the events at --cursor")
     add("--framing", choices=("sse", "ndjson"), help="read it as this, whatever its content type")
     curl.add_request(parser)
     curl.add_transfer(parser)
@@ -69,7 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
     if checkpoint and path and os.path.realpath(checkpoint) == os.path.realpath(path):
         raise resumable.UsageError("-o and --checkpoint need two different files.")
     strategy = arguments.cursor or STRATEGIES.get(arguments.strategy)
-    if arguments.allow_gaps:
+    if arguments.inclusive:
+        if not arguments.cursor:
+            raise resumable.UsageError("--inclusive is for --cursor.")
+        strategy = replace(arguments.cursor, inclusive=True)
+    elif arguments.allow_gaps:
         if not arguments.cursor:
             raise resumable.UsageError("--allow-gaps is for --cursor. Try --strategy allow-gaps.")
         strategy = replace(arguments.cursor, allow_gaps=True)

@@ -31,6 +31,7 @@ _STATUSES: dict[type[Exception], int] = {
 _FLAGS = {
     "strategy=LastEventId(allow_gaps=True)": "--strategy allow-gaps",
     "strategy=Cursor(..., allow_gaps=True)": "--allow-gaps",
+    "strategy=Cursor(..., inclusive=True)": "--inclusive",
     "strategy=Cursor(...)": "--cursor PATH=PARAMETER",
     "strategy=LastEventId()": "--strategy last-event-id",
     "strategy=Restart()": "--strategy restart",

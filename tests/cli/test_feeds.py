@@ -49,3 +49,11 @@ def test_check_does_not_take_an_unknown_watch_for_a_file(cli, serve):
 
     result = cli("check", serve(watch).url, "--wait", "0.2")
     assert (result.status, "--feed" in result.out) == (2, True)
+
+
+@pytest.mark.parametrize("again, status", [([7, 20], 0), ([20], 5)])
+def test_inclusive_cursor(cli, serve, again, status):
+    first, second = ([{}, *({"Index": n} for n in indexes)] for indexes in ([5, 6, 7], again))
+    url = serve(script(breaks(*first), closes(*second))).url
+    result = cli("events", url, "--framing", "ndjson", "--cursor", "Index=index", "--inclusive")
+    assert (result.status, result.out.count("Index")) == (status, 3 if status else 4)
