@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from resumable import dialects
 from resumable._core.call import Call
+from resumable.dialects._forms import stream_url
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.wire.messages import public_url
@@ -67,5 +68,5 @@ class Endpoint:
         """The format that it speaks, given that of the first endpoint."""
         if self.dialect is not None:
             return dialects.choose("", self.dialect)
-        named = dialects.detect(str(self.url).strip())
+        named = dialects.detect(stream_url(str(self.url).strip()))
         return first if named is None or named.name == first.name else named

@@ -8,9 +8,9 @@ from codecs import BOM_UTF8
 from resumable._replies.state import ReplyState
 from resumable.dialects._malformed import malformed
 from resumable.dialects._parser import DONE
-from resumable.errors import ContentTypeError, StreamError
+from resumable.errors import ContentTypeError, LimitError, StreamError
 from resumable.wire._status import quote, stray_error
-from resumable.wire.decoder import MAX_STRAY_BYTES
+from resumable.wire.decoder import MAX_EVENT_BYTES, MAX_STRAY_BYTES
 from resumable.wire.event import Event
 from resumable.wire.framing import FRAMINGS
 from resumable.wire.messages import Head
@@ -26,11 +26,20 @@ class Body:
         """The first event that the dialect did not know."""
         self._state = state
         self._at_start = not state.setup.framing
+        self.answer: bytearray | None = None
+        """What has come of a plain call's answer, if that is in one piece and so has no events."""
+        if head and state.current.route.plain and head.content_type not in FRAMINGS:
+            self.answer, self._at_start = bytearray(), False
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that these bytes complete. Raises if they show that this is no stream."""
         if self._at_start:
             self._choose_decoder(chunk)
+        if self.answer is not None:
+            self.answer += chunk
+            if len(self.answer) > MAX_EVENT_BYTES:
+                raise LimitError(f"The answer is larger than {MAX_EVENT_BYTES:,} bytes.")
+            return []
         decoder = self._state.current.feed.decoder
         events = decoder.feed(chunk)
         if not events and (stray := decoder.stray()) and (error := self._in_stray(stray, False)):
@@ -75,6 +84,8 @@ class Body:
         current, start = self._state.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
         self._at_start = not start
         assert self.head
+        if self._state.setup.plain and start.startswith(b"{"):  # The server has ignored `stream`.
+            self.answer = bytearray()
         kind = current.route.dialect.decoder(self.head, start)
         if start:
             self._state.first_bytes_came(kind)

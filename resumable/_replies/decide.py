@@ -48,10 +48,13 @@ from resumable.wire._status import is_spent_quota
 STEPS_BEFORE_MOVING = 2
 MAX_REJECTED = 16
 """A rejected request is no generation, so the budget does not bound those."""
+SILENCE_SECONDS = 1.0
+"""A plain call that has lasted so long may have met a proxy's limit on idle connections."""
 
+_IDLE = (408, 502, 504, 524)
 _INVALID = (400, 422)
 _REFUSALS = (HTTPStatusError, ProviderError, ContentTypeError)
-_OF_THE_STEP = (Blame.STEP, Blame.LOWERED_LIMIT, Blame.PINNED_MODEL, Blame.LOST_COPY)
+_OF_THE_STEP = (Blame.STEP, Blame.LOWERED_LIMIT, Blame.PINNED_MODEL, Blame.LOST_COPY, Blame.FORM)
 
 _Answer = TypeVar("_Answer")
 
@@ -67,6 +70,8 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
     rejected = bool(failed.step and failed.step.changes_request) and not failed.opened
     rejections = sum(isinstance(tried.error, HTTPStatusError) for tried in here.tried)
 
+    if reply.setup.plain and (found := _blame_form(reply, status, error)):
+        return found
     if transient or (isinstance(error, ExpiredError) and _may_poll(reply)):
         return Blame.WEATHER
     if isinstance(error, ExpiredError):
@@ -247,6 +252,21 @@ def _lacks_the_model(reply: Situation, error: StreamError) -> bool:
     model = re.escape(reply.here.route.model) or "(?!)"
     names = rf"(?<![\w-]){model}(?![\w-])|(model|deployment).?not.?found"
     return bool(re.search(names, error.body, re.IGNORECASE))
+
+
+def _blame_form(reply: Situation, status: int, error: StreamError) -> Blame | None:
+    """Whether a plain call may fare better at this endpoint in its other form."""
+    here, route = reply.here, reply.here.route
+    if not route.plain:
+        if status not in _INVALID or here.opened or is_spent_quota(error):
+            return None
+        return Blame.ENDPOINT if here.changed_form else Blame.FORM
+    closed = isinstance(error, TransportError) and not (error.timed_out or error.refused)
+    silent = (closed or status in _IDLE) and reply.generation.seconds >= SILENCE_SECONDS
+    may_repeat = error.transient and reply.setup.strategy.can_regenerate(route.traits)
+    return (
+        Blame.FORM if silent and may_repeat and route.can_fold and not here.changed_form else None
+    )
 
 
 def _may_poll(reply: Situation) -> bool:

@@ -74,7 +74,7 @@ class Endings:
         Another client gets the stream as it came, and parses the arguments itself.
         """
         parser = self._state.current.parser
-        if parser.truncated or self._state.setup.forwards:
+        if parser.truncated or self._state.setup.leaves_parsing:
             return
         if not (half := breaks_off(parser.calls)):
             return

@@ -49,6 +49,10 @@ class Facts:
             if len(self._entries) > self._size:
                 del self._entries[next(iter(self._entries))]
 
+    def keys(self) -> list[Any]:
+        """The keys that have a value."""
+        return [key for key in list(self._entries) if self.get(key)]
+
     def clear(self) -> None:
         """Forget everything."""
         self._entries = {}
@@ -61,6 +65,8 @@ gives_reasons = Facts(math.inf)
 """The endpoints that have ended a reply with a finish reason."""
 accepted = Facts()
 """At a gateway, the credentials that its upstream has accepted."""
+needs_streams = Facts()
+"""The endpoints at which a plain call died in silence, and a stream then lasted longer."""
 
 
 class Turn:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from resumable._replies import previous_ids
 from resumable._replies.reply import Reply
-from resumable.errors import ProviderError, StreamError, TransportError
+from resumable.errors import ProviderError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports.base import Response
 from resumable.wire.event import Event
 from resumable.wire.messages import Headers
@@ -118,6 +118,13 @@ def providers_error(error: StreamError) -> ProviderError | None:
     """What the provider itself said, if that is why the reply failed."""
     said = error if isinstance(error, ProviderError) else error.__cause__
     return said if isinstance(said, ProviderError) else None
+
+
+def timed_out(error: StreamError) -> bool:
+    """Whether the other client should take this failure for a timeout."""
+    return isinstance(error, TotalTimeoutError) or any(
+        getattr(failure, "timed_out", False) for failure in (error, error.__cause__)
+    )
 
 
 def _encoded(reply: Reply) -> Iterator[bytes]:

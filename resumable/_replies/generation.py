@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, NamedTuple
 
 from resumable._core.reader import Plan
@@ -105,6 +106,7 @@ class Generation:
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
         self._closed = False
+        self._began = time.monotonic()
         self._doubted: Event | None = None
         self._saved_usage: Json | None = None
 
@@ -117,6 +119,25 @@ class Generation:
     def usage(self) -> Json | None:
         """What it has reported, in this run or in an earlier one."""
         return self.parser.usage or self._saved_usage
+
+    @property
+    def seconds(self) -> float:
+        """How long ago it was asked for."""
+        return time.monotonic() - self._began
+
+    def next_request(self) -> Request:
+        """The request to send now."""
+        if not self.feed.sent:
+            self._began = time.monotonic()
+        return self.feed.request()
+
+    def began_earlier(self, seconds: float) -> None:
+        """Another client had sent its request so long before."""
+        self._began -= seconds
+
+    def take_usage(self, usage: Any) -> None:
+        """A plain answer's own counts, for a format whose parser reads only events."""
+        self._saved_usage = usage if isinstance(usage, dict) else None
 
     def read(self, event: Event) -> Frame | None:
         """An event's frame. What the dialect cannot parse raises `ProviderError`."""
@@ -228,7 +249,7 @@ class Generation:
             self.step,
             sent=self.feed.sent,
             opened=self.feed.opened,
-            ended=self.ended,
+            ended=self.ended or self.route.plain,
             unproven=bool(self.joiner or self.must_call),
             is_replay=self.is_replay,
             has_job=has_job,
@@ -236,4 +257,5 @@ class Generation:
             polls=bool(self.poll),
             held_by_relay=self.feed.state.confirmed,
             had_output=self.parser.had_content,
+            seconds=self.seconds,
         )

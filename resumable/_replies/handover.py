@@ -21,6 +21,7 @@ from resumable._core.clock import stalled_error
 from resumable._core.connection import MAX_ERROR_BODY, Opened
 from resumable._core.reader import NO_LIMIT
 from resumable._core.watchdog import Alarm
+from resumable._replies import decide, recovery
 from resumable._replies.forwarding import Peeked, Substitute, healed, without_wire_headers
 from resumable._replies.reply import Reply
 from resumable._replies.start import start_reply
@@ -57,10 +58,15 @@ def dialect_of(request: Request, options: Mapping[str, Any]) -> Dialect | None:
 class Handover:
     """One of another client's tries at a model call."""
 
+    plain = False
+
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
         self.request = reply._loop.first_request()
         """What the client is to send. It names the stream, and has any seed that was added."""
+        self.sends_plain = reply._state.current.route.plain
+        """The client is to send its own plain request, untouched, in place of that."""
+        reply._state.current.began_earlier(reply._state.setup.sent_ago or 0)
         self.abort = Abort()
         """What the client is to open the response with."""
         self._started = time.monotonic()
@@ -77,11 +83,12 @@ class Handover:
         retried: bool = False,
         guards_fallbacks: bool = False,
         signers: tuple[object, ...] = (),
+        sent_ago: float | None = None,
     ) -> Handover | None:
         """The handover for a request, or `None` if the server can say better what is wrong with it.
 
-        `options` are those of `generate`, with the transport for reconnects. `signers` are as in
-        `Route`.
+        `options` are those of `generate`, with the transport for reconnects. `Setup` and `Route`
+        explain the other arguments.
         """
         given: dict[str, Any] = {
             "headers": request.headers,
@@ -91,6 +98,8 @@ class Handover:
         given = {**options, **given, "dialect": dialect}
         retried = retried or is_retry(request.headers)
         door: dict[str, Any] = {"guards_fallbacks": guards_fallbacks, "signers": signers}
+        door |= {"plain": cls.plain, "sent_ago": sent_ago}
+        door["always_stream"] = given.pop("always_stream", False)
         try:
             reply = start_reply(request.url, given, {}, forwards=True, retried=retried, **door)
         except UsageError:
@@ -104,6 +113,11 @@ class Handover:
         return len(state.endpoints) > 1 or bool(state.setup.on_finish)
 
     @property
+    def has_ready_fallback(self) -> bool:
+        """Whether the call could go on at once at another endpoint, if the first one hung."""
+        return decide.has_ready_fallback(recovery.situation(self.reply._state))
+
+    @property
     def patience(self) -> float:
         """The seconds that the client may wait for the response's headers."""
         return self._limit.silent
@@ -111,7 +125,7 @@ class Handover:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Fire `abort` if the block outlasts our patience, or `total_timeout`."""
-        total = self.reply._loop.settings.total_timeout or math.inf
+        total = (not self.sends_plain and self.reply._loop.settings.total_timeout) or math.inf
         alarm = Alarm(self._started + min(self.patience, total), self.abort.fire)
         try:
             yield

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from resumable._core.secrets import CREDENTIAL_NAME
 from resumable._replies.route import Route
+from resumable.dialects._forms import plain_url
 from resumable.wire.messages import Headers, origin
 
 _ROUTINE = re.compile(
@@ -50,8 +51,13 @@ def caller_key(route: Route) -> Hashable:
     return origin(request.url), _caller(route, _telling(request.headers))
 
 
+def place_of(url: str, model: str) -> Hashable:
+    """The first part of the first two keys, which is the same for all callers."""
+    return origin(url), urlsplit(plain_url(url)).path, model
+
+
 def _place(route: Route) -> Hashable:
-    return origin(route.request.url), urlsplit(route.request.url).path, route.model
+    return place_of(route.request.url, route.model)
 
 
 def _telling(headers: Headers) -> list[tuple[str, str]]:

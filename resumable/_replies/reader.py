@@ -7,6 +7,7 @@ A run of plain text changes nothing that those before the buffer look at, so it 
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from resumable._core.clock import LingeredError
@@ -19,9 +20,12 @@ from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
 from resumable._replies.requests import with_current_headers
 from resumable._replies.state import ReplyState
+from resumable.dialects._folding import unfold
+from resumable.dialects._forms import fault_in
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import (
+    ContentTypeError,
     DivergedError,
     ExpiredError,
     ProviderError,
@@ -57,7 +61,7 @@ class ReplyReader(Reader[Any]):
         """An event that could not be parsed was forwarded."""
         self._in_text = False
         """A run of plain text may go straight to the hold-back buffer."""
-        self._begun = False
+        self._begun = state.setup.sent_ago is not None
         self._limits: stalls.StallLimits
         self._text_event = ""
         """The name of the events that the answer's text comes in."""
@@ -83,7 +87,7 @@ class ReplyReader(Reader[Any]):
         route, self._begun = state.current.route, True
         self._body, self.max_linger, self._in_text = Body(state), None, False
         self.renews_headers = bool(route.headers) if route.request.foreign else None
-        request = state.current.feed.request()
+        request = state.current.next_request()
         self._set_limits()
         return with_current_headers(route, request)
 
@@ -113,7 +117,8 @@ class ReplyReader(Reader[Any]):
         if head.status == 204:
             raise TransportError("The server answered 204, with no reply.")
         self._body = Body(state, head)
-        state.response_opened(head)
+        if self._body.answer is None:
+            state.response_opened(head)
         if feed.state.confirmed:  # That is a way to go on, where there may have been none.
             self._set_limits()
         if feed.resuming and feed.delivered and not (feed.state.confirmed or current.job):
@@ -135,6 +140,9 @@ class ReplyReader(Reader[Any]):
     def end(self, out: list[Any]) -> None:
         if poll := self.state.current.poll:
             self._take_result(poll, out)
+            return
+        if self._body.answer is not None:
+            self._take_answer(bytes(self._body.answer), out)
             return
         events, cut_in_event = self._body.end()
         self._read_new(events, out)
@@ -231,7 +239,7 @@ class ReplyReader(Reader[Any]):
             frame = current.read(event)
         except ProviderError as error:
             unparsed = isinstance(error.__cause__, MALFORMED) and not error.transient
-            if not (unparsed and self.state.setup.forwards) or current.step:
+            if not (unparsed and self.state.setup.leaves_parsing) or current.step:
                 raise
             # The other client may make sense of it. A later cut is then not healed.
             self._unreadable = True
@@ -331,6 +339,28 @@ class ReplyReader(Reader[Any]):
         if not self.state.current.parser.had_content:
             recovery.after_output(self.state)
         self.done = True
+
+    def _take_answer(self, body: bytes, out: list[Any]) -> None:
+        """Read a plain answer as one event, so that the reply knows what it says and cost."""
+        state, current = self.state, self.state.current
+        if fault := fault_in(body):
+            raise fault
+        answer = json.loads(body)
+        current.take_usage(answer.get("usage"))
+        try:
+            self._read([Event(json.dumps(unfold(current.route.dialect.name, answer)))], out)
+            if not self.done:
+                current.parser.end()
+                self._conclude(out)
+        except (StreamError, *MALFORMED) as error:
+            # It is whole without a sign of its end, and the first endpoint's is not ours to judge.
+            if state.at and isinstance(error, ProviderError | ContentTypeError):
+                raise
+            recovery.after_output(state)
+            state.finish([], out, needs_marker=False)
+            self.done = True
+        assert self._body.head
+        state.answer_came(self._body.head, body)
 
     def _take_result(self, poll: Poll, out: list[Any]) -> None:
         events = poll.events(self.state.current.route.dialect)

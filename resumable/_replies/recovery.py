@@ -107,7 +107,7 @@ def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
             case Resend(at, _) | Regenerate(at, _, _) if at != state.at and not _may_ask(state, at):
                 pass
             case Resend(at, wait):
-                if at == state.at:
+                if state.routes[at] is state.current.route:
                     return Plan("Resend", wait=wait)
                 state.begin(at, state.routes[at].request, None)
                 return Plan("Resend", public_url(state.routes[at].request.url), wait=wait)

@@ -22,6 +22,11 @@ def send_as_asked(request: Request, route: Route) -> Request:
     return request.with_headers({k: None for k in _IDEMPOTENCY_KEYS if k.lower() not in theirs})
 
 
+def without_idempotency_keys(request: Request) -> Request:
+    """For a body that is no longer the one that the keys were sent with."""
+    return request.with_headers(dict.fromkeys(_IDEMPOTENCY_KEYS))
+
+
 def as_probe(request: Request, route: Route, stream_id_header: str) -> Request:
     """A probe, without the names by which a server would take it for the caller's own request."""
     names = dict.fromkeys((*_IDEMPOTENCY_KEYS, stream_id_header))

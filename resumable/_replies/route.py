@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from resumable.dialects import _forms as forms
 from resumable.dialects.base import Dialect, Json
 from resumable.strategies.base import Strategy
 from resumable.wire.messages import Headers, Request
@@ -34,6 +35,15 @@ class Setup:
     on_finish: Callable[[Any], object] | None = None
     left_out: tuple[str, ...] = ()
     """A sentence on each fallback that cannot serve this call."""
+    plain: bool = False
+    """The other client has made a plain call, and gets one whole answer in place of the events."""
+    sent_ago: float | None = None
+    """It has already sent that call to the first endpoint, so many seconds ago."""
+
+    @property
+    def leaves_parsing(self) -> bool:
+        """Whether another client reads the events, and may make sense of what we cannot."""
+        return self.forwards and not self.plain
 
 
 class Route:
@@ -47,23 +57,34 @@ class Route:
         *,
         has_credentials: bool = False,
         signers: tuple[object, ...] = (),
+        plain: bool = False,
     ) -> None:
         """A fallback's request is `foreign`, so that no transport adds credentials to it."""
         self.request = request
         self.body: Json = request.json()
         self.dialect = dialect.for_body(self.body)
         self.traits = self.dialect.traits(self.body)
-        self.model = str(self.body.get("model") or self.dialect.model_in_url(request.url))
+        stream_url = forms.stream_url(request.url)
+        self.model = str(self.body.get("model") or self.dialect.model_in_url(stream_url))
         """The model that the request names."""
         self.headers = headers
         """Gives the headers anew for each connection."""
         self.has_credentials = has_credentials
         self.signers = signers
         """What may add credentials that the request does not show: functions, or a transport."""
+        self.plain = plain
+        """The request asks for a whole answer, and not for a stream."""
+        self.can_fold = forms.can_fold(self.dialect.name, self.body)
 
-    def asking(self, request: Request) -> Route:
+    def in_form(self, *, plain: bool) -> Route:
+        """For a plain call: the route that asks for a whole answer, or for a stream to fold."""
+        change = forms.as_plain if plain else forms.as_stream
+        return self.asking(change(self.dialect.name, self.request), plain=plain)
+
+    def asking(self, request: Request, *, plain: bool | None = None) -> Route:
         """The route to the same endpoint, for this request."""
         if request is self.request:
             return self
         same: dict[str, Any] = {"has_credentials": self.has_credentials, "signers": self.signers}
-        return Route(request, self.dialect, self.headers, **same)
+        plain = self.plain if plain is None else plain
+        return Route(request, self.dialect, self.headers, plain=plain, **same)

@@ -26,6 +26,8 @@ class StallLimits(NamedTuple):
 def limits(reply: Situation, *, may_cut: bool = True) -> StallLimits:
     """The limits for the current generation. Our own never cut what could not be recovered."""
     setup, route, ready = reply.setup, reply.here.route, has_ready_fallback(reply)
+    if route.plain:  # Its answer comes all at once.
+        return StallLimits(NO_LIMIT, NO_LIMIT, NO_LIMIT)
     rigid = route.traits.choices > 1 or not route.traits.promptable
 
     def unless_final(limit: StallLimit, only_exactly: bool) -> StallLimit:

@@ -16,11 +16,14 @@ from resumable._core.checkpoint import damage_reported
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
+from resumable._replies.endpoints import needs_streams
+from resumable._replies.keys import account_key
 from resumable._replies.reply import Reply
 from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Saved
 from resumable._replies.state import ReplyState
 from resumable.dialects._bodies import drop_signed_reasoning, stored_context
+from resumable.dialects._forms import stream_url
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Dialect, Json
 from resumable.errors import UsageError
@@ -48,12 +51,16 @@ def start_reply(
     guards_fallbacks: bool = False,
     retried: bool = False,
     signers: tuple[object, ...] | None = None,
+    plain: bool = False,
+    always_stream: bool = False,
+    sent_ago: float | None = None,
 ) -> Reply:
     """`shared` are a client's options. `retried` says that another client has tried this before.
 
     `Setup` and `Route` explain the other arguments.
     """
     check("generate", given, ReplyOptions)
+    url = stream_url(url) if plain else url
     dialect = dialects.choose(split_url(url, None)[0], given.get("dialect"))
     call = _call(url, given, shared, dialect)
     request, options = call.request, call.options
@@ -70,6 +77,10 @@ def start_reply(
             log.info("%s", left_out[-1])
         else:
             routes.append(_fallback(endpoint, request, dialect))
+    for at, route in enumerate(routes if plain else ()):
+        wanted = always_stream or needs_streams.get(account_key(route))
+        is_sent = at == 0 and sent_ago is not None
+        routes[at] = route.in_form(plain=is_sent or not (wanted and route.can_fold))
 
     checkpoints = Checkpoints("reply", request, options)
     loaded = checkpoints.load()
@@ -92,6 +103,8 @@ def start_reply(
         first_token_timeout=options.get("first_token_timeout"),
         on_finish=options.get("on_finish"),
         left_out=tuple(left_out),
+        plain=plain,
+        sent_ago=sent_ago,
     )
     state, taken = ReplyState(setup, routes, saved), saved.position if saved else None
     return Reply(state, taken, call.settings(), checkpoints, public_url(request.url))
@@ -141,7 +154,9 @@ def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Rou
             )
         body = _body_for(endpoint, first)
     own = {"headers": endpoint.headers, "auth": endpoint.auth, "json": body}
-    call = _call(endpoint.url, own | {"timeout": first.timeout}, {}, dialect)
+    call = _call(
+        stream_url(str(endpoint.url).strip()), own | {"timeout": first.timeout}, {}, dialect
+    )
     request = replace(call.request, foreign=True)
     with body_checked(dialect, UsageError):
         request = dialect.with_model(request, endpoint.model) if endpoint.model else request

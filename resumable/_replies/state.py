@@ -19,6 +19,7 @@ from resumable._replies.endpoints import Turn
 from resumable._replies.generation import Generation, GenerationRecord
 from resumable._replies.holdback import HoldBack
 from resumable._replies.joiner import Joiner
+from resumable._replies.requests import without_idempotency_keys
 from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Released, Saved
 from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
@@ -64,7 +65,7 @@ class ReplyState:
             # Another choice's text would release half of the first one's reasoning anyway.
             live_reasoning=setup.live_reasoning or self.parallel,
             eager=bool(first.traits.side_effects) and not self.replaceable,
-            everything=strategy.holds_back(False),
+            everything=strategy.holds_back(False) or setup.plain,
         )
         stream_id = saved.stream_id if saved else setup.stream_id
         self.current = Generation(setup, first, first.request, stream_id or _new_id())
@@ -81,6 +82,8 @@ class ReplyState:
         self.tool_calls: list[ToolCall] = []
         self.released_call_ids: list[str] = []
         """Under `live_tools`, the ids under which the calls of cut generations were released."""
+        self.answer: bytes | None = None
+        """A plain call's answer, if it came whole."""
         self.first_failure: StreamError | None = None
         """The first since the reply last grew."""
         self.refused = False
@@ -163,6 +166,11 @@ class ReplyState:
         software = server.software or head.headers.get("Server", "")
         self._note(self.at, opened=True, server=server._replace(software=software))
 
+    def answer_came(self, head: Head, answer: bytes) -> None:
+        """A plain call has its answer, in one piece. Until now, nothing had opened."""
+        self.response_opened(head)
+        self.answer = answer
+
     def first_bytes_came(self, decoder: type[Decoder]) -> None:
         """A response has shown its framing."""
         self.decoder = self.decoder or decoder
@@ -222,6 +230,12 @@ class ReplyState:
             self._note(at, keep_limit=True)
         elif failure.blame is Blame.PINNED_MODEL:
             self._note(at, may_pin=False)
+        elif failure.blame is Blame.FORM:
+            route = self.current.route
+            other = route.in_form(plain=not route.plain)
+            other = other.asking(without_idempotency_keys(other.request))
+            silence = self.current.seconds if route.plain else 0.0
+            self._note(at, route=other, changed_form=True, silence=silence)
         elif failure.blame is Blame.ENDPOINT:
             self._note(at, usable=False)
 

@@ -37,6 +37,10 @@ class Standing:
     may_pin: bool = True
     ids_work: bool = True
     keep_limit: bool = False
+    changed_form: bool = False
+    """A plain call's route has gone from one form to the other, which it does only once."""
+    silence: float = 0.0
+    """The seconds after which its plain form died, if that is why."""
     probes: int = 0
     prefill: Prefill | None = None
     keeps_space: bool | None = None
@@ -76,6 +80,8 @@ class FailedGeneration:
     polls: bool = False
     held_by_relay: bool = False
     had_output: bool = False
+    seconds: float = 0.0
+    """How long it had lasted."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,8 @@ class Blame(enum.Enum):
     PINNED_MODEL = enum.auto()
     LOST_COPY = enum.auto()
     """A relay no longer has the stream that a checkpoint names."""
+    FORM = enum.auto()
+    """A plain call's form: the plain one died in silence, or the stream was refused."""
     ENDPOINT = enum.auto()
     """The endpoint's own, and it will not pass."""
     REQUEST = enum.auto()

@@ -1,4 +1,4 @@
-"""`resumable demo`: four cut streams, each read by a naive retry loop and by this library."""
+"""`resumable demo`: four cut streams and a plain call, under a naive retry loop and under us."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from resumable.cli._output import Output
 if TYPE_CHECKING:
     from requests import Session
 
-SUMMARY = "see four streams cut and recovered, with no key and no network"
+SUMMARY = "see streams and a plain call recovered, with no key and no network"
 
 TEXT = "The last boat sails at nine."
 CUT = "✂"
+_CHAT = "/v1/chat/completions"
+_QUESTION = {"model": "demo", "messages": [{"role": "user", "content": "When is the last boat?"}]}
 _WORDS_BEFORE_CUT = 4
 _NAIVE_TRIES = 3
 
@@ -46,8 +48,7 @@ class Scene:
     def body(self) -> dict[str, Any] | None:
         if self.temperature is None:
             return None
-        messages = [{"role": "user", "content": "When is the last boat?"}]
-        return {"model": "demo", "messages": messages, "temperature": self.temperature}
+        return _QUESTION | {"temperature": self.temperature}
 
 
 SCENES = (
@@ -86,10 +87,12 @@ def run(arguments: argparse.Namespace) -> int:
         out.write(f"Local servers send one sentence, and a proxy cuts ({CUT}) the connection.\n\n")
         out.write(f"   sent         {TEXT}\n")
         passed = [_play(scene, session, out) for scene in SCENES]
-        if not all(passed):
+        if not all([*passed, _play_plain_call(session, out)]):
             out.say("The demo failed: a stream was not recovered as it should be.")
             return FAILED
-        out.write(f"\nAll {len(SCENES)} streams arrived whole, each word once.\n")
+        out.write(
+            f"\nAll {len(SCENES)} streams and the plain call arrived whole, each word once.\n"
+        )
     return 0
 
 
@@ -105,13 +108,31 @@ def _play(scene: Scene, session: Session, out: Output) -> bool:
     return _is_right(ours) and [recovery.strategy for recovery in recoveries] == expected
 
 
+def _play_plain_call(session: Session, out: Output) -> bool:
+    from resumable.integrations.requests import Adapter
+    from resumable.testing import FakeModel, LoopbackServer
+
+    def ask(url: str) -> str:
+        answer = session.post(url, json=_QUESTION, timeout=10)
+        return answer.json()["choices"][0]["message"]["content"] if answer.ok else "(503)"
+
+    with LoopbackServer(lambda exchange: exchange.respond(503)) as down, FakeModel(TEXT) as spare:
+        naive = " ".join(ask(down.url + _CHAT) for _ in range(_NAIVE_TRIES))
+        session.mount(down.url, Adapter(fallbacks=[resumable.Endpoint(spare.url + _CHAT)]))
+        ours = ask(down.url + _CHAT)
+    out.write("\nPlain: a call that does not stream, to a provider that is down\n")
+    out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
+    out.write(f"{'':16}(sent the same request to the spare)\n")
+    return _is_right(ours)
+
+
 def _through_a_cut(scene: Scene, read: Callable[[list[str]], str]) -> str:
     """Each reader gets servers of its own, so that both meet the same stream and the same cut."""
     from resumable.testing import Cut, FakeModel, FeedServer, FlakyProxy
 
     first, *rest = TEXT.split()
     server = FakeModel(TEXT) if scene.body else FeedServer([first, *(f" {w}" for w in rest)])
-    url = server.url + ("/v1/chat/completions" if scene.body else "/feed")
+    url = server.url + (_CHAT if scene.body else "/feed")
     # A model's first event holds only its role.
     cut = Cut(events=_WORDS_BEFORE_CUT + bool(scene.body))
     outage = repeat(Cut(bytes=0)) if scene.fails_over else ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 from collections.abc import Mapping
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any, TypedDict
 from resumable import dialects
 from resumable._core.call import default_transport
 from resumable._core.options import ReplyOptions, check
-from resumable.errors import StreamError, TotalTimeoutError
+from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
 from resumable.transports._response import Urllib3Response
 from resumable.transports._sockets import keep_alive
@@ -28,23 +29,23 @@ bare_transport = cache(default_transport)
 """For fallbacks: the other client's auth, hooks and cookies are for its own endpoint."""
 
 
-def take_options(caller: str, options: dict[str, Any], others: tuple[str, ...]) -> dict[str, Any]:
+def take_options(
+    caller: str, options: dict[str, Any], others: tuple[str, ...], *, plain_calls: bool = True
+) -> dict[str, Any]:
     """Remove our options from these, and return them checked. The rest must be among `others`."""
-    known = TypedDict("known", dict.fromkeys((*OPTIONS, *others), Any))  # type: ignore[misc]
+    names = (*OPTIONS, *others, *["always_stream"] * plain_calls)
+    known = TypedDict("known", dict.fromkeys(names, Any))  # type: ignore[misc]
     check(caller, dict.fromkeys(options), known)
     given = {name: options.pop(name, None) for name in OPTIONS}
     ours = {name: value for name, value in given.items() if value is not None}
     check(caller, ours, ReplyOptions)
+    if inspect.iscoroutinefunction(ours.get("on_recovery")):
+        raise UsageError("on_recovery= is never awaited, so define it with def, not async def.")
+    if options.pop("always_stream", False):
+        ours["always_stream"] = True
     if "dialect" in ours:
         ours["dialect"] = dialects.choose("", ours["dialect"])
     return ours
-
-
-def timed_out(error: StreamError) -> bool:
-    """Whether the other client should take this failure for a timeout."""
-    return isinstance(error, TotalTimeoutError) or any(
-        getattr(failure, "timed_out", False) for failure in (error, error.__cause__)
-    )
 
 
 def set_read_timeout(raw: Any, seconds: float | None) -> None:

@@ -54,7 +54,8 @@ def protect(client: _Client, **options: Any) -> _Client:
         for event in bedrock.converse_stream(modelId=model, messages=messages)["stream"]:
             print(event)
     """
-    ours, meta = forwarding.take_options("protect", options, ()), getattr(client, "meta", None)
+    ours = forwarding.take_options("protect", options, (), plain_calls=False)
+    meta = getattr(client, "meta", None)
     service = getattr(getattr(meta, "service_model", None), "service_name", None)
     if meta is None or service != "bedrock-runtime" or hasattr(client, "__aenter__"):
         raise UsageError('protect() takes what boto3.client("bedrock-runtime") returns.')

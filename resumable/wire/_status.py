@@ -36,6 +36,12 @@ _SPENT_KINDS = frozenset(
     }
 )
 _PERMANENT_KINDS = _SPENT_KINDS | {STREAM_FAILED}
+_STATUSES = {
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "overloaded_error": 529,
+}
 _FROM_ENVOY = re.compile(r"upstream connect error or disconnect/reset|upstream request timeout")
 _NEVER_CONNECTED = re.compile(r"reset reason: (\w+ )?(connection (failure|timeout)|overflow)")
 """Envoy's own 503 may follow work. Only these reasons show that its upstream saw no request."""
@@ -92,6 +98,18 @@ def provider_error(error: Any, *, transient: bool | None = None) -> ProviderErro
     )
     failure.retry_after = _retry_delay(error)
     return failure
+
+
+def status_of(error: ProviderError) -> int:
+    """The status that an error inside a stream would have had as a response."""
+    for kind in _kinds(error.error):
+        if re.fullmatch(r"[45][0-9][0-9]", kind):
+            return int(kind)
+        if kind in _SPENT_KINDS or "rate_limit" in kind:
+            return 429
+        if kind in _STATUSES:
+            return _STATUSES[kind]
+    return 500 if error.transient else 400
 
 
 def stray_error(stray: str, *, over: bool) -> ProviderError | None:

@@ -17,12 +17,17 @@ def test_each_strategy_recovers_what_a_naive_retry_garbles(cli):
         "Restart",
         "Continuation",
         "Failover",
+        "Plain",
     ]
-    assert rows(out, "resumable") == [("✓", "The last boat sails✂ at nine.")] * 4
+    assert rows(out, "resumable") == [
+        *[("✓", "The last boat sails✂ at nine.")] * 4,
+        ("✓", demo.TEXT),
+    ]
     assert rows(out, "naive retry") == [
         ("✗", "The last boat sails✂The last boat sails at nine."),
         ("✗", "The last boat sails✂The last boat sails at nine."),
         *[("✗", "The last boat sails✂The last boat, as it happens, sails at nine.")] * 2,
+        ("✗", "(503) (503) (503)"),
     ]
     assert max(map(len, out.splitlines())) <= 80
 
@@ -43,7 +48,7 @@ def test_wrong_text_fails_the_demo(cli, monkeypatch):
     monkeypatch.setattr(demo, "SCENES", [demo.Scene(Restart(), "skips nothing", "", 0)])
     status, out, err = cli("demo")
     assert status == 1
-    assert rows(out, "resumable") == [("✗", "The last boat sails✂The last boat sails at nine.")]
+    assert rows(out, "resumable")[0] == ("✗", "The last boat sails✂The last boat sails at nine.")
     assert "The demo failed" in err
 
 

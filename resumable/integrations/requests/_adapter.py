@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import ConnectTimeoutError
+from requests.exceptions import ChunkedEncodingError
+from urllib3.exceptions import ConnectTimeoutError, ReadTimeoutError
 
 from resumable._core.call import Call
 from resumable._core.connection import Opened
@@ -22,6 +25,9 @@ from resumable._core.reader import Reader
 from resumable._replies import previous_ids
 from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
+from resumable._replies.plain import PlainHandover, needs_handover, plain_dialect_of, wants_to_hear
+from resumable._replies.start import READ_TIMEOUT
+from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.integrations.requests._body import HealedRaw, for_requests
@@ -33,6 +39,7 @@ from resumable.transports.requests import RequestsTransport
 from resumable.wire.messages import STREAM_ID, Head, Headers, Request
 
 _OTHER_OPTIONS = ("until", "pool_connections", "pool_maxsize", "max_retries", "pool_block")
+_NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 _SSE = "text/event-stream"
 
 
@@ -83,16 +90,15 @@ class Adapter(HTTPAdapter):
         plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
         options = self._options | {"transport": transport}
         header = self._options.get("stream_id_header", STREAM_ID)
+        if plain.method == "POST" and (dialect := plain_dialect_of(plain.url, plain.body, options)):
+            return self._call_plainly(
+                _prepared(request, plain, header), plain, dialect, options, send, stream
+            )
         dialect = dialect_of(plain, options)
         if handover := dialect and Handover.of(plain, dialect, options):
             first = _prepared(request, handover.request, header)
             timeouts = self._capped(plain, handover.patience)
-            try:
-                response = self._open_reply(
-                    handover, request, lambda: send(first, timeouts), transport
-                )
-            except StreamError as error:
-                raise for_requests(error) from error
+            response = self._hand_over(handover, request, partial(send, first, timeouts), transport)
             if isinstance(response.raw, HealedRaw):
                 return response
         elif _SSE in plain.headers.get("Accept", ""):
@@ -118,34 +124,53 @@ class Adapter(HTTPAdapter):
         limits = [n for n in (self._options.get("total_timeout"), patience) if n != math.inf]
         return tuple(min(filter(None, [own, *limits]), default=None) for own in request.timeout)
 
-    def _open_reply(
+    def _call_plainly(
+        self,
+        request: requests.PreparedRequest,
+        asked: Request,
+        dialect: Dialect,
+        options: Mapping[str, Any],
+        send: Callable[..., requests.Response],
+        stream: bool,
+    ) -> requests.Response:
+        (connect, read), started, sent_ago = asked.timeout, time.monotonic(), None
+        first = partial(send, request)
+        if not (stream or needs_handover(asked.url, asked.body or b"", read, options)):
+            outcome = _outcome_of(first, whole=True)
+            answered = outcome if isinstance(outcome, requests.Response) else None
+            if answered is not None and not wants_to_hear(
+                answered.status_code, answered.content, options
+            ):
+                return answered
+            first, sent_ago = partial(_result_of, outcome), time.monotonic() - started
+        asked = replace(asked, timeout=(connect, read or READ_TIMEOUT))
+        if not (handover := PlainHandover.of(asked, dialect, options, sent_ago=sent_ago)):
+            return first()
+        if not handover.sends_plain:
+            ours = _prepared(request, handover.request, options.get("stream_id_header", STREAM_ID))
+            ours.url = handover.request.url
+            first = partial(send, ours, self._capped(asked, handover.patience))
+        elif not read and handover.has_ready_fallback:
+            first = partial(send, request, asked.timeout)
+        return self._hand_over(handover, request, first, options["transport"])
+
+    def _hand_over(
         self,
         handover: Handover,
         request: requests.PreparedRequest,
         send: Callable[[], requests.Response],
         transport: Transport,
     ) -> requests.Response:
-        answer = handover.detour()
         try:
-            response = requests.Response() if answer else send()
-        except (requests.ConnectionError, requests.Timeout) as error:
-            reason = getattr(next(iter(error.args), None), "reason", None)
-            # A refused connection is of this class too. After retries, an earlier try may have run.
-            unsent = isinstance(reason, ConnectTimeoutError) and not self.max_retries.total
-            problem, late = (
-                f"No response: {type(error).__name__}.",
-                isinstance(error, requests.Timeout),
-            )
-            failure = TransportError(problem, refused=unsent, timed_out=late)
-            if not (answer := handover.receive(failure)):
-                raise
-        if not answer:
-            forwarding.set_read_timeout(response.raw, handover.request.timeout[1])
-            status, headers = response.status_code, response.headers
-            first = forwarding.opened(response.raw, status, headers, handover.abort)
-            if not (answer := handover.receive(first)):
-                return response
-        if not answer.from_first:
+            if not (answer := handover.detour()):
+                outcome = _outcome_of(send)
+                if not (answer := handover.receive(self._as_ours(outcome, handover))):
+                    return _result_of(outcome)
+        except StreamError as error:
+            raise for_requests(error) from error
+        if answer.from_first:
+            response = _result_of(outcome)
+        else:
             raw = urllib3.HTTPResponse(headers=dict(answer.headers), status=answer.status)
             response = self.build_response(request, raw)
 
@@ -156,6 +181,23 @@ class Adapter(HTTPAdapter):
         response.raw = HealedRaw(response.raw, answer.pieces, close)
         _keep_headers(response, answer.headers)
         return response
+
+    def _as_ours(
+        self, outcome: requests.Response | Exception, handover: Handover
+    ) -> Response | TransportError:
+        if isinstance(outcome, requests.Response):
+            if not handover.sends_plain:
+                forwarding.set_read_timeout(outcome.raw, handover.request.timeout[1])
+            body = outcome.content if vars(outcome)["_content_consumed"] else outcome.raw
+            return forwarding.opened(body, outcome.status_code, outcome.headers, handover.abort)
+        cause = next(iter(outcome.args), None)
+        # A refused connection is of this class too. After retries, an earlier try may have run.
+        unsent = isinstance(getattr(cause, "reason", None), ConnectTimeoutError)
+        return TransportError(
+            f"No response: {type(outcome).__name__}.",
+            refused=unsent and not self.max_retries.total,
+            timed_out=isinstance(outcome, requests.Timeout) or isinstance(cause, ReadTimeoutError),
+        )
 
 
 class _Reconnects(Transport):
@@ -180,6 +222,23 @@ class _Reconnects(Transport):
     def close(self) -> None:
         if self._transport:
             self._transport.close()
+
+
+def _outcome_of(
+    send: Callable[[], requests.Response], *, whole: bool = False
+) -> requests.Response | Exception:
+    try:
+        response = send()
+        _ = whole and response.content
+    except _NETWORK_ERRORS as error:
+        return error
+    return response
+
+
+def _result_of(outcome: requests.Response | Exception) -> requests.Response:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def _plain(request: requests.PreparedRequest, timeout: Any) -> Request:

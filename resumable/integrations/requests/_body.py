@@ -8,8 +8,8 @@ from typing import Any
 
 import requests
 
+from resumable._replies.forwarding import timed_out
 from resumable.errors import StreamError, TransportError
-from resumable.integrations._forwarding import timed_out
 from resumable.wire.messages import content_coding
 
 

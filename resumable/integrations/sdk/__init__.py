@@ -1,4 +1,4 @@
-"""Makes the streams of SDKs that are built on `httpx` or `httpx2` survive cuts."""
+"""Makes the model calls of SDKs on `httpx` or `httpx2` survive cuts and outages."""
 
 from __future__ import annotations
 
@@ -11,19 +11,21 @@ from resumable.integrations.sdk._client import (
     HealingClient,
     configure,
 )
+from resumable.integrations.sdk._install import install, uninstall
 from resumable.integrations.sdk._library import mixed
 
-__all__ = ["async_http_client", "http_client", "http_transport"]
+__all__ = ["async_http_client", "http_client", "http_transport", "install", "uninstall"]
 
 
 def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
-    """Make a `Client` of httpx or httpx2 whose streamed replies survive cuts.
+    """Make a `Client` of httpx or httpx2 whose model calls survive cuts and outages.
 
     Args:
         library: The module that the SDK is built on, `httpx` or `httpx2`. The default is `httpx2`.
         options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
             `live_reasoning`, `live_tools`, `max_generations`, `fallbacks` and `stream_id_header`
-            are as in `generate`. Others, such as `timeout` or `headers`, go to the `Client`.
+            are as in `generate`. `always_stream=True` sends plain calls as streams, and folds them.
+            Others, such as `timeout` or `headers`, go to the `Client`.
             A fallback serves only the calls that are in its own format.
 
     Raises:

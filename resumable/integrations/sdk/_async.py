@@ -37,10 +37,8 @@ async def on_a_thread(
     extensions: Mapping[str, Any],
 ) -> Any:
     """Give `call` a blocking view of `send`, and return its response with an async body."""
-    try:
-        loop = asyncio.get_running_loop()
-    except RuntimeError:
-        raise UsageError("The async client streams under asyncio only.") from None
+    if not (loop := under_asyncio()):
+        raise UsageError("The async client streams under asyncio only.")
     engine = _Engine(loop)
     transport = _LoopTransport(httpx, send, extensions, loop)
     body = mixed(_AsyncBody, httpx.AsyncByteStream)(engine)
@@ -54,6 +52,14 @@ async def on_a_thread(
     if not response.is_closed:
         response.stream = body
     return response
+
+
+def under_asyncio() -> asyncio.AbstractEventLoop | None:
+    """The running loop. Under trio there is none."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def _soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *arguments: Any) -> bool:

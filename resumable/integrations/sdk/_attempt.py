@@ -6,13 +6,16 @@ import math
 import time
 import uuid
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.forwarding import Substitute
 from resumable._replies.handover import Handover
 from resumable._replies.start import READ_TIMEOUT
+from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError
 from resumable.integrations.sdk._body import HealedBody, for_sdk
@@ -40,12 +43,38 @@ class Tries:
     seeded_body: bytes | None = None
 
 
+class Sent(NamedTuple):
+    """What came of a plain call that the client has already sent as it was."""
+
+    outcome: httpx2.Response | Exception
+    seconds: float
+
+    def result(self) -> httpx2.Response:
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+_latest: ContextVar[Tries | None] = ContextVar("latest", default=None)
+"""The call that the SDK may be about to retry, in this thread or task."""
+
+
+def tries_of(request: httpx2.Request, signers: tuple[object, ...]) -> Tries:
+    """Those of the latest call, if the SDK is retrying that."""
+    fingerprint, last = hash((request.url, request.content)), _latest.get()
+    if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
+        _latest.set(last := Tries(fingerprint, tuple(filter(None, signers))))
+    return last
+
+
 def attempt(
+    kind: type[Handover],
     request: httpx2.Request,
     call: Tries,
     dialect: Dialect,
     options: Mapping[str, Any],
     streams: bool,
+    sent: Sent | None,
     transport: HttpxTransport,
     cancel: Abort | None = None,
 ) -> httpx2.Response:
@@ -61,11 +90,20 @@ def attempt(
         del headers["host"]
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)
     body, url = call.seeded_body or request.content, str(request.url)
-    plain = Request("POST", url, Headers(headers), body, (CONNECT_TIMEOUT, READ_TIMEOUT))
+    limits = request.extensions.get("timeout", {})
+    timeout = limits.get("connect") or CONNECT_TIMEOUT, limits.get("read") or READ_TIMEOUT
+    asked, sent_ago = (
+        Request("POST", url, Headers(headers), body, timeout),
+        sent.seconds if sent else None,
+    )
     options["transport"] = transport
-    if not (handover := Handover.of(plain, dialect, options, signers=call.signers)):
-        return transport.exchange(request, cancel or Abort())
-    if total and time.monotonic() >= call.started + total:  # The SDK's earlier tries took it all.
+    if not (handover := kind.of(asked, dialect, options, signers=call.signers, sent_ago=sent_ago)):
+        return sent.result() if sent else transport.exchange(request, cancel or Abort())
+    if handover.sends_plain:
+        outgoing, options = request, {}  # Our limits are for streams.
+        if not limits.get("read") and handover.has_ready_fallback:
+            request.extensions["timeout"] = limits | {"read": READ_TIMEOUT}
+    elif total and time.monotonic() >= call.started + total:  # The SDK's earlier tries took it all.
         raise transport.timeout(request)
     if cancel:
         cancel.on_fire(handover.close)
@@ -73,10 +111,12 @@ def attempt(
         if answer := handover.detour():
             return _response(httpx, answer, request, None, started)
         ours, abort = handover.request, handover.abort
-        call.seeded_body = None if ours.body == request.content else ours.body
-        outgoing = transport.build(ours)
+        if not handover.sends_plain:
+            call.seeded_body = None if kind.plain or ours.body == request.content else ours.body
+            outgoing = transport.build(ours)
+        send = partial(_send_first, transport, outgoing, handover, options, abortable=bool(cancel))
         try:
-            first = _send_first(transport, outgoing, handover, options, abortable=bool(cancel))
+            first = sent.result() if sent else send()
         except transport.network_errors as error:
             if not (answer := handover.receive(transport.send_failure(error, outgoing))):
                 raise
@@ -106,7 +146,7 @@ def _send_first(
     if abortable or total or options.get("progress_timeout") or options.get("first_token_timeout"):
         with handover.waiting():
             return transport.exchange(outgoing, abort)
-    timeouts = outgoing.extensions["timeout"]
+    timeouts = outgoing.extensions.setdefault("timeout", {})
     read = timeouts.get("read")
     if handover.patience < (read or math.inf):
         timeouts["read"] = handover.patience

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from resumable._replies.forwarding import Substitute
+from resumable._replies.forwarding import Substitute, timed_out
 from resumable.errors import StreamError
-from resumable.integrations import _forwarding as forwarding
 
 
 class HealedBody:
@@ -38,7 +37,7 @@ class HealedBody:
 def for_sdk(httpx: Any, error: StreamError) -> StreamError:
     """The same error, and also one of the library's, which the SDK knows how to treat."""
     ours: type = type(error)
-    kind = _hybrid(ours, httpx.ReadTimeout if forwarding.timed_out(error) else httpx.ReadError)
+    kind = _hybrid(ours, httpx.ReadTimeout if timed_out(error) else httpx.ReadError)
     hybrid = kind.__new__(kind)
     hybrid.args = error.args
     vars(hybrid).update(vars(error), _request=None)

@@ -1,4 +1,4 @@
-"""The clients and the transport that SDKs are given. They pick out the calls that stream a reply.
+"""The clients and the transport that SDKs are given.
 
 Each class here is mixed with its namesake in `httpx` or `httpx2`.
 """
@@ -7,33 +7,23 @@ from __future__ import annotations
 
 import inspect
 import threading
-from contextlib import aclosing, closing
-from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies import previous_ids
-from resumable._replies.handover import dialect_of
 from resumable._replies.start import READ_TIMEOUT
-from resumable.dialects._sdks import is_retry
-from resumable.dialects.base import Dialect
-from resumable.errors import TransportError, UsageError
+from resumable.errors import UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.integrations.sdk import _redirects as redirects
-from resumable.integrations.sdk._async import on_a_thread
-from resumable.integrations.sdk._attempt import Tries, attempt
 from resumable.integrations.sdk._library import mixed, resolve
-from resumable.integrations.sdk._transport import HttpxTransport
+from resumable.integrations.sdk._sending import ModelCall
 from resumable.transports.base import Transport
-from resumable.wire.messages import Request
 
 if TYPE_CHECKING:
     import httpx2
 
-_latest: ContextVar[Tries | None] = ContextVar("latest", default=None)
-"""The call that the SDK may be about to retry, in this thread or task."""
 _OF_THE_REQUEST = ("base_url", "cookies", "headers", "params", "timeout")
 """Options that take effect when a client builds a request."""
 
@@ -49,20 +39,15 @@ def configure(
         raise UsageError(
             f"{caller}() hands transport= and headers= to {httpx.__name__}, so use its kinds."
         )
-    if inspect.iscoroutinefunction(ours.get("on_recovery")):
-        raise UsageError("on_recovery= is never awaited, so define it with def, not async def.")
     # There is no timeout here: an SDK applies its own to a client that has the library's default.
     limits = httpx.Limits(max_connections=1000, max_keepalive_connections=100)
     return httpx, ours, {"follow_redirects": True, "limits": limits} | options
 
 
-class _Healing:
+class Healing:
     """Its subclasses override `send`, since a client with a transport ignores proxy variables."""
 
-    is_closed: bool
     timeout: Any
-    auth: Any
-    event_hooks: Any
 
     def __init__(self, httpx: Any, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         super().__init__(**theirs)
@@ -77,68 +62,25 @@ class _Healing:
             options["timeout"] = self._httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
         return super().build_request(*arguments, **options)  # type: ignore[misc]
 
-    def _inspect(self, request: httpx2.Request) -> tuple[httpx2.Request, Dialect | None]:
-        """The request to send, and its dialect if it streams a reply."""
-        redirects.guard(self, request)
-        if not isinstance(request.stream, self._httpx.ByteStream):  # An upload.
-            return request, None
-        if (body := previous_ids.replaced(str(request.url), request.read())) != request.content:
-            headers = [f for f in request.headers.raw if f[0].lower() != b"content-length"]
-            parts = {"headers": headers, "content": body, "extensions": request.extensions}
-            request = self._httpx.Request(request.method, request.url, **parts)
-        if self.is_closed:
-            return request, None
-        plain = Request(request.method, str(request.url), body=body)
-        return request, dialect_of(plain, self._ours)
 
-    def _tries_of(self, request: httpx2.Request, options: dict[str, Any]) -> Tries:
-        fingerprint, last = hash((request.url, request.content)), _latest.get()
-        if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
-            signers = (options.get("auth"), self.auth, *self.event_hooks["request"])
-            _latest.set(last := Tries(fingerprint, tuple(filter(None, signers))))
-        return last
-
-    def _send_stream(self, options: dict[str, Any], outgoing: httpx2.Request) -> Any:
-        if self.is_closed:
-            raise TransportError("The SDK's client was closed.", transient=False)
-        redirects.guard(self, outgoing)
-        return super().send(outgoing, stream=True, **options)  # type: ignore[misc]
-
-
-class HealingClient(_Healing):
-    """A client whose streamed replies survive cuts."""
+class HealingClient(Healing):
+    """A client whose model calls survive cuts and outages."""
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request, dialect = self._inspect(request)
-        if dialect is None:
-            return super().send(request, stream=stream, **options)  # type: ignore[misc]
-        send = partial(self._send_stream, options)
-        transport = HttpxTransport(self._httpx, send, request.extensions)
-        response = attempt(
-            request, self._tries_of(request, options), dialect, self._ours, stream, transport
-        )
-        if not stream:
-            with closing(response):
-                response.read()
-        return response
+        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        usual = partial(super().send, **options)  # type: ignore[misc]
+        call = ModelCall(self._httpx, self, usual, request, self._ours)
+        return call.send(stream) if call.dialect else usual(request, stream=stream)
 
 
-class AsyncHealingClient(_Healing):
-    """An async client whose streamed replies survive cuts."""
+class AsyncHealingClient(Healing):
+    """An async client whose model calls survive cuts and outages."""
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request, dialect = self._inspect(request)
-        if dialect is None:
-            return await super().send(request, stream=stream, **options)  # type: ignore[misc]
-        call = partial(
-            attempt, request, self._tries_of(request, options), dialect, self._ours, stream
-        )
-        send = partial(self._send_stream, options)
-        response = await on_a_thread(call, self._httpx, send, request.extensions)
-        if not stream:
-            async with aclosing(response):
-                await response.aread()
-        return response
+        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        usual = partial(super().send, **options)  # type: ignore[misc]
+        call = ModelCall(self._httpx, self, usual, request, self._ours)
+        return await (call.send_async(stream) if call.dialect else usual(request, stream=stream))
 
 
 class ClientTransport:
@@ -175,3 +117,14 @@ class ClientTransport:
                 theirs = self._httpx.Client if kind is HealingClient else self._httpx.AsyncClient
                 self._clients[kind] = mixed(kind, theirs)(*self._arguments)
             return self._clients[kind]
+
+
+def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
+    """The request, going on from the generation that finished if it names one that was cut."""
+    if not isinstance(request.stream, httpx.ByteStream):  # An upload.
+        return request
+    if (body := previous_ids.replaced(str(request.url), request.read())) == request.content:
+        return request
+    headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
+    parts = {"headers": headers, "content": body, "extensions": request.extensions}
+    return httpx.Request(request.method, request.url, **parts)

@@ -9,13 +9,13 @@ from typing import Any
 
 from resumable.errors import UsageError
 
-_NAMES = ("httpx", "httpx2")
+LIBRARIES = ("httpx", "httpx2")
 
 
 def resolve(library: ModuleType | str | None) -> Any:
     """The module that the caller gave or named. The default is `httpx2`."""
     name = "httpx2" if library is None else getattr(library, "__name__", library)
-    if name not in _NAMES:
+    if name not in LIBRARIES:
         raise UsageError("The first argument is the module that the SDK uses: httpx or httpx2.")
     try:
         return importlib.import_module(str(name))

@@ -15,6 +15,7 @@ from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
 from resumable._replies import previous_ids
 from resumable._replies.handover import Handover, dialect_of
+from resumable._replies.plain import PlainHandover, plain_dialect_of
 from resumable._replies.reply import Reply
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
@@ -69,6 +70,7 @@ class Gateway:
             for `generate`, on the upstream leg.
         fallbacks: As for `generate`. One that has credentials serves only callers whose own the
             upstream has accepted within the hour, or a stranger could spend them during an outage.
+        always_stream: As for `http_client`.
         max_readers: Responses that may be open at once in one process. One more gets 503, unless
             it is a health check or a cancel. Keep it below the server's number of threads.
 
@@ -91,6 +93,7 @@ class Gateway:
         progress_timeout: float | None = None,
         first_token_timeout: float | None = None,
         on_finish: Callable[[Reply], object] | None = None,
+        always_stream: bool = False,
         max_readers: int = MAX_READERS,
         **relay_options: Any,
     ) -> None:
@@ -101,6 +104,7 @@ class Gateway:
         check("Gateway", options, ReplyOptions)
         self._upstream = Upstream(upstream)
         self._options = options
+        self._always_stream = always_stream
         self._load = Load(max_readers)
         self._closing = False
         self._id_header = relay_options.get("id_header", STREAM_ID)
@@ -140,6 +144,8 @@ class Gateway:
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
         if dialect and request.body:
             request = replace(request, body=previous_ids.replaced(request.url, request.body))
+        if request.method == "POST" and (plain := plain_dialect_of(request.url, request.body, {})):
+            return self._leg(request, plain, PlainHandover).answer(request)
         # A plain feed may have a model's path. Its reader resumes with the feed's own ids.
         last_id = headers.get("Last-Event-ID")
         named = EventId.parse(last_id) if last_id else self._id_header in headers
@@ -173,12 +179,13 @@ class Gateway:
             return self._forward(request)
         return answer
 
-    def _leg(self, request: Request, dialect: Dialect) -> Leg:
+    def _leg(self, request: Request, dialect: Dialect, kind: type[Handover] = Handover) -> Leg:
         self._refuse_if_closing()
         ours = ("Accept", "Accept-Encoding", "Last-Event-ID", self._id_header)
         bare = request.with_headers(dict.fromkeys(ours))
         options = self._options | {"transport": self._transport}
-        if not (handover := Handover.of(bare, dialect, options, guards_fallbacks=True)):
+        options |= {"always_stream": self._always_stream} if kind.plain else {}
+        if not (handover := kind.of(bare, dialect, options, guards_fallbacks=True)):
             raise Answered(self._forward(request))
         return Leg(handover, self._transport)
 

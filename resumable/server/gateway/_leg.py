@@ -45,37 +45,34 @@ class Leg:
 
     def open(self) -> Reply:
         """Return the reply once its stream has opened, or raise `Answered`."""
-        handover, request = self._handover, self._handover.request
-        passed: transports.Response | TransportError
-        try:
-            passed = handover.detour() or self._send()
-        except TransportError as error:
-            passed = error
-        except StreamError as error:
-            passed = TransportError(error.problem)
-        if self.reply._loop.closed or getattr(passed, "reply", None):
+        answer = self._exchange(self._handover.request)
+        if self.reply._loop.closed or getattr(answer, "reply", None):
             return self.reply
-        if isinstance(passed, TransportError):
-            raise _unreachable(passed)
-        try:
-            raise Answered(Forwarded(passed, request))
-        except TransportError as error:
-            raise _unreachable(error) from None
+        raise Answered(_as_app(answer, self._handover.request))
 
-    def _send(self) -> transports.Response | TransportError:
-        handover = self._handover
-        first: transports.Response | TransportError
-        try:
-            with handover.waiting():
-                first = self._transport.send(handover.request, handover.abort)
-        except TransportError as error:
-            first = error
-        return handover.receive(first) or first
+    def answer(self, asked: Request) -> App:
+        """The whole answer to a plain call."""
+        # We have to read it, and the caller may accept codings that we cannot.
+        coding = "gzip" if "gzip" in asked.headers["Accept-Encoding"] else "identity"
+        asked = asked.with_headers({"Accept-Encoding": coding})
+        request = asked if self._handover.sends_plain else self._handover.request
+        return _as_app(self._exchange(request), request)
 
     def cancel(self) -> None:
         """Close the reply, and stop its background job if it has one."""
         self.close()
         self.reply.cancel()
+
+    def _exchange(self, request: Request) -> transports.Response | TransportError:
+        handover = self._handover
+        try:
+            if answer := handover.detour():
+                return answer
+            with handover.waiting():
+                first = _send(self._transport, request, handover.abort)
+            return handover.receive(first) or first
+        except StreamError as error:
+            return error if isinstance(error, TransportError) else TransportError(error.problem)
 
 
 class Lines:
@@ -99,21 +96,34 @@ class Lines:
                 yield f"{failed.event.data}\n".encode()
 
 
-def forward(transport: transports.Transport, request: Request) -> Forwarded:
+def forward(transport: transports.Transport, request: Request) -> App:
     """Send a request that only passes through."""
+    return _as_app(_send(transport, request, transports.Abort()), request)
+
+
+def _send(
+    transport: transports.Transport, request: Request, abort: transports.Abort
+) -> transports.Response | TransportError:
     try:
-        return Forwarded(transport.send(request, transports.Abort()), request)
+        return transport.send(request, abort)
     except TransportError as error:
-        raise _unreachable(error) from None
+        return error
 
 
-def _unreachable(error: TransportError) -> Answered:
+def _as_app(answer: transports.Response | TransportError, request: Request) -> App:
+    if isinstance(answer, TransportError):
+        return _unreachable(answer)
+    try:
+        return Forwarded(answer, request)
+    except TransportError as error:
+        return _unreachable(error)
+
+
+def _unreachable(error: TransportError) -> App:
     log.warning("The upstream did not answer: %s", error)
     # 503 tells a client that nothing ran, so that even a job is safe to ask for again.
     status = 503 if error.refused and error.transient else 504 if error.timed_out else 502
-    return Answered(
-        Refusal(status, "upstream_unreachable", "The upstream did not answer.").response
-    )
+    return Refusal(status, "upstream_unreachable", "The upstream did not answer.").response
 
 
 def events_of(reply: Reply) -> Iterator[Event]:

@@ -1,0 +1,184 @@
+"""The handover of a plain call: one that asks a model for a whole answer, and not for a stream.
+
+A healthy call is only looked at. One that meets a fault becomes a reply like any other, under the
+same rules, but all of it is held. Each endpoint is asked in one of two forms. In the plain form its
+answer is passed on as it came. In the other, its stream is folded into the answer.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from resumable import dialects
+from resumable._core.clock import stalled_error
+from resumable._core.connection import Opened
+from resumable._replies import keys
+from resumable._replies.endpoints import health, needs_streams
+from resumable._replies.forwarding import (
+    Peeked,
+    Substitute,
+    batches,
+    providers_error,
+    timed_out,
+    without_wire_headers,
+)
+from resumable._replies.handover import Handover, log
+from resumable.dialects import _forms as forms
+from resumable.dialects._folding import fold
+from resumable.dialects._malformed import MALFORMED
+from resumable.dialects._sdks import NO_RETRY, is_retry
+from resumable.dialects.base import Dialect
+from resumable.errors import HTTPStatusError, StreamError, TransportError
+from resumable.transports.base import Abort, Response
+from resumable.wire._status import status_of
+from resumable.wire.decoder import MAX_EVENT_BYTES
+from resumable.wire.event import Event
+from resumable.wire.framing import FRAMINGS
+from resumable.wire.messages import Head, Headers
+
+_JSON = {"Content-Type": "application/json"}
+
+
+def plain_dialect_of(url: str, body: bytes | None, options: Mapping[str, Any]) -> Dialect | None:
+    """The format of a POST, or `None` unless it is a plain call."""
+    dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
+    return dialect if dialect and body and forms.is_plain_body(dialect.name, body) else None
+
+
+def needs_handover(
+    url: str, body: bytes, read_timeout: float | None, options: Mapping[str, Any]
+) -> bool:
+    """Whether we may have a say in a plain call's first request.
+
+    If not, the client can send it as it is, and come back only if `wants_to_hear` says so.
+    """
+    if options.get("always_stream") or (options.get("fallbacks") and not read_timeout):
+        return True
+    if not (known := health.outages.keys() + needs_streams.keys()):
+        return False
+    dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
+    assert dialect
+    model = forms.model_in(body) or dialect.model_in_url(forms.stream_url(url))
+    return keys.place_of(url, model) in [key[0] for key in known]
+
+
+def wants_to_hear(status: int, body: bytes, options: Mapping[str, Any]) -> bool:
+    """Whether the whole response to such a request must still go through a handover."""
+    if _has_no_answer(status):
+        return False
+    return status >= 400 or "on_finish" in options or forms.fault_in(body) is not None
+
+
+class PlainHandover(Handover):
+    """Its `receive` reads the reply to its end, so what it returns never fails."""
+
+    plain = True
+
+    def detour(self) -> Substitute | None:
+        return self._read(None, asked_first=False) if self.reply._state.at else None
+
+    def receive(
+        self, first: Response | TransportError, *, reads_only_streams: bool = False
+    ) -> Substitute | None:
+        own = None
+        if isinstance(first, Response):
+            streams = Head(first.status, first.headers, self.request).content_type in FRAMINGS
+            if _has_no_answer(first.status) or (self.sends_plain and streams):
+                self.reply.close()
+                return None
+            if self.sends_plain or first.status >= 400:
+                whole = Peeked(first, MAX_EVENT_BYTES + 1)
+                own, first = whole.as_it_came(), whole.copy()
+                first = whole.broken if whole.broken and whole.status < 400 else first
+        elif self._stalled:
+            first = stalled_error(self.patience, self._limit)
+        # A limit may have fired `abort`, which a failure has no need of.
+        abort = Abort() if own or isinstance(first, TransportError) else self.abort
+        self.reply._loop.start_from(Opened(first, abort))
+        answer = self._read(own, asked_first=True)
+        if own and not (answer and answer.pieces is own.pieces):
+            own.close()
+        return answer
+
+    def _read(self, own: Substitute | None, *, asked_first: bool) -> Substitute | None:
+        """`own` is the response to the client's request, if it got one that was no stream."""
+        reply, state = self.reply, self.reply._state
+        try:
+            events = [event for batch in batches(reply) for event in batch]
+        except StreamError as error:
+            if reply.recoveries:
+                log.warning("No endpoint answered: %s", error)
+            return self._after_failure(error, own, asked_first=asked_first)
+        if not reply.finished or (own and not reply.recoveries):
+            return own
+        endpoint = state.endpoints[state.at]
+        if 0 < endpoint.silence < state.current.seconds:
+            needs_streams.set(keys.account_key(endpoint.route), True)
+        return self._answer(events)
+
+    def _answer(self, events: list[Event]) -> Substitute:
+        state, head = self.reply._state, self.reply.response
+        assert head
+        name, body = state.routes[0].dialect.name, state.answer
+        if body is None or state.current.route.dialect.name != name:
+            try:
+                body = json.dumps(fold(name, events)).encode()
+            except MALFORMED as error:
+                problem = f"The reply's events do not add up to an answer: {error!r}."
+                return self._error(StreamError(problem), NO_RETRY)
+        # The client's jar must not take a fallback's cookies for its endpoint's.
+        headers = head.headers.merge({"Set-Cookie": None, **_JSON})
+        return self._whole(200, headers, body)
+
+    def _after_failure(
+        self, error: StreamError, own: Substitute | None, *, asked_first: bool
+    ) -> Substitute | None:
+        """The first endpoint's failure stands, with the client's retries, unless they do harm."""
+        state, first = self.reply._state, self.reply._state.endpoints[0]
+        has_run = state.records and first.route.traits.side_effects and not state.replaceable
+        # We have retried a stream that opened. And a rescue doubles each of the SDK's own tries.
+        rescued = any(endpoint.silence and endpoint.usable for endpoint in state.endpoints)
+        opened = any(endpoint.opened for endpoint in state.endpoints)
+        if has_run or opened or (rescued and is_retry(first.route.request.headers)):
+            if own and own.status >= 400 and not self.reply.recoveries:
+                return Substitute(own.status, own.headers.merge(NO_RETRY), own.pieces, own)
+            return self._error(error, NO_RETRY)
+        refused_stream = first.route.plain and not self.sends_plain
+        return (
+            own if asked_first and not refused_stream else self._error(first.last_failure or error)
+        )
+
+    def _error(self, error: StreamError, more: Mapping[str, str] = Headers()) -> Substitute:
+        """The status and body that a plain call would have had. SDKs retry after any exception."""
+        dialect, headers = self.reply._state.routes[0].dialect, Headers(_JSON)
+        refusal = error if isinstance(error, HTTPStatusError) else error.__cause__
+        if isinstance(refusal, HTTPStatusError):
+            status, body = refusal.status_code, refusal.body
+            headers = Headers(refusal.headers)
+        elif (said := providers_error(error)) and said.error:
+            status, body = status_of(said), dialect.error_event(said.error).data
+        else:
+            status, body = 504 if timed_out(error) else 502, dialect.failure(str(error)).data
+        return self._whole(status, headers.merge(more), body.encode())
+
+    def _whole(self, status: int, headers: Headers, body: bytes) -> Substitute:
+        headers = without_wire_headers(headers).merge({"Content-Length": str(len(body))})
+        return Substitute(status, headers, iter([body]), self.reply)
+
+
+def _has_no_answer(status: int) -> bool:
+    return status == 204 or 300 <= status < 400
+
+
+@functools.lru_cache(maxsize=256)
+def _dialect_at(url: str, given: Dialect | None) -> Dialect | None:
+    streams_at = forms.stream_url(url)
+    named = given and streams_at.rstrip("/").endswith(given.paths)
+    dialect = given if named else dialects.detect(streams_at)
+    if not dialect or forms.plain_url(url) != url:
+        return None
+    return dialect if dialect.framing != "eventstream" or find_spec("botocore") else None

@@ -1,0 +1,261 @@
+"""A plain call passes untouched, or moves to a fallback as a stream would."""
+
+import socket
+
+import openai
+import pytest
+
+from resumable import Endpoint, Restart
+from tests.dialects.support import ALL_PATHS, TEXT, body_for
+from tests.integrations.support import APIS, Api
+from tests.plain.support import (
+    FOLDED,
+    IDLE_PROXY,
+    PATHS,
+    after_silence,
+    half,
+    hang,
+    hang_up,
+    status,
+)
+
+HOSTED = body_for("openai_responses", tools=[{"type": "code_interpreter"}])
+FAILURES = {
+    "503": status(503),
+    "500": status(500),
+    "spent quota": status(429, code="insufficient_quota"),
+    "long wait": status(429, {"Retry-After": "60"}),
+    "retired model": status(404, code="model_not_found", message="The model `m` does not exist."),
+    "closed": hang_up,
+    "cut body": half("chunked"),
+    "cut body that only a close ends": half("close"),
+    "only keep-alive bytes": lambda e: e.respond(200, "\n\n", content_type="application/json"),
+    "error under a 200": status(200, code=502),
+}
+
+
+def text_of(answer):
+    assert answer.status == 200, answer.content
+    return answer.json()["choices"][0]["message"]["content"]
+
+
+def test_healthy_call_and_its_answer_pass_untouched(post, first, spare):
+    sent = b'{ "choices" :[{"message":{"content":"Hi"}}], "new": NaN}\n'
+    headers = {"X-Request-Id": "7", "Set-Cookie": "a=b"}
+    first.then(lambda exchange: exchange.respond(200, sent, headers, "application/json"))
+    answer = post(first, fallbacks=[spare.endpoint()])
+    assert (answer.content, [answer.headers[name] for name in headers]) == (sent, ["7", "a=b"])
+    [request] = first.requests
+    assert request.json() == body_for("openai_chat") and spare.requests == []
+    assert "Resumable-Stream-Id" not in request.headers
+    assert "event-stream" not in request.headers.get("Accept", "")
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_fallback_gets_the_same_plain_request(call, first, spare, failure):
+    answer = call(first.then(FAILURES[failure]), fallbacks=[spare.endpoint(model="other")])
+    assert (text_of(answer), answer.json()["model"]) == (TEXT, "other")
+    assert len(first.requests) == 1
+    assert [r.json() for r in spare.requests] == [body_for("openai_chat", model="other")]
+
+
+@pytest.mark.parametrize("failure", ["503", "closed", "cut body", "error under a 200"])
+def test_every_door_fails_over_and_keeps_credentials_at_home(post, first, spare, failure):
+    spare.headers = {"Set-Cookie": "spare=1", "X-Request-Id": "9"}
+    answer = post(first.then(FAILURES[failure]), fallbacks=[spare.endpoint()])
+    assert (text_of(answer), answer.headers["Content-Type"]) == (TEXT, "application/json")
+    assert answer.headers["X-Request-Id"] == "9" and "Set-Cookie" not in answer.headers
+    assert "secret" not in str(dict(spare.requests[0].headers))
+
+
+def test_refused_connection_fails_over(post, spare):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        assert text_of(post(url, fallbacks=[spare.endpoint()])) == TEXT
+
+
+def test_fallbacks_key_goes_only_to_it(call, first, models):
+    second, third = models().then(status(503)), models()
+    spares = [second.endpoint(headers={"Authorization": "Bearer two"}), third.endpoint()]
+    assert text_of(call(first.then(IDLE_PROXY, status(503)), fallbacks=spares)) == TEXT
+    keys = [[r.headers.get("Authorization") for r in m.requests] for m in (first, second, third)]
+    assert keys == [["Bearer first-secret"] * 2, ["Bearer two"], [None]]
+
+
+def test_timeout_moves_on_without_a_second_wait(post, first, spare):
+    if post.door == "gateway":
+        pytest.skip("Its callers have no say in its timeout.")
+    assert text_of(post(first.then(hang), timeout=0.2, fallbacks=[spare.endpoint()])) == TEXT
+    assert first.streamed + spare.streamed == [False, False]
+
+
+def test_no_timeout_is_ten_minutes_only_with_a_fallback(call, first, spare):
+    timeouts = []
+    hooks = {"request": [lambda request: timeouts.append(request.extensions["timeout"]["read"])]}
+    for fallbacks in ([], [spare.endpoint()], [spare.endpoint("anthropic")]):
+        call(first, timeout=None, event_hooks=hooks, fallbacks=fallbacks)
+    assert timeouts == [None, 600, None]
+
+
+@pytest.mark.parametrize("dialect", PATHS)
+@pytest.mark.parametrize("paths", [PATHS, ALL_PATHS], ids=["plain URL", "stream's URL"])
+def test_every_dialect_with_a_plain_form_fails_over(call, first, spare, dialect, paths):
+    body = body_for(dialect) | ({"stream": False} if dialect == "ollama" else {})
+    spare.then(lambda exchange: exchange.respond(200, {"said": "Hi", "usage": {"tokens": 1}}))
+    fallback = Endpoint(spare.url + paths[dialect], model="other")
+    answer = call(first.then(status(503)), dialect, body, fallbacks=[fallback])
+    assert answer.json() == {"said": "Hi", "usage": {"tokens": 1}}
+    [request] = spare.requests
+    if "model" in body:
+        assert (request.url, request.json()) == (
+            spare.url + PATHS[dialect],
+            body | {"model": "other"},
+        )
+    else:
+        path = PATHS[dialect].replace("/m%3A0/", "/other/").replace("/m:", "/other:")
+        assert (request.url, request.json()) == (spare.url + path, body)
+
+
+@pytest.mark.parametrize("code", [400, 401, 403, 404, 422])
+def test_requests_own_fault_is_returned_as_it_is(post, first, spare, code):
+    answer = post(first.then(status(code)), fallbacks=[spare.endpoint()])
+    assert (answer.status, answer.json()) == (code, {"error": {"message": "Not now."}})
+    assert spare.requests == [] and "x-should-retry" not in answer.headers
+
+
+def test_first_failure_is_returned_when_no_fallback_answers(post, first, spare):
+    first.then(status(503, {"Retry-After": "0"}, message="First."))
+    answer = post(first, fallbacks=[spare.then(status(500)).endpoint()])
+    assert (answer.status, answer.json()["error"]["message"]) == (503, "First.")
+    assert "x-should-retry" not in answer.headers
+    assert len(first.requests) == len(spare.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/rooms/1/messages", {"text": "Hello", "model": "phone"}),
+        ("/v1/threads/t/messages", {"role": "user", "content": "Hello"}),
+        ("/mail/messages", {"model": "m", "messages": "all", "max_tokens": 1}),
+        ("/survey/responses", {"input": "Yes"}),
+        ("/tasks/completions", {"prompt": "Done?"}),
+        ("/api/chat", {"messages": [], "stream": False}),
+        ("/functions/f/invoke", {"messages": []}),
+        ("/v1/chat/completions", [{"model": "m", "messages": []}]),
+        ("/v1/embeddings", {"model": "m", "input": "Hello"}),
+        ("/v1/messages/count_tokens", body_for("anthropic")),
+    ],
+)
+def test_post_that_is_no_model_call_is_never_repeated_or_moved(call, first, spare, path, body):
+    spares = [spare.endpoint(dialect) for dialect in PATHS]
+    first.then(IDLE_PROXY)
+    answer = call(first, body=body, path=path, fallbacks=spares, always_stream=True)
+    assert answer.status == 504 and "x-should-retry" not in answer.headers
+    assert [request.json() for request in first.requests] == [body] and spare.requests == []
+
+
+def test_no_door_moves_a_post_that_is_no_model_call(post, first, spare):
+    first.then(status(503))
+    given = {"body": {"text": "Hello"}, "path": "/rooms/1/messages"}
+    assert post(first, **given, fallbacks=[spare.endpoint("anthropic")]).status == 503
+    assert (len(first.requests), spare.requests) == (1, [])
+
+
+def test_named_dialect_does_not_make_other_posts_model_calls(call, first, spare):
+    first.then(status(503))
+    options = {"dialect": "openai_responses", "fallbacks": [spare.endpoint("openai_responses")]}
+    assert call(first, "openai_responses", path="/v1/embeddings", **options).status == 503
+    assert spare.requests == []
+
+
+def test_stored_conversation_stays_with_its_provider(call, first, spare):
+    body = body_for("openai_responses", previous_response_id="resp_1")
+    fallbacks = [spare.endpoint("openai_responses")]
+    assert (
+        call(first.then(status(503)), "openai_responses", body, fallbacks=fallbacks).status == 503
+    )
+    assert spare.requests == []
+
+
+@pytest.mark.parametrize("fault", [status(500), IDLE_PROXY, hang_up, half("chunked")])
+def test_side_effect_that_may_have_run_is_never_sent_again(post, first, spare, fault):
+    fallbacks = [spare.endpoint("openai_responses")]
+    try:
+        answer = post(first.then(fault), "openai_responses", HOSTED, fallbacks=fallbacks)
+    except OSError:  # requests retries no POST, so it can have its own error.
+        assert post.door == "adapter"
+    else:
+        assert answer.status >= 500 and answer.headers["x-should-retry"] == "false"
+    assert (len(first.requests), spare.requests) == (1, [])
+
+
+@pytest.mark.parametrize("always_stream", [False, True])
+@pytest.mark.parametrize("fault", [status(500), after_silence(hang_up), hang])
+def test_sdk_does_not_retry_a_side_effect(first, fault, always_stream):
+    given = {"max_retries": 2, "timeout": 0.2}
+    api = Api("openai_responses", first.then(fault).url, given, always_stream=always_stream)
+    with pytest.raises(openai.InternalServerError):
+        api.resource.create(**HOSTED)
+    assert len(first.requests) == 1
+
+
+def test_side_effect_that_was_refused_moves_once(call, first, models):
+    second, third = models().then(status(500)), models()
+    fallbacks = [model.endpoint("openai_responses") for model in (second, third)]
+    answer = call(first.then(status(503)), "openai_responses", HOSTED, fallbacks=fallbacks)
+    assert answer.status >= 500 and answer.headers["x-should-retry"] == "false"
+    assert [len(model.requests) for model in (first, second, third)] == [1, 1, 0]
+
+
+def test_restart_is_consent_to_run_a_side_effect_again(call, first, spare):
+    options = {"strategy": Restart(), "fallbacks": [spare.endpoint("openai_responses")]}
+    assert call(first.then(status(500)), "openai_responses", HOSTED, **options).status == 200
+
+
+def test_background_call_is_neither_streamed_nor_moved(call, first, spare):
+    body = body_for("openai_responses", background=True)
+    options = {"always_stream": True, "fallbacks": [spare.endpoint("openai_responses")]}
+    first.then(None, status(503))
+    assert call(first, "openai_responses", body, **options).json()["status"] == "queued"
+    assert call(first, "openai_responses", body, **options).status == 503
+    assert (first.streamed, spare.requests) == ([False, False], [])
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_sdk_gets_the_fallbacks_answer(first, spare, name):
+    api = Api(name, first.then(status(503)).url, fallbacks=[spare.endpoint(name)])
+    assert TEXT in api.resource.create(**body_for(name)).to_json()
+
+
+def test_endpoint_that_is_down_is_spared(post, first, spare):
+    first.then(*[status(503)] * 9)
+    for _ in range(5):
+        assert text_of(post(first, fallbacks=[spare.endpoint()])) == TEXT
+    assert (len(first.requests), spare.streamed) == (3, [False] * 5)
+
+
+def test_healthy_call_ends_a_run_of_failures(post, first, spare):
+    first.then(status(503), status(503), None, status(503), status(503))
+    for _ in range(6):
+        post(first, fallbacks=[spare.endpoint()])
+    assert len(first.requests) == 6
+
+
+@pytest.mark.parametrize("dialect", [*FOLDED, "gemini", "cohere"])
+@pytest.mark.parametrize("fault", [None, status(503)])
+def test_on_finish_says_who_answered_and_at_what_cost(call, first, spare, dialect, fault):
+    replies = []
+    call(first.then(fault), dialect, fallbacks=[spare.endpoint(dialect)], on_finish=replies.append)
+    [reply] = replies
+    [generation] = reply.generations
+    assert generation.url == (spare if fault else first).url + PATHS[dialect]
+    assert reply.finished and generation.usage
+    assert dialect == "cohere" or (reply.text, bool(reply.finish_reason)) == (TEXT, True)
+
+
+@pytest.mark.parametrize("fault", [None, status(400), status(503), IDLE_PROXY])
+def test_on_finish_is_called_once_however_the_call_ends(post, first, fault):
+    replies = []
+    answer = post(first.then(fault), on_finish=replies.append)
+    assert [reply.finished for reply in replies] == [answer.status == 200]
