@@ -11,7 +11,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import tenacity
 
@@ -20,6 +21,7 @@ from resumable._core.connection import Connection, Opened
 from resumable._core.reader import NO_LIMIT, Item, Plan, Reader, Recovery, StallLimit
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
+from resumable._core.waiting import pulsing
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports._cookies import Cookies
 from resumable.transports.base import Transport
@@ -30,6 +32,8 @@ MAX_RECOVERIES = 100
 ASK_SECONDS = 30.0
 EXPIRED_URL = (400, 401, 403, 410)
 """Google Cloud Storage, and S3 under a session token, answer 400. nginx's secure links get 410."""
+
+_Result = TypeVar("_Result")
 
 log = logging.getLogger("resumable")
 
@@ -74,7 +78,8 @@ class Loop(Generic[Item]):
         self._url = ""
         self._quiet_since = math.inf
         self._may_refresh = True
-        self._taken_over = False
+        self._taken_over = self._pulses = False
+        self._fresh_at_failure = -1
         self._waited = 0.0
         ask = weakref.WeakMethod(self._ask)  # So that the two form no reference cycle.
         reader.ask = lambda request: ask()(request)  # type: ignore[misc]
@@ -91,6 +96,15 @@ class Loop(Generic[Item]):
         if self.closed:
             self._connection.abort()
 
+    def yield_while_recovering(self) -> None:
+        """From now on, no wait of a recovery keeps `batches` from yielding every few seconds."""
+        self._pulses = True
+
+    @property
+    def recovering(self) -> bool:
+        """Whether nothing new has come since the latest failure."""
+        return self.reader.fresh == self._fresh_at_failure
+
     def batches(self) -> Generator[list[Item], None, None]:
         """Yield the new items of each read. Also yields before a request and after its headers."""
         reader = self.reader
@@ -104,10 +118,12 @@ class Loop(Generic[Item]):
                     failure = error
                 else:
                     self._budget.renew()
-                    self._pause()
+                    yield from self._waiting(self._pause)
                     continue
                 if not self.closed:
-                    self._recover(failure, reader.fresh > fresh, reader.replayed > replayed)
+                    self._fresh_at_failure = reader.fresh
+                    progressed, repeated = reader.fresh > fresh, reader.replayed > replayed
+                    yield from self._recover(failure, progressed, repeated)
             return
         except StreamError as error:
             failure = error
@@ -139,7 +155,8 @@ class Loop(Generic[Item]):
         try:
             if self.closed:
                 return
-            head = clock.open(request, reader.stall_limit or limit, reader.alive)
+            open_ = partial(clock.open, request, reader.stall_limit or limit, reader.alive)
+            head = yield from self._waiting(open_)
             if not reader.wants(head):
                 body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
                 raise reader.reject(head, body)
@@ -157,7 +174,11 @@ class Loop(Generic[Item]):
                     self._quiet_since, replayed = time.monotonic(), reader.replayed
                 batch, out = out, []
                 yield batch
-                if (own := reader.stall_limit) or timed or reader.max_linger:
+                own = reader.stall_limit
+                if self._pulses and reader.fresh == self._fresh_at_failure:
+                    asked = reader.decode, own or limit, reader.alive, reader.max_linger
+                    chunk = yield from self._waiting(partial(clock.read, *asked))
+                elif own or timed or reader.max_linger:
                     chunk = clock.read(reader.decode, own or limit, reader.alive, reader.max_linger)
                 else:
                     chunk = connection.read(reader.decode)
@@ -185,7 +206,9 @@ class Loop(Generic[Item]):
             self._report_notices()
         yield out
 
-    def _recover(self, error: StreamError, progressed: bool, replayed: bool) -> None:
+    def _recover(
+        self, error: StreamError, progressed: bool, replayed: bool
+    ) -> Generator[list[Item], None, None]:
         """Decide how to go on after a failure, tell the user, and wait."""
         if isinstance(error, TotalTimeoutError):
             raise error
@@ -196,7 +219,7 @@ class Loop(Generic[Item]):
             replayed = False
         transient = self._budget.fail(error, only_replayed=replayed)
         refresh = not transient and self._take_refresh(error)
-        plan = self.reader.recover(error, transient or refresh)
+        plan = yield from self._waiting(partial(self.reader.recover, error, transient or refresh))
         if plan is None or self.closed:
             return
         delay, floor = 0.0, plan.wait
@@ -210,9 +233,14 @@ class Loop(Generic[Item]):
             raise late from error
         self._report(error, plan, delay)
         if floor is not None:
-            self._budget.sleep(self._closing)
+            yield from self._waiting(partial(self._budget.sleep, self._closing))
         elif plan.wait is None:
             self._budget.forgive()
+
+    def _waiting(self, call: Callable[[], _Result]) -> Generator[list[Item], None, _Result]:
+        if self._pulses and self.recovering:
+            return (yield from pulsing(call, self.close))
+        return call()
 
     def _start_clock(self) -> None:
         deadline = time.monotonic() + (self.settings.total_timeout or math.inf)

@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from resumable._replies.state import ReplyState
 from resumable.dialects._malformed import malformed
 from resumable.dialects._parser import DONE
-from resumable.errors import ContentTypeError, LimitError, StreamError
+from resumable.errors import ContentTypeError, LimitError, NotResumableError, StreamError
 from resumable.wire._status import quote, stray_error
 from resumable.wire.decoder import MAX_EVENT_BYTES, MAX_STRAY_BYTES
 from resumable.wire.event import Event
@@ -75,6 +75,11 @@ class Body:
             return error
         if current.parser.understood or current.feed.state.confirmed:
             return None
+        if self.is_for_another_client:
+            return NotResumableError(
+                "The connection broke in the middle of the reply, and a reply in this model's "
+                "format cannot be recovered."
+            )
         if self._unknown:
             return malformed(current.route.dialect, self._unknown.data)
         is_page = self.head and self.head.content_type in ("text/html", "application/json")

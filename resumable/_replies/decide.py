@@ -43,7 +43,7 @@ from resumable.errors import (
 )
 from resumable.strategies._requests import own_request
 from resumable.strategies.base import Draft, Regeneration, Resume
-from resumable.wire._status import is_spent_quota
+from resumable.wire._status import is_invalid_request, is_spent_quota
 
 STEPS_BEFORE_MOVING = 2
 MAX_REJECTED = 16
@@ -67,7 +67,9 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
     """`transient` is the retry policy's view of the error."""
     failed, here = reply.generation, reply.here
     status = error.status_code if isinstance(error, HTTPStatusError) else 0
-    rejected = bool(failed.step and failed.step.changes_request) and not failed.opened
+    changed = bool(failed.step and failed.step.changes_request)
+    # A 200 whose stream begins with the error is a rejection too.
+    invalid = changed and not failed.had_output and is_invalid_request(error)
     rejections = sum(isinstance(tried.error, HTTPStatusError) for tried in here.tried)
 
     if reply.setup.plain and (found := _blame_form(reply, status, error)):
@@ -80,9 +82,9 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
         return Blame.LOST_COPY if lost else Blame.REQUEST
     if isinstance(error, LimitSpentError) and not here.keep_limit:
         return Blame.LOWERED_LIMIT
-    if rejected and _is_about_the_pin(reply, status, error):
+    if changed and not failed.opened and _is_about_the_pin(reply, status, error):
         return Blame.PINNED_MODEL
-    if rejected and status in _INVALID and rejections + 1 < MAX_REJECTED:
+    if invalid and rejections + 1 < MAX_REJECTED:
         return Blame.STEP
     if failed.step and failed.unproven and isinstance(error, DivergedError):
         return Blame.STEP

@@ -38,6 +38,8 @@ class Endings:
             self._state.finish([], out, needs_marker=False)
         elif error := body.hidden_failure():
             raise error
+        elif self._state.current.parser.never_ran:
+            raise TransportError("The reply was empty, and its counts show that no model ran.")
         else:
             self._judge(out)
 

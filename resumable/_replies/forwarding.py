@@ -100,7 +100,7 @@ def batches(reply: Reply) -> Iterator[list[Event]]:
     state = reply._state
     for events in reply._event_batches():
         if state.finish_reason:
-            previous_ids.remember(state)
+            previous_ids.remember(state, reply._writer.renamed if reply._writer else {})
         yield events
 
 

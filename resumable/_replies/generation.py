@@ -13,6 +13,8 @@ from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Saved
 from resumable._replies.steps import FailedGeneration
 from resumable.dialects._malformed import MALFORMED, malformed
+from resumable.dialects._parser import Origin
+from resumable.dialects._usage import estimate, output_in, size_of, with_output
 from resumable.dialects.base import ANSWER, Frame, Job, Json
 from resumable.errors import LimitError, StreamError
 from resumable.strategies.base import Regeneration, StreamSpec
@@ -33,7 +35,18 @@ class GenerationRecord(NamedTuple):
     strategy: str | None
     """How it was asked for, such as `Restart` or `Continuation`. `None` for the first."""
     usage: dict[str, Any] | None
-    """`None` if it reported none, as is usual for one that was cut."""
+    """Its counts, or `None` if it reported none and there was nothing to estimate."""
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the output in `usage` is our estimate, as is usual for one that was cut."""
+        return isinstance(self, EstimatedRecord)
+
+
+class EstimatedRecord(GenerationRecord):
+    """A kind of its own, so that every record stays a tuple of five fields."""
+
+    __slots__ = ()
 
 
 class GenerationFeed(Subscription):
@@ -103,9 +116,13 @@ class Generation:
         self.feed = GenerationFeed(setup.strategy, spec, framing)
         self.opening = ""
         """The first characters of its answer."""
+        self.first_event: Event | None = None
+        """Its first event of a known kind."""
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
-        self._closed = False
+        self._origin = Origin(request.url, step.form if step else "", is_replay)
+        self._closed = self._was_cut = False
+        self._saved_output = 0
         self._began = time.monotonic()
         self._doubted: Event | None = None
         self._saved_usage: Json | None = None
@@ -151,6 +168,9 @@ class Generation:
             raise malformed(self.route.dialect, event.data) from error
         if frame and len(self.opening) < RESTART_CHARS:
             self.note_start(frame)
+        if frame and (self.joiner or not self.first_event):
+            frame.came_from(self._origin)
+            self.first_event = self.first_event or (None if frame.opaque else frame.event)
         return frame
 
     def note_start(self, frame: Frame) -> None:
@@ -197,6 +217,10 @@ class Generation:
         self.joiner = None
         return frames
 
+    def note_cut(self) -> None:
+        """A connection has failed, so the server's final counts may never come."""
+        self._was_cut = True
+
     def close(self) -> None:
         """Nothing more will be read of it."""
         self._closed = True
@@ -234,13 +258,21 @@ class Generation:
     def restore(self, saved: Saved) -> None:
         """It was begun in an earlier run."""
         self._saved_usage = saved.usage
+        size = sum(map(size_of, saved.tracks.values()))
+        self._saved_output = estimate(saved.pieces, size) - output_in(saved.earlier_usage)
         self.feed.restore(saved)
 
     def record(self) -> GenerationRecord:
         """What callers may know of it."""
         parser, strategy = self.parser, self.step.strategy if self.step else None
         url, model = public_url(self.request.url), parser.model or self.route.model
-        return GenerationRecord(url, model, parser.generation or None, strategy, self.usage)
+        fields = url, model, parser.generation or None, strategy
+        tokens, reported = parser.output_tokens + self._saved_output, output_in(self.usage)
+        paths = self.route.dialect.output_paths
+        # Some servers count as they go. Others give only a token or two with their opening.
+        if paths and self._was_cut and not parser.finished and tokens > 2 * reported:
+            return EstimatedRecord(*fields, with_output(self.usage, paths, tokens - reported))
+        return GenerationRecord(*fields, self.usage)
 
     def summary(self, *, has_job: bool) -> FailedGeneration:
         """What `decide` may know of it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -254,7 +255,7 @@ class Reply(Stream[Any, int]):
         if len({route.dialect.name for route in self._state.routes}) > 1:
             raise UsageError("events() gives one stream, so every fallback needs the same dialect.")
         self._holdback.keep_events()
-        self._writer = self._writer or EventWriter(self.dialect)
+        self._writer = self._writer or EventWriter(self._state)
         return self._writer
 
     def _events(self, writer: EventWriter) -> Iterator[Event]:
@@ -270,8 +271,14 @@ class Reply(Stream[Any, int]):
         yield from self._missing_marker()
 
     def _event_batches(self) -> Iterator[list[Event]]:
-        """What `events` yields, a read at a time, for another client."""
-        writer = self._event_writer()
+        """What `events` yields, a read at a time, for another client.
+
+        While output is held and still grows, or the reply recovers, it also yields heartbeats.
+        """
+        writer, reader = self._event_writer(), self._loop.reader
+        if beats := not self._state.setup.plain:
+            self._loop.yield_while_recovering()
+        wrote_at, alive = time.monotonic(), 0
         with self._closed_if_failed():
             for frames in self._frames_to_forward():
                 events: list[Event] = []
@@ -281,7 +288,10 @@ class Reply(Stream[Any, int]):
                 except StreamError:
                     yield from filter(None, [events])
                     raise
+                if beats and not events and (self._loop.recovering or reader.alive != alive):
+                    events = writer.heartbeat(wrote_at)
                 if events:
+                    wrote_at, alive = time.monotonic(), reader.alive
                     yield events
         if marker := self._missing_marker():
             yield marker

@@ -22,10 +22,11 @@ from resumable._replies.reply import Reply
 from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Saved
 from resumable._replies.state import ReplyState
-from resumable.dialects._bodies import drop_signed_reasoning, stored_context
+from resumable.dialects._bodies import stored_context
 from resumable.dialects._forms import stream_url
 from resumable.dialects._malformed import body_checked
-from resumable.dialects.base import Dialect, Json
+from resumable.dialects._signed import for_another_server
+from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
 from resumable.transports._redirects import is_same_origin
@@ -152,7 +153,7 @@ def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Rou
                 f"{endpoint!r} speaks {dialect.name}, not {first_dialect.name}, and requests are "
                 "not translated. Give it a body of its own, in json=."
             )
-        body = _body_for(endpoint, first)
+        body = first.json()
     own = {"headers": endpoint.headers, "auth": endpoint.auth, "json": body}
     call = _call(
         stream_url(str(endpoint.url).strip()), own | {"timeout": first.timeout}, {}, dialect
@@ -160,16 +161,11 @@ def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Rou
     request = replace(call.request, foreign=True)
     with body_checked(dialect, UsageError):
         request = dialect.with_model(request, endpoint.model) if endpoint.model else request
+        if _is_elsewhere(endpoint, first):
+            request = for_another_server(request)
         secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(str(endpoint.url))
         request, signers = dialect.prepare(request), _signers(own)
         return Route(request, dialect, call.headers, has_credentials=bool(secret), signers=signers)
-
-
-def _body_for(endpoint: Endpoint, first: Request) -> Json:
-    body: Json = first.json()
-    if _is_elsewhere(endpoint, first):
-        drop_signed_reasoning(body)
-    return body
 
 
 def _is_elsewhere(endpoint: Endpoint, first: Request) -> bool:

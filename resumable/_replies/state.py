@@ -24,6 +24,7 @@ from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Released, Saved
 from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
 from resumable.dialects._calls import OPENS
+from resumable.dialects._usage import add, counts_input, estimate, size_of
 from resumable.dialects.base import (
     ANSWER,
     CALLS,
@@ -86,6 +87,8 @@ class ReplyState:
         """A plain call's answer, if it came whole."""
         self.first_failure: StreamError | None = None
         """The first since the reply last grew."""
+        self.tokens_before_seam = 0
+        """An estimate for what had been released when the current generation began."""
         self.refused = False
         """Every way to go on has failed, so a rerun would only pay to fail again."""
         self._vouched = False
@@ -112,8 +115,9 @@ class ReplyState:
     @property
     def usage(self) -> Json | None:
         """The sum over all generations, those of earlier runs included."""
-        total: Json | None = _add(self._past_usage(), self.current.usage)
-        return total
+        total: Json | None = add(self._past_usage(), self.current.record().usage)
+        # Estimates alone would pass for the whole, at a server that reports nothing.
+        return total if self.current.usage or counts_input(total) else None
 
     def job(self) -> Job | None:
         """The server's job, once its id is known."""
@@ -200,6 +204,7 @@ class ReplyState:
 
     def generation_failed(self, error: StreamError) -> bool:
         """Take stock, and return whether the reply had grown since the failure before."""
+        self.current.note_cut()
         self._take_stock()
         reach = self.holdback.reach()
         grew = reach > self._reach_at_failure
@@ -374,6 +379,9 @@ class ReplyState:
         self._reach_at_start = max(self._reach_at_start, self.holdback.reach())
         self._past = self.records
         self.holdback.discard()
+        sizes = {track: size_of(text) for track, text in self.holdback.tracks().items()}
+        answer = estimate(self.holdback.pieces, sizes.pop(ANSWER, 0))
+        self.tokens_before_seam = answer + estimate(0, sum(sizes.values()))
         route, delivered = self.routes[at], self._to_verify()
         joiner = self._joiner(delivered, step.seam) if step and delivered else None
         must_call = bool(step and (self.calling or (delivered and route.traits.call_required)))
@@ -403,7 +411,7 @@ class ReplyState:
         return self.current.parser.generation or self._earlier_job
 
     def _past_usage(self) -> Json | None:
-        total: Json | None = reduce(_add, (past.usage for past in self._past), self._earlier_usage)
+        total: Json | None = reduce(add, (past.usage for past in self._past), self._earlier_usage)
         return total
 
     def _to_verify(self) -> dict[str, str]:
@@ -443,12 +451,3 @@ def _was_disobeyed(step: Tried) -> bool:
 def _new_id() -> str:
     """A name for a generation, by which a relay knows it."""
     return uuid.uuid4().hex
-
-
-def _add(one: Any, other: Any) -> Any:
-    """Add up two usage objects, number by number."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return {key: _add(one.get(key), other.get(key)) for key in one | other}
-    if type(one) in (int, float) and type(other) in (int, float):
-        return one + other
-    return one if other is None else other

@@ -184,19 +184,24 @@ class ChatParser(JsonParser):
 
 
 class ChatSplicer(Splicer):
-    """Gives later chunks the first generation's id, and each choice only one role."""
+    """Gives later chunks the first generation's id, and each choice only one role.
+
+    A chunk keeps its own `model`, since after a failover another one has written it.
+    """
 
     def __init__(self, written: list[Event]) -> None:
         chunks = [event.json() for event in written]
         first: Json = next((chunk for chunk in chunks if chunk.get("id")), {})
-        self._identity = {key: first[key] for key in ("id", "created", "model") if key in first}
-        self._opened = {c.get("index") or 0 for k in chunks for c in listed(k.get("choices"))}
-        deltas = [choice.get("delta") for k in chunks for choice in listed(k.get("choices"))]
+        self._identity = {key: first[key] for key in ("id", "created") if key in first}
+        choices = [choice for chunk in chunks for choice in listed(chunk.get("choices"))]
+        # An empty delta is a heartbeat, which names no role.
+        self._opened = {choice.get("index") or 0 for choice in choices if choice.get("delta") != {}}
+        deltas = [choice.get("delta") for choice in choices]
         self._calls = {c.get("index") for delta in deltas for c in listed(dig(delta, "tool_calls"))}
         self._has_deltas = any(delta is not None for delta in deltas)
         """Some of Bedrock's formats have none, and send each piece as a `message`."""
         self._said: dict[int, _Said] = defaultdict(_Said)
-        for choice in (choice for chunk in chunks for choice in listed(chunk.get("choices"))):
+        for choice in choices:
             closing = choice.get("message") if choice.get("finish_reason") else None
             self._said[choice.get("index") or 0].add(_texts(choice.get("delta") or {}), closing)
 

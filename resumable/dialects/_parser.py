@@ -1,8 +1,8 @@
 """Reading one generation's events, and the rules by which its end is proven.
 
 A reply is whole only on evidence. A finish reason is such evidence, unless content follows it, or
-the server puts one on every chunk. An end marker with no reason before it proves little, since
-proxies add one when their upstream dies.
+the server puts one on every chunk, or no output came before it. An end marker with no reason before
+it proves little, since proxies add one when their upstream dies.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from resumable.dialects._calls import OPENS, Calls, ToolCall, are_whole, breaks_off, whole_calls
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import Json, paired
+from resumable.dialects._json import Json, paired, with_data
+from resumable.dialects._usage import all_zero, estimate, size_of
 from resumable.errors import ProviderError
 from resumable.wire._status import provider_error
 from resumable.wire.event import HEARTBEATS, SILENT, Event
@@ -28,6 +29,15 @@ DONE = "[DONE]"
 
 _CUT_SHORT = (Outcome.LIMITED, Outcome.FILTERED)
 _TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
+
+
+class Origin(NamedTuple):
+    """How the generation of a frame was asked for."""
+
+    url: str
+    form: str
+    """That of its `Regeneration`. It is empty if the messages were not changed."""
+    is_replay: bool
 
 
 class Frame:
@@ -58,6 +68,8 @@ class Frame:
     """On a frame that joins, the characters of its generation's answer that the seam dropped."""
     trimmed = False
     """`texts` differs from the event's own text, because a seam ran through it."""
+    origin: Origin | None = None
+    """Set on a generation's first frames, and on those that may follow a seam."""
 
     def __init__(
         self,
@@ -89,6 +101,14 @@ class Frame:
         """Keep only this of its texts."""
         texts = {track: text for track, text in texts.items() if text}
         self.texts, self.trimmed = texts, self.trimmed or texts != self.texts
+
+    def came_from(self, origin: Origin) -> None:
+        """Note its generation, since it may be written when another is the current one."""
+        self.origin = origin
+
+    def restate(self, data: Json) -> None:
+        """Give its event this data."""
+        self.event = with_data(self.event, data)
 
     def follow_seam(self, skipped: int) -> None:
         """Make it the first frame after a seam."""
@@ -172,6 +192,8 @@ class Parser(ABC):
         self._reasons_are_final: bool | None = None
         self._usage_closes = self._name_varies = self._marked = False
         self._name, self._named = "", 0
+        self._had_output = False
+        self._pieces = self._size = 0
 
     @abstractmethod
     def parse(self, event: Event) -> Frame | None:
@@ -188,6 +210,9 @@ class Parser(ABC):
         self.understood = self.understood or not frame.opaque
         self.had_content = self.had_content or frame.blocks or bool(frame.texts)
         frame.thinking = self.thinking
+        for text in frame.texts.values():
+            self._pieces += 1
+            self._size += size_of(text)
         if self._call_news and not self.ended:
             frame.call_text = "".join(self._call_news)
             self._call_news.clear()
@@ -208,7 +233,21 @@ class Parser(ABC):
             pass
         if not pieces:
             return None
-        return TextRun(events[start : start + len(pieces)], track, pieces, self.thinking)
+        run = TextRun(events[start : start + len(pieces)], track, pieces, self.thinking)
+        self._pieces += len(pieces)
+        self._size += size_of(run.texts[track])
+        return run
+
+    @property
+    def output_tokens(self) -> int:
+        """An estimate for all that has been read."""
+        parts = [part for call in list(self.calls.values()) for part in call[1:]]
+        return estimate(self._pieces, self._size) + estimate(len(parts), sum(map(size_of, parts)))
+
+    @property
+    def never_ran(self) -> bool:
+        """It has said nothing and counted nothing, not even its prompt."""
+        return not (self.had_content or self.truncated) and all_zero(self.usage)
 
     @property
     def calling(self) -> bool:
@@ -252,7 +291,7 @@ class Parser(ABC):
             raise provider_error(message, transient=outcome is Outcome.FAILED)
         self._started.add(choice)
         if content:
-            self._usage_closes = False
+            self._usage_closes, self._had_output = False, True
             if choice in self._stopped:
                 self._stopped.discard(choice)
                 self._reasons_are_final = False
@@ -266,7 +305,7 @@ class Parser(ABC):
             if not (choice or settled):
                 self.outcome, self.finish_reason = outcome, str(reason)
                 self.truncated = outcome is not Outcome.FINISHED
-        self.finished = bool(self._reasons_are_final) and self.stopped
+        self.finished = bool(self._reasons_are_final) and self._stopped_for_a_reason
 
     @property
     def stopped(self) -> bool:
@@ -274,9 +313,14 @@ class Parser(ABC):
         return len(self._stopped) >= max(self._choices, len(self._started))
 
     @property
+    def _stopped_for_a_reason(self) -> bool:
+        """Some servers say `stop` before they have begun. Only the stream's end bears that out."""
+        return self.stopped and (self._had_output or self.truncated)
+
+    @property
     def may_linger(self) -> bool:
         """Whether only metadata is likely to follow, so that it is not worth a long wait."""
-        unrefuted = self._reasons_are_final is None and self.stopped
+        unrefuted = self._reasons_are_final is None and self._stopped_for_a_reason
         return self.finished or unrefuted or self.failure is not None
 
     def note_closing_usage(self) -> None:

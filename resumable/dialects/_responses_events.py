@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from resumable.dialects._json import dig, last_logprobs, listed, text_of, typed_event, with_data
+from resumable.dialects._unsigners import renamed, unknown_id
 from resumable.dialects.base import ANSWER, REASONING, REFUSAL, Frame, Json, Splicer
 from resumable.errors import DivergedError
 from resumable.wire.event import Event
@@ -59,6 +60,7 @@ class ResponsesSplicer(Splicer):
         for event in written:
             self._note({"type": event.event} | event.json())
         self._had_calls = bool(self._last_arguments)
+        self._cut_items = len(self._items)
 
     def rewrite(self, frame: Frame) -> list[Event]:
         data, before = {"type": frame.event.event} | frame.event.json(), []
@@ -158,6 +160,9 @@ class ResponsesSplicer(Splicer):
                 response |= {"id": self._response_id, "last_generation_id": own}
             if kind in TERMINAL:
                 response["output"] = self._output(listed(response.get("output")))
+                if "last_generation_id" in response:
+                    self.renamed = _unstored(response["output"][: self._cut_items])
+                    response["output"] = [renamed(i, self.renamed.get) for i in response["output"]]
                 if "output_text" in response:
                     response["output_text"] = texts_in(response["output"]).get(ANSWER, "")
         elif place[0] == self._onto and kind.endswith(".done"):
@@ -219,6 +224,22 @@ class ResponsesSplicer(Splicer):
             self._parts[place[0]][place] = data["part"]
         elif data.get("annotation"):
             self._lists[place, "annotations"].append(data["annotation"])
+
+
+def _unstored(items: list[Json]) -> dict[str, str]:
+    """New ids for the items of a response that never finished, which the server may not have.
+
+    Reasoning that is only a summary names nothing by its id then. Without that id, it cannot be
+    paired with its message.
+    """
+    reasoning = [item for item in items if item.get("type") == "reasoning"]
+    if all(item.get("encrypted_content") or item.get("content") for item in reasoning):
+        return {}
+    return {
+        item["id"]: "" if item in reasoning else unknown_id(item["id"])
+        for item in items
+        if item.get("id") and item.get("type") in ("reasoning", "message")
+    }
 
 
 def texts_in(output: Iterable[Json]) -> dict[str, str]:

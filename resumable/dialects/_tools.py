@@ -33,7 +33,7 @@ _WRITING_KEYS = {
     "mcp_servers": "a hosted tool (mcp_servers)",
     "container": "a hosted tool (container)",
     "compound_custom": "a hosted tool (compound_custom)",
-    "agent": "a hosted agent",
+    **dict.fromkeys(("agent", "agent_id"), "a hosted agent"),
     "preset": "a preset, which may hold hosted tools",
     "promptVariables": "a stored prompt, which may hold hosted tools",
     **dict.fromkeys(("cachedContent", "cached_content"), "a cache, which may hold hosted tools"),

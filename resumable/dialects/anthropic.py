@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from resumable.dialects._bodies import is_deterministic, model_in_path
 from resumable.dialects._json import dig, listed, text_of, typed_event
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
+from resumable.dialects._unsigners import BlockUnsigner
 from resumable.dialects.base import (
     ANSWER,
     CALLS,
@@ -27,6 +29,7 @@ from resumable.dialects.base import (
     Server,
     Splicer,
     Traits,
+    Unsigner,
 )
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
@@ -51,6 +54,7 @@ class Anthropic(Dialect):
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     limit_paths = (("max_tokens",),)
     ending = Event('{"type":"message_stop"}', "message_stop")
+    output_paths = (("output_tokens",),)
 
     def serves(self, path: str) -> bool:
         return super().serves(path) or bool(_ON_VERTEX.search(path))
@@ -60,6 +64,15 @@ class Anthropic(Dialect):
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _MessagesSplicer(written)
+
+    def unsigner(self, body: Json) -> Unsigner:
+        return BlockUnsigner("index", lambda event, data: data)
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        if last:  # The SDK drops an event that is named `ping`. Other readers go by its type.
+            return Event('{"type":"ping"}', "keepalive")
+        message = first.json().get("message")
+        return first if message and not message.get("content") else None
 
     def traits(self, body: Json) -> Traits:
         return Traits(
@@ -72,6 +85,9 @@ class Anthropic(Dialect):
         )
 
     def with_model(self, request: Request, model: str) -> Request:
+        if "fallback_credit_token" in (body := request.json()):
+            del body["fallback_credit_token"]
+            request = request.with_json(body)
         return model_in_path(request, model) or super().with_model(request, model)
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
@@ -89,11 +105,17 @@ class Anthropic(Dialect):
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()
+        _make_room(body)
         extend_turn(body["messages"], text)
         return request.with_json(body)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        add_exchange(body["messages"], text, message)
+        _make_room(body)
+        messages = body["messages"]
+        this_turn = list(takewhile(lambda turn: turn.get("role") != "user", reversed(messages)))
+        add_exchange(messages, text, message)
+        # Our message ends the turn that these were for, and would hide them from the model.
+        messages += [t for t in reversed(this_turn) if t.get("clear_at") == "next_user_message"]
 
     def error_event(self, error: Any) -> Event:
         return typed_event("error", error=error)
@@ -205,6 +227,9 @@ class _MessagesSplicer(BlockSplicer):
         """A stream has one opening, so the content of a later one becomes ordinary events."""
         if not frame.joins:
             return []
+        if self.last_text is None and not message.get("content"):  # Only an opening was written.
+            self.shift = 0
+            return []
         joined, blocks = self.last_text or 0, listed(message.get("content"))
         delta = {"type": "text_delta", "text": frame.texts.get(ANSWER, "")}
         events = [typed_event("content_block_delta", index=joined, delta=delta), self.stop(joined)]
@@ -217,6 +242,19 @@ class _MessagesSplicer(BlockSplicer):
             usage = {"output_tokens": 0} | (message.get("usage") or {})
             events.append(typed_event("message_delta", delta={"stop_reason": reason}, usage=usage))
         return events
+
+
+def _make_room(body: Json) -> None:
+    """Take out what is good only while nothing is added to the messages."""
+    body.pop("fallback_credit_token", None)
+    turns = [turn for turn in body["messages"] if isinstance(turn.get("content"), list)]
+    answered = {block.get("tool_use_id") for turn in turns for block in turn["content"]}
+    for turn in turns:  # After `pause_turn`, a hosted tool's call may still lack its result.
+        turn["content"] = [
+            block
+            for block in turn["content"]
+            if block.get("type") != "server_tool_use" or block.get("id") in answered
+        ]
 
 
 def _holder(data: Json) -> Json:

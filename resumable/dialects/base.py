@@ -36,6 +36,7 @@ __all__ = [
     "Splicer",
     "ToolCall",
     "Traits",
+    "Unsigner",
 ]
 
 Path = tuple[str, ...]
@@ -83,9 +84,21 @@ class Prefill(enum.Enum):
 class Splicer(ABC):
     """Rewrites the frames after a seam, so that they go on from the events before it."""
 
+    renamed: Mapping[str, str] = {}
+    """Once the reply has ended: ids that were written but are no good in the next turn, each with
+    its replacement. An empty one says that the item must go without an id."""
+
     @abstractmethod
     def rewrite(self, frame: Frame) -> list[Event]:
         """The first frame is the one that `joins`. Before a seam, the last event held text."""
+
+
+class Unsigner(ABC):
+    """Takes out of one generation's events what the caller could not send back in its next turn."""
+
+    @abstractmethod
+    def keeps(self, frame: Frame, data: Json) -> bool:
+        """Change the event's data in place, and say whether the event is to be written at all."""
 
 
 class Job(ABC):
@@ -143,6 +156,10 @@ class Dialect(ABC):
     seed_path: ClassVar[Path] = ()
     ending: ClassVar[Event | None] = None
     """The end marker, if it comes after the finish reason."""
+    output_paths: ClassVar[tuple[Path, ...]] = ()
+    """The counts of a usage object that include the output. An estimate is added to each."""
+    pairs_items: ClassVar[bool] = False
+    """An item is good only beside its reasoning, which even a restart's seam drops."""
 
     @abstractmethod
     def parser(self, body: Json) -> Parser:
@@ -183,6 +200,17 @@ class Dialect(ABC):
     def splicer(self, written: list[Event]) -> Splicer:
         """Only `reply.events()` needs this."""
         raise NotResumableError(f"The {self.name} dialect cannot join two generations' events.")
+
+    def unsigner(self, body: Json) -> Unsigner | None:
+        """For a generation that had another server or other messages than this body's."""
+        return None
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        """An event that adds nothing, and that an SDK yields. `last` is the latest one written.
+
+        If none was, and the format needs its opening first, that is the generation's `first` event.
+        """
+        return None
 
     def asks_for_stream(self, request: Request) -> bool:
         """Whether this request, which may be any at all, is one for a streamed reply."""

@@ -16,6 +16,7 @@ from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._chat_events import ChatParser, ChatSplicer
 from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._unsigners import BlockUnsigner
 from resumable.dialects.anthropic import TAKES_PREFILL, Anthropic
 from resumable.dialects.base import (
     ANSWER,
@@ -29,6 +30,7 @@ from resumable.dialects.base import (
     Server,
     Splicer,
     Traits,
+    Unsigner,
 )
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire import eventstream
@@ -87,6 +89,7 @@ class BedrockConverse(_Bedrock):
     name = "bedrock_converse"
     paths: ClassVar[tuple[str, ...]] = ("/converse-stream",)
     limit_paths = (("inferenceConfig", "maxTokens"), ("inferenceConfig", "max_new_tokens"))
+    output_paths = (("outputTokens",), ("totalTokens",))
 
     def encoder(self, decoder: type[Decoder] | None) -> Encoder:
         return eventstream.as_frames
@@ -97,13 +100,27 @@ class BedrockConverse(_Bedrock):
     def splicer(self, written: list[Event]) -> Splicer:
         return _ConverseSplicer(written)
 
+    def unsigner(self, body: Json) -> Unsigner:
+        return BlockUnsigner("contentBlockIndex", lambda e, data: _unwrapped(e.event, data)[1])
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        if last is None:
+            return first if _unwrapped(first.event, first.json())[0] == "messageStart" else None
+        fields = _unwrapped(last.event, data := last.json())[1]
+        if dig(fields, "delta", "text") is None:
+            return None  # The format has no empty event but a piece of an open text.
+        fields["delta"] = {"text": ""}
+        return with_data(last, data)
+
     def traits(self, body: Json) -> Traits:
         own = body.get("additionalModelRequestFields") or {}
         return Traits(
             side_effects=side_effects(body) or side_effects(own),
             deterministic=is_deterministic(body.get("inferenceConfig")),
             call_required=demands_call(body),
-            structured=bool(dig(body, "outputConfig", "textFormat")),
+            # The model's own fields may hold a schema, in Claude's way or in OpenAI's.
+            structured=bool(dig(body, "outputConfig", "textFormat"))
+            or any(dialect.traits(own).structured for dialect in (Anthropic(), OpenAIChat())),
             promptable=bool(body.get("messages")),
         )
 
@@ -139,6 +156,7 @@ class BedrockInvoke(_Bedrock):
 
     name = "bedrock_invoke"
     paths: ClassVar[tuple[str, ...]] = ("/invoke-with-response-stream",)
+    output_paths = (("outputTokenCount",),)
 
     def for_body(self, body: Json) -> Dialect:
         if "anthropic_version" in body and "messages" in body:

@@ -43,12 +43,18 @@ class Cohere(Dialect):
     paths = ("/v2/chat",)
     limit_paths = (("max_tokens",),)
     seed_path = ("seed",)
+    output_paths = (("tokens", "output_tokens"),)
 
     def parser(self, body: Json) -> Parser:
         return _CohereParser()
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _CohereSplicer(written)
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        if last:
+            return typed_event("debug")
+        return first if first.json().get("type", first.event) == "message-start" else None
 
     def traits(self, body: Json) -> Traits:
         return Traits(

@@ -12,6 +12,8 @@ from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
 from resumable.dialects._parser import track_of
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._turns import fields_of
+from resumable.dialects._unsigners import GeminiUnsigner
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
@@ -22,6 +24,7 @@ from resumable.dialects.base import (
     Parser,
     Splicer,
     Traits,
+    Unsigner,
 )
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED, Request
@@ -37,6 +40,7 @@ class Gemini(Dialect):
     name = "gemini"
     paths = (":streamGenerateContent",)
     limit_paths = tuple((c, k) for c in _CONFIGS for k in ("maxOutputTokens", "max_output_tokens"))
+    output_paths = (("candidatesTokenCount",), ("totalTokenCount",))
 
     def asks_for_stream(self, request: Request) -> bool:
         as_sse = ("alt", "sse") in parse_qsl(urlsplit(request.url).query)
@@ -50,6 +54,15 @@ class Gemini(Dialect):
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _GeminiSplicer(written)
+
+    def unsigner(self, body: Json) -> Unsigner:
+        return GeminiUnsigner()
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event:
+        # The SDK leaves a turn out of a chat's history if one of its chunks has no part.
+        candidate = {"content": {"role": "model", "parts": [{"text": ""}]}, "index": 0}
+        identity = fields_of(first.json(), "responseId", "modelVersion")
+        return Event(json.dumps({"candidates": [candidate], **identity}))
 
     def traits(self, body: Json) -> Traits:
         config = _settings(body)

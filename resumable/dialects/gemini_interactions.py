@@ -13,6 +13,7 @@ from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._jobs import RUNNING, BackgroundJob
 from resumable.dialects._json import dig, listed, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._unsigners import InteractionUnsigner
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
@@ -24,6 +25,7 @@ from resumable.dialects.base import (
     Parser,
     Splicer,
     Traits,
+    Unsigner,
 )
 from resumable.errors import DivergedError, ProviderError, TransportError
 from resumable.wire._status import provider_error
@@ -40,6 +42,8 @@ _ROLES: dict[str, Role] = {
 }
 _MEDIA = ("image", "audio", "video", "document")
 _TRANSIENT = re.compile(r"timeout|deadline|unavailable|internal|overloaded|exhausted", re.I)
+_TRANSIENT_CODES = (4, 8, 13, 14)
+"""The same as gRPC numbers them."""
 
 
 class GeminiInteractions(Dialect):
@@ -49,12 +53,22 @@ class GeminiInteractions(Dialect):
     paths = ("/interactions",)
     limit_paths = (("generation_config", "max_output_tokens"),)
     seed_path = ("generation_config", "seed")
+    output_paths = (("total_output_tokens",), ("total_tokens",))
 
     def parser(self, body: Json) -> Parser:
         return _InteractionParser(background=bool(body.get("background")))
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _InteractionSplicer(written)
+
+    def unsigner(self, body: Json) -> Unsigner:
+        return InteractionUnsigner()
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        if not (name := dig(first.json(), "interaction", "id")):
+            return None
+        update = _event("interaction.status_update", interaction_id=name, status="in_progress")
+        return update if last else first
 
     def traits(self, body: Json) -> Traits:
         config, formats = body.get("generation_config"), listed(body.get("response_format"))
@@ -171,6 +185,8 @@ class _InteractionParser(JsonParser):
         return bool(piece) and not new
 
     def _start_step(self, index: Any, step: Json, frame: Frame) -> None:
+        if step.get("type") == "model_output" and (error := step.get("error")):
+            raise provider_error(error, transient=dig(error, "code") in _TRANSIENT_CODES or None)
         self.thinking = step.get("type") == "thought"
         self.calls.vacate(index)
         if step.get("type") == "function_call":

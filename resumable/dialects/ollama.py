@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from resumable.dialects import _plain
 from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._ends import outcome_of
 from resumable.dialects._json import listed, posted_object, text_of, with_data
 from resumable.dialects._tools import side_effects
 from resumable.dialects._turns import add_exchange, extend_prompt, extend_turn, fields_of, greeting
@@ -42,6 +43,7 @@ class Ollama(Dialect):
     headers: ClassVar[Mapping[str, str]] = {"Accept": "application/x-ndjson, text/event-stream"}
     limit_paths = (("options", "num_predict"),)
     seed_path = ("options", "seed")
+    output_paths = (("eval_count",),)
 
     def asks_for_stream(self, request: Request) -> bool:
         body = posted_object(request)
@@ -53,6 +55,11 @@ class Ollama(Dialect):
 
     def splicer(self, written: list[Event]) -> Splicer:
         return _OllamaSplicer()
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event:
+        line, said = first.json(), {"role": "assistant", "content": ""}
+        nothing: Json = {"message": said} if "message" in line else {"response": ""}
+        return Event(json.dumps(fields_of(line, "model", "created_at") | nothing | {"done": False}))
 
     def traits(self, body: Json) -> Traits:
         return Traits(
@@ -99,8 +106,10 @@ class _OllamaParser(JsonParser):
         for call in listed(message.get("tool_calls")):
             function, frame.blocks = call["function"], True
             self.calls.open(None, call.get("id"), function["name"], function.get("arguments") or {})
-        frame.opaque = not (fields or frame.blocks or "done" in data)
-        if data.get("done"):
+        # Some servers leave `done` out, and give only the reason.
+        done = outcome_of(data.get("done_reason")) if data.get("done") is None else data["done"]
+        frame.opaque = not (fields or frame.blocks or done or "done" in data)
+        if done:
             self.note(False, data.get("done_reason") or "stop")
             self.mark_end()
             self.usage = {k: v for k, v in data.items() if k.endswith("_count")} or None

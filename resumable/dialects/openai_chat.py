@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._chat_events import ChatParser, ChatSplicer
-from resumable.dialects._json import dig
+from resumable.dialects._json import dig, with_data
 from resumable.dialects._parser import DONE
+from resumable.dialects._signed import fill_reasoning
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
-from resumable.dialects.base import Dialect, Json, Parser, Prefill, Server, Splicer, Traits
+from resumable.dialects._unsigners import ChatUnsigner
+from resumable.dialects.base import (
+    Dialect,
+    Json,
+    Parser,
+    Prefill,
+    Server,
+    Splicer,
+    Traits,
+    Unsigner,
+)
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
 _DEEPSEEK, _MISTRAL = "api.deepseek.com", ("api.mistral.ai", "codestral.mistral.ai")
 _PREFILL_BY_HOST = {
     _DEEPSEEK: Prefill.HONOURED,
-    "api.groq.com": Prefill.HONOURED,
     "api.openai.com": Prefill.NEVER,
     **dict.fromkeys(_MISTRAL, Prefill.ECHOED),
 }
@@ -37,10 +48,11 @@ class OpenAIChat(Dialect):
     """`POST /chat/completions`."""
 
     name = "openai_chat"
-    paths = ("/chat/completions",)
+    paths: ClassVar[tuple[str, ...]] = ("/chat/completions", "/agents/completions")
     limit_paths = (("max_tokens",), ("max_completion_tokens",), ("n_predict",))
     seed_path = ("seed",)
     ending = Event(DONE)
+    output_paths = (("completion_tokens",), ("total_tokens",))
 
     def serves(self, path: str) -> bool:
         return super().serves(path) or bool(_ON_VERTEX.search(path))
@@ -50,6 +62,16 @@ class OpenAIChat(Dialect):
 
     def splicer(self, written: list[Event]) -> Splicer:
         return ChatSplicer(written)
+
+    def unsigner(self, body: Json) -> Unsigner:
+        return ChatUnsigner(body)
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event:
+        chunk = first.json()
+        nothing: Json = {"text": ""} if self.name == "openai_completions" else {"delta": {}}
+        choices = [{"index": 0, **nothing, "finish_reason": None}]
+        identity = fields_of(chunk, "id", "object", "created", "model")
+        return with_data(Event("", first.event), identity | {"choices": choices})
 
     def choices(self, body: Json) -> int:
         """How many answers the request asks for."""
@@ -70,6 +92,9 @@ class OpenAIChat(Dialect):
         return body.get("random_seed") is None and super().add_seed(body, seed)
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
+        # Groq documents a prefill for Llama. A model with hidden reasoning may answer afresh.
+        if server.host == "api.groq.com" and "llama" in str(body.get("model")):
+            return Prefill.HONOURED
         return _PREFILL_BY_HOST.get(server.host, Prefill.UNKNOWN)
 
     def probe(self, body: Json) -> Json | None:
@@ -83,6 +108,7 @@ class OpenAIChat(Dialect):
         if server.host in _MISTRAL and messages[-1].get("prefix"):
             messages.pop()  # The caller's own prefill was echoed, so it is in the text.
         turn = extend_turn(messages, text)
+        fill_reasoning(turn, body)
         if server.host in (_DEEPSEEK, *_MISTRAL):
             turn["prefix"] = True
         elif server.host not in _NO_SWITCH:
@@ -94,6 +120,8 @@ class OpenAIChat(Dialect):
         return request.with_json(body)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        add_exchange(body["messages"], text, message).pop("prefix", None)
+        turn = add_exchange(body["messages"], text, message)
+        turn.pop("prefix", None)
+        fill_reasoning(turn, body)
         for switch in _SWITCHES:
             body.pop(switch, None)

@@ -19,6 +19,8 @@ from resumable.dialects._responses_events import (
     texts_in,
 )
 from resumable.dialects._tools import demands_call, side_effects
+from resumable.dialects._turns import fields_of
+from resumable.dialects._unsigners import ResponsesUnsigner
 from resumable.dialects.base import (
     ANSWER,
     Dialect,
@@ -29,6 +31,7 @@ from resumable.dialects.base import (
     Parser,
     Splicer,
     Traits,
+    Unsigner,
 )
 from resumable.errors import DivergedError
 from resumable.wire._status import provider_error
@@ -50,12 +53,24 @@ class OpenAIResponses(Dialect):
     paths = ("/responses",)
     limit_paths = (("max_output_tokens",),)
     least_limit = 16
+    output_paths = (("output_tokens",), ("total_tokens",))
+    pairs_items = True
 
     def parser(self, body: Json) -> Parser:
         return _ResponsesParser()
 
     def splicer(self, written: list[Event]) -> Splicer:
         return ResponsesSplicer(written)
+
+    def unsigner(self, body: Json) -> Unsigner:
+        return ResponsesUnsigner()
+
+    def heartbeat(self, first: Event, last: Event | None) -> Event | None:
+        # OpenAI's own event, which its SDK takes for a kind of delta. A new number would be a
+        # cursor that the server does not know.
+        if last:
+            return typed_event("keepalive", delta="", **fields_of(last.json(), "sequence_number"))
+        return first if first.json().get("type", first.event) == "response.created" else None
 
     def traits(self, body: Json) -> Traits:
         return Traits(

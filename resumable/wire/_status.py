@@ -35,6 +35,9 @@ _SPENT_KINDS = frozenset(
         "usage_limit_reached",
     }
 )
+_INVALID_KINDS = frozenset(
+    {"400", "422", "invalid_request_error", "INVALID_ARGUMENT", "validationException"}
+)
 _PERMANENT_KINDS = _SPENT_KINDS | {STREAM_FAILED}
 _STATUSES = {
     "authentication_error": 401,
@@ -71,8 +74,11 @@ def status_error(head: Head, body: str) -> HTTPStatusError:
         headers=dict(head.headers.merge({"Set-Cookie": None})),
     )
     said, hint = error_in(body), head.headers.get("x-should-retry", "").strip().lower()
+    # Bedrock's 424 stands for several failures, and only this one asks for another try.
+    kind = head.headers.get("x-amzn-ErrorType", "")
+    passing = status in TRANSIENT or kind.startswith("ModelStreamErrorException")
     error.transient = hint == "true" or (
-        status in TRANSIENT and hint != "false" and _PERMANENT_KINDS.isdisjoint(_kinds(said))
+        passing and hint != "false" and _PERMANENT_KINDS.isdisjoint(_kinds(said))
     )
     may_have_run = _FROM_ENVOY.search(body) and (
         _RETRIED.search(body) or not _NEVER_CONNECTED.search(body)
@@ -122,6 +128,13 @@ def stray_error(stray: str, *, over: bool) -> ProviderError | None:
         return provider_error(said or field[1])
     said = error_in(stray) if stray.rstrip().endswith(("}", "]")) else None
     return provider_error(said) if said else None
+
+
+def is_invalid_request(error: StreamError) -> bool:
+    """Whether the server has found fault with the request's body, by a status or in the stream."""
+    if isinstance(error, HTTPStatusError):
+        return error.status_code in (400, 422)
+    return isinstance(error, ProviderError) and not _INVALID_KINDS.isdisjoint(_kinds(error.error))
 
 
 def is_spent_quota(error: StreamError) -> bool:

@@ -83,7 +83,11 @@ def openai_responses(events):
         if kind == "output_item.done":
             assert not open_parts
             done.append(data["item"])
-    assert stream[-1]["response"]["output"] == done
+    final = stream[-1]["response"]
+    for item, written in zip(final["output"], done, strict=True):
+        # The server may not have the reasoning and the message of a generation that was cut.
+        renamed = "last_generation_id" in final and "call_id" not in item
+        assert item | ({"id": written["id"]} if renamed else {}) == written
     assert len(done) == len(ids)
     return Message(
         "".join(_said(item) for item in done if item["type"] == "message"),

@@ -88,7 +88,7 @@ def prefilled(host, software=""):
     [
         ("api.deepseek.com", Prefill.HONOURED, "/beta/chat/completions", True, False),
         ("api.mistral.ai", Prefill.ECHOED, "/v1/chat/completions", True, False),
-        ("api.groq.com", Prefill.HONOURED, "/v1/chat/completions", False, False),
+        ("api.groq.com", Prefill.UNKNOWN, "/v1/chat/completions", False, False),
         ("api.openai.com", Prefill.NEVER, "/v1/chat/completions", False, False),
         ("openrouter.ai", Prefill.UNKNOWN, "/v1/chat/completions", False, False),
         ("vllm.example", Prefill.UNKNOWN, "/v1/chat/completions", False, True),

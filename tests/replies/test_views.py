@@ -185,14 +185,17 @@ def test_refusal_is_kept_apart_and_restarted(script):
     assert ("".join(reply), reply.refusal, ways(reply)) == ("", "I cannot.", ["Restart"])
 
 
-def test_usage_adds_up_the_generations_that_reported_it(script):
+def test_usage_adds_up_the_generations_with_an_estimate_for_one_that_reported_none(script):
     def usage(tokens):
-        return {"total_tokens": tokens, "details": {"cached": 1}, "tier": "free"}
+        counts = {"completion_tokens": tokens, "total_tokens": tokens + 5}
+        return counts | {"details": {"cached": 1}, "tier": "free"}
 
     failed = stream([*chunks(START, usage=usage(10)), OVERLOADED])
     reply = ask(script(failed, says(START), finishes(WHOLE, usage=usage(15))))
     assert reply.read() == WHOLE
-    assert reply.usage == {"total_tokens": 25, "details": {"cached": 2}, "tier": "free"}
+    assert [generation.estimated for generation in reply.generations] == [False, True, False]
+    counts = {"completion_tokens": 33, "total_tokens": 43}
+    assert reply.usage == counts | {"details": {"cached": 2}, "tier": "free"}
 
 
 @pytest.mark.parametrize(

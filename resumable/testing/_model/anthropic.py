@@ -29,7 +29,7 @@ _DELTAS = {
 
 
 def read(body: Json, path: str) -> Prompt:
-    turns = turns_of(body["messages"])
+    turns = [turn for turn in turns_of(body["messages"]) if turn.role != "system"]
     role, text = turns[-1]
     if role == "assistant" and text != text.rstrip():
         raise RejectedError("messages: final assistant content cannot end with trailing whitespace")

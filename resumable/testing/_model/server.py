@@ -27,6 +27,7 @@ from resumable.wire.messages import PROBE
 
 _FORMATS: dict[str, Format] = {
     "/chat/completions": openai_chat,
+    "/agents/completions": openai_chat,
     "/completions": openai_completions,
     "/responses": openai_responses,
     "/messages": anthropic,

@@ -1,0 +1,135 @@
+"""While output is held, or a reply recovers, a forwarded stream is not silent."""
+
+import asyncio
+import json
+import threading
+
+import pytest
+import tenacity
+from langchain_openai import ChatOpenAI
+
+from resumable.integrations.sdk import async_http_client, http_client
+from resumable.testing import Cut, FakeModel
+from tests.dialects.support import ALL_PATHS, CALLS, NO_WAIT, TEXT, THOUGHT, body_for
+from tests.integrations.support import APIS, TLS, Api
+from tests.odd import readers
+from tests.odd.stage import datas_in
+
+
+@pytest.fixture
+def every(monkeypatch):
+    def set_to(seconds):
+        monkeypatch.setattr("resumable._replies.writer.HEARTBEAT_SECONDS", seconds)
+        monkeypatch.setattr("resumable._core.waiting.PULSE_SECONDS", max(seconds / 2, 0.002))
+
+    return set_to
+
+
+@pytest.mark.parametrize("responses", [False, True], ids=["chat", "responses"])
+def test_langchain_does_not_time_out_while_reasoning_and_a_call_are_held(every, responses):
+    """Each is held for longer than LangChain waits for a chunk."""
+    every(0.05)
+    arguments = {"text": "word " * 35}
+
+    async def run(url):
+        async with async_http_client(verify=TLS) as http:
+            options = {"stream_chunk_timeout": 0.5, "use_responses_api": responses}
+            options |= {"http_async_client": http, "http_client": http_client(verify=TLS)}
+            model = ChatOpenAI(base_url=f"{url}/v1", api_key="unused", model="m", **options)
+            first, *rest = [chunk async for chunk in model.astream("Hi")]
+        return sum(rest, first)
+
+    with FakeModel(
+        "Yes.", reasoning="so " * 30, tool_calls=[("f", arguments)], delay=0.02
+    ) as model:
+        message = asyncio.run(run(model.url))
+    assert (message.text, [call["args"] for call in message.tool_calls]) == ("Yes.", [arguments])
+
+
+@pytest.mark.parametrize("name", APIS)
+@pytest.mark.parametrize("cut_at", [None, 3, 14], ids=["uncut", "in the reasoning", "in the text"])
+def test_sdk_assembles_the_same_message_from_a_stream_with_heartbeats(rig, every, name, cut_at):
+    every(0)
+    rig = rig(reasoning=THOUGHT * 2, tool_calls=CALLS, diverge=False, delay=0.001)
+    rig.plan(Cut(events=cut_at) if cut_at else None)
+    api = Api(name, rig.proxy.url)
+    message = api.final("tools")
+    assert (message.text, message.reasoning, message.calls) == (TEXT, THOUGHT * 2, CALLS)
+
+
+@pytest.mark.parametrize("dialect", ALL_PATHS)
+@pytest.mark.parametrize("waiting_for", ["the pause", "the headers", "the text"])
+def test_heartbeats_go_on_while_a_recovery_waits(rig, serve, every, dialect, waiting_for):
+    """The wait ends only once the caller has seen three events come during it."""
+    every(0.004)
+    model = rig(proxied=False, prefill="ignore", diverge=False).model
+    waiting, seen_enough, threads = threading.Event(), threading.Event(), []
+
+    def wait(moment):
+        if moment == waiting_for:
+            waiting.set()
+            assert seen_enough.wait(20)
+
+    def answer(exchange):
+        if "Resumable-Probe" in exchange.request.headers:
+            return exchange.respond(404)
+        if model.generations:
+            wait("the headers")
+            start = exchange.start
+            exchange.start = lambda *a, **k: (start(*a, **k), wait("the text"))
+        return model._answer(exchange)
+
+    model.script.append(Cut(events=7))
+    options = {"on_recovery": lambda _: threads.append(threading.current_thread())}
+    options["retry"] = tenacity.Retrying(sleep=lambda seconds: wait("the pause"))
+    body = body_for(dialect) | ({} if "bedrock" in dialect else {"stream": True})
+    url, chunks, during = f"{serve(answer).url}{ALL_PATHS[dialect]}?alt=sse", [], 0
+    with (
+        http_client(verify=TLS, **options) as http,
+        http.stream("POST", url, json=body) as response,
+    ):
+        for chunk in response.iter_bytes():
+            chunks.append(chunk)
+            if (during := during + waiting.is_set()) == 3:
+                seen_enough.set()
+    assert seen_enough.is_set() and threads == [threading.current_thread()]
+    assert readers.read(dialect, datas_in(dialect, b"".join(chunks))).text == TEXT
+
+
+def test_pings_alone_bring_no_heartbeat(serve, every):
+    """So a framework's own limit still ends a stream that has stalled."""
+    every(0)
+
+    def answer(exchange):
+        exchange.start()
+        for text, reason in (("Yes", None), (".", "stop")):
+            choice = {"index": 0, "delta": {"content": text}, "finish_reason": reason}
+            exchange.send(f"data: {json.dumps({'choices': [choice]})}\n\n")
+            for _ in range(5 * (not reason)):
+                exchange.pause(0.005)
+                exchange.send(": ping\n\n")
+
+    chunks = list(Api("openai_chat", serve(answer).url).create())
+    assert [chunk.choices[0].delta.content for chunk in chunks[:2]] == ["Yes", "."]
+
+
+def test_stream_that_is_closed_at_a_heartbeat_ends_its_reconnect(rig, serve, every):
+    every(0.004)
+    model, hung_up = rig(proxied=False).model, threading.Event()
+
+    def answer(exchange):
+        if not model.generations:
+            return model._answer(exchange)
+        exchange.start()
+        try:
+            while True:
+                exchange.send(": ping\n\n")
+                exchange.pause(0.01)
+        finally:
+            hung_up.set()
+
+    model.script.append(Cut(events=4))
+    server = serve(answer)
+    with Api("openai_chat", server.url, retry=NO_WAIT).create(temperature=0) as stream:
+        next(c for c in stream if not c.choices[0].delta.to_dict() and len(server.requests) > 1)
+    assert hung_up.wait(20)
