@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.benchmarks.targets import (
+    calls,
     chart,
     clients,
     events,
@@ -25,6 +26,7 @@ from tests.benchmarks.targets import (
 )
 
 ROWS = {
+    "calls": calls.calls,
     "backlog": events.backlog,
     "chunks": events.chunks,
     "batches": events.batches,

@@ -3,6 +3,8 @@
 Connection pools are made once, outside the timing, wherever a client lets them be shared.
 """
 
+import ssl
+
 import httpx
 import httpx_sse
 import ld_eventsource
@@ -15,7 +17,8 @@ from ld_eventsource.config import ConnectStrategy
 import resumable
 from tests.benchmarks.targets.row import OURS
 
-POOL, SESSION, HTTPX = urllib3.PoolManager(), requests.Session(), httpx.Client()
+POOL = urllib3.PoolManager(ssl_context=ssl.create_default_context())
+SESSION, HTTPX = requests.Session(), httpx.Client()
 CLIENT = resumable.Client()
 
 
@@ -26,12 +29,11 @@ def ours(url, take):
 
 
 def launchdarkly(url, take):
-
+    """It reads to the body's end, since that is what gives its connection back to the pool."""
     with ld_eventsource.SSEClient(ConnectStrategy.http(url, pool=POOL)) as client:
         for event in client.events:
-            if event.event == "end":
-                break
-            take(event.data)
+            if event.event != "end":
+                take(event.data)
 
 
 def sseclient_py(url, take):

@@ -11,6 +11,7 @@ import urllib3
 
 from resumable.testing import FakeModel, LoopbackServer
 from resumable.testing._exchange import LAST_CHUNK, chunk
+from tests.benchmarks.targets import tls
 from tests.dialects.support import ALL_PATHS, body_for
 
 END = b"event: end\ndata: bye\n\n"
@@ -104,6 +105,21 @@ def _live(exchange, count):
     exchange.send(END)
 
 
+def _paced(events, exchange):
+    started = time.monotonic()
+    for n, event in enumerate(events):
+        exchange.pause(started + n / 500 - time.monotonic())
+        exchange.send(event)
+
+
+def _live_reply(exchange, count):
+    _paced(chat_events(count), exchange)
+
+
+def _live_feed(exchange, count):
+    _paced([*(_event(n, data(n)) for n in range(count)), END], exchange)
+
+
 def _cuts(exchange, count):
     """One event a connection, stamped just before the cut."""
     n = int(exchange.request.headers.get("Last-Event-ID", -1)) + 1
@@ -116,7 +132,11 @@ def _cuts(exchange, count):
 
 def _answer(exchange):
     kind, count = exchange.path.split("/")[1:3]
-    if paced := {"live": _live, "cuts": _cuts}.get(kind):
+    paced_kinds = {"live": _live, "live-reply": _live_reply, "live-feed": _live_feed, "cuts": _cuts}
+    if kind == "file":
+        headers = {"Content-Type": "application/octet-stream", "ETag": '"1"'}
+        exchange.respond(200, big(int(count)).encode(), headers)
+    elif paced := paced_kinds.get(kind):
         exchange.start()
         paced(exchange, int(count))
     else:
@@ -132,7 +152,7 @@ def _answer(exchange):
 
 
 def serve(pipe):
-    with LoopbackServer(_answer, record=False) as server:
+    with LoopbackServer(_answer, tls.for_server(), record=False) as server:
         pipe.send(server.url)
         pipe.recv()
 
