@@ -14,16 +14,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resumable._client import Client, download, events, generate, open_url
-from resumable._core.endpoint import Endpoint
-from resumable._core.feed import Feed, Until
-from resumable._core.reader import Recovery
 from resumable._core.version import __version__
-from resumable._events.stream import EventStream
-from resumable._files.byte_range import ByteRange
-from resumable._files.remote import RemoteFile
-from resumable._replies.reply import Reply
-from resumable.dialects.base import Dialect, ToolCall
 from resumable.errors import (
     CheckpointError,
     ContentTypeError,
@@ -41,18 +32,27 @@ from resumable.errors import (
     TransportError,
     UsageError,
 )
-from resumable.strategies._auto import Auto
-from resumable.strategies._continuation import Continuation
-from resumable.strategies._cursor import Cursor
-from resumable.strategies._last_event_id import LastEventId, Rejoin
-from resumable.strategies._restart import Restart
-from resumable.strategies.base import Strategy
-from resumable.transports.base import Transport
-from resumable.wire.event import Event
 
 if TYPE_CHECKING:
+    from resumable._client import Client, download, events, generate, open_url
+    from resumable._core.endpoint import Endpoint
+    from resumable._core.feed import Feed, Until
+    from resumable._core.reader import Recovery
+    from resumable._events.stream import EventStream
+    from resumable._files.byte_range import ByteRange
+    from resumable._files.remote import RemoteFile
+    from resumable._replies.reply import Reply
+    from resumable.dialects.base import Dialect, ToolCall
+    from resumable.strategies._auto import Auto
+    from resumable.strategies._continuation import Continuation
+    from resumable.strategies._cursor import Cursor
+    from resumable.strategies._last_event_id import LastEventId, Rejoin
+    from resumable.strategies._restart import Restart
+    from resumable.strategies.base import Strategy
+    from resumable.transports.base import Transport
     from resumable.transports.requests import RequestsTransport
     from resumable.transports.urllib3 import Urllib3Transport
+    from resumable.wire.event import Event
 
 __all__ = [
     "Auto",
@@ -99,12 +99,37 @@ __all__ = [
     "open_url",
 ]
 
-_TRANSPORTS = {"RequestsTransport": "requests", "Urllib3Transport": "urllib3"}
+_MODULES = {
+    "_client": ("Client", "download", "events", "generate", "open_url"),
+    "_core.endpoint": ("Endpoint",),
+    "_core.feed": ("Feed", "Until"),
+    "_core.reader": ("Recovery",),
+    "_events.stream": ("EventStream",),
+    "_files.byte_range": ("ByteRange",),
+    "_files.remote": ("RemoteFile",),
+    "_replies.reply": ("Reply",),
+    "dialects.base": ("Dialect", "ToolCall"),
+    "strategies._auto": ("Auto",),
+    "strategies._continuation": ("Continuation",),
+    "strategies._cursor": ("Cursor",),
+    "strategies._last_event_id": ("LastEventId", "Rejoin"),
+    "strategies._restart": ("Restart",),
+    "strategies.base": ("Strategy",),
+    "transports.base": ("Transport",),
+    "wire.event": ("Event",),
+    "transports.requests": ("RequestsTransport",),
+    "transports.urllib3": ("Urllib3Transport",),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Import a transport on first use, so that nobody pays for the other's library."""
-        if name not in _TRANSPORTS:
-            raise AttributeError(f"module 'resumable' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"resumable.transports.{_TRANSPORTS[name]}"), name)
+        """Import each name at its first use, so that a program pays only for what it uses."""
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"resumable.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'resumable' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

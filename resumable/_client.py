@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resumable._core.call import Call, default_transport, snapshot
-from resumable._core.feed import Until
+from resumable._core.call import default_transport, snapshot
 from resumable._core.options import (
     DownloadOptions,
     EventOptions,
@@ -18,29 +17,16 @@ from resumable._core.options import (
     check,
     lists_options,
 )
-from resumable._events.start import event_stream
-from resumable._events.stream import EventStream
-from resumable._files.byte_range import ByteRange, RangeState
-from resumable._files.coding import name_in
-from resumable._files.digest import parse_digest
-from resumable._files.download import CONNECTIONS, Wishes, save
-from resumable._files.partial import Partial
-from resumable._files.reader import Transfer
-from resumable._files.remote import RemoteFile
-from resumable._replies.reply import Reply
-from resumable._replies.start import start_reply
-from resumable.errors import UsageError
-from resumable.strategies._auto import Auto
-from resumable.wire.messages import public_url
+from resumable._files.byte_range import ByteRange
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-FILE_READ_TIMEOUT = 60.0
+    from resumable._events.stream import EventStream
+    from resumable._files.remote import RemoteFile
+    from resumable._replies.reply import Reply
 
 Url = str | Callable[[], str]
-
-_FILE_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
 
 
 @lists_options(SharedOptions)
@@ -86,7 +72,7 @@ class Client:
     @lists_options(ReplyOptions)
     def generate(self, url: str, **options: Unpack[ReplyOptions]) -> Reply:
         """Read a model's reply, as `resumable.generate` does."""
-        return start_reply(url, options, self._shared)
+        return _generate(url, options, self._shared)
 
     @lists_options(DownloadOptions)
     def download(
@@ -153,7 +139,7 @@ def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
         for piece in resumable.generate(f"{base}/v1/chat/completions", json=body):
             print(piece, end="")
     """
-    return start_reply(url, options, {})
+    return _generate(url, options, {})
 
 
 @lists_options(DownloadOptions)
@@ -204,63 +190,34 @@ def open_url(url: Url, **options: Unpack[FileOptions]) -> RemoteFile:
     return _open_url(url, options, {})
 
 
+def open_in_ranges(client: Client, url: str) -> RemoteFile:
+    """Open a file for fsspec, whose callers open one often and may read only a few bytes."""
+    return _open_url(url, {}, client._for_files, frugal=True)
+
+
+# Each kind of stream is imported at its first use, since most programs read only one kind.
+
+
 def _events(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
+    from resumable._events.start import event_stream
+
     check("events", given, EventOptions)
     return event_stream(url, given, shared)
 
 
-def _download(
-    url: Url, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
-) -> Path:
-    check("download", given, DownloadOptions)
-    call = _file_call(url, given, shared)
-    digest = parse_digest(given.get("sha256"), given.get("checksum"))
-    partial = Partial(path, call.request, digest)
-    transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
-    wishes = Wishes(
-        digest=digest,
-        trusts_server=given.get("checksum") is not False,
-        if_changed=bool(given.get("if_changed")),
-        connections=given.get("connections") or CONNECTIONS,
-        progress=given.get("progress"),
-    )
-    return save(transfer, partial, call.settings(), wishes)
+def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Reply:
+    from resumable._replies.start import start_reply
+
+    return start_reply(url, given, shared)
 
 
-def _open_url(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> RemoteFile:
-    check("open_url", given, FileOptions)
-    call = _file_call(url, given, shared)
-    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url))
+def _download(*call: Any) -> Path:
+    from resumable._files import start
+
+    return start.download(*call)
 
 
-def open_in_ranges(client: Client, url: str) -> RemoteFile:
-    """Open a file for fsspec, whose callers open one often and may read only a few bytes."""
-    call = _file_call(url, {}, client._for_files)
-    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url), frugal=True)
+def _open_url(*call: Any, frugal: bool = False) -> RemoteFile:
+    from resumable._files import start
 
-
-def _file_call(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
-    call = Call(
-        url,
-        given,
-        shared,
-        headers=_FILE_HEADERS,
-        read_timeout=FILE_READ_TIMEOUT,
-        url_may_change=True,
-    )
-    if not isinstance(call.options.get("strategy"), ByteRange | Auto | None):
-        raise UsageError("For a file, strategy= takes only ByteRange().")
-    if call.options.get("until") not in (None, Until.EOF):
-        raise UsageError("For a file, until= takes only Until.EOF.")
-    if call.request.method == "HEAD":
-        raise UsageError("The answer to a HEAD has no file in it. Use a GET.")
-    if "Range" in call.request.headers:
-        raise UsageError("Leave Range out of headers=. For part of a file, seek in open_url().")
-    return call
-
-
-def _transfer(call: Call, *names: str, has_digest: bool = False) -> Transfer:
-    repeatable = isinstance(call.options.get("strategy"), ByteRange)
-    state = RangeState(call.request, repeatable=repeatable, has_digest=has_digest)
-    ends_at_close = call.options.get("until") is Until.EOF
-    return Transfer(state, (*names, name_in(call.request.url)), ends_at_close)
+    return start.open_url(*call, frugal=frugal)

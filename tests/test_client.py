@@ -92,9 +92,12 @@ def test_body_of_a_reply_is_not_changed():
 
 
 def test_import_leaves_slow_libraries_for_later():
-    slow = {"filelock", "requests", "tqdm", "urllib3"}
-    code = f"import sys, resumable; print(*{slow} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+    slow = {"filelock", "requests", "tqdm", "urllib3", "resumable.dialects.anthropic"}
+    code = (
+        "import sys, resumable; print('asyncio' in sys.modules); "
+        f"resumable.Client; print(*{slow} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
 
 
 def test_every_public_name_exists():

@@ -7,6 +7,7 @@ import json
 import re
 import string
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -68,12 +69,18 @@ class Call:
             auth=auth if callable(auth) else None,
         )
 
-    def settings(self) -> Settings:
-        """The loop's settings. If no transport was given, a new one keeps cookies apart."""
-        options = self.options
+    def settings(self, *, repeatable: bool = False) -> Settings:
+        """The loop's settings. `repeatable` says that the request may be sent twice, as a GET may.
+
+        Only such a request takes a connection from the process's pool, which may have gone stale.
+        One with an auth object does not either, since NTLM and the like log the connection in.
+        """
+        options, given = self.options, self.options.get("transport")
+        shares = (repeatable or self.request.method == "GET") and not self.request.auth
         return Settings(
-            transport=options.get("transport") or default_transport(one_stream=True),
-            private=not options.get("transport"),
+            transport=given
+            or (shared_transport() if shares else default_transport(one_stream=True)),
+            private=not (given or shares),
             retry=options.get("retry"),
             headers=self.headers,
             url=self._url,
@@ -94,6 +101,12 @@ def default_transport(*, one_stream: bool = False) -> Transport:
     from resumable.transports.requests import OneStreamTransport, RequestsTransport
 
     return OneStreamTransport() if one_stream else RequestsTransport()
+
+
+@cache
+def shared_transport() -> Transport:
+    """The process's own transport. It keeps no cookie, and adds no credential of any call's."""
+    return default_transport()
 
 
 def checked_header(name: Any, value: Any) -> str:

@@ -2,53 +2,53 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
 from urllib.parse import unquote, urlsplit
 
-from resumable.dialects.anthropic import Anthropic
 from resumable.dialects.base import Dialect
-from resumable.dialects.bedrock import BedrockConverse, BedrockInvoke
-from resumable.dialects.cohere import Cohere
-from resumable.dialects.gemini import Gemini
-from resumable.dialects.gemini_interactions import GeminiInteractions
-from resumable.dialects.ollama import Ollama
-from resumable.dialects.openai_chat import OpenAIChat
-from resumable.dialects.openai_completions import OpenAICompletions
-from resumable.dialects.openai_responses import OpenAIResponses
 from resumable.errors import UsageError
 from resumable.wire.messages import public_url
 
-DIALECTS: tuple[Dialect, ...] = (
-    OpenAIChat(),
-    OpenAICompletions(),
-    OpenAIResponses(),
-    Anthropic(),
-    Gemini(),
-    GeminiInteractions(),
-    Ollama(),
-    Cohere(),
-    BedrockConverse(),
-    BedrockInvoke(),
-)
+DIALECTS = {
+    "openai_chat": "openai_chat.OpenAIChat",
+    "openai_completions": "openai_completions.OpenAICompletions",
+    "openai_responses": "openai_responses.OpenAIResponses",
+    "anthropic": "anthropic.Anthropic",
+    "gemini": "gemini.Gemini",
+    "gemini_interactions": "gemini_interactions.GeminiInteractions",
+    "ollama": "ollama.Ollama",
+    "cohere": "cohere.Cohere",
+    "bedrock_converse": "bedrock.BedrockConverse",
+    "bedrock_invoke": "bedrock.BedrockInvoke",
+}
+"""Each dialect's module and class. It is imported when it is first needed."""
+
+
+@cache
+def _named(name: str) -> Dialect:
+    module, kind = DIALECTS[name].split(".")
+    dialect: Dialect = getattr(import_module(f"{__name__}.{module}"), kind)()
+    return dialect
 
 
 def detect(url: str) -> Dialect | None:
     """The dialect that this URL's path names, if any."""
     path = unquote(urlsplit(url).path).rstrip("/")
-    return next((dialect for dialect in DIALECTS if dialect.serves(path)), None)
+    return next((dialect for dialect in map(_named, DIALECTS) if dialect.serves(path)), None)
 
 
 def choose(url: str, given: Dialect | str | None) -> Dialect:
     """The dialect that the caller gave or named, or else the URL's."""
     if isinstance(given, Dialect):
         return given
-    names = {dialect.name: dialect for dialect in DIALECTS}
     if given is not None:
-        if isinstance(given, str) and given in names:
-            return names[given]
-        raise UsageError(f"dialect= takes a Dialect object or one of {', '.join(names)}.")
+        if isinstance(given, str) and given in DIALECTS:
+            return _named(given)
+        raise UsageError(f"dialect= takes a Dialect object or one of {', '.join(DIALECTS)}.")
     if dialect := detect(url):
         return dialect
     raise UsageError(
         f"{public_url(url)} is not a known model endpoint. If it is a base URL, add the path, such "
-        f"as /chat/completions. Otherwise pass dialect=, one of {', '.join(names)}."
+        f"as /chat/completions. Otherwise pass dialect=, one of {', '.join(DIALECTS)}."
     )

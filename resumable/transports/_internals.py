@@ -22,6 +22,7 @@ from urllib3.util import ssl_
 
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
+from resumable.transports._tls import tls_context
 from resumable.transports.base import Abort
 from resumable.wire.chunks import whole_chunks
 
@@ -38,6 +39,11 @@ LARGE_READ_SIZE = 1024 * 1024
 """For a body that is known to be larger. Each read allocates its full size first."""
 MAX_INTERIM_RESPONSES = 1000
 MAX_TRAILERS = 100
+_TLS_SETTINGS = (
+    *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
+    *("cert_file", "key_file", "ca_cert_data", "assert_hostname", "assert_fingerprint"),
+)
+"""A connection that has one of these needs a TLS context of its own."""
 
 
 class TooManyParts(http.client.HTTPException):
@@ -119,8 +125,22 @@ class _WatchedConnection(_Connection):
     def connect(self) -> None:
         _follow_gevent()
         with ExitStack() as self._while_connecting:
+            self._share_tls_context()
             super().connect()
         sockets.shut_down_on_abort(self.sock, self.attempt.abort)
+
+    def _share_tls_context(self) -> None:
+        """To load a CA bundle takes ten times the CPU of a short call, so that is done once."""
+        own = vars(self)
+        usual = own.get("cert_reqs") in (ssl.CERT_REQUIRED, "CERT_REQUIRED") and all(
+            own.get(name, "missing") is None for name in _TLS_SETTINGS
+        )
+        if not usual or ssl_.IS_PYOPENSSL or (self.proxy and self.proxy.scheme == "https"):
+            return
+        trusted = {name: own[name] for name in ("ca_certs", "ca_cert_dir")}
+        context = tls_context(*trusted.values())
+        self._while_connecting.callback(own.update, trusted, ssl_context=None)
+        own.update(dict.fromkeys(trusted), ssl_context=context)
 
     def _new_conn(self) -> socket.socket:
         abort = self.attempt.abort

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from functools import lru_cache
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -11,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
+from requests.structures import CaseInsensitiveDict
 from requests.utils import default_headers, get_netrc_auth
 from urllib3 import PoolManager, Retry
 
@@ -31,7 +33,7 @@ from resumable.transports._response import Urllib3Response
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request
 
-_STOCK_ENCODINGS = default_headers()["Accept-Encoding"]
+_STOCK_HEADERS = dict(default_headers())
 
 
 class RequestsTransport(Transport):
@@ -102,11 +104,21 @@ class RequestsTransport(Transport):
         # requests refuses a leading space, which `auth` puts back.
         headers: dict[str, Any] = {name: value.lstrip() for name, value in auth.headers.items()}
         if "Accept-Encoding" not in request.headers and (
-            session.headers.get("Accept-Encoding") == _STOCK_ENCODINGS
+            session.headers.get("Accept-Encoding") == _STOCK_HEADERS["Accept-Encoding"]
         ):
             headers["Accept-Encoding"] = ACCEPT_ENCODING
         headers |= dict.fromkeys(unwanted(request))
         trusted = ca_location() if network.verify is True and network.trust_env else None
+        # Left on the session, these would lose to the environment.
+        settings: dict[str, Any] = {
+            "proxies": dict(network.proxies),
+            "verify": trusted or network.verify,
+            "cert": network.cert,
+        }
+        settings |= {"timeout": request.timeout, "allow_redirects": False, "stream": True}
+        if network is self._bare and not (view.trust_env or request.auth):
+            # There is nothing to merge, and merging would take a fifth of a short call.
+            return type(session).send(view, _prepared(request, headers, auth), **settings)
         query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
         try:
             # This goes through `request`, because subclasses add their credentials there.
@@ -118,13 +130,7 @@ class RequestsTransport(Transport):
                 headers=headers,
                 data=request.body,
                 auth=auth,
-                timeout=request.timeout,
-                allow_redirects=False,
-                stream=True,
-                # Left on the session, these would lose to the environment.
-                proxies=dict(network.proxies),
-                verify=trusted or network.verify,
-                cert=network.cert,
+                **settings,
             )
         except requests.HTTPError as exc:
             if auth.failed or exc.response is None:
@@ -168,12 +174,39 @@ class _Authorizer:
                 return prepared
             auth = get_netrc_auth(request.url) if session.trust_env else None
         explicit = headers.get("Authorization") if "Authorization" in request.headers else None
+        if auth is None and "@" not in request.url:
+            return prepared
         self.failed = True
         prepared.prepare_auth(auth)
         self.failed = False
         if explicit is not None and request.auth is None:
             prepared.headers["Authorization"] = explicit
         return prepared
+
+
+def _prepared(
+    request: Request, headers: dict[str, Any], auth: _Authorizer
+) -> requests.PreparedRequest:
+    """What a session of our own would make of the request."""
+    prepared = requests.PreparedRequest()
+    prepared.prepare_method(request.method)
+    prepared.url = _prepared_url(request.url)
+    prepared.headers = CaseInsensitiveDict(_STOCK_HEADERS)
+    for name, value in headers.items():
+        if value is None:
+            prepared.headers.pop(name, None)
+        else:
+            prepared.headers[name] = value
+    prepared.body = request.body or None
+    prepared.prepare_content_length(prepared.body)
+    return auth(prepared)
+
+
+@lru_cache(128)
+def _prepared_url(url: str) -> str | None:
+    prepared = requests.PreparedRequest()
+    prepared.prepare_url(url, "")
+    return prepared.url
 
 
 def _bare_session(idle_connections: int) -> requests.Session:

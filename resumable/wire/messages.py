@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_plus, urlencode, urlsplit
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -51,6 +52,15 @@ class Headers(Mapping[str, str]):
 
     def __getitem__(self, name: str) -> str:
         return self._fields[name.lower()][1]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower() in self._fields
+
+    if not TYPE_CHECKING:  # The inherited one has the right types, but raises for each miss.
+
+        def get(self, name: str, default: Any = None) -> Any:
+            field = self._fields.get(name.lower())
+            return field[1] if field else default
 
     def __iter__(self) -> Iterator[str]:
         return (name for name, _ in self._fields.values())
@@ -112,7 +122,10 @@ class Request:
 
     def with_headers(self, changes: Mapping[str, str | None]) -> Request:
         """A copy with these headers set. `None` removes one."""
-        return replace(self, headers=self.headers.merge(changes))
+        headers = self.headers.merge(changes)
+        return Request(
+            self.method, self.url, headers, self.body, self.timeout, self.auth, self.foreign
+        )
 
     def under_headers(self, headers: Headers) -> Request:
         """A copy with these headers beneath its own, which win."""
@@ -166,12 +179,14 @@ def content_coding(headers: Mapping[str, str]) -> str:
     return "" if coding == "identity" else coding
 
 
+@lru_cache(128)
 def origin(url: str) -> tuple[str, str | None, int | None]:
     """The scheme, host and port."""
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
 
 
+@lru_cache(128)
 def public_url(url: str) -> str:
     """The URL without the parts that may hold credentials: user, password and query."""
     parts = urlsplit(url)

@@ -106,9 +106,9 @@ def test_finished_streams_share_a_connection(transport):
         assert feed.connections == 1
 
 
-def test_stream_without_a_client_keeps_no_connection(serve):
+def test_stream_with_a_transport_of_its_own_keeps_no_connection(serve):
     server = serve(script(tidy(END)))
-    stream = resumable.events(server.url)
+    stream = resumable.events(server.url, json={})
     assert list(stream) == []
     assert eventually(lambda: not server._open)
 

@@ -66,7 +66,13 @@ def cases(url, folder):
     module = generate(resumable.generate, short)
     yield "`resumable.generate()`, 50 tokens", module, stock, sdk(short), 0.25, 101
     saves = partial(download, file, path), "a requests session"
-    yield "`resumable.download()`, 64 KB", *saves, partial(save_with_a_session, file, path), 1.5, 101
+    yield (
+        "`resumable.download()`, 64 KB",
+        *saves,
+        partial(save_with_a_session, file, path),
+        1.5,
+        101,
+    )
     yield "`Client.generate()`, 50 tokens", by_client(short), stock, sdk(short), 0.22, 101
     yield "`Client.events()`, 50 events", ours(events), darkly, theirs(events), 1.3, 101
     yield "A live reply, 200 tokens 2 ms apart", by_client(live), stock, sdk(live), 0.45, 15

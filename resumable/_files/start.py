@@ -1,0 +1,78 @@
+"""Turns a call of `download` or `open_url` into a transfer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from resumable._core.call import Call
+from resumable._core.feed import Until
+from resumable._core.options import DownloadOptions, FileOptions, check
+from resumable._files.byte_range import ByteRange, RangeState
+from resumable._files.coding import name_in
+from resumable._files.digest import parse_digest
+from resumable._files.download import CONNECTIONS, Wishes, save
+from resumable._files.partial import Partial
+from resumable._files.reader import Transfer
+from resumable._files.remote import RemoteFile
+from resumable.errors import UsageError
+from resumable.strategies._auto import Auto
+from resumable.wire.messages import public_url
+
+READ_TIMEOUT = 60.0
+
+_Url = str | Callable[[], str]
+
+_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity"}
+
+
+def download(
+    url: _Url, path: str | os.PathLike[str], given: Mapping[str, Any], shared: Mapping[str, Any]
+) -> Path:
+    """What a call of `download` does. `shared` are a client's options."""
+    check("download", given, DownloadOptions)
+    call = _file_call(url, given, shared)
+    digest = parse_digest(given.get("sha256"), given.get("checksum"))
+    partial = Partial(path, call.request, digest)
+    transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
+    wishes = Wishes(
+        digest=digest,
+        trusts_server=given.get("checksum") is not False,
+        if_changed=bool(given.get("if_changed")),
+        connections=given.get("connections") or CONNECTIONS,
+        progress=given.get("progress"),
+    )
+    return save(transfer, partial, call.settings(), wishes)
+
+
+def open_url(
+    url: _Url, given: Mapping[str, Any], shared: Mapping[str, Any], *, frugal: bool = False
+) -> RemoteFile:
+    """What a call of `open_url` does. `frugal` is for callers that may read only a few bytes."""
+    check("open_url", given, FileOptions)
+    call = _file_call(url, given, shared)
+    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url), frugal=frugal)
+
+
+def _file_call(url: _Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
+    call = Call(
+        url, given, shared, headers=_HEADERS, read_timeout=READ_TIMEOUT, url_may_change=True
+    )
+    if not isinstance(call.options.get("strategy"), ByteRange | Auto | None):
+        raise UsageError("For a file, strategy= takes only ByteRange().")
+    if call.options.get("until") not in (None, Until.EOF):
+        raise UsageError("For a file, until= takes only Until.EOF.")
+    if call.request.method == "HEAD":
+        raise UsageError("The answer to a HEAD has no file in it. Use a GET.")
+    if "Range" in call.request.headers:
+        raise UsageError("Leave Range out of headers=. For part of a file, seek in open_url().")
+    return call
+
+
+def _transfer(call: Call, *names: str, has_digest: bool = False) -> Transfer:
+    repeatable = isinstance(call.options.get("strategy"), ByteRange)
+    state = RangeState(call.request, repeatable=repeatable, has_digest=has_digest)
+    ends_at_close = call.options.get("until") is Until.EOF
+    return Transfer(state, (*names, name_in(call.request.url)), ends_at_close)
