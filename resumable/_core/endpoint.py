@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,10 +30,13 @@ class Endpoint:
         url: The whole URL, such as `https://host/v1/chat/completions`.
         headers: A dict, or a function that gives one for each connection.
         auth: A `(user, password)` pair, or a requests auth object.
-        model: Replaces the model in the caller's body.
-        json: A whole body, in place of the caller's. An endpoint of another dialect needs one,
-            since requests are not translated. Under an SDK or the gateway, such an endpoint serves
-            only the calls that are in its own format.
+        model: Replaces the caller's model. A dict leads from patterns of the caller's model, such
+            as `"claude-haiku*"`, to names. The first match wins, and with none the endpoint is not
+            used. A chat endpoint needs a model to take a Messages or a Responses call.
+        edit: A function that is given a copy of each body just before it is sent here, and
+            returns the body to send.
+        json: A whole body, in place of the caller's, for a format that the call cannot be
+            translated to. That is one fixed question, so only a single `generate` takes it.
         dialect: Its format, as a name or a `Dialect`. By default its path tells, or else it is
             that of the first endpoint.
 
@@ -47,15 +52,18 @@ class Endpoint:
     _: KW_ONLY
     headers: Any = None
     auth: Any = None
-    model: str | None = None
+    model: str | Mapping[str, str] | None = None
+    edit: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     json: dict[str, Any] | None = None
     dialect: Dialect | str | None = None
 
     def __post_init__(self) -> None:
         if not (self.auth is None or callable(self.auth) or isinstance(self.auth, tuple | list)):
             raise UsageError("auth= takes a (user, password) pair. A token goes in headers=.")
-        if not (isinstance(self.json, dict | None) and isinstance(self.model, str | None)):
-            raise UsageError("An Endpoint takes a dict in json=, and a name in model=.")
+        if not (isinstance(self.json, dict | None) and (self.edit is None or callable(self.edit))):
+            raise UsageError("An Endpoint takes a dict in json=, and a function in edit=.")
+        if not (isinstance(self.model, str | None) or _is_table_of_names(self.model)):
+            raise UsageError("model= takes a name, or a dict from patterns to names.")
         options = {"headers": self.headers, "json": self.json}
         url = Call(self.url, options, {}, headers={}, read_timeout=1).request.url
         if self.dialect is not None or _BASE_PATH.search(urlsplit(url).path):
@@ -70,3 +78,26 @@ class Endpoint:
             return dialects.choose("", self.dialect)
         named = dialects.detect(stream_url(str(self.url).strip()))
         return first if named is None or named.name == first.name else named
+
+    def model_for(self, asked: str) -> str | None:
+        """The model for a call that named this one: `""` to keep it, `None` if no pattern fits."""
+        if not isinstance(self.model, Mapping):
+            return self.model or ""
+        matches = (name for key, name in self.model.items() if fnmatchcase(asked, key))
+        return next(matches, None)
+
+
+def refuse_fixed_bodies(caller: str, fallbacks: Iterable[Endpoint] | None) -> None:
+    """For whatever serves many calls: each would get the answer to the one question."""
+    for endpoint in fallbacks or ():
+        if endpoint.json is not None:
+            raise UsageError(
+                f"{caller}() serves many calls, and {endpoint!r} would answer the question in its "
+                "json= in place of each. To change fields, give it edit=, a function from body to "
+                "body. For one call, pass it to generate(fallbacks=)."
+            )
+
+
+def _is_table_of_names(value: object) -> bool:
+    words = [*value, *value.values()] if isinstance(value, Mapping) else []
+    return bool(words) and all(word and isinstance(word, str) for word in words)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 import tenacity
 
-from resumable._core.endpoint import Endpoint
+from resumable._core.endpoint import Endpoint, refuse_fixed_bodies
 from resumable._core.feed import End, Feed, Test, Until
 from resumable._core.reader import Recovery
 from resumable.dialects.base import Dialect
@@ -287,3 +287,5 @@ def check(caller: str, options: Mapping[str, Any], declared: type) -> None:
             raise UsageError(f"{caller}() has no option {name}=. {_ELSEWHERE.get(name, hint)}")
         if value is not None and name in _CHECKS and not _CHECKS[name][0](value):
             raise UsageError(f"{name}= takes {_CHECKS[name][1]}.")
+    if caller != "generate":  # All others that take fallbacks serve many calls.
+        refuse_fixed_bodies(caller, options.get("fallbacks"))

@@ -65,7 +65,7 @@ class Body:
         """Whether it is in a format that we do not know, and the client that we serve may."""
         state = self._state
         known = state.current.parser.understood or state.understood
-        return bool(self._unknown) and not known and state.setup.forwards
+        return bool(self._unknown) and not known and state.current.passes_through
 
     def hidden_failure(self) -> StreamError | None:
         """What is really wrong with a response that seems only to have been cut."""

@@ -16,6 +16,7 @@ from typing import Any, Literal, TypeVar
 from resumable import errors
 from resumable._replies.steps import (
     Blame,
+    ChangeBody,
     Failure,
     GiveUp,
     LeaveOut,
@@ -28,7 +29,9 @@ from resumable._replies.steps import (
     Step,
     Wait,
 )
+from resumable.dialects._translation import portable
 from resumable.dialects.base import Prefill
+from resumable.dialects.openai_chat import OpenAIChat
 from resumable.errors import (
     Advice,
     ContentTypeError,
@@ -82,6 +85,8 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
         return Blame.LOST_COPY if lost else Blame.REQUEST
     if isinstance(error, LimitSpentError) and not here.keep_limit:
         return Blame.LOWERED_LIMIT
+    if status in _INVALID and _other_changes(reply, error):
+        return Blame.BODY
     if changed and not failed.opened and _is_about_the_pin(reply, status, error):
         return Blame.PINNED_MODEL
     if invalid and rejections + 1 < MAX_REJECTED:
@@ -120,6 +125,8 @@ def decide(reply: Situation, failure: Failure) -> Step:
     # A job's result outlives its events, and a resumed stream that has stalled for good.
     if (stalled or isinstance(error, ExpiredError)) and _may_poll(reply):
         return Reattach("poll")
+    if failure.blame is Blame.BODY and (changes := _other_changes(reply, error)):
+        return ChangeBody(changes)
     try:
         # A stall gets one free resume, which may find the stream well on another connection.
         if failure.stalled and reply.here.stalls_in_a_row == 1 and _ways_back(reply, failure):
@@ -269,6 +276,15 @@ def _blame_form(reply: Situation, status: int, error: StreamError) -> Blame | No
     return (
         Blame.FORM if silent and may_repeat and route.can_fold and not here.changed_form else None
     )
+
+
+def _other_changes(reply: Situation, error: StreamError) -> portable.Changes | None:
+    """What to change in the bodies for a chat fallback that has rejected all of them so far."""
+    here, text = reply.here, getattr(error, "body", "")
+    is_chat_fallback = reply.at > 0 and isinstance(here.route.dialect, OpenAIChat)
+    if not is_chat_fallback or here.opened or reply.generation.sent:
+        return None
+    return portable.after_rejection(reply.generation.request.json(), here.changes, text)
 
 
 def _may_poll(reply: Situation) -> bool:

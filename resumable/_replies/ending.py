@@ -13,8 +13,15 @@ from resumable._replies.state import ReplyState
 from resumable.dialects._calls import breaks_off
 from resumable.dialects._ends import Outcome
 from resumable.dialects._malformed import MALFORMED, malformed
-from resumable.dialects.base import ToolCall
-from resumable.errors import DivergedError, NotResumableError, ProviderError, TransportError
+from resumable.dialects._translation.json_answers import is_prose
+from resumable.dialects.base import REFUSAL, ToolCall
+from resumable.errors import (
+    ContentTypeError,
+    DivergedError,
+    NotResumableError,
+    ProviderError,
+    TransportError,
+)
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
 from resumable.wire._status import quote
 
@@ -68,6 +75,7 @@ class Endings:
             self._judge_bare_end(out)
         if current.must_call and not (parser.calling or parser.truncated):
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
+        self._check_json()
         state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:
@@ -76,7 +84,7 @@ class Endings:
         Another client gets the stream as it came, and parses the arguments itself.
         """
         parser = self._state.current.parser
-        if parser.truncated or self._state.setup.leaves_parsing:
+        if parser.truncated or self._state.current.leaves_parsing:
             return
         if not (half := breaks_off(parser.calls)):
             return
@@ -87,6 +95,16 @@ class Endings:
             "Two generations ended in the middle of a tool call, though the server says that they "
             f"finished. Some servers say so at a token limit. The call begins: {quote(half)}"
         )
+
+    def _check_json(self) -> None:
+        current, holdback = self._state.current, self._state.holdback
+        if not current.owes_json or current.parser.calling or current.parser.truncated:
+            return
+        if is_prose(answer := holdback.draft()) and not holdback.since(REFUSAL, 0):
+            raise ContentTypeError(
+                "The call asked for JSON, and the fallback answered with other text. It may not "
+                f"support that format. The answer begins: {quote(answer)}"
+            )
 
     def _join(self, out: list[Any], *, may_add_nothing: bool = False) -> None:
         for frame in self._state.current.join_at_end(may_add_nothing=may_add_nothing):
@@ -121,7 +139,7 @@ class Endings:
         try:
             return current.parser.tool_calls()
         except MALFORMED as error:
-            if self._state.setup.forwards:
+            if current.passes_through:
                 return []  # The other client puts the calls together in its own way.
             raise malformed(
                 current.route.dialect, str(list(current.parser.calls.values()))

@@ -59,6 +59,8 @@ class Facts:
 
 
 prefills = Facts()
+body_changes = Facts()
+"""The changes with which a chat fallback last took a body."""
 bare_ends = Facts()
 """The endpoints whose replies end with an end marker and no finish reason."""
 gives_reasons = Facts(math.inf)

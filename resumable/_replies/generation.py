@@ -14,6 +14,7 @@ from resumable._replies.saved import Saved
 from resumable._replies.steps import FailedGeneration
 from resumable.dialects._malformed import MALFORMED, malformed
 from resumable.dialects._parser import Origin
+from resumable.dialects._translation.json_answers import asks_for_json, opens_as_json
 from resumable.dialects._usage import estimate, output_in, size_of, with_output
 from resumable.dialects.base import ANSWER, Frame, Job, Json
 from resumable.errors import LimitError, StreamError
@@ -97,6 +98,12 @@ class Generation:
         """What the strategy asked for. `None` for the first generation."""
         self.continues = bool(step and step.continues)
         self.must_call = must_call
+        self.passes_through = setup.forwards and not route.translated
+        """Another client gets it in the server's own format."""
+        self.leaves_parsing = self.passes_through and not setup.plain
+        """That client reads the events, and may make sense of what we cannot."""
+        self.owes_json = route.request.foreign and asks_for_json(route.body)
+        """It is a fallback's, and so its vendor may ignore the format that was asked for."""
         self.is_replay = is_replay
         """It reads an earlier generation again, from its start."""
         self.repeated = 0
@@ -131,6 +138,11 @@ class Generation:
     def ended(self) -> bool:
         """Whether nothing more will be read of it, so that it is neither resumed nor judged."""
         return self._closed or self.parser.ended
+
+    @property
+    def may_be_prose(self) -> bool:
+        """Whether it owes JSON, and has begun an answer that does not open as that so far."""
+        return self.owes_json and bool(self.opening) and not opens_as_json(self.opening)
 
     @property
     def usage(self) -> Json | None:

@@ -62,7 +62,7 @@ def keeps_space(endpoint: Standing, setup: Setup, ask: Ask) -> bool:
 
 
 def _unnamed(ask: Ask, endpoint: Standing, setup: Setup) -> Ask:
-    return lambda request: ask(as_probe(request, endpoint.route, setup.stream_id_header))
+    return lambda request: ask(as_probe(request, endpoint, setup.stream_id_header))
 
 
 def _plain_request(endpoint: Standing) -> Request | None:

@@ -18,7 +18,7 @@ from resumable._replies.ending import Endings
 from resumable._replies.generation import Generation
 from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
-from resumable._replies.requests import with_current_headers
+from resumable._replies.requests import ready_to_send
 from resumable._replies.state import ReplyState
 from resumable.dialects._folding import unfold
 from resumable.dialects._forms import fault_in
@@ -89,7 +89,7 @@ class ReplyReader(Reader[Any]):
         self.renews_headers = bool(route.headers) if route.request.foreign else None
         request = state.current.next_request()
         self._set_limits()
-        return with_current_headers(route, request)
+        return ready_to_send(request, state.endpoints[state.at])
 
     def wants(self, head: Head) -> bool:
         current = self.state.current
@@ -239,7 +239,7 @@ class ReplyReader(Reader[Any]):
             frame = current.read(event)
         except ProviderError as error:
             unparsed = isinstance(error.__cause__, MALFORMED) and not error.transient
-            if not (unparsed and self.state.setup.leaves_parsing) or current.step:
+            if not (unparsed and current.leaves_parsing) or current.step:
                 raise
             # The other client may make sense of it. A later cut is then not healed.
             self._unreadable = True
@@ -296,7 +296,7 @@ class ReplyReader(Reader[Any]):
 
     def _passes_text(self) -> bool:
         current = self.state.current
-        if not current.parser.more_text or current.parser.truncated:
+        if not current.parser.more_text or current.parser.truncated or current.may_be_prose:
             return False
         about_to_join = current.joiner or (current.continues and not self.state.spliced)
         return not (self._second_opening or about_to_join)
@@ -317,7 +317,7 @@ class ReplyReader(Reader[Any]):
                 out.append(frame)
                 return
         # Whether the reply ends here is judged first, since a client stops at an end marker.
-        if parser.ended or (parser.truncated and current.step):
+        if parser.ended or (parser.truncated and current.step) or current.may_be_prose:
             frame.wait_for_text()
         if frame.call_text is not None and holdback.keeps_events:
             frame.as_live_call()
@@ -354,7 +354,8 @@ class ReplyReader(Reader[Any]):
                 self._conclude(out)
         except (StreamError, *MALFORMED) as error:
             # It is whole without a sign of its end, and the first endpoint's is not ours to judge.
-            if state.at and isinstance(error, ProviderError | ContentTypeError):
+            faults = StreamError if current.route.translated else (ProviderError, ContentTypeError)
+            if state.at and isinstance(error, faults):
                 raise
             recovery.after_output(state)
             state.finish([], out, needs_marker=False)

@@ -5,6 +5,7 @@ There are no rules here, only what they must not touch: the clock, that memory a
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from time import monotonic
 
@@ -12,9 +13,11 @@ from resumable._core.reader import Plan
 from resumable._replies import decide, endpoints, keys, probes
 from resumable._replies.endpoints import health
 from resumable._replies.requests import send_as_asked
+from resumable._replies.route import Route
 from resumable._replies.state import ReplyState
 from resumable._replies.steps import (
     Blame,
+    ChangeBody,
     Failure,
     GiveUp,
     LeaveOut,
@@ -24,8 +27,11 @@ from resumable._replies.steps import (
     SendProbe,
     Situation,
 )
+from resumable.dialects._translation import portable
 from resumable.errors import NotResumableError, StreamError, TransportError
 from resumable.wire.messages import RESUME_ONLY, public_url
+
+log = logging.getLogger("resumable")
 
 Notice = tuple[StreamError, Plan]
 """A recovery that the loop did not ask for, and has yet to report."""
@@ -111,6 +117,10 @@ def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
                     return Plan("Resend", wait=wait)
                 state.begin(at, state.routes[at].request, None)
                 return Plan("Resend", public_url(state.routes[at].request.url), wait=wait)
+            case ChangeBody(changes):
+                _warn_of_dropped(changes - state.endpoints[state.at].changes, state.current.route)
+                state.body_rejected(changes)
+                return Plan("Resend", "portable body", wait=None)
             case Regenerate(at, how, wait):
                 state.begin(at, send_as_asked(how.request, state.routes[at]), how)
                 return Plan(how.strategy, how.form, splices=how.continues, wait=wait)
@@ -154,3 +164,9 @@ def _described(plan: Plan, state: ReplyState, failed_at: int) -> Plan:
         target=(public_url(new.request.url), new.model),
         is_news=state.at != failed_at and health.is_news(keys.account_key(old)),
     )
+
+
+def _warn_of_dropped(changes: portable.Changes, route: Route) -> None:
+    for name in changes.intersection(portable.SAMPLING):
+        url = public_url(route.request.url)
+        log.warning("%s rejects a sampling field, so it is asked without %s.", url, name)

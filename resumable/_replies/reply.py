@@ -118,8 +118,9 @@ class Reply(Stream[Any, int]):
 
     @property
     def dialect(self) -> Dialect:
-        """The format that the reply is being read in."""
-        return self._state.current.route.dialect
+        """The format that the reply is being given in."""
+        route = self._state.current.route
+        return (self._state.routes[0] if route.translated else route).dialect
 
     def read(self) -> str:
         """Return the whole answer.
@@ -252,7 +253,7 @@ class Reply(Stream[Any, int]):
         self._begin()
         if self._restored or self._holdback.pieces or self._holdback.drafts_shown:
             raise UsageError("events() needs the reply from its start.")
-        if len({route.dialect.name for route in self._state.routes}) > 1:
+        if len({route.dialect.name for route in self._state.routes if not route.translated}) > 1:
             raise UsageError("events() gives one stream, so every fallback needs the same dialect.")
         self._holdback.keep_events()
         self._writer = self._writer or EventWriter(self._state)
@@ -268,7 +269,7 @@ class Reply(Stream[Any, int]):
                         if not self._may_go_on():
                             return
                 going = self._refill()
-        yield from self._missing_marker()
+        yield from self._ending(writer)
 
     def _event_batches(self) -> Iterator[list[Event]]:
         """What `events` yields, a read at a time, for another client.
@@ -293,8 +294,8 @@ class Reply(Stream[Any, int]):
                 if events:
                     wrote_at, alive = time.monotonic(), reader.alive
                     yield events
-        if marker := self._missing_marker():
-            yield marker
+        if ending := self._ending(writer):
+            yield ending
 
     def _frames_to_forward(self) -> Iterator[list[Any]]:
         """Another client gets what came before the provider's error, unless that began a call."""
@@ -307,9 +308,9 @@ class Reply(Stream[Any, int]):
             yield held
             raise
 
-    def _missing_marker(self) -> list[Event]:
-        ending = self.dialect.ending
-        return [ending] if ending and self.finished and self._state.needs_marker else []
+    def _ending(self, writer: EventWriter) -> list[Event]:
+        with self._closed_if_failed():
+            return writer.ending() if self.finished else []
 
     @contextmanager
     def _closed_if_failed(self) -> Iterator[None]:

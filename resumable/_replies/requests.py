@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from resumable._replies.route import Route
+from resumable._replies.steps import Standing
+from resumable.dialects._translation import portable
+from resumable.errors import UsageError
 from resumable.strategies._requests import confined, own_headers
 from resumable.transports._redirects import confine
 from resumable.wire.messages import Request
@@ -27,10 +30,21 @@ def without_idempotency_keys(request: Request) -> Request:
     return request.with_headers(dict.fromkeys(_IDEMPOTENCY_KEYS))
 
 
-def as_probe(request: Request, route: Route, stream_id_header: str) -> Request:
+def as_probe(request: Request, endpoint: Standing, stream_id_header: str) -> Request:
     """A probe, without the names by which a server would take it for the caller's own request."""
     names = dict.fromkeys((*_IDEMPOTENCY_KEYS, stream_id_header))
-    return with_current_headers(route, request.with_headers(names))
+    return ready_to_send(request.with_headers(names), endpoint)
+
+
+def ready_to_send(request: Request, endpoint: Standing) -> Request:
+    """The request, with the changes that a fallback needs, its `edit`, and its current headers."""
+    route = endpoint.route
+    if request.body and (endpoint.changes or route.edit):
+        body = portable.changed(request.json(), endpoint.changes)
+        if route.edit and not isinstance(body := route.edit(body), dict):
+            raise UsageError("The function in edit= must return the request's body, a dict.")
+        request = request.with_json(body)
+    return with_current_headers(route, request)
 
 
 def with_current_headers(route: Route, request: Request) -> Request:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from resumable.dialects import _forms as forms
+from resumable.dialects._translation.base import TranslatedChat
 from resumable.dialects.base import Dialect, Json
 from resumable.strategies.base import Strategy
 from resumable.wire.messages import Headers, Request
@@ -40,11 +41,6 @@ class Setup:
     sent_ago: float | None = None
     """It has already sent that call to the first endpoint, so many seconds ago."""
 
-    @property
-    def leaves_parsing(self) -> bool:
-        """Whether another client reads the events, and may make sense of what we cannot."""
-        return self.forwards and not self.plain
-
 
 class Route:
     """How to ask one endpoint for the reply. It never changes."""
@@ -58,6 +54,7 @@ class Route:
         has_credentials: bool = False,
         signers: tuple[object, ...] = (),
         plain: bool = False,
+        edit: Callable[[Json], Json] | None = None,
     ) -> None:
         """A fallback's request is `foreign`, so that no transport adds credentials to it."""
         self.request = request
@@ -74,6 +71,9 @@ class Route:
         """What may add credentials that the request does not show: functions, or a transport."""
         self.plain = plain
         """The request asks for a whole answer, and not for a stream."""
+        self.edit = edit
+        self.translated = isinstance(dialect, TranslatedChat)
+        """It is a chat endpoint, and the caller asked in another format."""
         self.can_fold = forms.can_fold(self.dialect.name, self.body)
 
     def in_form(self, *, plain: bool) -> Route:
@@ -87,4 +87,4 @@ class Route:
             return self
         same: dict[str, Any] = {"has_credentials": self.has_credentials, "signers": self.signers}
         plain = self.plain if plain is None else plain
-        return Route(request, self.dialect, self.headers, plain=plain, **same)
+        return Route(request, self.dialect, self.headers, plain=plain, edit=self.edit, **same)

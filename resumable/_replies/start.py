@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +24,13 @@ from resumable._replies.saved import Saved
 from resumable._replies.state import ReplyState
 from resumable.dialects._bodies import stored_context
 from resumable.dialects._forms import stream_url
-from resumable.dialects._malformed import body_checked
+from resumable.dialects._malformed import MALFORMED, body_checked
 from resumable.dialects._signed import for_another_server
-from resumable.dialects.base import Dialect
+from resumable.dialects._translation import TRANSLATIONS
+from resumable.dialects._translation.base import TranslatedChat
+from resumable.dialects._translation.chat import UncarriedError
+from resumable.dialects.base import Dialect, Json
+from resumable.dialects.openai_chat import OpenAIChat
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
 from resumable.transports._redirects import is_same_origin
@@ -41,6 +45,14 @@ _HEADERS = {
 }
 
 log = logging.getLogger("resumable")
+
+
+class _LeftOutError(Exception):
+    """A fallback cannot take this call. The message says why."""
+
+    def __init__(self, why: str, level: int = logging.INFO) -> None:
+        super().__init__(why)
+        self.level = level
 
 
 def start_reply(
@@ -71,13 +83,15 @@ def start_reply(
         routes = [Route(dialect.prepare(request), dialect, call.headers, signers=signers)]
     left_out, strategy = [], options.get("strategy") or Auto()
     may_have_run = retried and not strategy.can_regenerate(routes[0].traits)
-    for endpoint in options.get("fallbacks") or ():
-        why = "an earlier try may have run the request" if may_have_run else ""
-        if why := why or _why_unfit(endpoint, routes[0], forwards=forwards):
+    for_this_call = not forwards and bool(given.get("fallbacks"))
+    for endpoint in _in_order(options.get("fallbacks") or (), dialect):
+        try:
+            if may_have_run:
+                raise _LeftOutError("an earlier try may have run the request")
+            routes.append(_fallback(endpoint, request, routes[0], for_this_call))
+        except _LeftOutError as why:
             left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
-            log.info("%s", left_out[-1])
-        else:
-            routes.append(_fallback(endpoint, request, dialect))
+            log.log(why.level, "%s", left_out[-1])
     for at, route in enumerate(routes if plain else ()):
         wanted = always_stream or needs_streams.get(account_key(route))
         is_sent = at == 0 and sent_ago is not None
@@ -132,42 +146,67 @@ def _signers(*layers: Mapping[str, Any]) -> tuple[object, ...]:
     return (*filter(callable, functions), *filter(None, transports))
 
 
-def _why_unfit(endpoint: Endpoint, first: Route, *, forwards: bool) -> str:
-    """Why a fallback cannot serve this call, if it cannot."""
-    request, dialect = first.request, first.dialect
-    # One SDK client or gateway serves several APIs, and a fallback is for only one of them.
-    if forwards and endpoint.dialect_beside(dialect).name != dialect.name:
-        return f"this call is in the {dialect.name} format"
-    if _is_elsewhere(endpoint, request) and (stored := stored_context(first.body)):
-        return f"only the first endpoint knows {stored}"
-    if not is_same_origin(str(endpoint.url).strip(), request.url) and dialect.job(request, "id"):
-        return "a background job would be looked for at the first endpoint"
-    return ""
+def _in_order(fallbacks: Iterable[Endpoint], dialect: Dialect) -> list[Endpoint]:
+    """Those that need no translation come first, since they lose nothing of the call."""
+    return sorted(fallbacks, key=lambda endpoint: _needs_translation(endpoint, dialect))
 
 
-def _fallback(endpoint: Endpoint, first: Request, first_dialect: Dialect) -> Route:
-    dialect, body = endpoint.dialect_beside(first_dialect), endpoint.json
-    if body is None:
-        if dialect.name != first_dialect.name:
-            raise UsageError(
-                f"{endpoint!r} speaks {dialect.name}, not {first_dialect.name}, and requests are "
-                "not translated. Give it a body of its own, in json=."
-            )
-        body = first.json()
+def _needs_translation(endpoint: Endpoint, dialect: Dialect) -> bool:
+    return endpoint.json is None and endpoint.dialect_beside(dialect).name != dialect.name
+
+
+def _fallback(endpoint: Endpoint, asked: Request, first: Route, for_this_call: bool) -> Route:
+    """The route to a fallback, or `_LeftOutError`. `asked` is the caller's own request."""
+    url, dialect = str(endpoint.url).strip(), endpoint.dialect_beside(first.dialect)
+    translated = _needs_translation(endpoint, first.dialect)
+    elsewhere = not is_same_origin(url, asked.url)
+    if (model := endpoint.model_for(first.model)) is None:
+        raise _LeftOutError(f"no pattern in its model= fits {first.model!r}")
+    body = asked.json() if endpoint.json is None else endpoint.json
+    if translated:
+        dialect, body = _translated(endpoint, body, first.dialect, for_this_call)
+    elif elsewhere and endpoint.json is None and (stored := stored_context(body)):
+        raise _LeftOutError(f"only the first endpoint knows {stored}")
+    elif elsewhere and first.dialect.job(first.request, "id"):
+        raise _LeftOutError("a background job would be looked for at the first endpoint")
     own = {"headers": endpoint.headers, "auth": endpoint.auth, "json": body}
-    call = _call(
-        stream_url(str(endpoint.url).strip()), own | {"timeout": first.timeout}, {}, dialect
-    )
+    call = _call(stream_url(url), own | {"timeout": asked.timeout}, {}, dialect)
     request = replace(call.request, foreign=True)
     with body_checked(dialect, UsageError):
-        request = dialect.with_model(request, endpoint.model) if endpoint.model else request
-        if _is_elsewhere(endpoint, first):
+        request = dialect.with_model(request, model) if model else request
+        if translated or (elsewhere and endpoint.json is None):
             request = for_another_server(request)
-        secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(str(endpoint.url))
-        request, signers = dialect.prepare(request), _signers(own)
-        return Route(request, dialect, call.headers, has_credentials=bool(secret), signers=signers)
+        secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(url)
+        return Route(
+            dialect.prepare(request),
+            dialect,
+            call.headers,
+            has_credentials=bool(secret),
+            signers=_signers(own),
+            edit=endpoint.edit,
+        )
 
 
-def _is_elsewhere(endpoint: Endpoint, first: Request) -> bool:
-    """Whether the caller's body would go to another provider than it was written for."""
-    return endpoint.json is None and not is_same_origin(str(endpoint.url).strip(), first.url)
+def _translated(
+    endpoint: Endpoint, body: Json, first: Dialect, for_this_call: bool
+) -> tuple[Dialect, Json]:
+    """The dialect and the body for an endpoint of another format than the call's."""
+    speaks, translation = endpoint.dialect_beside(first).name, TRANSLATIONS.get(first.name)
+    if speaks != OpenAIChat.name or not translation:
+        why, level = f"{first.name} is not translated to the {speaks} format", logging.INFO
+        remedy = "Give it a body of its own, in json=."
+    elif not endpoint.model:
+        why, level = f"it needs model= for a call in the {first.name} format", logging.WARNING
+        remedy = "Name one of its models."
+    else:
+        try:
+            return TranslatedChat(translation, first, body), translation.request(body)
+        except UncarriedError as what:
+            raise _LeftOutError(f"a chat has no place for {what}", logging.WARNING) from None
+        except MALFORMED:
+            why = f"the body is not a valid {first.name} request"
+            raise _LeftOutError(why, logging.WARNING) from None
+    # A list that serves many calls may well have an endpoint for each format.
+    if for_this_call:
+        raise UsageError(f"{endpoint!r} cannot be used, since {why}. {remedy}")
+    raise _LeftOutError(why, level)

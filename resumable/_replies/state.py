@@ -15,15 +15,17 @@ from functools import reduce
 from typing import Any
 from urllib.parse import urlsplit
 
-from resumable._replies.endpoints import Turn
+from resumable._replies.endpoints import Turn, body_changes
 from resumable._replies.generation import Generation, GenerationRecord
 from resumable._replies.holdback import HoldBack
 from resumable._replies.joiner import Joiner
+from resumable._replies.keys import account_key
 from resumable._replies.requests import without_idempotency_keys
 from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Released, Saved
 from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
 from resumable.dialects._calls import OPENS
+from resumable.dialects._translation.portable import Changes
 from resumable.dialects._usage import add, counts_input, estimate, size_of
 from resumable.dialects.base import (
     ANSWER,
@@ -56,7 +58,7 @@ class ReplyState:
         self.setup, strategy = setup, setup.strategy
         self.seed = saved.seed if saved else random.SystemRandom().randrange(1, 2**31)
         routes = [r.asking(strategy.prepare(r.request, r.dialect, self.seed)) for r in routes]
-        self.endpoints = tuple(Standing(route, _named_by(route)) for route in routes)
+        self.endpoints = tuple(_standing_of(route) for route in routes)
         self.at = 0
         """The index of the current generation's endpoint."""
         first = routes[0]
@@ -169,6 +171,8 @@ class ReplyState:
         server = self.endpoints[self.at].server
         software = server.software or head.headers.get("Server", "")
         self._note(self.at, opened=True, server=server._replace(software=software))
+        if changes := self.endpoints[self.at].changes:
+            body_changes.set(account_key(self.current.route), changes)
 
     def answer_came(self, head: Head, answer: bytes) -> None:
         """A plain call has its answer, in one piece. Until now, nothing had opened."""
@@ -258,6 +262,10 @@ class ReplyState:
     def turn_ended(self) -> None:
         """The try has shown what it could, so another call may have the turn."""
         self._turn = None
+
+    def body_rejected(self, changes: Changes) -> None:
+        """The current endpoint is to be asked with these changes from now on."""
+        self._note(self.at, changes=changes)
 
     def prefill_probed(self, at: int, support: Prefill, by_requests: bool) -> None:
         """It is known what an endpoint does with a prefill."""
@@ -436,6 +444,11 @@ class ReplyState:
 
     def _joiner(self, delivered: dict[str, str], seam: Seam) -> Joiner:
         return Joiner(delivered, seam, parallel=self.parallel)
+
+
+def _standing_of(route: Route) -> Standing:
+    known = route.request.foreign and body_changes and body_changes.get(account_key(route))
+    return Standing(route, _named_by(route), changes=known or frozenset())
 
 
 def _named_by(route: Route) -> Server:

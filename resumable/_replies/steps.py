@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from resumable._replies.route import Route, Setup
+from resumable.dialects._translation.portable import Changes
 from resumable.dialects.base import Prefill, Server
 from resumable.errors import StreamError, TransportError
 from resumable.strategies.base import Form, Regeneration, Tried
@@ -41,6 +42,8 @@ class Standing:
     """A plain call's route has gone from one form to the other, which it does only once."""
     silence: float = 0.0
     """The seconds after which its plain form died, if that is why."""
+    changes: Changes = frozenset()
+    """What a chat fallback needs changed in each body."""
     probes: int = 0
     prefill: Prefill | None = None
     keeps_space: bool | None = None
@@ -120,6 +123,8 @@ class Blame(enum.Enum):
     """Nobody's. It may pass."""
     STEP = enum.auto()
     """The last step's: the server rejected it, or its text could not be joined."""
+    BODY = enum.auto()
+    """A chat fallback rejects the body, and may take a more portable one."""
     LOWERED_LIMIT = enum.auto()
     PINNED_MODEL = enum.auto()
     LOST_COPY = enum.auto()
@@ -161,6 +166,12 @@ class Resend(NamedTuple):
     wait: Wait = "as_failed"
 
 
+class ChangeBody(NamedTuple):
+    """Send the request again at once, with these changes to its body."""
+
+    changes: Changes
+
+
 class Regenerate(NamedTuple):
     """Pay for a new generation."""
 
@@ -198,4 +209,4 @@ class GiveUp(NamedTuple):
     """Every step has failed, so a rerun would only pay to fail again."""
 
 
-Step = Resend | Regenerate | Reattach | SendProbe | LeaveOut | GiveUp
+Step = Resend | ChangeBody | Regenerate | Reattach | SendProbe | LeaveOut | GiveUp

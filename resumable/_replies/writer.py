@@ -2,6 +2,7 @@
 
 The first generation's events pass as they are. Those of a later one, or of another server's, go
 through up to three steps: the dialect's unsigner, its splicer, and a correction of the counts.
+The frames of a translated fallback are first transcribed into the caller's format.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from resumable._replies.holdback import FRAME_COST
 from resumable._replies.state import ReplyState
 from resumable.dialects._malformed import MALFORMED, malformed
 from resumable.dialects._parser import Origin, TextRun
+from resumable.dialects._translation.base import Transcriber, TranslatedParser
 from resumable.dialects._usage import recounted
 from resumable.dialects.base import ANSWER, Frame, Splicer, Unsigner
 from resumable.errors import LimitError
@@ -39,6 +41,9 @@ class EventWriter:
         self._written: list[Event] = []
         self._splicer: Splicer | None = None
         self._unsigner: Unsigner | None = None
+        self._transcriber: Transcriber | None = None
+        self._track: str | None = None
+        """That of the latest text that was written."""
         self._has_begun = self._joins = False
         self._size = 0
         self._uncounted = 0
@@ -58,24 +63,25 @@ class EventWriter:
                 self._meet(frame, frame.origin)
             if self._written and frame.event is self._written[0]:
                 return []  # It went ahead, as a heartbeat.
-        if frame.opaque:
-            return [frame.event]
-        if self._joins or self._splicer or self._unsigner:
-            frames = frame.frames() if type(frame) is TextRun else (frame,)
-            events = [event for one in frames for event in self._rewrite(one)]
-        else:
-            events = frame.events if type(frame) is TextRun else [frame.event]
-        self._written += events
-        self._size += (len(frame.event.data) + FRAME_COST // 2) * len(events)
-        if self._size > MAX_KEPT_BYTES:
-            raise LimitError(f"The reply's events pass {MAX_KEPT_BYTES:,} bytes.")
-        self.answered += len(frame.texts.get(ANSWER, ""))
-        return events
+        if not isinstance(parser := frame.translator, TranslatedParser):
+            return self._add(frame)
+        if not self._transcriber or self._transcriber.parser is not parser:
+            self._transcriber = parser.transcriber(opened=bool(self._written), goes_on=self._track)
+        return [event for own in self._transcriber.write(frame) for event in self._add(own)]
+
+    def ending(self) -> list[Event]:
+        """The events that are still missing once the reply is whole."""
+        if self._transcriber and self._state.current.route.translated:
+            return [event for own in self._transcriber.finish() for event in self._add(own)]
+        return [self._dialect.ending] if self._state.needs_marker and self._dialect.ending else []
 
     def heartbeat(self, silent_since: float) -> list[Event]:
         """An empty event, if one is due and the format has one."""
         if not self._written:
-            self._first = self._state.current.first_event or self._first
+            current = self._state.current
+            self._first = current.first_event or self._first
+            if current.first_event and isinstance(current.parser, TranslatedParser):
+                self._first = current.parser.transcriber().open()[0]
         first = self._written[0] if self._written else self._first
         if not first or time.monotonic() - silent_since < HEARTBEAT_SECONDS:
             return []
@@ -88,6 +94,22 @@ class EventWriter:
             return [event]
         return [replace(event, id=None)] if event else []
 
+    def _add(self, frame: Frame) -> list[Event]:
+        if frame.opaque:
+            return [frame.event]
+        if self._joins or self._splicer or self._unsigner:
+            frames = frame.frames() if type(frame) is TextRun else (frame,)
+            events = [event for one in frames for event in self._rewrite(one)]
+        else:
+            events = frame.events if type(frame) is TextRun else [frame.event]
+        self._written += events
+        self._size += (len(frame.event.data) + FRAME_COST // 2) * len(events)
+        if self._size > MAX_KEPT_BYTES:
+            raise LimitError(f"The reply's events pass {MAX_KEPT_BYTES:,} bytes.")
+        self.answered += len(frame.texts.get(ANSWER, ""))
+        self._track = next(reversed(frame.texts), self._track)
+        return events
+
     def _meet(self, frame: Frame, origin: Origin) -> None:
         """From this frame on, another generation is written."""
         home = self._state.routes[0]
@@ -96,7 +118,9 @@ class EventWriter:
         self._has_begun = True
         unpaired = frame.joins and self._dialect.pairs_items and not origin.is_replay
         altered = origin.form or unpaired or not is_same_origin(origin.url, home.request.url)
-        self._unsigner = self._dialect.unsigner(home.body) if altered else None
+        self._unsigner = (
+            self._dialect.unsigner(home.body) if altered and not frame.translator else None
+        )
         # A generation counts the text that it repeats, unless that is the echo of a prefill.
         repeated = 0 if origin.form == "prefill" else frame.skipped
         share = max(0.0, 1 - repeated / self.answered) if self.answered else 0

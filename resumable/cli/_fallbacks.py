@@ -17,7 +17,7 @@ def add_option(parser: argparse.ArgumentParser) -> None:
         "--fallback",
         action="append",
         default=[],
-        metavar="URL[,model=NAME][,key-env=VARIABLE]",
+        metavar="URL[,model=[PATTERN=]NAME][,key-env=VARIABLE]",
         help="a whole endpoint's URL to go on at if the first fails; may be given several times",
     )
 
@@ -29,8 +29,8 @@ def endpoints(arguments: argparse.Namespace) -> list[Endpoint]:
 
 def _endpoint(text: str) -> Endpoint:
     url, *parts = (part.strip() for part in text.split(","))
-    pairs = (part.partition("=") for part in parts if part)
-    settings = {name.strip().lower().replace("_", "-"): value.strip() for name, _, value in pairs}
+    pairs = [_setting(part) for part in parts if part]
+    settings = dict(pairs)
     if not (settings.keys() <= set(_SETTINGS) and all(settings.values())):
         raise UsageError(
             "After its URL, --fallback takes model=NAME and key-env=VARIABLE, where the variable "
@@ -46,4 +46,13 @@ def _endpoint(text: str) -> Endpoint:
         if (urlsplit(url).hostname or "").endswith(".azure.com"):
             header = "api-key"
         headers = {header: key} if header else {"Authorization": f"Bearer {key}"}
-    return Endpoint(url, headers=headers, model=settings.get("model"))
+    models: dict[str, str] = {}
+    for choice in (value for name, value in pairs if name == "model"):
+        pattern, _, model = choice.rpartition("=")
+        models[pattern.strip() or "*"] = model.strip()
+    return Endpoint(url, headers=headers, model=models or None)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    return name.strip().lower().replace("_", "-"), value.strip()

@@ -70,6 +70,8 @@ class Frame:
     """`texts` differs from the event's own text, because a seam ran through it."""
     origin: Origin | None = None
     """Set on a generation's first frames, and on those that may follow a seam."""
+    translator: Parser | None = None
+    """The parser that made it, if its event is not in the caller's format."""
 
     def __init__(
         self,

@@ -1,0 +1,3 @@
+from tests.replies.conftest import always, script
+
+__all__ = ["always", "script"]
