@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "resumable"
 
 # Each may import from its own row and the rows above it. `__init__` is `import resumable`.
 LAYERS = [
-    ["errors"],
+    ["errors", "_windows"],
     ["wire"],
     ["transports", "dialects"],
     ["strategies"],

@@ -23,6 +23,7 @@ from typing import Any
 
 from resumable._core.checkpoint import Checkpoint, Envelope, checksum
 from resumable._core.lock import try_lock
+from resumable._windows import when_free
 from resumable.errors import CheckpointError, UsageError
 from resumable.wire.messages import Request
 
@@ -215,11 +216,11 @@ class CheckpointFile:
         self._join_tracks()
         sealed, draft = self._envelope.seal(self._position, self._created), self._beside("tmp")
         data = json.dumps(sealed).encode()
-        draft.unlink(missing_ok=True)
+        when_free(draft.unlink, missing_ok=True)
         _write_through(draft, os.O_EXCL, data)
-        draft.replace(self.path)
+        when_free(draft.replace, self.path)
         if "tracks" in sealed:
-            self._journal.unlink(missing_ok=True)
+            when_free(self._journal.unlink, missing_ok=True)
             self.lengths = {track: len(text) for track, text in sealed["tracks"].items()}
         self._checksum, self._room, self._unfolded = sealed["checksum"], len(data), False
 
@@ -232,7 +233,7 @@ class CheckpointFile:
 
 def _write_through(path: Path, flags: int, data: bytes) -> None:
     flags |= os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
-    with open(os.open(path, flags, 0o600), "wb") as file:
+    with open(when_free(os.open, path, flags, 0o600), "wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -10,9 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from resumable._windows import when_free
+
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+_FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -25,7 +28,7 @@ def try_lock(path: Path) -> Callable[[], None] | None:
 
     lock = filelock.FileLock(path, timeout=0, thread_local=False)
     while True:
-        opened = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+        opened = when_free(os.open, path, _FLAGS, 0o666)
         try:
             lock.acquire()
             # A holder removes the file as it leaves, so a lock counts only if its file is there.

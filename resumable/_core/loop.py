@@ -22,6 +22,7 @@ from resumable._core.reader import NO_LIMIT, Item, Plan, Reader, Recovery, Stall
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
 from resumable._core.waiting import pulsing
+from resumable._windows import slices
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports._cookies import Cookies
 from resumable.transports.base import Transport
@@ -274,7 +275,7 @@ class Loop(Generic[Item]):
     def _pause(self) -> None:
         pause, self.reader.pause = self.reader.pause, None
         if pause:
-            self._closing.wait(min(pause, self._deadline - time.monotonic()))
+            any(map(self._closing.wait, slices(min(pause, self._deadline - time.monotonic()))))
 
     def _authorize(self, request: Request) -> Request:
         try:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import tenacity
 
+from resumable._windows import slices
 from resumable.errors import (
     Advice,
     HTTPStatusError,
@@ -148,7 +149,7 @@ class Budget:
         if self._policy.before_sleep:
             self._policy.before_sleep(state)
         if self._policy.sleep is _UNSET.sleep:
-            closed.wait(delay)
+            any(map(closed.wait, slices(delay)))
             return
         started = time.monotonic()
         self._policy.sleep(delay)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from resumable._windows import take
 from resumable.wire.event import Event
 
 _IDLE_SECONDS = 1.0
@@ -40,12 +41,12 @@ class ReadAhead:
     def goes_on_within(self, seconds: float | None) -> bool:
         """Whether the read ends in time, and neither fails nor ends the stream."""
         with suppress(Empty):
-            self._outcome = self._outcome or self._outcomes.get(timeout=seconds)
+            self._outcome = self._outcome or take(self._outcomes, seconds)
         return self._outcome is not None and self._outcome[0] is not None
 
     def result(self) -> list[Event] | None:
         """Wait for the read. Return its events, or `None` at the end, or raise its error."""
-        events, error = self._outcome or self._outcomes.get()
+        events, error = self._outcome or take(self._outcomes)
         self._outcome, self.started = None, False
         if error:
             raise error

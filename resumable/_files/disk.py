@@ -19,6 +19,7 @@ from pathlib import Path
 
 from resumable._core.clock import MORE_TIME
 from resumable._core.lock import try_lock
+from resumable._windows import when_free
 from resumable.errors import DownloadError, TotalTimeoutError, UsageError
 
 EVERYONE = "local"
@@ -107,13 +108,15 @@ def _held(path: Path, deadline: float) -> Iterator[None]:
 def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:
     """Open a file of our own, never through a link that someone left under its name."""
     no_follow = getattr(os, "O_NOFOLLOW", 0)
-    return io.FileIO(path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions))
+    return when_free(
+        io.FileIO, path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions)
+    )
 
 
 def new_file(path: Path, permissions: int) -> io.FileIO:
     """Create a file that nobody else has open, in place of any that has this name."""
     while True:
-        path.unlink(missing_ok=True)
+        when_free(path.unlink, missing_ok=True)
         with suppress(FileExistsError):
             return open_own(path, "x+", permissions)
 

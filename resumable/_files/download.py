@@ -27,6 +27,7 @@ from resumable._files.reader import Transfer, extend_message
 from resumable._files.team import Team
 from resumable._files.verifier import Verifier
 from resumable._files.writers import LeadWriter, RangeWriter
+from resumable._windows import WINDOWS
 from resumable.errors import Advice, DivergedError, DownloadError, NotResumableError, StreamError
 
 CONNECTIONS = 8
@@ -199,7 +200,9 @@ class _Download:
 
     def _share(self, lead: LeadWriter, lane: Lane, most: int) -> None:
         partial, size = self._partial, self._transfer.state.size or 0
-        longest = max(HASHED_RANGE, size // 16) if self._verifier.expected else size
+        # NTFS holds up a write until it has filled the hole before it with zeros.
+        stays_near = self._verifier.expected or WINDOWS
+        longest = max(HASHED_RANGE, size // 16) if stays_near else size
         lead.share()
         team = Team(lane, partial, self._inbox, self._new_lane, most, longest)
         try:

@@ -40,6 +40,7 @@ from resumable._files.disk import (
 )
 from resumable._files.record import PartialRecord, identity, read_record
 from resumable._files.spans import gaps, with_span
+from resumable._windows import WINDOWS, when_free
 from resumable.errors import DownloadError
 from resumable.wire.messages import Request
 
@@ -101,7 +102,7 @@ class Partial:
         """Wait for any other download of this target, then open the partial file."""
         with locked(self._lock, deadline) as self._scope:
             with reported(self.data):
-                self._draft.unlink(missing_ok=True)
+                when_free(self._draft.unlink, missing_ok=True)
                 self._take_over()
             try:
                 yield
@@ -153,12 +154,14 @@ class Partial:
         try:
             self._copy_to(copy)
             self._file.close()
-            self._record.unlink(missing_ok=True)
+            when_free(self._record.unlink, missing_ok=True)
+            if WINDOWS:  # An open file cannot be renamed there, and the lock keeps rivals out.
+                copy.close()
             with suppress(FileNotFoundError):  # A rival has taken the draft's name.
-                self._draft.replace(self.data)
+                when_free(self._draft.replace, self.data)
         except BaseException as error:
             copy.close()
-            self._draft.unlink(missing_ok=True)
+            when_free(self._draft.unlink, missing_ok=True)
             if not isinstance(error, OSError):
                 raise
             raise DownloadError(
@@ -166,12 +169,12 @@ class Partial:
                 f"host may still be writing. That was kept. Make room for {self.size:,} more "
                 "bytes, or remove it to start over."
             ) from error
-        self._file = copy
+        self._file = open_own(self.data, "r+", 0) if copy.closed else copy
         self._store_record()
 
     def _create(self) -> None:
         """Put a new, empty file of our own under the partial file's name."""
-        self._record.unlink(missing_ok=True)
+        when_free(self._record.unlink, missing_ok=True)
         self._file = self._new_data(self.data)
         self.edition, self.held, self._listed = None, [], None
         self.joined, self._written_behind = False, 0
@@ -187,8 +190,8 @@ class Partial:
         ours = is_at(self._file, self.data)
         self._file.close()
         if ours:
-            self._record.unlink(missing_ok=True)
-            self.data.unlink(missing_ok=True)
+            when_free(self._record.unlink, missing_ok=True)
+            when_free(self.data.unlink, missing_ok=True)
 
     def record(self, edition: Edition) -> None:
         """Store the edition of the bytes. If a power cut tears the record, a rerun starts over."""
@@ -230,9 +233,9 @@ class Partial:
                     draft.flush()
                     os.fsync(draft.fileno())
             with suppress(FileNotFoundError):
-                self._draft.replace(self._record)
+                when_free(self._draft.replace, self._record)
             if not is_at(self._file, self.data):  # A rival has just put its own file there.
-                self._record.unlink(missing_ok=True)
+                when_free(self._record.unlink, missing_ok=True)
 
     def read(self, start: int, stop: int) -> Iterator[bytes]:
         """These bytes, in pieces."""
@@ -299,25 +302,26 @@ class Partial:
                 self._stage(staged := self.data.with_suffix(f".{self._scope}"))
             self._file.close()
             try:
-                if (mode := mode_of(self.target)) is not None:
+                # On Windows a mode is only a read-only flag, which would bar the next run.
+                if not WINDOWS and (mode := mode_of(self.target)) is not None:
                     with suppress(OSError):  # Not every file system has modes.
                         staged.chmod(mode)
                 if time is not None:
                     with suppress(OSError, OverflowError):
                         os.utime(staged, (time, time))
-                staged.replace(self.target)
+                when_free(staged.replace, self.target)
             except OSError:
                 staged.replace(self.data) if ours else staged.unlink()
                 raise
         if ours:
             with suppress(OSError):
-                self._record.unlink()
+                when_free(self._record.unlink)
 
     def _stage(self, staged: Path) -> None:
         """Move our file to this name, or copy it there if a rival has taken its own."""
         if is_at(self._file, self.data):
             with suppress(FileNotFoundError):
-                self.data.replace(staged)
+                when_free(self.data.replace, staged)
         if is_at(self._file, staged):
             return
         try:
@@ -325,7 +329,7 @@ class Partial:
             with new_file(staged, permissions) as copy:
                 self._copy_to(copy)
         except BaseException:
-            staged.unlink(missing_ok=True)
+            when_free(staged.unlink, missing_ok=True)
             raise
 
     def _copy_to(self, copy: io.FileIO) -> None:

@@ -17,6 +17,7 @@ import resumable
 from resumable._files.byte_range import ByteRange
 from resumable._files.digest import Digest, parse_digest
 from resumable._files.download import CONNECTIONS, is_finished
+from resumable._windows import is_reserved
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._output import Output, one_line, say
@@ -91,7 +92,7 @@ def _name_from(url: str) -> str:
     segments = re.split("[?#]", url.strip())[0].split("://")[-1].split("/")[1:]
     # Windows's rules know both kinds of slash, and drives.
     name = PureWindowsPath(unquote(segments[-1])).name if segments else ""
-    if not name or name.startswith(".") or one_line(name) != name:
+    if not name or name.startswith(".") or one_line(name) != name or is_reserved(name):
         raise UsageError("The URL does not end with a usable name for the file. Give one with -o.")
     return name
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import errno
+import socket
+
 from resumable import errors
 
 FAILED = 1
@@ -55,6 +58,16 @@ _FLAGS = {
 def status_of(error: Exception) -> int:
     """The exit status for an error."""
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), FAILED)
+
+
+def cannot_listen(place: str, error: OSError) -> errors.UsageError:
+    """The error for a server that did not get its port."""
+    reason = str(error.strerror).partition(" (while attempting to bind")[0]
+    if isinstance(error, socket.gaierror):
+        reason = "no such address"
+    elif error.errno == errno.EADDRINUSE:  # Windows's own words for it are hard to follow.
+        reason = "Address already in use"
+    return errors.UsageError(f"Cannot listen on {place}: {reason}.")
 
 
 def describe(error: Exception) -> str:

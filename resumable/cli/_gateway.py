@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import os
 import signal
 import sys
 import threading
@@ -13,6 +12,7 @@ from contextlib import closing, suppress
 
 from resumable.cli import _fallbacks as fallbacks
 from resumable.cli import _values as values
+from resumable.cli._failures import cannot_listen
 from resumable.cli._output import Output
 from resumable.errors import UsageError
 
@@ -71,9 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             server = GatewayServer(gateway, host, port, max_connections=2 * arguments.max_readers)
         except OSError as error:
-            known = error.errno and error.errno > 0
-            reason = os.strerror(error.errno or 0) if known else "no such address"
-            raise UsageError(f"Cannot listen on {host}, port {port}: {reason}.") from None
+            raise cannot_listen(f"{host}, port {port}", error) from None
         _allow_many_sockets()
         shorten_pauses()
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

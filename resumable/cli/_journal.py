@@ -11,6 +11,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from resumable._windows import when_free
 from resumable.cli._output import Output, encode
 
 
@@ -34,7 +35,7 @@ class Journal:
         data, start = encode(text), os.path.getsize(self._path)
         written = self._written_before(start, data)
         # The record has one length and is overwritten in place, so it is never empty or torn.
-        with open(os.open(self._note, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as note:
+        with open(when_free(os.open, self._note, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as note:
             note.write(b"%20d %20d\n" % (self._position, start - written))
         self._out.write_bytes(data[written:])
         self._position += 1
@@ -43,7 +44,7 @@ class Journal:
     def settle(self) -> None:
         """Call this once the checkpoint has counted all that this run wrote."""
         if self._unsettled_at is None:
-            self._note.unlink(missing_ok=True)
+            when_free(self._note.unlink, missing_ok=True)
 
     def _written_before(self, size: int, data: bytes) -> int:
         offset = self._unsettled_at

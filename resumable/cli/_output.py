@@ -6,6 +6,7 @@ keeps a line of JSON valid.
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import stat
@@ -13,6 +14,7 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
+from resumable._windows import WINDOWS, is_terminal
 from resumable.errors import UsageError
 
 # C0 but for tab and line feed, DEL, C1, and the characters that reorder a line.
@@ -58,7 +60,7 @@ class Output:
         else:
             raise UsageError("Standard output is closed.")
         self._name = path if named else "Standard output"
-        self.is_terminal = self._file.isatty()
+        self.is_terminal = is_terminal(self._file)
         self._stale = named and not durable and self._is_regular()
         self._synced = durable and self._is_regular()
         self._mid_line = False
@@ -90,6 +92,8 @@ class Output:
         except OSError as error:
             if self._file is getattr(sys.stdout, "buffer", None):
                 abandon_stdout()
+            if WINDOWS and error.errno == errno.EINVAL and not self._is_regular():
+                raise BrokenPipeError from error  # That is how Windows reports a closed pipe.
             error.filename = self._name
             raise
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import time
 from functools import partial
 from typing import TYPE_CHECKING
 
 from resumable.cli import _values as values
+from resumable.cli._failures import cannot_listen
 from resumable.cli._output import Output, say
 from resumable.errors import UsageError
 
@@ -79,8 +79,7 @@ def start(arguments: argparse.Namespace) -> FlakyProxy:
             record=False,
         )
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise UsageError(f"Cannot listen on port {arguments.port}: {reason}.") from None
+        raise cannot_listen(f"port {arguments.port}", error) from None
 
 
 def _fault(kind: str, word: str) -> Fault:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from resumable.testing._exchange import ClientGoneError
+from resumable.transports._sockets import make_wakeable, shut_down
 
 _Self = TypeVar("_Self", bound="Listener")
 
@@ -63,9 +64,7 @@ class Listener(ABC):
             own.close()
         with self._lock:
             for connection in self._open:
-                with suppress(OSError):
-                    # SSLSocket.shutdown would take the TLS state from under a blocked handler.
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+                shut_down(connection)
         deadline = time.monotonic() + _HANDLER_GRACE
         for thread in self._threads:
             thread.join(deadline - time.monotonic())
@@ -92,6 +91,7 @@ class Listener(ABC):
             connection = self._tls.wrap_socket(
                 connection, server_side=True, do_handshake_on_connect=False
             )
+        make_wakeable(connection)
         with self._lock:
             self._open.add(connection)
         thread = threading.Thread(

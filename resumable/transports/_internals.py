@@ -20,6 +20,7 @@ from urllib3 import BaseHTTPResponse, PoolManager
 from urllib3.exceptions import EmptyPoolError
 from urllib3.util import ssl_
 
+from resumable._windows import WINDOWS
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
 from resumable.transports._tls import tls_context
@@ -37,7 +38,8 @@ READ_SIZE = 128 * 1024
 """Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
 LARGE_READ_SIZE = 1024 * 1024
 """For a body that is known to be larger. Each read allocates its full size first."""
-MAX_INTERIM_RESPONSES = 1000
+MAX_INTERIM_RESPONSES = 99
+"""Newer releases of `http.client` stop at the next one, and this makes all of them agree."""
 MAX_TRAILERS = 100
 _TLS_SETTINGS = (
     *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
@@ -102,7 +104,7 @@ class StrictResponse(BatchedResponse):
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
         self._statuses += 1
-        if self._statuses > MAX_INTERIM_RESPONSES + 1:
+        if self._statuses > MAX_INTERIM_RESPONSES and status < 200:
             raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
         # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
         return version, 100 if 102 <= status < 200 else status, reason
@@ -124,10 +126,17 @@ class _WatchedConnection(_Connection):
 
     def connect(self) -> None:
         _follow_gevent()
+        if WINDOWS:  # Nothing wakes a TLS handshake there.
+            sockets.open_unless_aborted(self._connected, self.attempt.abort)
+        else:
+            self._connected()
+        sockets.shut_down_on_abort(self.sock, self.attempt.abort)
+
+    def _connected(self) -> _WatchedConnection:
         with ExitStack() as self._while_connecting:
             self._share_tls_context()
             super().connect()
-        sockets.shut_down_on_abort(self.sock, self.attempt.abort)
+        return self
 
     def _share_tls_context(self) -> None:
         """To load a CA bundle takes ten times the CPU of a short call, so that is done once."""
@@ -143,6 +152,9 @@ class _WatchedConnection(_Connection):
         own.update(dict.fromkeys(trusted), ssl_context=context)
 
     def _new_conn(self) -> socket.socket:
+        if WINDOWS:
+            sockets.keep_alive(sock := super()._new_conn(), self.socket_options)
+            return sock
         abort = self.attempt.abort
         sock = sockets.open_unless_aborted(super()._new_conn, abort)
         sockets.keep_alive(sock, self.socket_options)

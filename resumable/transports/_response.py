@@ -12,7 +12,7 @@ from resumable.transports._attempt import Attempt
 from resumable.transports._compression import inflate, layers
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
 from resumable.transports._internals import LARGE_READ_SIZE, READ_SIZE, chunk_parser
-from resumable.transports._sockets import shut_down
+from resumable.transports._sockets import make_wakeable, shut_down
 from resumable.transports.base import DRAIN_SECONDS, Response
 from resumable.wire.messages import Headers, Request, content_coding
 
@@ -45,6 +45,7 @@ class Urllib3Response(Response):
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
         self._chunks = chunk_parser(raw)
         if not attempt.watched:
+            make_wakeable(getattr(raw.connection, "sock", None))
             attempt.abort.on_fire(self._shut_down)
 
     def read(self, decode: bool = True) -> bytes:

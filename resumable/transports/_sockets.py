@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from resumable import _windows as windows
 from resumable.transports.base import Abort
 
 _Closeable = TypeVar("_Closeable")
@@ -65,17 +66,29 @@ def gather(sock: socket.socket, buffer: memoryview) -> int:
 
 def shut_down(sock: Any) -> None:
     """Wake whatever blocks on this socket. Anything that is not a socket is left alone."""
-    # TLS inside a proxy's TLS, and pyOpenSSL, wrap the real socket.
-    while not isinstance(sock, socket.socket) and hasattr(sock, "socket"):
-        sock = sock.socket
-    if isinstance(sock, socket.socket):
+    if sock := _innermost(sock):
+        windows.wake(sock)
         # `SSLSocket.shutdown` would also drop the TLS layer, and reads would return ciphertext.
         with suppress(OSError):
             socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 
+def make_wakeable(sock: Any) -> None:
+    """Call this before anything blocks on a socket that `shut_down` or Ctrl-C is to wake."""
+    if windows.WINDOWS and (sock := _innermost(sock)):
+        windows.make_wakeable(sock)
+
+
+def _innermost(sock: Any) -> socket.socket | None:
+    # TLS inside a proxy's TLS, and pyOpenSSL, wrap the real socket.
+    while not isinstance(sock, socket.socket) and hasattr(sock, "socket"):
+        sock = sock.socket
+    return sock if isinstance(sock, socket.socket) else None
+
+
 def shut_down_on_abort(sock: Any, abort: Abort) -> None:
     """Let an abort wake whatever blocks on this socket."""
+    make_wakeable(sock)
     abort.on_fire(lambda: shut_down(sock))
 
 
@@ -110,7 +123,7 @@ def open_unless_aborted(open_: Callable[[], _Closeable], abort: Abort) -> _Close
             threading.Thread(target=run, name="resumable-connect", daemon=True).start()
         except RuntimeError:
             raise OSError(errno.EAGAIN, "this process cannot start another thread") from None
-        woken.get()
+        windows.take(woken)
         raise_if_aborted(abort)
         return outcome.result()
     except BaseException:

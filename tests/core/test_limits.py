@@ -18,7 +18,7 @@ GEMINI = "/v1beta/models/m:streamGenerateContent"
 @pytest.mark.parametrize(
     ("way", "message"),
     [
-        ("continues", "more than 1000 interim responses"),
+        ("continues", "more than 99 interim responses"),
         ("trailers", "more than 100 trailers"),
         ("headers", "more than 100 headers"),
         ("header-line", "longer than 64 KiB"),

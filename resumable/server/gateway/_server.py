@@ -27,9 +27,11 @@ from urllib.parse import unquote
 
 import h11
 
+from resumable._windows import WINDOWS
 from resumable.server._http import UNDERSCORED, Refusal
 from resumable.server._resets import reset_on_close
 from resumable.server.gateway._leg import App
+from resumable.transports._sockets import make_wakeable, shut_down
 from resumable.wire.messages import UNFRAMED
 
 log = logging.getLogger("resumable.server")
@@ -44,7 +46,8 @@ _NO_THREAD = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Len
 class GatewayServer(socketserver.ThreadingTCPServer):
     """Serves a WSGI application. Past `max_connections`, the longest idle one is closed."""
 
-    daemon_threads = allow_reuse_address = True
+    daemon_threads = True
+    allow_reuse_address = not WINDOWS  # There it would let two servers listen on one port.
     request_queue_size = socket.SOMAXCONN
 
     def __init__(self, app: App, host: str, port: int, max_connections: int) -> None:
@@ -59,8 +62,8 @@ class GatewayServer(socketserver.ThreadingTCPServer):
     def process_request(self, request: Any, client_address: Any) -> None:
         if len(self._open) >= self._max_connections and (idle := list(self.idle)):
             self.idle.pop(idle[0], None)
-            with suppress(OSError):
-                idle[0].shutdown(socket.SHUT_RDWR)
+            shut_down(idle[0])
+        make_wakeable(request)
         self._open.add(request)
         try:
             super().process_request(request, client_address)
