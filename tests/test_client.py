@@ -14,6 +14,7 @@ import resumable
 from resumable import ByteRange, Client, ContentTypeError, HTTPStatusError, Restart, UsageError
 from resumable._core import options
 from resumable.testing import FakeModel, FeedServer, FileServer
+from tests.platforms import needs_fork
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 CHAT = "/v1/chat/completions"
@@ -57,6 +58,7 @@ def test_one_client_serves_many_threads(serve, client):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_forked_child_does_not_share_its_parents_connection(serve, client):
     server = serve(lambda exchange: exchange.respond(200, str(exchange.fileno())))
 

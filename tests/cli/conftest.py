@@ -1,19 +1,16 @@
-import fcntl
 import io
 import os
-import pty
 import signal
 import struct
 import subprocess
 import sys
-import termios
-import tty
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import pytest
 
 from resumable.cli import main
+from tests.platforms import OWN_CONSOLE
 
 
 class Result(NamedTuple):
@@ -43,6 +40,10 @@ def cli(capsysbinary, monkeypatch):
 @pytest.fixture
 def on_terminal(monkeypatch):
     """Runs the command in this process on a pty, and returns its status and all that was shown."""
+    termios = pytest.importorskip("termios", reason="Windows has no pty")
+    import fcntl
+    import pty
+    import tty
 
     def run(*words):
         screen, device = pty.openpty()
@@ -76,6 +77,7 @@ def spawn():
                 stdout=stdout,
                 stderr=subprocess.PIPE,
                 env=os.environ | (env or {}),
+                **OWN_CONSOLE,
             )
             stack.enter_context(process)
             stack.callback(process.kill)

@@ -1,11 +1,13 @@
 import signal
 import socket
+from subprocess import Popen
 
 import pytest
 
 from resumable import __version__
 from resumable.cli import COMMANDS, main
 from resumable.testing import FakeModel, FeedServer
+from tests.platforms import needs_sigterm, press_ctrl_c
 
 C_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": ""}
 
@@ -70,10 +72,16 @@ def test_non_ascii_goes_in_and_out_under_the_c_locale(spawn):
 
 
 @pytest.mark.parametrize(
-    ("number", "extra", "status"),
-    [(signal.SIGINT, [], 130), (signal.SIGTERM, ["--checkpoint", "position"], -signal.SIGTERM)],
+    ("stop", "extra", "status"),
+    [
+        (press_ctrl_c, [], 130),
+        (press_ctrl_c, ["--checkpoint", "position"], 130),
+        pytest.param(
+            Popen.terminate, ["--checkpoint", "position"], -signal.SIGTERM, marks=needs_sigterm
+        ),
+    ],
 )
-def test_event_is_printed_at_once_and_a_signal_is_quiet(spawn, serve, number, extra, status):
+def test_event_is_printed_at_once_and_a_signal_is_quiet(spawn, serve, stop, extra, status):
     def handler(exchange):
         exchange.start()
         exchange.send("id: 1\ndata: first\n\n")
@@ -81,7 +89,7 @@ def test_event_is_printed_at_once_and_a_signal_is_quiet(spawn, serve, number, ex
 
     process = spawn("events", serve(handler).url, *extra)
     assert process.stdout.readline() == b"first\n"
-    process.send_signal(number)
+    stop(process)
     assert (*process.communicate(), process.returncode) == (b"", b"", status)
 
 

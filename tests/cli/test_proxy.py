@@ -1,5 +1,4 @@
 import argparse
-import signal
 from contextlib import nullcontext
 
 import pytest
@@ -7,6 +6,7 @@ import requests
 
 from resumable.cli import _proxy as proxy
 from resumable.testing import FeedServer, LoopbackServer
+from tests.platforms import press_ctrl_c
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_it_prints_its_url_cuts_and_stops_quietly(cli, spawn, feed):
     process = spawn("proxy", f"{feed.url}/feed")
     url = process.stdout.readline().decode().strip()
     assert cli("events", url).out.splitlines() == feed.events
-    process.send_signal(signal.SIGINT)
+    press_ctrl_c(process)
     _, err = process.communicate()
     assert (process.returncode, err.count(b"Cut(events=3)"), b"Traceback" in err) == (130, 3, False)
     assert feed.last_event_ids == [None, "3", "6", "9"]

@@ -11,6 +11,7 @@ import tenacity
 import resumable
 from resumable.testing import FeedServer
 from tests.core.support import END, eventually, no_sleep, script, sse, status, tidy
+from tests.platforms import interrupt_main_thread
 
 
 def our_threads():
@@ -41,13 +42,12 @@ def test_blocked_stream_can_be_stopped(serve, transport, tls, monkeypatch, durin
     server = serve(script(step[during]), tls.context if secure else None)
     retry = tenacity.Retrying(wait=tenacity.wait_fixed(100))
     stream = resumable.events(server.url, transport=transport, retry=retry, progress_timeout=100)
-    main = threading.get_ident()
 
     def stop():
         ready = {"read": lambda: stream.response, "backoff": lambda: stream.recoveries}
         eventually(ready.get(during, lambda: server.requests))
         time.sleep(0.01)
-        stream.close() if how == "close" else signal.pthread_kill(main, signal.SIGINT)
+        stream.close() if how == "close" else interrupt_main_thread()
 
     stopper = threading.Thread(target=stop)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

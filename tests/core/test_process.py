@@ -9,12 +9,14 @@ import tenacity
 import resumable
 from resumable._core import watchdog
 from resumable.testing import FakeModel
+from tests.platforms import needs_fork
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 NO_WAIT = tenacity.Retrying(sleep=lambda seconds: None, stop=tenacity.stop_after_attempt(2))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_child_that_closes_a_stream_leaves_its_parent_connected(serve, transport):
     forked = threading.Event()
 

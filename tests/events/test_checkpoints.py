@@ -16,6 +16,7 @@ import resumable
 from resumable import CheckpointError, NotResumableError, Restart, Urllib3Transport
 from resumable.testing import FeedServer
 from tests.core.support import END, cut, read, script, sent, sse, status, strings
+from tests.platforms import WINDOWS, needs_fork
 
 TEN = strings(*range(1, 11))
 SAMPLE = Path(__file__).parent / "samples" / "events-1.json"
@@ -82,7 +83,8 @@ def test_only_the_event_in_hand_repeats_after_an_exception(feed, file):
 
 def test_file_is_private_and_wins_over_resume_from(feed, file):
     after(3, feed.url, checkpoint_file=file)
-    assert (file.stat().st_mode & 0o777, os.listdir(file.parent)) == (0o600, [file.name])
+    assert WINDOWS or file.stat().st_mode & 0o777 == 0o600
+    assert os.listdir(file.parent) == [file.name]
     assert read(feed.url, checkpoint_file=file, resume_from="8").data == TEN[2:]
 
 
@@ -246,7 +248,7 @@ def read_until_killed(url, file, log, lines):
         os._exit(0)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_reader_killed_at_30_points_repeats_at_most_the_event_in_hand(file, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Only a power failure needs it.

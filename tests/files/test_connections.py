@@ -4,6 +4,8 @@ import hashlib
 import json
 import random
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -19,10 +21,28 @@ from tests.files.support import Canned, in_turn, names, no_wait, ranged, ranges_
 SIZE, PIECE = 400_000, 8000
 OLD, NEW = (random.Random(seed).randbytes(SIZE) for seed in (1, 2))
 DIGEST = hashlib.sha256(OLD).hexdigest()
+UNTIL_IT_HAS_HOLES = """
+import json, pathlib, sys, time
+import pytest, resumable
+from tests.files.test_connections import scale_down
+
+def wait_to_be_killed(done, total):
+    record = pathlib.Path(f"{sys.argv[2]}.resumable.json")
+    if len(json.loads(record.read_text()).get("held", ())) > 1:
+        print(flush=True)
+        time.sleep(60)
+
+scale_down(pytest.MonkeyPatch())
+resumable.download(*sys.argv[1:], progress=wait_to_be_killed)
+"""
 
 
 @pytest.fixture(autouse=True)
 def scaled_down(monkeypatch):
+    scale_down(monkeypatch)
+
+
+def scale_down(monkeypatch):
     for module, values in {
         download: {"WORTH_SHARING": SIZE // 4, "TICK": 0.002, "SYNC_SECONDS": 0.02},
         lane: {"RATE_SECONDS": 0.06, "SETTLED_SECONDS": 0.03},
@@ -194,6 +214,20 @@ def test_rerun_fetches_only_the_holes(connections, serve, target):
     assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
     assert counts[0] == sum(stop - start for start, stop in held)
     assert None not in ranges_asked(server)[earlier:]
+
+
+def test_process_that_is_killed_leaves_its_ranges_to_the_next(serve, target):
+    killed = threading.Event()
+    server = serve(lambda e: (paced() if killed.is_set() else stalls(after=3 * PIECE))(e))
+    command = [sys.executable, "-c", UNTIL_IT_HAS_HOLES, server.url, target]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.kill()
+    killed.set()
+    held, counts = json.loads(Path(f"{target}.resumable.json").read_text())["held"], []
+    resumable.download(server.url, target, progress=lambda done, total: counts.append(done))
+    assert len(held) > 1 and counts[0] >= sum(stop - start for start, stop in held)
+    assert (target.read_bytes(), names(target.parent)) == (OLD, ["file.bin"])
 
 
 def test_one_connection_that_fills_holes_keeps_the_record_up_to_date(serve, target):

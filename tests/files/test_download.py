@@ -25,6 +25,7 @@ from tests.files.support import (
     ranges_asked,
     whole,
 )
+from tests.platforms import WINDOWS, needs_modes, not_on_windows
 
 DIGEST = hashlib.sha256(OLD).hexdigest()
 THIRDS = [Cut(body_bytes=THIRD)]
@@ -65,6 +66,7 @@ def test_random_faults_end_with_the_file(client, target):
                 assert client.download(proxy.url, target).read_bytes() == OLD[:6000]
 
 
+@needs_modes
 def test_existing_target_is_untouched_until_the_end(serve, target):
     target.write_bytes(b"yesterday's")
     target.chmod(0o600)
@@ -80,6 +82,7 @@ def test_existing_target_is_untouched_until_the_end(serve, target):
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (OLD, 0o600)
 
 
+@not_on_windows("a symbolic link takes a privilege on Windows")
 def test_link_is_followed_and_long_name_fits(serve, tmp_path):
     real, link = tmp_path / ("é" * 125), tmp_path / "link"
     link.symlink_to(real)
@@ -90,19 +93,21 @@ def test_link_is_followed_and_long_name_fits(serve, tmp_path):
 
 def test_target_that_cannot_be_written_is_refused_before_any_request(serve, tmp_path):
     server = serve(whole())
-    os.mkfifo(tmp_path / "pipe")
+    special = os.devnull if WINDOWS else tmp_path / "pipe"
+    if not WINDOWS:
+        os.mkfifo(special)
     for path, kind, message in [
         (tmp_path, DownloadError, "is a directory"),
         (f"{tmp_path}/new/", DownloadError, "is a directory"),
         (tmp_path / "missing" / "file", DownloadError, "no directory .*missing"),
-        (tmp_path / "pipe", DownloadError, "not a regular file"),
-        (tmp_path / ("x" * 300), DownloadError, "too long"),
+        (special, DownloadError, "not a regular file"),
+        (tmp_path / ("x" * 300), DownloadError, "Cannot write" if WINDOWS else "too long"),
         ("", UsageError, "needs the path"),
         (None, UsageError, "needs the path"),
     ]:
         with pytest.raises(kind, match=message):
             resumable.download(server.url, path)
-    assert (server.requests, names(tmp_path)) == ([], ["pipe"])
+    assert (server.requests, names(tmp_path)) == ([], [] if WINDOWS else ["pipe"])
 
 
 @pytest.mark.parametrize(

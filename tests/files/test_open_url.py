@@ -27,6 +27,7 @@ from tests.files.support import (
     ranges_asked,
     whole,
 )
+from tests.platforms import needs_fork
 
 BIG = random.Random(3).randbytes(2_000_000)
 MEMBERS = {f"{n}.bin": BIG[n * 10_000 :][:10_000] for n in range(200)}
@@ -332,6 +333,7 @@ def test_failure_is_final_and_never_looks_like_the_end(serve):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("kind", SERVERS)
 @pytest.mark.parametrize("seeks", [False, True], ids=["in mid-response", "with a temporary file"])
+@needs_fork
 def test_both_sides_of_a_fork_read_the_right_bytes(seeks, kind, client, small_cache):
     with FileServer(BIG, **SERVERS[kind]) as server, client.open_url(server.url) as file:
         start = file.seek(-len(BIG), 2) + len(file.read(400_000)) if seeks else len(file.read(10))

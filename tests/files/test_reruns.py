@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import functools
 import hashlib
 import itertools
@@ -37,6 +36,7 @@ from tests.files.support import (
     ranges_asked,
     whole,
 )
+from tests.platforms import WINDOWS, needs_fork, not_on_windows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -88,6 +88,7 @@ def traced(work, on_line):
         sys.settrace(earlier)
 
 
+@needs_fork
 def test_sigkill_at_fifty_points_ends_with_the_right_file(serve, tmp_path):
     def handler(exchange):
         """Slices of two versions of a file. The first is replaced once it has been cut."""
@@ -129,6 +130,7 @@ def test_sigkill_at_fifty_points_ends_with_the_right_file(serve, tmp_path):
     assert resumed >= 10
 
 
+@needs_fork
 def test_processes_with_one_target_take_turns(serve, target):
     server = serve(lambda e: whole((OLD, NEW)[e.number % 2], {}, framing="chunked")(e))
     resumable.download(server.url, target)
@@ -144,6 +146,8 @@ def test_processes_with_one_target_take_turns(serve, target):
 @pytest.fixture(params=["does nothing", "is not supported", "reaches one host"])
 def weak_lock(request, monkeypatch):
     """Each download meets no resistance, as on some network mounts."""
+    if WINDOWS:
+        pytest.skip("Windows enforces its locks, on network shares too")
 
     def unsupported(*arguments):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
@@ -155,7 +159,7 @@ def weak_lock(request, monkeypatch):
         monkeypatch.setattr(disk, "_held", lambda path, _: contextlib.nullcontext(path.unlink()))
     else:
         stub = unsupported if request.param == "is not supported" else lambda *arguments: None
-        monkeypatch.setattr(fcntl, "flock", stub)
+        monkeypatch.setattr("fcntl.flock", stub)
 
 
 @pytest.mark.parametrize("rival", ["finishes", "is interrupted", "has another file"])
@@ -203,6 +207,7 @@ def test_rival_that_finishes_last_leaves_the_published_file_alone(weak_lock, ser
     assert names(target.parent) == ["file.bin"]
 
 
+@not_on_windows("Windows cannot remove a lock file that is held")
 def test_removing_the_lock_file_does_not_let_a_rival_write_to_our_file(serve, target):
     # With no validator and another digest, the rival adds the bytes of another file.
     mixed = OLD[:THIRD] + NEW[THIRD:]
@@ -252,7 +257,7 @@ def test_no_room_for_a_copy_loses_nothing(weak_lock, serve, target, monkeypatch)
     assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
 
 
-@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a tmpfs")
+@pytest.mark.skipif(WINDOWS or not os.access("/dev/shm", os.W_OK), reason="needs a tmpfs")
 def test_new_container_copies_nothing_on_a_local_file_system(serve, monkeypatch):
     url = serve(in_turn(whole(cut=THIRD), ranged())).url
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
@@ -275,9 +280,18 @@ def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, targe
 def test_rerun_copies_nothing_where_the_lock_works(serve, target):
     url = serve(in_turn(whole(cut=THIRD), ranged())).url
     interrupt(url, target)
-    with open(f"{target}.resumable.part", "rb") as partial:
-        resumable.download(url, target)
-        assert partial.read() == OLD
+    partial = os.stat(f"{target}.resumable.part")
+    assert resumable.download(url, target).read_bytes() == OLD
+    assert os.path.samestat(partial, target.stat())
+
+
+def test_partial_file_from_another_host_goes_on_in_a_copy(serve, target):
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    interrupt(server.url, target)
+    record = Path(f"{target}.resumable.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"lock": "elsewhere"}))
+    assert resumable.download(server.url, target).read_bytes() == OLD
+    assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
 
 
 def test_download_that_waited_for_the_same_digest_sends_no_request(serve, target, monkeypatch):
@@ -328,7 +342,7 @@ def test_new_signature_still_resumes_and_none_is_stored(query, serve, target):
     interrupt(url.format("secret-1"), target, headers={"Authorization": "Bearer secret-2"})
     record = Path(f"{target}.resumable.json")
     assert "secret" not in record.read_text()
-    assert record.stat().st_mode & 0o77 == 0
+    assert WINDOWS or record.stat().st_mode & 0o77 == 0
     assert resumable.download(url.format("secret-3"), target).read_bytes() == OLD
     assert ranges_asked(server) == [None, GOES_ON]
 

@@ -15,6 +15,7 @@ from resumable._replies import endpoints
 from resumable.integrations.requests import Adapter
 from resumable.testing import Cut, FakeModel, FlakyProxy, forget
 from tests.integrations.support import Api
+from tests.platforms import needs_fork
 from tests.replies.support import (
     CHAT,
     DONE,
@@ -190,7 +191,7 @@ def test_change_of_endpoint_is_one_warning_for_an_outage(outage, clock, caplog):
     assert [outage.second.url in warning for warning in warnings] == [True, True]
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_child_waits_for_no_lock_or_turn_of_its_parents(outage, clock):
     outage.reached(3)

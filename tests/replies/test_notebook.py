@@ -27,7 +27,7 @@ from tests.replies.support import (
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/notebook.ipynb"
 INTERRUPTED = """
-import os, select, signal, threading
+import select, signal, threading
 from resumable.testing import LoopbackServer
 
 released = threading.Event()
@@ -44,7 +44,7 @@ def answer(exchange):
 def interrupt():
     while not reply.text:
         released.wait(0.005)
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
 
 server = LoopbackServer(answer)
 reply = resumable.generate(server.url + "/v1/chat/completions", json={"messages": []})

@@ -10,9 +10,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from resumable.server import Incoming, StoreError
 from resumable.server.stores import MemoryStore
 from resumable.wire.sse import SSEDecoder
+from tests.platforms import WINDOWS
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,6 +58,8 @@ def redis_server(directory, port):
 @contextmanager
 def gunicorn(app, *options, env=None, port=0):
     """Yield the URL. Requests wait on the socket until a worker is up."""
+    if WINDOWS:
+        pytest.skip("gunicorn does not run on Windows")
     with socket.create_server(("127.0.0.1", port)) as listener:
         command = [sys.executable, "-m", "gunicorn", app, f"--bind=fd://{listener.fileno()}"]
         command += ["--no-control-socket", "--graceful-timeout=0", *options]

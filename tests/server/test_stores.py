@@ -13,6 +13,7 @@ from resumable.errors import UsageError
 from resumable.server import Relay, StoreError
 from resumable.server.stores import MemoryStore, open_store
 from resumable.testing.store_contract import StoreContract
+from tests.platforms import needs_fork, needs_modes
 from tests.server.support import Reader, Tap, eventually, free_port, never, summary
 
 
@@ -44,6 +45,7 @@ def test_unreachable_store_is_503_and_starts_nothing(open_relay, caplog):
 
 
 @pytest.mark.parametrize("exists", [False, True])
+@needs_modes
 def test_sqlite_files_are_for_their_owner_only(open_relay, sqlite_url, tmp_path, exists):
     if exists:
         (tmp_path / "streams.db").touch(0o644)
@@ -127,6 +129,7 @@ def test_flushed_store_ends_readers_and_producers(open_relay, redis_url, redis_c
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+@needs_fork
 def test_relay_in_use_works_on_both_sides_of_a_fork(open_relay, store_url):
     relay, tap = open_relay(store_url), Tap("a")
     reader = Reader(relay, lambda: tap)

@@ -78,9 +78,9 @@ def test_whole_response_in_http_1_0_ends_tidily(site, runs, framework):
 @pytest.mark.parametrize(
     ("framework", "threads", "end"),
     [
-        ("flask", 2, signal.SIGKILL),
-        ("django", 2, signal.SIGKILL),
-        ("flask", 1, signal.SIGABRT),  # gunicorn's timeout, after which the worker tidies up.
+        ("flask", 2, "SIGKILL"),
+        ("django", 2, "SIGKILL"),
+        ("flask", 1, "SIGABRT"),  # gunicorn's timeout, after which the worker tidies up.
     ],
 )
 def test_dead_worker_resets_a_response_in_http_1_0(tmp_path, runs, framework, threads, end):
@@ -89,7 +89,7 @@ def test_dead_worker_resets_a_response_in_http_1_0(tmp_path, runs, framework, th
         serve_views(tmp_path, "memory://", f"--threads={threads}") as url,
         asked_in_http_1_0(f"{url}/{framework}/count", order) as response,
     ):
-        os.kill(int(runs.read_text()), end)
+        os.kill(int(runs.read_text()), signal.Signals[end])
         with pytest.raises(ConnectionResetError):
             response.read()
 

@@ -12,6 +12,7 @@ import pytest
 from resumable.errors import TransportError
 from resumable.transports.base import Abort
 from resumable.wire.messages import Request
+from tests.platforms import interrupt_main_thread, needs_fork
 
 
 def hello(exchange):
@@ -88,7 +89,7 @@ def test_close_hangs_up_idle_connections_and_leaves_the_transport_usable(transpo
     assert fetch(transport, server.url).body == kept.body
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_forked_child_leaves_the_connection_of_its_parent_alone(transport, serve, fetch):
     server = serve(hello)
@@ -179,16 +180,15 @@ def test_abort_wakes_a_read_under_tls(transport, serve, tls, tunnel, monkeypatch
     assert isinstance(abort_when(lambda: waiting.wait(5), read), TransportError)
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("in_body", [False, True])
 def test_ctrl_c_leaves_no_connection_open(transport, serve, in_body):
-    left, reader = threading.Event(), threading.get_ident()
+    left = threading.Event()
 
     def handler(exchange):
         if in_body:
             exchange.start()
         exchange.pause(0.05)
-        signal.pthread_kill(reader, signal.SIGINT)
+        interrupt_main_thread()
         exchange.stall()
         left.set()
 

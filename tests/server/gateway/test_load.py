@@ -13,6 +13,7 @@ import requests
 
 import resumable
 from resumable.testing import FakeModel
+from tests.platforms import needs_sigterm
 from tests.server.gateway.support import BODY, CHAT, KEY
 from tests.server.support import eventually, running
 
@@ -99,6 +100,7 @@ def terminated_in_mid_reply(serve, may_end):
             may_end.set()
 
 
+@needs_sigterm
 def test_sigterm_refuses_new_generations_and_lets_running_ones_finish(serve):
     with terminated_in_mid_reply(serve, may_end := threading.Event()) as (process, url, reply):
         for body in (BODY, BODY | {"stream": False}):
@@ -109,6 +111,7 @@ def test_sigterm_refuses_new_generations_and_lets_running_ones_finish(serve):
         assert (list(reply), reply.recoveries, process.wait(10)) == (["Hi"], [], 0)
 
 
+@needs_sigterm
 def test_second_signal_stops_at_once(serve):
     with terminated_in_mid_reply(serve, threading.Event()) as (process, _, reply):
         process.send_signal(signal.SIGTERM)

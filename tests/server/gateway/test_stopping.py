@@ -12,6 +12,7 @@ import requests
 import resumable
 from resumable.server.stores import MemoryStore, StoreError
 from resumable.testing import FakeModel
+from tests.platforms import needs_sigterm
 from tests.server.gateway.support import BODIES, BODY, CHAT, KEY, KEY_ONLY
 from tests.server.support import eventually, running
 
@@ -53,6 +54,7 @@ def test_our_client_comes_back_when_its_response_ends_early(gateway):
     assert reply.recoveries and len(model.requests) == 1
 
 
+@needs_sigterm
 def test_a_stock_sdk_is_told_when_the_command_is_terminated(serve):
     command = [sys.executable, "-m", "resumable", "gateway", "--port=0", "--grace=0.1"]
     with running([*command, "--upstream", serve(hanging).url], stdout=subprocess.PIPE) as process:
