@@ -57,6 +57,14 @@ def test_sdk_assembles_the_same_message_from_a_stream_with_heartbeats(rig, every
     assert (message.text, message.reasoning, message.calls) == (TEXT, THOUGHT * 2, CALLS)
 
 
+@pytest.mark.parametrize("name", APIS)
+def test_heartbeats_are_of_a_kind_that_the_sdk_yields(rig, every, name):
+    api = Api(name, rig("", tool_calls=CALLS, delay=0.01).model.url)
+    without = list(api.create("tools"))
+    every(0)
+    assert len(list(api.create("tools"))) > len(without)
+
+
 @pytest.mark.parametrize("dialect", ALL_PATHS)
 @pytest.mark.parametrize("waiting_for", ["the pause", "the headers", "the text"])
 def test_heartbeats_go_on_while_a_recovery_waits(rig, serve, every, dialect, waiting_for):
