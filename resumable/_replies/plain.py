@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,12 +28,14 @@ from resumable._replies.forwarding import (
     without_wire_headers,
 )
 from resumable._replies.handover import Handover, log
+from resumable._replies.route import Route
 from resumable.dialects import _forms as forms
-from resumable.dialects._folding import fold
+from resumable.dialects._folding import fold, unfold
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._sdks import NO_RETRY, is_retry
-from resumable.dialects.base import Dialect
+from resumable.dialects.base import Dialect, Frame
 from resumable.errors import HTTPStatusError, StreamError, TransportError
+from resumable.transports._redirects import is_same_origin
 from resumable.transports.base import Abort, Response
 from resumable.wire._status import status_of
 from resumable.wire.decoder import MAX_EVENT_BYTES
@@ -130,6 +133,8 @@ class PlainHandover(Handover):
             except MALFORMED as error:
                 problem = f"The reply's events do not add up to an answer: {error!r}."
                 return self._error(StreamError(problem), NO_RETRY)
+        elif not is_same_origin(state.current.request.url, state.routes[0].request.url):
+            body = _unsigned(body, state.routes[0])
         # The client's jar must not take a fallback's cookies for its endpoint's.
         headers = head.headers.merge({"Set-Cookie": None, **_JSON})
         return self._whole(200, headers, body)
@@ -168,6 +173,16 @@ class PlainHandover(Handover):
     def _whole(self, status: int, headers: Headers, body: bytes) -> Substitute:
         headers = without_wire_headers(headers).merge({"Content-Length": str(len(body))})
         return Substitute(status, headers, iter([body]), self.reply)
+
+
+def _unsigned(body: bytes, home: Route) -> bytes:
+    """Another server's answer, as the first endpoint will take it in the next turn."""
+    if unsigner := home.dialect.unsigner(home.body):
+        with suppress(*MALFORMED):
+            answer = json.loads(body)
+            unsigner.keeps(Frame(Event(""), {}), unfold(home.dialect.name, answer))
+            return body if answer == json.loads(body) else json.dumps(answer).encode()
+    return body
 
 
 def _has_no_answer(status: int) -> bool:

@@ -31,6 +31,9 @@ class BlockUnsigner(Unsigner):
 
     def keeps(self, frame: Frame, data: Json) -> bool:
         fields = self._fields_in(frame.event, data)
+        if blocks := dig(fields, "message", "content"):  # An opening may hold whole blocks.
+            self._dropped |= {number for number, block in enumerate(blocks) if is_reasoning(block)}
+            blocks[:] = [block for block in blocks if not is_reasoning(block)]
         if (index := fields.get(self._index)) is None:
             return True
         if frame.joins and frame.thinking:
@@ -85,7 +88,9 @@ class ChatUnsigner(Unsigner):
 
     def keeps(self, frame: Frame, data: Json) -> bool:
         for choice in listed(data.get("choices")):
-            if isinstance(delta := choice.get("delta"), dict):
+            for delta in (
+                choice[key] for key in ("delta", "message") if dig(choice, key) is not None
+            ):
                 unsign_message(delta, self._body)
                 if delta.get("reasoning_content"):
                     self._lacks_reasoning = False
@@ -115,7 +120,7 @@ class InteractionUnsigner(Unsigner):
     """A thought must have a signature, so it gets the stand-in."""
 
     def keeps(self, frame: Frame, data: Json) -> bool:
-        steps = listed(dig(data, "interaction", "steps"))
+        steps = listed(dig(data.get("interaction", data), "steps"))
         for holder in listed([data.get("step"), data.get("delta"), *steps]):
             if dig(holder, "signature"):
                 holder["signature"] = STAND_IN

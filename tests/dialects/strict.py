@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from resumable.testing import FakeModel
-from resumable.testing._model.generation import Block, RejectedError
+from resumable.testing._model.generation import Block, RejectedError, compact
 from resumable.wire.messages import PROBE
 
 STAND_IN = "skip_thought_signature_validator"
@@ -61,6 +61,12 @@ class StrictModel(FakeModel):
         fault = self.script.popleft() if self.script else None
         if fault == "down":
             return exchange.respond(503, {"error": {"message": "Down."}})
+        if not (exchange.request.json().get("stream") or "stream" in exchange.path):
+            respond = exchange.respond
+            exchange.respond = lambda status, answer, *rest: respond(
+                status, self._signed_whole(answer) if status == 200 else answer, *rest
+            )
+            return super()._answer(exchange)
         frames, send, ran = [], exchange.send, len(self.generations)
         exchange.send = lambda data: (frames.append if self.generations[ran:] else send)(data)
         super()._answer(exchange)
@@ -74,6 +80,9 @@ class StrictModel(FakeModel):
             self.unstored |= {block.id for block in generation.choices[0].blocks}
         send("".join(frames[: next(n for n, frame in enumerate(frames, 1) if fault in frame)]))
         return exchange.cut()
+
+    def _signed_whole(self, answer):
+        return json.loads(self._signed(compact(answer), self.generations[-1]))
 
     def _signed(self, frame, generation):
         body, signature = generation.prompt.body, generation.choices[0].blocks[0].id

@@ -15,7 +15,7 @@ from langchain_openai import ChatOpenAI
 import resumable
 from resumable.integrations.sdk import http_client
 from tests.dialects.strict import TURNS, StrictModel
-from tests.dialects.support import ASK, NO_WAIT
+from tests.dialects.support import ALL_PATHS, ASK, NO_WAIT, body_for
 from tests.integrations.support import TLS
 
 SCHEMA = {"type": "object", "properties": {}}
@@ -164,3 +164,42 @@ def test_servers_reject_the_turn_of_another_server(servers, name):
         with pytest.raises(Exception, match="400"):
             next(turns)
     assert len(spare.rejected) == 1
+
+
+NEXT_TURN = {
+    "openai_chat": lambda answer: [
+        message := answer["choices"][0]["message"],
+        {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "Done."},
+    ],
+    "openai_responses": lambda answer: [*answer["output"], {"type": "function_call_output"}],
+    "anthropic": lambda answer: [
+        {"role": "assistant", "content": answer["content"]},
+        {"role": "user", "content": [{"type": "tool_result"}]},
+    ],
+    "gemini": lambda answer: [
+        answer["candidates"][0]["content"],
+        {"role": "user", "parts": [{"functionResponse": {}}]},
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "model", "turns", "asked"),
+    [
+        ("openai_chat", "gemini-3", "messages", ASK),
+        ("openai_responses", "gpt-5", "input", ASK),
+        ("anthropic", "claude-opus-5-6", "messages", ASK),
+        ("gemini", "m", "contents", [{"role": "user", "parts": [{"text": "Hi"}]}]),
+    ],
+)
+def test_plain_answer_of_a_fallback_is_good_at_the_first_endpoint(
+    servers, dialect, model, turns, asked
+):
+    (home, spare), path = servers, ALL_PATHS[dialect].replace("streamGenerate", "generate")
+    body = body_for(dialect, "tools", model=model) | {turns: asked}
+    home.script.append("down")
+    with http_client(verify=TLS, fallbacks=[resumable.Endpoint(spare.url + path)]) as http:
+        answer = http.post(home.url + path, json=body).json()
+        again = http.post(home.url + path, json=body | {turns: asked + NEXT_TURN[dialect](answer)})
+    assert (again.status_code, home.rejected) == (200, [])
+    assert [len(server.generations) for server in servers] == [1, 1]
