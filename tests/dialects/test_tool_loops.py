@@ -107,6 +107,8 @@ LOOPS = {
     "Responses, restarted": (partial(responses_loop, temperature=0), RESPONSES_PATH, None),
     "Responses under LangChain": (langchain_loop, RESPONSES_PATH, None),
     "Claude": (claude_loop, "/v1/messages", None),
+    "Claude, then Gemini's chat": (claude_loop, CHAT_PATH, "gemini-3"),
+    "Responses, then DeepSeek's chat": (responses_loop, CHAT_PATH, "deepseek-v4-pro"),
     "Gemini": (gemini_loop, "/v1beta/models/gemini-3-pro:streamGenerateContent", None),
 }
 IN_TEXT = (" weather", " what", " night")
