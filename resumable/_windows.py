@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partialmethod
 from queue import Empty, SimpleQueue
+from threading import Event
 from typing import IO, Any, TypeVar
 from weakref import WeakSet
 
@@ -42,6 +43,11 @@ def slices(seconds: float | None) -> Iterator[float | None]:
         yield length
         length = min(2 * length, LONGEST_SLICE)
     yield max(left, 0.001)  # With a timeout of 0, a socket raises another kind of error.
+
+
+def wait(event: Event, seconds: float) -> bool:
+    """Like `event.wait`, but Ctrl-C ends the wait."""
+    return any(map(event.wait, slices(seconds)))
 
 
 def take(queue: SimpleQueue[_Result], seconds: float | None = None) -> _Result:

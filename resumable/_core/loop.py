@@ -16,13 +16,13 @@ from typing import Any, Generic, TypeVar
 
 import tenacity
 
+from resumable import _windows as windows
 from resumable._core.clock import StallClock, out_of_time
 from resumable._core.connection import Connection, Opened
 from resumable._core.reader import NO_LIMIT, Item, Plan, Reader, Recovery, StallLimit
 from resumable._core.retry import Budget
 from resumable._core.secrets import Secrets
 from resumable._core.waiting import pulsing
-from resumable._windows import slices
 from resumable.errors import HTTPStatusError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports._cookies import Cookies
 from resumable.transports.base import Transport
@@ -275,7 +275,7 @@ class Loop(Generic[Item]):
     def _pause(self) -> None:
         pause, self.reader.pause = self.reader.pause, None
         if pause:
-            any(map(self._closing.wait, slices(min(pause, self._deadline - time.monotonic()))))
+            windows.wait(self._closing, min(pause, self._deadline - time.monotonic()))
 
     def _authorize(self, request: Request) -> Request:
         try:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import tenacity
 
-from resumable._windows import slices
+from resumable import _windows as windows
 from resumable.errors import (
     Advice,
     HTTPStatusError,
@@ -149,7 +149,7 @@ class Budget:
         if self._policy.before_sleep:
             self._policy.before_sleep(state)
         if self._policy.sleep is _UNSET.sleep:
-            any(map(closed.wait, slices(delay)))
+            windows.wait(closed, delay)
             return
         started = time.monotonic()
         self._policy.sleep(delay)

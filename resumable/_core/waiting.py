@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
+from resumable import _windows as windows
+
 PULSE_SECONDS = 2.0
 
 _Result = TypeVar("_Result")
@@ -21,12 +23,14 @@ def pulsing(
     """
     results: list[_Result] = []
     errors: list[BaseException] = []
+    done = threading.Event()
 
     def run() -> None:
         try:
             results.append(call())
         except BaseException as error:
             errors.append(error)
+        done.set()
 
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=(run,), name="resumable-wait", daemon=True)
@@ -35,10 +39,9 @@ def pulsing(
     except RuntimeError:  # The process can start no more. Silence is better than a failure.
         return call()
     try:
-        thread.join(PULSE_SECONDS)
-        while thread.is_alive():
+        while not windows.wait(done, PULSE_SECONDS):
             yield []
-            thread.join(PULSE_SECONDS)
+        thread.join()
     except BaseException:
         stop()
         raise
