@@ -1,35 +1,49 @@
-"""Run the tests on the oldest Python, on the newest, and with the oldest dependencies.
+"""Run the tests on each Python that is supported, and with the oldest dependencies.
 
-    make test-all [ONLY="oldest-python newest-python oldest-dependencies"]
+    make test-all [ONLY="3.10 3.14 oldest-dependencies"]
 
-Every floor comes from setup.cfg. Each run has a venv of its own, `.venv-NAME`, which is built again
-when setup.cfg or the interpreter changes. This script needs only the standard library.
+With micromamba, each Python is the newest patch release on conda-forge. Without it, it is the
+newest on the PATH or in pyenv. Every floor comes from setup.cfg. Each run has a venv of its own,
+`.venv-NAME`, which is built again when setup.cfg or the interpreter changes. This script needs only
+the standard library.
 """
 
 import configparser
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SETUP = (ROOT / "setup.cfg").read_text("utf-8")
-PROBE = "import sys; assert sys.implementation.name == 'cpython'; print(*sys.version_info[:3])"
+NEWEST_MINOR = 14
 
 
-def interpreters():
-    """Each CPython on the PATH or in pyenv, by its version."""
+def installed(minor):
+    """The interpreters of this minor version, such as "3.12", that may be on this machine."""
+    if shutil.which("micromamba"):
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        home = cache / "resumable-pythons" / minor
+        action = ["update" if home.exists() else "create", "-y", "-q", "-p", home]
+        channel = ["--override-channels", "-c", "conda-forge"]
+        subprocess.run(["micromamba", *action, *channel, f"python={minor}"], check=True)
+        return [home / "bin/python"]
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    found = {}
-    for directory in [*map(Path, os.get_exec_path()), *pyenv.glob("versions/*/bin")]:
-        for path in directory.glob("python3*"):
-            if re.fullmatch(r"python3(\.\d+)?", path.name) and os.access(path, os.X_OK):
-                # A pyenv shim fails when its version is not the selected one.
-                probe = subprocess.run([path, "-c", PROBE], capture_output=True)
-                if probe.returncode == 0:
-                    found.setdefault(tuple(map(int, probe.stdout.split())), path)
-    return found
+    folders = [*os.get_exec_path(), *pyenv.glob("versions/*/bin")]
+    return filter(None, (shutil.which(f"python{minor}", path=folder) for folder in folders))
+
+
+def newest(minor):
+    """The patch number and path of the newest interpreter that runs, or `None`."""
+    found = []
+    for path in installed(minor):
+        # A pyenv shim fails when its version is not the selected one.
+        code = "import sys; print(sys.version_info.micro)"
+        if patch := subprocess.run([path, "-c", code], capture_output=True).stdout:
+            found.append((int(patch), path))
+    return max(found, default=None)
 
 
 def floors(config):
@@ -40,9 +54,9 @@ def floors(config):
     return sorted({f"{name}=={version}" for name, version in bounds})
 
 
-def prepare(name, python, pins):
+def prepare(name, python, version, pins):
     venv = ROOT / f".venv-{name}"
-    stamp, wanted = venv / ".installed", f"{python}\n{SETUP}"
+    stamp, wanted = venv / ".installed", f"{python} {version}\n{SETUP}"
     if not stamp.exists() or stamp.read_text("utf-8") != wanted:
         subprocess.run([python, "-m", "venv", "--clear", venv], check=True)
         install = [venv / "bin/pip", "install", "--quiet", "-e", ".[dev]", *pins]
@@ -51,40 +65,33 @@ def prepare(name, python, pins):
     return venv
 
 
-def run(name, python, pins):
-    print(f"\n== {name}: {python}", *pins, flush=True)
+def run(name, minor, pins):
     try:
-        venv = prepare(name, python, pins)
+        if not (found := newest(minor)):
+            return f"Python {minor} is neither on the PATH nor in pyenv"
+        version, python = f"{minor}.{found[0]}", found[1]
+        print(f"\n== {name}: Python {version}", *pins, flush=True)
+        venv = prepare(name, python, version, pins)
     except subprocess.CalledProcessError:
         return "could not be installed"
     tests = subprocess.run([venv / "bin/pytest", "-n", "3", "--dist", "worksteal"], cwd=ROOT)
-    return "FAILED" if tests.returncode else "passed"
+    return f"{'FAILED' if tests.returncode else 'passed'} on Python {version}"
 
 
 def main(names):
     config = configparser.ConfigParser()
     config.read_string(SETUP)
-    floor = tuple(map(int, config["options"]["python_requires"].removeprefix(">=").split(".")))
-    found = interpreters()
-    oldest = max((version for version in found if version[:2] == floor), default=None)
-    runs = {
-        "oldest-python": (oldest, []),
-        "newest-python": (
-            max((version for version in found if version >= floor), default=None),
-            [],
-        ),
-        "oldest-dependencies": (oldest, floors(config)),
-    }
+    oldest = config["options"]["python_requires"].removeprefix(">=")
+    minors = [f"3.{n}" for n in range(int(oldest.removeprefix("3.")), NEWEST_MINOR + 1)]
+    runs = {minor: (minor, []) for minor in minors}
+    runs["oldest-dependencies"] = oldest, floors(config)
     if unknown := set(names) - set(runs):
         sys.exit(f"No run is named {', '.join(sorted(unknown))}. There are: {', '.join(runs)}.")
-    chosen = {name: runs[name] for name in names or runs}
-    if not all(version for version, _ in chosen.values()):
-        sys.exit(f"Python {floor[0]}.{floor[1]} is neither on the PATH nor in pyenv.")
-    results = {name: run(name, found[version], pins) for name, (version, pins) in chosen.items()}
+    results = {name: run(name, *runs[name]) for name in names or runs}
     print()
     for name, result in results.items():
-        print(f"{name}, on Python {'.'.join(map(str, chosen[name][0]))}: {result}")
-    sys.exit(any(result != "passed" for result in results.values()))
+        print(f"{name}: {result}")
+    sys.exit(not all(result.startswith("passed") for result in results.values()))
 
 
 if __name__ == "__main__":
