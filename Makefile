@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 BENCH := .venv-bench
 DRILL := .venv-drill
 
-.PHONY: demo test lint test-real test-all bench compare drill soak outage limits fuzz bench-models
+.PHONY: demo test lint test-real test-all test-windows bench compare drill soak outage limits fuzz bench-models
 
 demo: $(VENV)/.base
 	$(BIN)/resumable demo
@@ -24,6 +24,9 @@ test-real: $(VENV)/.dev
 
 test-all:
 	$(PYTHON) -m tests.matrix $(ONLY)
+
+test-windows:
+	bash tests/windows.sh $(ONLY)
 
 bench: $(BENCH)/.bench
 	$(BENCH)/bin/python -m tests.benchmarks.targets $(ONLY)
