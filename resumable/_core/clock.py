@@ -18,6 +18,10 @@ class LingeredError(TransportError):
     """The server kept a connection open for long after its stream seemed to be over."""
 
 
+class StalledError(TransportError):
+    """We hung up on a response, since it had passed its stall limit."""
+
+
 class StallClock:
     """Applies the deadlines to a connection. Only time spent waiting for it is a stall."""
 
@@ -91,7 +95,7 @@ class StallClock:
 def stalled_error(seconds: float, limit: StallLimit) -> TransportError:
     """The error for a response that has passed its limit."""
     problem = f"Nothing but heartbeats came for {round(seconds, 1):g} s ({limit.option})."
-    return TransportError(problem, timed_out=True)
+    return StalledError(problem, timed_out=True)
 
 
 def out_of_time() -> TotalTimeoutError:

@@ -61,7 +61,8 @@ class SharedOptions(ClientOptions, total=False):
 
     Options:
         fallbacks: For `generate`, the `Endpoint`s to go on at, in order, when a reply's own fails.
-        first_token_timeout, on_finish: For `generate`, which describes them.
+        first_token_timeout: For `generate`, the seconds until a fallback takes a silent call over.
+        on_finish: For `generate`, a function that is called with each reply that has ended.
     """
 
     fallbacks: Sequence[Endpoint] | None

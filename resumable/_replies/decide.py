@@ -14,6 +14,7 @@ import re
 from typing import Any, Literal, TypeVar
 
 from resumable import errors
+from resumable._core.clock import StalledError
 from resumable._replies.steps import (
     Blame,
     ChangeBody,
@@ -160,8 +161,7 @@ def has_way_on(reply: Situation, *, only_exactly: bool) -> bool:
 
 def has_ready_fallback(reply: Situation) -> bool:
     """Whether the reply could go on at once at another endpoint."""
-    others = _ready(reply, _others(reply, reply.at))
-    return any(n > reply.at or not reply.endpoints[n].down for n in others)
+    return any(not reply.endpoints[n].down for n in _ready(reply, _others(reply, reply.at)))
 
 
 def left_out(reply: Situation) -> dict[int, str]:
@@ -189,8 +189,8 @@ def _where(reply: Situation, failure: Failure) -> tuple[int, Wait] | None:
         return ready[0], None
     if not stays and (down := [n for n in unasked if not reply.wait(n)]):
         return down[0], None  # Other calls found it down, but no other is left.
-    if reply.setup.forwards and not any(endpoint.opened for endpoint in reply.endpoints):
-        return None  # The other client's own retries start the next round.
+    if _is_left_to_the_client(reply):
+        return None
     if stays or not others:
         return at, "as_failed"
     soonest = min(sorted([*others, *[at] * here.usable]), key=reply.wait)
@@ -216,6 +216,17 @@ def _what(reply: Situation, failure: Failure, at: int, wait: Wait) -> Step:
     if choice not in ways:
         return GiveUp(NotResumableError(f"The reply cannot be resumed by {choice.by}."), error)
     return Reattach(choice.by, wait)
+
+
+def _is_left_to_the_client(reply: Situation) -> bool:
+    """Until a stream opens, another client's own retries start the next round.
+
+    But those would meet the same stall limit each time, which is not one that the caller chose.
+    """
+    if not reply.setup.forwards or any(endpoint.opened for endpoint in reply.endpoints):
+        return False
+    cut_by_us = any(isinstance(each.last_failure, StalledError) for each in reply.endpoints)
+    return not cut_by_us or bool(reply.setup.progress_timeout)
 
 
 def _ways_back(reply: Situation, failure: Failure) -> tuple[Resume, ...]:

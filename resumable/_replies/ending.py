@@ -66,7 +66,7 @@ class Endings:
         state, current = self._state, self._state.current
         parser = current.parser
         if parser.finish_reason:
-            endpoints.gives_reasons.set(keys.account_key(current.route), True)
+            endpoints.gives_reasons.set(keys.open_key(current.route), True)
         if parser.finished or (parser.may_be_whole and _is_known_to_end_bare(current.route)):
             _check_limit(current)
             self._check_calls()
@@ -147,7 +147,7 @@ class Endings:
 
 
 def _gives_reasons(route: Route) -> bool:
-    return bool(endpoints.gives_reasons.get(keys.account_key(route)))
+    return bool(endpoints.gives_reasons.get(keys.open_key(route)))
 
 
 def _is_known_to_end_bare(route: Route) -> bool:

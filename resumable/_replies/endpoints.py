@@ -92,7 +92,7 @@ class Health:
     """
 
     def __init__(self) -> None:
-        self.outages = Facts(24 * HOUR)
+        self.outages = Facts()
         self.turns: WeakValueDictionary[Hashable, Turn] = WeakValueDictionary()
 
     def is_down(self, key: Hashable) -> bool:

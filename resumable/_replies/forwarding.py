@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from resumable._replies import previous_ids
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TotalTimeoutError, TransportError
-from resumable.transports.base import Response
+from resumable.transports.base import Abort, Response
 from resumable.wire.event import Event
 from resumable.wire.messages import Headers
 
@@ -47,7 +47,7 @@ class Substitute(Response):
 class Peeked(Response):
     """A response whose first bytes have been looked at, and are still read afterwards."""
 
-    def __init__(self, response: Response, size: int) -> None:
+    def __init__(self, response: Response, size: int, abort: Abort) -> None:
         self.status, self.headers, self.sent = response.status, response.headers, response.sent
         self.start, self.broken = b"", None
         self._response = response
@@ -56,6 +56,8 @@ class Peeked(Response):
                 self.start += chunk
         except TransportError as error:
             self.broken = error
+        if abort.fired:  # That can look like the body's end.
+            self.broken = TransportError("The body did not come in time.", timed_out=True)
         self._unread = self.start
 
     def read(self, decode: bool = True) -> bytes:

@@ -18,7 +18,7 @@ from typing import Any
 
 from resumable import dialects
 from resumable._core.clock import stalled_error
-from resumable._core.connection import MAX_ERROR_BODY, Opened
+from resumable._core.connection import ERROR_BODY_SECONDS, MAX_ERROR_BODY, Opened
 from resumable._core.reader import NO_LIMIT
 from resumable._core.watchdog import Alarm
 from resumable._replies import decide, recovery
@@ -71,7 +71,6 @@ class Handover:
         """What the client is to open the response with."""
         self._started = time.monotonic()
         self._limit = reply._reader.stall_limit or NO_LIMIT
-        self._stalled = False
 
     @classmethod
     def of(
@@ -123,15 +122,15 @@ class Handover:
         return self._limit.silent
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Fire `abort` if the block outlasts our patience, or `total_timeout`."""
+    def waiting(self, seconds: float = math.inf) -> Iterator[None]:
+        """Fire `abort` if the block outlasts these seconds, our patience or `total_timeout`."""
         total = (not self.sends_plain and self.reply._loop.settings.total_timeout) or math.inf
-        alarm = Alarm(self._started + min(self.patience, total), self.abort.fire)
+        deadline = min(self._started + min(self.patience, total), time.monotonic() + seconds)
+        alarm = Alarm(deadline, self.abort.fire)
         try:
             yield
         finally:
             alarm.stop()
-            self._stalled = alarm.expired and self.patience < total
 
     def detour(self) -> Substitute | None:
         """If the first endpoint is down, the answer from the others. The client then sends nothing.
@@ -158,10 +157,11 @@ class Handover:
         reply reads such a body, and raises.
         """
         if isinstance(first, TransportError):
-            failure = stalled_error(self.patience, self._limit) if self._stalled else first
-            return self._fail_over(failure) if self.minds_failure else None
+            if stalled := self._stall():
+                return self._fail_over(stalled)
+            return self._fail_over(first) if self.minds_failure else None
         if first.status >= 400 and self.minds_failure:
-            refusal = Peeked(first, MAX_ERROR_BODY)
+            refusal = self._peek(first, MAX_ERROR_BODY, ERROR_BODY_SECONDS)
             if answer := self._fail_over(refusal.copy()):
                 refusal.finish()
             return answer or refusal.as_it_came()
@@ -173,16 +173,30 @@ class Handover:
             return self._take_over(first)
         if label == "sse":  # It is another app's feed, at a path of the same name.
             return None
-        peeked = Peeked(first, _ENOUGH_TO_TELL)
+        peeked = self._peek(first, _ENOUGH_TO_TELL)
+        if self.abort.fired:
+            peeked.close()
+            failure = self._stall() or TransportError("The body did not come.", timed_out=True)
+            return self._fail_over(failure) or peeked.as_it_came()
         # A body that ends at once would pass for an empty reply.
         if not peeked.start.strip() or peeked.broken or _STARTS[framing].match(peeked.start):
             return self._take_over(peeked)
+        self.reply._ended()
         return peeked.as_it_came()
 
     def close(self) -> None:
         """From any thread."""
         self.reply.close()
         self.abort.fire()
+
+    def _peek(self, response: Response, size: int, seconds: float = math.inf) -> Peeked:
+        with self.waiting(seconds):
+            return Peeked(response, size, self.abort)
+
+    def _stall(self) -> TransportError | None:
+        """The error for a first request that has outlasted our patience, if it has."""
+        late = time.monotonic() - self._started >= self.patience
+        return stalled_error(self.patience, self._limit) if late else None
 
     def _take_over(self, stream: Response) -> Substitute | None:
         self.reply._loop.start_from(Opened(stream, self.abort, time.monotonic() - self._started))

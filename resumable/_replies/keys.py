@@ -1,15 +1,17 @@
 """The keys under which the process remembers an endpoint. None holds a credential.
 
-`account_key` leaves out all headers but those that name an account, so that a header which differs
-in each call does not hide an outage. Where a fact of another caller's could make a reply wrong or
-spend a key, `backend_key` is used, which keeps every header that is not known to be routine.
+The more harm a fact of another caller's could do, the more its key holds. `account_key` leaves out
+all headers but those that name an account, so that one which differs in each call does not hide an
+outage. `backend_key` keeps every header that is not known to be routine.
 """
 
 from __future__ import annotations
 
 import hashlib
 import re
+import uuid
 from collections.abc import Hashable
+from types import MethodType
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
@@ -27,17 +29,22 @@ _SIGNATURE = re.compile(r"(?<=Credential=)([^/]+)/.*")
 """All but the key's id in a signed `Authorization` differs from one request to the next."""
 _CHOOSES_BACKEND = ("provider", "user", "chat_template", "chat_template_kwargs")
 
+_Fields = list[tuple[str, str]]
+
+_accounts: WeakKeyDictionary[Route, Hashable] = WeakKeyDictionary()
 _names: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 
 
+def open_key(route: Route) -> Hashable:
+    """The origin, the path, the model, and the credentials that the request itself shows."""
+    return _place(route), _digest(route, _of_account(route.request.headers))
+
+
 def account_key(route: Route) -> Hashable:
-    """The origin, the path, the model and the credentials."""
-    fields = [
-        (name, value)
-        for name, value in _telling(route.request.headers)
-        if CREDENTIAL_NAME.search(name) or _ACCOUNT.search(name)
-    ]
-    return _place(route), _caller(route, fields)
+    """The same, with the credentials that are added to it as it is sent."""
+    if route not in _accounts:
+        _accounts[route] = _place(route), _caller(route, _of_account(_headers_now(route)))
+    return _accounts[route]
 
 
 def backend_key(route: Route) -> Hashable:
@@ -47,12 +54,11 @@ def backend_key(route: Route) -> Hashable:
 
 def caller_key(route: Route) -> Hashable:
     """The origin, and all that it may know the caller by."""
-    request = route.request.under_headers(route.headers()) if route.headers else route.request
-    return origin(request.url), _caller(route, _telling(request.headers))
+    return origin(route.request.url), _caller(route, _telling(_headers_now(route)))
 
 
 def place_of(url: str, model: str) -> Hashable:
-    """The first part of the first two keys, which is the same for all callers."""
+    """The first part of those keys, which is the same for all callers."""
     return origin(url), urlsplit(plain_url(url)).path, model
 
 
@@ -60,20 +66,40 @@ def _place(route: Route) -> Hashable:
     return place_of(route.request.url, route.model)
 
 
-def _telling(headers: Headers) -> list[tuple[str, str]]:
+def _headers_now(route: Route) -> Headers:
+    try:
+        given = route.headers() if route.headers else Headers()
+    except Exception:  # A fallback's function must not fail a call that may never need it.
+        given = Headers({"Unknown-Key": uuid.uuid4().hex})
+    return given.merge(route.request.headers)
+
+
+def _telling(headers: Headers) -> _Fields:
     fields = ((name.lower(), value) for name, value in headers.items())
-    return sorted((k, _SIGNATURE.sub(r"\1", v)) for k, v in fields if not _ROUTINE.search(k))
+    return sorted(field for field in fields if not _ROUTINE.search(field[0]))
 
 
-def _caller(route: Route, fields: list[tuple[str, str]]) -> Hashable:
-    logins = [source for source in route.signers if isinstance(source, tuple)]
-    digest = hashlib.sha256(ascii((fields, urlsplit(route.request.url).query, logins)).encode())
-    return digest.digest(), *(_name_of(s) for s in route.signers if not isinstance(s, tuple))
+def _of_account(headers: Headers) -> _Fields:
+    return [
+        (name, _SIGNATURE.sub(r"\1", value))
+        for name, value in _telling(headers)
+        if CREDENTIAL_NAME.search(name) or _ACCOUNT.search(name)
+    ]
 
 
-def _name_of(signer: object) -> object:
+def _digest(route: Route, fields: object) -> bytes:
+    return hashlib.sha256(ascii((fields, urlsplit(route.request.url).query)).encode()).digest()
+
+
+def _caller(route: Route, fields: _Fields) -> Hashable:
+    return _digest(route, fields), *(_name_of(signer, route) for signer in route.signers)
+
+
+def _name_of(signer: object, route: Route) -> Hashable:
     """A name that no other object gets, as it might get this one's `id` later."""
+    if isinstance(signer, MethodType):  # Python makes a new one at each use.
+        return _name_of(signer.__self__, route), signer.__name__
     try:
         return _names.setdefault(signer, object())
-    except TypeError:
-        return object()  # It cannot be recognized, so nothing is shared.
+    except TypeError:  # It is compared by its content, as requests' basic auth is.
+        return _digest(route, (type(signer), getattr(signer, "__dict__", signer)))

@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
 from resumable import dialects
-from resumable._core.clock import stalled_error
-from resumable._core.connection import Opened
+from resumable._core.connection import ERROR_BODY_SECONDS, Opened
 from resumable._replies import keys
 from resumable._replies.endpoints import health, needs_streams
 from resumable._replies.forwarding import (
-    Peeked,
     Substitute,
     batches,
     providers_error,
@@ -94,11 +93,12 @@ class PlainHandover(Handover):
                 self.reply.close()
                 return None
             if self.sends_plain or first.status >= 400:
-                whole = Peeked(first, MAX_EVENT_BYTES + 1)
+                seconds = ERROR_BODY_SECONDS if first.status >= 400 else math.inf
+                whole = self._peek(first, MAX_EVENT_BYTES + 1, seconds)
                 own, first = whole.as_it_came(), whole.copy()
                 first = whole.broken if whole.broken and whole.status < 400 else first
-        elif self._stalled:
-            first = stalled_error(self.patience, self._limit)
+        else:
+            first = self._stall() or first
         # A limit may have fired `abort`, which a failure has no need of.
         abort = Abort() if own or isinstance(first, TransportError) else self.abort
         self.reply._loop.start_from(Opened(first, abort))

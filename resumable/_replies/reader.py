@@ -8,9 +8,10 @@ A run of plain text changes nothing that those before the buffer look at, so it 
 from __future__ import annotations
 
 import json
+import math
 from typing import Any
 
-from resumable._core.clock import LingeredError
+from resumable._core.clock import LingeredError, StalledError
 from resumable._core.reader import Plan, Reader
 from resumable._replies import recovery, stalls
 from resumable._replies.body import Body
@@ -39,6 +40,8 @@ from resumable.wire.messages import SPLICED, Head, Request
 
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
+DOUBLINGS = 3
+"""How many stalls at one endpoint are tried again, however long they took."""
 
 _OPENED_AGAIN = "The response opened a second time."
 _ID_IGNORED = "The server ignored the id, and began a new generation."
@@ -169,6 +172,15 @@ class ReplyReader(Reader[Any]):
         elif isinstance(error, TransportError) and (hidden := self._body.hidden_failure()):
             raise hidden
 
+    def healthy_after(self, error: StreamError, replayed: bool) -> float:
+        # The retry budget is shorter than a stall, and would leave no time for a longer limit.
+        if (
+            isinstance(error, StalledError)
+            and self.state.endpoints[self.state.at].stalls < DOUBLINGS
+        ):
+            return -math.inf
+        return super().healthy_after(error, replayed)
+
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
         state, failed = self.state, self.state.current
         failed.feed.fail(error)
@@ -270,8 +282,10 @@ class ReplyReader(Reader[Any]):
     def _note_output(self, frame: Frame, *, first: bool) -> None:
         """Tell the loop whether this frame ends a stall, and how long the next may last."""
         if not (frame.texts or frame.blocks):
-            # Under the caller's own limit any event counts, and so does one that we cannot read.
-            counts = self.state.setup.progress_timeout or frame.opaque
+            # Under the caller's own limit a named event counts, such as a hosted tool's progress.
+            named = not frame.opaque and frame.event.event != "message"
+            foreign = frame.opaque and self._body.is_for_another_client
+            counts = foreign or (named and self.state.setup.progress_timeout)
             awaited = first and self._limits.at_first.option == "first_token_timeout"
             self.alive += bool(counts) and not (awaited or self.max_linger)
             if not first and frame.event.event != self._text_event:  # The block has ended.

@@ -66,6 +66,10 @@ class Reply(Stream[Any, int]):
             # An earlier run had received this, but its caller had not asked for it yet.
             self._offer([rest])
 
+    def __del__(self) -> None:
+        if getattr(self, "_to_tell", None) and self._state.records:  # A loop has left it.
+            self.close()
+
     def __iter__(self) -> Iterator[str]:
         self._begin()
         return self._owning(self._pieces())

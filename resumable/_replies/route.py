@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from resumable._core.call import Call
 from resumable.dialects import _forms as forms
 from resumable.dialects._translation.base import TranslatedChat
 from resumable.dialects.base import Dialect, Json
 from resumable.strategies.base import Strategy
 from resumable.wire.messages import Headers, Request
+
+READ_TIMEOUT = 600.0
+
+_HEADERS = {
+    "Accept": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "Content-Type": "application/json",
+}
+
+
+def model_call(
+    url: str, given: Mapping[str, Any], shared: Mapping[str, Any], dialect: Dialect
+) -> Call:
+    """The call of one endpoint, with the defaults for a reply."""
+    headers = {**_HEADERS, **dialect.headers}
+    return Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -39,7 +56,7 @@ class Setup:
     plain: bool = False
     """The other client has made a plain call, and gets one whole answer in place of the events."""
     sent_ago: float | None = None
-    """It has already sent that call to the first endpoint, so many seconds ago."""
+    """It has already sent its call to the first endpoint, so many seconds ago."""
 
 
 class Route:
@@ -68,7 +85,7 @@ class Route:
         """Gives the headers anew for each connection."""
         self.has_credentials = has_credentials
         self.signers = signers
-        """What may add credentials that the request does not show: functions, or a transport."""
+        """What may add credentials that the request does not show: auth, hooks or a transport."""
         self.plain = plain
         """The request asks for a whole answer, and not for a stream."""
         self.edit = edit

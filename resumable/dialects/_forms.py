@@ -8,12 +8,9 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import replace
-from typing import Any
-
-import msgspec
 
 from resumable.dialects._folding import FOLDS
-from resumable.dialects._json import Json
+from resumable.dialects._json import Json, fields_in
 from resumable.errors import ContentTypeError, StreamError, TransportError
 from resumable.wire._status import provider_error, quote
 from resumable.wire.messages import Request
@@ -34,7 +31,6 @@ _REQUIRED = {
 """A plain call has all the fields of one of these sets."""
 _STARTS = {"model": b'"', "messages": b"[", "stream": b"fn"}
 """The bytes that these fields' JSON may begin with. `stream` is false or null."""
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _ACTIONS = {
     "generateContent": "streamGenerateContent",
     "rawPredict": "streamRawPredict",
@@ -58,7 +54,7 @@ def plain_url(url: str) -> str:
 
 def is_plain_body(dialect: str, body: bytes) -> bool:
     """Whether this body, which may be any at all, asks a model for a whole answer."""
-    fields = _fields(body) or {}
+    fields = fields_in(body) or {}
     for name, starts in _STARTS.items():
         if name in fields and memoryview(fields[name])[0] not in starts:
             return False
@@ -67,12 +63,12 @@ def is_plain_body(dialect: str, body: bytes) -> bool:
 
 def model_in(body: bytes) -> str:
     """The model that the body of a plain call names, if any."""
-    return str(json.loads(bytes((_fields(body) or {}).get("model", b'""'))))
+    return str(json.loads(bytes((fields_in(body) or {}).get("model", b'""'))))
 
 
 def fault_in(answer: bytes) -> StreamError | None:
     """What is wrong with the body of a plain answer whose status says that all is well."""
-    if (fields := _fields(answer)) is None:
+    if (fields := fields_in(answer)) is None:
         if answer.lstrip()[:1] in b"{":
             return TransportError("The body ended before the answer had.")
         return ContentTypeError(f"The answer is not JSON: {quote(answer.decode(errors='replace'))}")
@@ -100,14 +96,3 @@ def can_fold(dialect: str, body: Json) -> bool:
     unfolded = ("audio", "logprobs", "top_logprobs", "background")
     special = any(map(body.get, unfolded)) or "logprobs" in str(body.get("include"))
     return dialect in FOLDS and not special and body.get("n") in (None, 1)
-
-
-def _fields(body: bytes) -> dict[str, Any] | None:
-    """An object's members as bytes, if it is one. A healthy call has no need of them parsed."""
-    try:
-        try:
-            return _split(body)
-        except ValueError:  # Only the standard library takes lone surrogates, and `-Infinity`.
-            return {name: json.dumps(value).encode() for name, value in json.loads(body).items()}
-    except (ValueError, AttributeError, RecursionError):
-        return None

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
 Json = dict[str, Any]
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -53,13 +56,20 @@ def typed_event(kind: str, **fields: Any) -> Event:
     return Event(json.dumps({"type": kind, **fields}), kind)
 
 
-def posted_object(request: Request) -> Json | None:
-    """The body of a POST, if it is a JSON object."""
+def fields_in(body: bytes) -> dict[str, Any] | None:
+    """An object's members as bytes, if it is one. Most calls have no need of them parsed."""
     try:
-        body = request.json() if request.method == "POST" else None
-    except (ValueError, RecursionError):
+        try:
+            return _split(body)
+        except ValueError:  # Only the standard library takes lone surrogates, and `-Infinity`.
+            return {name: json.dumps(value).encode() for name, value in json.loads(body).items()}
+    except (ValueError, AttributeError, RecursionError):
         return None
-    return body if isinstance(body, dict) else None
+
+
+def posted_fields(request: Request) -> dict[str, Any] | None:
+    """The same, for the body of a POST."""
+    return fields_in(request.body or b"") if request.method == "POST" else None
 
 
 def last_logprobs(entries: Any, text: str) -> list[Json]:

@@ -7,12 +7,12 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, posted_object
+from resumable.dialects._json import Json, dig, posted_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
@@ -214,12 +214,17 @@ class Dialect(ABC):
 
     def asks_for_stream(self, request: Request) -> bool:
         """Whether this request, which may be any at all, is one for a streamed reply."""
-        return dig(posted_object(request), "stream") is True
+        return bytes((posted_fields(request) or {}).get("stream", b"")) == b"true"
 
     def prepare(self, request: Request) -> Request:
         """Ask for a stream."""
-        body = request.json()
-        return request if body.get("stream") is True else request.with_json(body | {"stream": True})
+        body, fields = (request.body or b"").rstrip(), posted_fields(request) or {}
+        if bytes(fields.get("stream", b"")) == b"true":
+            return request
+        if "stream" in fields or not (fields and body.endswith(b"}")):
+            return request.with_json(request.json() | {"stream": True})
+        # A long conversation is not worth parsing and writing again for this.
+        return replace(request, body=body[:-1] + b', "stream": true}')
 
     def with_model(self, request: Request, model: str) -> Request:
         """The request, for another model."""

@@ -14,7 +14,7 @@ from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._chat_events import ChatParser, ChatSplicer
-from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
+from resumable.dialects._json import dig, listed, posted_fields, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._unsigners import BlockUnsigner
 from resumable.dialects.anthropic import TAKES_PREFILL, Anthropic
@@ -67,7 +67,7 @@ class _Bedrock(Dialect):
         return eventstream.EventStreamDecoder if start[:1] < b"\x04" else SSEDecoder
 
     def asks_for_stream(self, request: Request) -> bool:
-        return posted_object(request) is not None and bool(find_spec("botocore"))
+        return posted_fields(request) is not None and bool(find_spec("botocore"))
 
     def prepare(self, request: Request) -> Request:
         eventstream.frame_parser()  # Without the extra, nothing may be sent and billed.

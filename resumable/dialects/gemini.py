@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from resumable.dialects._bodies import is_deterministic, model_in_path
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
+from resumable.dialects._json import dig, listed, posted_fields, text_of, with_data
 from resumable.dialects._parser import track_of
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._turns import fields_of
@@ -44,7 +44,7 @@ class Gemini(Dialect):
 
     def asks_for_stream(self, request: Request) -> bool:
         as_sse = ("alt", "sse") in parse_qsl(urlsplit(request.url).query)
-        return as_sse and posted_object(request) is not None
+        return as_sse and posted_fields(request) is not None
 
     def prepare(self, request: Request) -> Request:
         return request.with_query({"alt": "sse"})

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from resumable.dialects import _plain
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._ends import outcome_of
-from resumable.dialects._json import listed, posted_object, text_of, with_data
+from resumable.dialects._json import listed, posted_fields, text_of, with_data
 from resumable.dialects._tools import side_effects
 from resumable.dialects._turns import add_exchange, extend_prompt, extend_turn, fields_of, greeting
 from resumable.dialects.base import (
@@ -46,9 +46,9 @@ class Ollama(Dialect):
     output_paths = (("eval_count",),)
 
     def asks_for_stream(self, request: Request) -> bool:
-        body = posted_object(request)
+        body = posted_fields(request)
         # Many other apps have an `/api/chat`, but Ollama's always names a model.
-        return body is not None and "model" in body and body.get("stream") is not False
+        return body is not None and "model" in body and bytes(body.get("stream", b"")) != b"false"
 
     def parser(self, body: Json) -> Parser:
         return _OllamaParser()

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import io
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, TypedDict
 
 from resumable import dialects
-from resumable._core.call import default_transport
+from resumable._core.call import shared_transport
 from resumable._core.options import ReplyOptions, check
 from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
+from resumable.transports._internals import socket_of
 from resumable.transports._response import Urllib3Response
 from resumable.transports._sockets import keep_alive
 from resumable.transports.base import Abort, Response
@@ -25,7 +25,7 @@ OPTIONS = (
 )
 """Those of `generate` that are not about the request, which the other client makes."""
 
-bare_transport = cache(default_transport)
+bare_transport = shared_transport
 """For fallbacks: the other client's auth, hooks and cookies are for its own endpoint."""
 
 
@@ -50,13 +50,13 @@ def take_options(
 
 def set_read_timeout(raw: Any, seconds: float | None) -> None:
     """Give the body of urllib3's response another timeout than its headers had."""
-    if sock := getattr(getattr(raw, "connection", None), "sock", None):
+    if sock := socket_of(raw):
         sock.settimeout(seconds)
 
 
 def opened(raw: Any, status: int, headers: Mapping[str, str], abort: Abort) -> Response:
     """Our view of a response that urllib3 has opened for another client, or of a body in bytes."""
-    if sock := getattr(getattr(raw, "connection", None), "sock", None):
+    if sock := socket_of(raw):
         keep_alive(sock)
     body = io.BytesIO(raw) if isinstance(raw, bytes) else raw
     return Urllib3Response(body, Attempt(abort), status, Headers(headers), None)

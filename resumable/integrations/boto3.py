@@ -134,7 +134,7 @@ class _Hooks:
                 context["read_timeout"] = handover.patience
             header, first = options.get("stream_id_header", STREAM_ID), handover.request
             params["body"], params["headers"][header] = first.body, first.headers[header]
-            context[_KEY] = handover, partial(start, first, dialect, retried=True)
+            context[_KEY] = handover, partial(start, first, dialect, retried=True, sent_ago=0)
 
     def needs_retry(
         self, response: Any, caught_exception: Any, operation: Any, request_dict: Any, **_: Any

@@ -268,6 +268,12 @@ def has_proxy(manager: PoolManager) -> bool:
     return manager.proxy is not None or "_socks_options" in manager.connection_pool_kw
 
 
+def socket_of(raw: Any) -> Any:
+    """The socket beneath urllib3's response. Under `Connection: close` only the body holds it."""
+    body = getattr(getattr(getattr(raw, "_fp", None), "fp", None), "raw", None)
+    return getattr(getattr(raw, "connection", None), "sock", None) or getattr(body, "_sock", None)
+
+
 def chunk_parser(raw: BaseHTTPResponse) -> BatchedResponse | None:
     """Our parser beneath urllib3's response, if the body is chunked."""
     parser = getattr(raw, "_fp", None)

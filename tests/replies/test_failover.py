@@ -406,7 +406,9 @@ class TestThroughTheGateway:
     def test_acceptance_holds_for_later_calls_with_that_key_only(self, script, post):
         first = script(finishes(WHOLE), refuses(503), refuses(503), refuses(401), refuses(503))
         fallbacks = spare(script(finishes(WHOLE)), headers={"api-key": "ours"})
-        keys = (SECRET, SECRET, "a stranger's", SECRET, SECRET)
+        # The id of a signing key is no secret, so another signature is a stranger's.
+        key, forged = (f"AWS4 Credential=ID/2027, Signature={name}" for name in ("right", "wrong"))
+        keys = (key, key, forged, key, key)
         statuses = [post(first, fallbacks, key).status_code for key in keys]
         assert statuses == [200, 200, 503, 401, 503]
 

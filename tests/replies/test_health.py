@@ -181,6 +181,38 @@ def test_outage_holds_for_one_key_and_model_whatever_else_differs(outage):
     assert outage.reached(headers={"api-key": "a"}) == 1
 
 
+class Vault:
+    key = "a"
+
+    def headers(self):
+        return {"api-key": self.key}
+
+    def sign(self, request):
+        return request
+
+
+VAULT = Vault()
+SAME_CALLER = [
+    lambda: {"headers": VAULT.headers},
+    lambda: {"headers": lambda: {"api-key": "a"}},
+    lambda: {"auth": VAULT.sign},
+    lambda: {"auth": requests.auth.HTTPBasicAuth("user", "word")},
+]
+
+
+@pytest.mark.parametrize("caller", SAME_CALLER)
+def test_caller_is_recognized_however_its_credentials_are_given(outage, caller):
+    outage.answer = no_quota
+    assert [outage.reached(**caller()) for _ in range(2)] == [1, 0]
+
+
+def test_one_function_that_gives_two_keys_is_two_callers(outage):
+    outage.answer, vault = no_quota, Vault()
+    assert outage.reached(headers=vault.headers) == 1
+    vault.key = "b"
+    assert outage.reached(headers=vault.headers) == 1
+
+
 def test_change_of_endpoint_is_one_warning_for_an_outage(outage, clock, caplog):
     outage.reached(5)
     outage.answer, clock.now = UP, clock.now + 5
@@ -211,10 +243,11 @@ def bare(text):
 
 
 class TestWhatOneCallerTeaches:
-    def test_bare_end_of_an_endpoint_that_gives_reasons_is_never_whole(self, script):
+    @pytest.mark.parametrize("caller", [dict, *SAME_CALLER, lambda: {"auth": lambda r: r}])
+    def test_bare_end_of_an_endpoint_that_gives_reasons_is_never_whole(self, script, caller):
         server = script(UP, bare(START), bare(TAIL), bare(TAIL), finishes(TAIL + REST))
-        ask(server).read()
-        assert "".join(ask(server)) == WHOLE
+        ask(server, **caller()).read()
+        assert "".join(ask(server, **caller())) == WHOLE
 
     def test_another_key_does_not_take_half_a_reply_for_whole(self, script):
         server = script(bare(WHOLE), bare(WHOLE), bare(OTHER), bare(START), UP)
@@ -317,6 +350,12 @@ class TestReports:
         except (resumable.StreamError, openai.APIError):
             assert not expected[0]
         assert seen == [expected]
+
+    def test_on_finish_hears_of_a_reply_that_a_loop_has_left(self, script):
+        seen = []
+        for _ in ask(script(says(START)), on_finish=lambda reply: seen.append(reply.text)):
+            break
+        assert seen == ["The"]
 
     def test_fault_in_on_finish_is_logged_and_costs_no_answer(self, script, caplog):
         assert ask(script(UP), on_finish=json.dumps).read() == WHOLE

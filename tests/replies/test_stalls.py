@@ -36,6 +36,7 @@ from tests.replies.support import (
     encode,
     finishes,
     numbered,
+    refuses,
 )
 from tests.replies.test_failover import spare
 
@@ -123,6 +124,8 @@ def stage(monkeypatch):
         (BEGUN + pings(EMPTY), {}, 120, 30),
         (BEGUN + HANG, {"tools": TOOLS}, 600, 300),
         (BEGUN + pings(), {"tools": TOOLS}, 1800, 600),
+        (BEGUN + pings("data: {}\n\n"), {}, 120, 30),
+        (OPENED + pings('event: status\ndata: {"busy": true}\n\n'), {}, 1800, 600),
         (HANG, {}, 600, 300),
         (OPENED + HANG, {}, 600, 300),
         (OPENED + pings(), {}, 1800, 600),
@@ -168,6 +171,17 @@ def test_one_free_resume_comes_before_the_fallback(stage):
 def test_each_stall_doubles_the_limit_so_a_slow_model_finishes(stage):
     slow = [OPENED[0], 15, *ALL[1:]]
     assert stage.play([slow] * 3, progress_timeout=5) == (WHOLE, [("first", 5), ("first", 15)])
+
+
+def test_time_in_stalls_does_not_spend_the_retry_budget(stage):
+    seen = []
+    result = stage.play([[2000, *ALL]] * 3, on_recovery=seen.append)
+    assert result == (WHOLE, [("first", 600), ("first", 1800)])
+    assert [recovery.attempt for recovery in seen] == [1, 1]
+
+
+def test_empty_events_do_not_hold_off_the_callers_limit(stage):
+    assert stage.play([BEGUN + pings(EMPTY)], [ALL], progress_timeout=9) == (WHOLE, [("second", 9)])
 
 
 def test_first_token_timeout_covers_headers_and_openings_and_no_later_gap(stage):
@@ -220,10 +234,39 @@ def test_other_clients_wait_for_headers_is_limited(script, monkeypatch, door, op
     assert door(first, spare(second), **options) == WHOLE
 
 
+def late(exchange):
+    exchange.pause(0.3)
+    finishes(WHOLE)(exchange)
+
+
 @DOORS
-def test_that_limit_does_not_stay_on_the_body(script, door):
+def test_slow_model_finishes_for_another_client_too(always, monkeypatch, door):
+    monkeypatch.setattr(stalls, "ELSEWHERE", (StallLimit(0.2, 0.2), None))
+    assert door(always(late), []) == WHOLE
+
+
+@DOORS
+def test_dead_spare_does_not_fail_a_slow_first_endpoint(always, door):
+    assert door(always(late), spare(always(refuses(503))), first_token_timeout=0.05) == WHOLE
+
+
+@DOORS
+@pytest.mark.parametrize("status", [200, 503])
+def test_body_that_never_comes_does_not_hold_up_the_fallback(script, monkeypatch, door, status):
+    def silent(exchange):
+        exchange.start(status, content_type="text/plain")
+        exchange.stall()
+
+    monkeypatch.setattr("resumable._replies.handover.ERROR_BODY_SECONDS", 0.1)
+    options = {"first_token_timeout": 0.15} if status == 200 else {}
+    assert door(script(silent), spare(script(finishes(WHOLE))), **options) == WHOLE
+
+
+@DOORS
+@pytest.mark.parametrize("headers", [{}, {"Connection": "close"}])
+def test_that_limit_does_not_stay_on_the_body(script, door, headers):
     def slow(exchange):
-        exchange.start()
+        exchange.start(headers=headers)
         exchange.send("".join(BEGUN))
         time.sleep(0.5)
         exchange.send("".join(ALL[len(BEGUN) :]))
@@ -242,3 +285,16 @@ def test_boto3s_wait_for_headers_is_limited(script):
     first = script(lambda exchange: exchange.stall())
     client = test_boto3.bedrock(first.url, fallbacks=fallbacks, first_token_timeout=0.15)
     assert test_boto3.text_in(test_boto3.stream(client, "converse")) == WHOLE
+
+
+def test_boto3s_own_retry_is_credited_to_the_first_endpoint(script):
+    def answers(exchange):
+        exchange.start(content_type="application/vnd.amazon.eventstream")
+        exchange.send(encode_in("bedrock_converse", Converse().whole(WHOLE)))
+        exchange.end()
+
+    first = script(lambda exchange: exchange.respond(503, "{}", {"Retry-After": "9"}), answers)
+    fallbacks = [resumable.Endpoint(script(refuses(503)).url + "/model/m/converse-stream")]
+    events = test_boto3.stream(test_boto3.bedrock(first.url, fallbacks=fallbacks), "converse")
+    assert test_boto3.text_in(events) == WHOLE
+    assert [run.url.startswith(first.url) for run in events.reply.generations] == [True]

@@ -26,7 +26,7 @@ from resumable._replies import previous_ids
 from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.plain import PlainHandover, needs_handover, plain_dialect_of, wants_to_hear
-from resumable._replies.start import READ_TIMEOUT
+from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError, UsageError
 from resumable.integrations import _forwarding as forwarding

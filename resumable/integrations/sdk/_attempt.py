@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.forwarding import Substitute
 from resumable._replies.handover import Handover
-from resumable._replies.start import READ_TIMEOUT
+from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError

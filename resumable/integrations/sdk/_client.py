@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies import previous_ids
-from resumable._replies.start import READ_TIMEOUT
+from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.integrations.sdk import _redirects as redirects

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from resumable._core.call import CONNECT_TIMEOUT
-from resumable._replies.start import READ_TIMEOUT
+from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal
 from resumable.transports._cookies import _BETWEEN_COOKIES
