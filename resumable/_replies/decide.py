@@ -58,13 +58,24 @@ SILENCE_SECONDS = 1.0
 _IDLE = (408, 502, 504, 524)
 _INVALID = (400, 422)
 _REFUSALS = (HTTPStatusError, ProviderError, ContentTypeError)
-_OF_THE_STEP = (Blame.STEP, Blame.LOWERED_LIMIT, Blame.PINNED_MODEL, Blame.LOST_COPY, Blame.FORM)
+_OF_THE_STEP = (
+    Blame.STEP,
+    Blame.IGNORED_LIMIT,
+    Blame.LOWERED_LIMIT,
+    Blame.PINNED_MODEL,
+    Blame.LOST_COPY,
+    Blame.FORM,
+)
 
 _Answer = TypeVar("_Answer")
 
 
 class LimitSpentError(DivergedError):
     """The model started over, and so ran into a token limit that was lowered for a continuation."""
+
+
+class LimitIgnoredError(DivergedError):
+    """A fallback has begun a generation that would not keep to the token limit."""
 
 
 def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
@@ -84,6 +95,8 @@ def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
         replaceable = reply.setup.strategy.can_regenerate(reply.endpoints[0].route.traits)
         lost = failed.is_replay and not failed.reads_job and replaceable
         return Blame.LOST_COPY if lost else Blame.REQUEST
+    if isinstance(error, LimitIgnoredError):
+        return Blame.IGNORED_LIMIT
     if isinstance(error, LimitSpentError) and not here.keep_limit:
         return Blame.LOWERED_LIMIT
     if status in _INVALID and _other_changes(reply, error):

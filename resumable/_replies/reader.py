@@ -15,6 +15,7 @@ from resumable._core.clock import LingeredError, StalledError
 from resumable._core.reader import Plan, Reader
 from resumable._replies import recovery, stalls
 from resumable._replies.body import Body
+from resumable._replies.decide import LimitIgnoredError
 from resumable._replies.ending import Endings
 from resumable._replies.generation import Generation
 from resumable._replies.jobs import POLL_SECONDS, Poll
@@ -24,6 +25,7 @@ from resumable._replies.state import ReplyState
 from resumable.dialects._folding import unfold
 from resumable.dialects._forms import fault_in
 from resumable.dialects._malformed import MALFORMED
+from resumable.dialects._translation import portable
 from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import (
     ContentTypeError,
@@ -262,6 +264,8 @@ class ReplyReader(Reader[Any]):
             return None
         if not frame:
             return None
+        if self.state.at and event is current.first_event:
+            self._check_limit(current)
         if frame.opens and not self.state.replaceable:  # A job can be resumed once it has a name.
             self._set_limits()
         self._note_output(frame, first=not had_content)
@@ -297,6 +301,13 @@ class ReplyReader(Reader[Any]):
         self._text_event = frame.event.event
         in_text = ANSWER in frame.texts and not frame.blocks
         self.stall_limit = self._limits.in_text if in_text else self._limits.elsewhere
+
+    def _check_limit(self, current: Generation) -> None:
+        """A fallback's first event may show that it has not understood the token limit."""
+        state, software = self.state, current.parser.software
+        changes = state.endpoints[state.at].changes
+        if state.replaceable and portable.ignores_limit(software, current.route.body, changes):
+            raise LimitIgnoredError("The fallback knows the token limit by another name.")
 
     def _settle(self, suspect: SecondOpening, verdict: Whose, out: list[Any]) -> list[Event]:
         """Pass the held frames on, or return their events if they are another generation's."""

@@ -25,7 +25,7 @@ from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Released, Saved
 from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
 from resumable.dialects._calls import OPENS
-from resumable.dialects._translation.portable import Changes
+from resumable.dialects._translation import portable
 from resumable.dialects._usage import add, counts_input, estimate, size_of
 from resumable.dialects.base import (
     ANSWER,
@@ -38,6 +38,7 @@ from resumable.dialects.base import (
     Server,
     ToolCall,
 )
+from resumable.dialects.openai_chat import OpenAIChat
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
 from resumable.strategies.base import Regeneration, Seam, Tried
@@ -235,6 +236,8 @@ class ReplyState:
             self._note(
                 at, tried=(*self.endpoints[at].tried, Tried(step.strategy, step.form, error))
             )
+        elif failure.blame is Blame.IGNORED_LIMIT:
+            self._note(at, changes=self.endpoints[at].changes | {portable.OLDER_LIMIT})
         elif failure.blame is Blame.LOWERED_LIMIT:
             self._note(at, keep_limit=True)
         elif failure.blame is Blame.PINNED_MODEL:
@@ -263,7 +266,7 @@ class ReplyState:
         """The try has shown what it could, so another call may have the turn."""
         self._turn = None
 
-    def body_rejected(self, changes: Changes) -> None:
+    def body_rejected(self, changes: portable.Changes) -> None:
         """The current endpoint is to be asked with these changes from now on."""
         self._note(self.at, changes=changes)
 
@@ -447,8 +450,10 @@ class ReplyState:
 
 
 def _standing_of(route: Route) -> Standing:
-    known = route.request.foreign and body_changes and body_changes.get(account_key(route))
-    return Standing(route, _named_by(route), changes=known or frozenset())
+    if not (route.request.foreign and isinstance(route.dialect, OpenAIChat)):
+        return Standing(route, _named_by(route))
+    known = body_changes and body_changes.get(account_key(route))
+    return Standing(route, _named_by(route), changes=known or portable.at_first(route.request.url))
 
 
 def _named_by(route: Route) -> Server:

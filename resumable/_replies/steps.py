@@ -125,6 +125,8 @@ class Blame(enum.Enum):
     """The last step's: the server rejected it, or its text could not be joined."""
     BODY = enum.auto()
     """A chat fallback rejects the body, and may take a more portable one."""
+    IGNORED_LIMIT = enum.auto()
+    """A chat fallback knows the token limit only by its older name."""
     LOWERED_LIMIT = enum.auto()
     PINNED_MODEL = enum.auto()
     LOST_COPY = enum.auto()

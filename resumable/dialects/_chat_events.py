@@ -87,6 +87,8 @@ class ChatParser(JsonParser):
         if not self.model:  # Azure's first chunks have none.
             self.model = str(data.get("model") or "")
             self.software = "router" if data.get("provider") else ""
+            if data.get("system_fingerprint") == "fp_ollama":
+                self.software = "ollama"
         choices, earlier = listed(data.get("choices")), self._counts_run
         for choice in choices:
             self._read_choice(choice, frame)

@@ -8,10 +8,11 @@ import pytest
 
 import resumable
 from resumable import Endpoint
+from resumable.dialects._translation import portable
 from resumable.dialects._translation.json_answers import asks_for_json
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.dialects.support import NO_WAIT, PATHS, TEXT, body_for
-from tests.replies.support import CHAT, ask, bodies, call, finishes, refuses, says
+from tests.replies.support import CHAT, ask, bodies, call, chunks, finishes, refuses, says, stream
 
 CALL = {"id": "call_0123456789", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 ORDINARY = {
@@ -106,6 +107,31 @@ def test_sampling_field_that_the_error_names_is_dropped_with_a_warning(down, ven
     assert bodies(second)[-1].items() >= {"max_completion_tokens": 50, "top_p": 1}.items()
     warnings = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
     assert sum("without temperature" in warning for warning in warnings) == 1
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai_chat"])
+def test_ollama_is_given_the_limit_by_the_one_name_that_it_knows(down, serve, dialect):
+    def ollama(exchange):
+        limit = exchange.request.json().get("max_tokens")
+        *events, end = chunks("a b c d"[: limit and 2 * limit - 1], finish="length")
+        marked = [event | {"system_fingerprint": "fp_ollama"} for event in events]
+        stream([*marked, end], ending="end")(exchange)
+
+    second, limit = (
+        serve(ollama),
+        "max_tokens" if dialect == "anthropic" else "max_completion_tokens",
+    )
+    options = {"json": body_for(dialect, **{limit: 2}), "retry": NO_WAIT}
+    options["fallbacks"] = [Endpoint(second.url + CHAT, model="other")]
+    for requests in (2, 3):
+        text = "".join(resumable.generate(down.url + PATHS[dialect], **options))
+        assert (text, len(second.requests)) == ("a b", requests)
+
+
+def test_address_shows_who_else_ignores_the_newer_name():
+    urls = ("https://api.deepseek.com", "http://127.0.0.1:11434", "https://api.openai.com")
+    sent = [portable.changed({"max_completion_tokens": 5}, portable.at_first(url)) for url in urls]
+    assert sent == [{"max_tokens": 5}, {"max_tokens": 5}, {"max_completion_tokens": 5}]
 
 
 def test_first_endpoint_gets_the_callers_body_only(vendor, script):

@@ -10,11 +10,12 @@ import copy
 import re
 from collections.abc import Callable
 from functools import partial
+from urllib.parse import urlsplit
 
 from resumable.dialects._json import Json, listed
 from resumable.dialects._translation.chat import short_id
 
-PORTABLE = "portable"
+PORTABLE, OLDER_LIMIT = "portable", "max_tokens"
 SAMPLING = (
     *("temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty"),
     *("seed", "reasoning_effort", "verbosity"),
@@ -25,6 +26,8 @@ _BOOKKEEPING = (
     *("store", "metadata", "user", "safety_identifier", "service_tier", "prediction"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 )
+_IGNORE_THE_NEWER_LIMIT = ("api.deepseek.com", "ollama.com", 11434, "ollama")
+"""By host, port or software. They say nothing of it, and write on past `max_completion_tokens`."""
 
 Changes = frozenset[str]
 """The names of the changes that a body gets."""
@@ -37,6 +40,20 @@ def changed(body: Json, changes: Changes) -> Json:
         if name in changes:
             change(body)
     return body
+
+
+def at_first(url: str) -> Changes:
+    """The changes that an endpoint's address shows it to need."""
+    address = urlsplit(url)
+    ignores = address.hostname in _IGNORE_THE_NEWER_LIMIT or address.port in _IGNORE_THE_NEWER_LIMIT
+    return frozenset([OLDER_LIMIT] if ignores else [])
+
+
+def ignores_limit(software: str, body: Json, changes: Changes) -> bool:
+    """Whether a server that has begun to answer this body will not keep to its token limit."""
+    if software not in _IGNORE_THE_NEWER_LIMIT:
+        return False
+    return changed(body, changes | {OLDER_LIMIT}) != changed(body, changes)
 
 
 def after_rejection(body: Json, changes: Changes, error: str) -> Changes | None:
@@ -54,7 +71,7 @@ def after_rejection(body: Json, changes: Changes, error: str) -> Changes | None:
 def _make_portable(body: Json) -> None:
     for name in _BOOKKEEPING:
         _drop(name, body)
-    _rename("max_completion_tokens", "max_tokens", body)
+    _CHANGES[OLDER_LIMIT](body)
     for message in listed(body.get("messages")):
         if message.get("role") == "developer":
             message["role"] = "system"
@@ -75,6 +92,7 @@ def _rename(old: str, new: str, body: Json) -> None:
 
 _CHANGES: dict[str, Callable[[Json], None]] = {
     PORTABLE: _make_portable,
+    OLDER_LIMIT: partial(_rename, "max_completion_tokens", "max_tokens"),
     # OpenAI's reasoning models reject `max_tokens`, and say what they take in its place.
     "max_completion_tokens": partial(_rename, "max_tokens", "max_completion_tokens"),
     **{name: partial(_drop, name) for name in ("stream_options", *SAMPLING)},
