@@ -15,8 +15,11 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+import msgspec
+
 from resumable import dialects
 from resumable._core.connection import ERROR_BODY_SECONDS, Opened
+from resumable._core.endpoint import Endpoint
 from resumable._replies import keys
 from resumable._replies.endpoints import health, needs_streams
 from resumable._replies.forwarding import (
@@ -27,8 +30,9 @@ from resumable._replies.forwarding import (
     without_wire_headers,
 )
 from resumable._replies.handover import Handover, log
-from resumable._replies.route import Route
+from resumable._replies.route import READ_TIMEOUT, Route
 from resumable.dialects import _forms as forms
+from resumable.dialects._bodies import stored_context
 from resumable.dialects._folding import fold, unfold
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._sdks import NO_RETRY, is_retry
@@ -49,6 +53,22 @@ def plain_dialect_of(url: str, body: bytes | None, options: Mapping[str, Any]) -
     """The format of a POST, or `None` unless it is a plain call."""
     dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
     return dialect if dialect and body and forms.is_plain_body(dialect.name, body) else None
+
+
+def default_timeout(dialect: Dialect, body: bytes, options: Mapping[str, Any]) -> float | None:
+    """The read timeout for a call that has none, if it is plain to see that it has a fallback.
+
+    This spares the usual call a handover, which knows better for all others.
+    """
+    spares = [spare for spare in options.get("fallbacks", ()) if _speaks(spare, dialect)]
+    if not spares or health.outages.keys():
+        return None
+    with suppress(*MALFORMED):
+        asked = msgspec.json.decode(body)
+        fits = any(spare.model_for(asked.get("model", "")) is not None for spare in spares)
+        if fits and not (dialect.traits(asked).side_effects or stored_context(asked)):
+            return READ_TIMEOUT
+    return None
 
 
 def needs_handover(
@@ -149,13 +169,14 @@ class PlainHandover(Handover):
         rescued = any(endpoint.silence and endpoint.usable for endpoint in state.endpoints)
         opened = any(endpoint.opened for endpoint in state.endpoints)
         if has_run or opened or (rescued and is_retry(first.route.request.headers)):
-            if own and own.status >= 400 and not self.reply.recoveries:
+            is_cut = isinstance(first.last_failure, TransportError)
+            if own and not (is_cut or self.reply.recoveries):
                 return Substitute(own.status, own.headers.merge(NO_RETRY), own.pieces, own)
             return self._error(error, NO_RETRY)
         refused_stream = first.route.plain and not self.sends_plain
-        return (
-            own if asked_first and not refused_stream else self._error(first.last_failure or error)
-        )
+        if asked_first and not refused_stream:
+            return own
+        return self._error(first.last_failure or error)
 
     def _error(self, error: StreamError, more: Mapping[str, str] = Headers()) -> Substitute:
         """The status and body that a plain call would have had. SDKs retry after any exception."""
@@ -187,6 +208,11 @@ def _unsigned(body: bytes, home: Route) -> bytes:
 
 def _has_no_answer(status: int) -> bool:
     return status == 204 or 300 <= status < 400
+
+
+@functools.lru_cache(maxsize=256)
+def _speaks(endpoint: Endpoint, dialect: Dialect) -> bool:
+    return endpoint.dialect_beside(dialect).name == dialect.name
 
 
 @functools.lru_cache(maxsize=256)

@@ -22,13 +22,13 @@ from resumable.integrations.sdk import async_http_client, http_client, install, 
 from tests.benchmarks.sdk_overhead import serve
 from tests.dialects.support import PATHS
 
-ROUNDS, CALLS = 101, 10
+ROUNDS, CALLS = 100, 10
 TEXT = " word" * 200
 PROMPTS = {"one line": 1, "200 turns, 100 kB": 200}
 
 
-def sdk_call(name, url, ask, ours, *, is_async=False):
-    given = {"api_key": "k", "http_client": ours}
+def sdk_call(name, url, ask, ours, *, is_async=False, **given):
+    given |= {"api_key": "k", "http_client": ours}
     if name == "anthropic":
         claude = anthropic.Anthropic(base_url=url, **given)
         return lambda: claude.messages.create(model="m", messages=ask, max_tokens=999)
@@ -44,6 +44,14 @@ def pairs(url, ask, loop):
     for name in ("openai_chat", "openai_responses", "anthropic"):
         clients = (None, http_client(fallbacks=spares))
         yield f"`http_client()`, {name}", [timed(sdk_call(name, url, ask, c)) for c in clients]
+
+    clients = (None, http_client(fallbacks=spares))
+    calls = [sdk_call("openai_chat", url, ask, client, timeout=None) for client in clients]
+    yield "The same, openai_chat, `timeout=None`", list(map(timed, calls))
+
+    clients = (None, http_client(fallbacks=spares, on_finish=lambda reply: None))
+    calls = [sdk_call("openai_chat", url, ask, client) for client in clients]
+    yield "The same, openai_chat, `on_finish=`", list(map(timed, calls))
 
     clients = (None, async_http_client(fallbacks=spares))
     calls = [sdk_call("openai_chat", url, ask, client, is_async=True) for client in clients]
@@ -88,7 +96,9 @@ def main():
     for prompt, turns in PROMPTS.items():
         ask = [{"role": "user", "content": "Go on. " * (70 if turns > 1 else 1)}] * turns
         for name, (stock, ours) in pairs(url, ask, loop):
-            runs = [(stock(), ours()) for _ in range(ROUNDS if turns == 1 else ROUNDS // 5)][1:]
+            stock(), ours()
+            rounds = range(ROUNDS if turns == 1 else ROUNDS // 2)
+            runs = [(stock(), ours()) if n % 2 else (ours(), stock())[::-1] for n in rounds]
             alone = statistics.median(alone for alone, _ in runs)
             extra = statistics.median(ours / alone for alone, ours in runs) - 1
             print(f"| {name} | {prompt} | {alone * 1000:.2f} ms | {extra:+.1%} |")

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from resumable._replies import decide
-from tests.dialects.support import TEXT, body_for
+from tests.dialects.support import TEXT
 from tests.plain import support
 
 
@@ -30,22 +30,13 @@ def spare(models):
     return models()
 
 
-def poster(door):
-    def post(server, api="openai_chat", body=None, *, path=None, timeout=10, **options):
-        path, body = path or support.PATHS[api], body or body_for(api)
-        return door(getattr(server, "url", server), path, body, timeout, options)
-
-    post.door = door.__name__
-    return post
-
-
 @pytest.fixture(params=support.DOORS)
 def post(request):
     """`post(server, api, body, **options)` makes a plain call, through each door in turn."""
-    return poster(request.param)
+    return support.poster(request.param)
 
 
 @pytest.fixture
 def call():
     """The same, through `http_client` alone, for rules that all doors share."""
-    return poster(support.client)
+    return support.poster(support.client)

@@ -23,7 +23,7 @@ from resumable.integrations.sdk import (
 from resumable.server.gateway import Gateway
 from resumable.server.gateway._server import GatewayServer
 from resumable.testing import FakeModel
-from tests.dialects.support import ALL_PATHS, NO_WAIT
+from tests.dialects.support import ALL_PATHS, NO_WAIT, body_for
 from tests.integrations.support import TLS
 
 SILENCE = 0.05
@@ -96,6 +96,15 @@ def gateway(base, path, body, timeout, options):
 
 
 DOORS = (client, async_client, transport, installed, adapter, gateway)
+
+
+def poster(door):
+    def post(server, api="openai_chat", body=None, *, path=None, timeout=10, **options):
+        path, body = path or PATHS[api], body or body_for(api)
+        return door(getattr(server, "url", server), path, body, timeout, options)
+
+    post.door = door.__name__
+    return post
 
 
 class Model(FakeModel):

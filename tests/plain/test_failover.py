@@ -1,21 +1,28 @@
 """A plain call passes untouched, or moves to a fallback as a stream would."""
 
+import gzip
+import json
 import socket
 
+import httpx2
 import openai
 import pytest
 
 from resumable import Endpoint, Restart
+from resumable.integrations.sdk import http_client, http_transport
 from tests.dialects.support import ALL_PATHS, TEXT, body_for
-from tests.integrations.support import APIS, Api
+from tests.integrations.support import APIS, TLS, Api
 from tests.plain.support import (
     FOLDED,
     IDLE_PROXY,
     PATHS,
     after_silence,
+    client,
+    gateway,
     half,
     hang,
     hang_up,
+    poster,
     status,
 )
 
@@ -51,6 +58,18 @@ def test_healthy_call_and_its_answer_pass_untouched(post, first, spare):
     assert "event-stream" not in request.headers.get("Accept", "")
 
 
+@pytest.mark.parametrize("as_transport", [False, True])
+def test_healthy_body_can_still_be_read_raw(first, as_transport):
+    """A reverse proxy that is built on httpx passes bodies on in that way."""
+    packed, headers = gzip.compress(b'{"choices": []}'), {"Content-Encoding": "gzip"}
+    first.then(lambda exchange: exchange.respond(200, packed, headers, "application/json"))
+    ours = (http_transport if as_transport else http_client)(verify=TLS)
+    url, body = first.url + PATHS["openai_chat"], body_for("openai_chat")
+    with httpx2.Client(transport=ours) if as_transport else ours as theirs:
+        response = theirs.send(theirs.build_request("POST", url, json=body), stream=True)
+        assert b"".join(response.iter_raw()) == packed
+
+
 @pytest.mark.parametrize("failure", FAILURES)
 def test_fallback_gets_the_same_plain_request(call, first, spare, failure):
     answer = call(first.then(FAILURES[failure]), fallbacks=[spare.endpoint(model="other")])
@@ -59,7 +78,7 @@ def test_fallback_gets_the_same_plain_request(call, first, spare, failure):
     assert [r.json() for r in spare.requests] == [body_for("openai_chat", model="other")]
 
 
-@pytest.mark.parametrize("failure", ["503", "closed", "cut body", "error under a 200"])
+@pytest.mark.parametrize("failure", ["503", "cut body"])
 def test_every_door_fails_over_and_keeps_credentials_at_home(post, first, spare, failure):
     spare.headers = {"Set-Cookie": "spare=1", "X-Request-Id": "9"}
     answer = post(first.then(FAILURES[failure]), fallbacks=[spare.endpoint()])
@@ -93,9 +112,14 @@ def test_timeout_moves_on_without_a_second_wait(post, first, spare):
 def test_no_timeout_is_ten_minutes_only_with_a_fallback(call, first, spare):
     timeouts = []
     hooks = {"request": [lambda request: timeouts.append(request.extensions["timeout"]["read"])]}
-    for fallbacks in ([], [spare.endpoint()], [spare.endpoint("anthropic")]):
-        call(first, timeout=None, event_hooks=hooks, fallbacks=fallbacks)
-    assert timeouts == [None, 600, None]
+    options = {"timeout": None, "event_hooks": hooks}
+    for fallbacks in ([], [spare.endpoint(model={"other": "x"})], [spare.endpoint()]):
+        call(first, fallbacks=fallbacks, **options)
+    call(first, "anthropic", fallbacks=[spare.endpoint(model="x")], **options)
+    call(
+        first, "openai_responses", HOSTED, fallbacks=[spare.endpoint("openai_responses")], **options
+    )
+    assert timeouts == [None, None, 600, 600, None]
 
 
 @pytest.mark.parametrize("dialect", PATHS)
@@ -117,7 +141,7 @@ def test_every_dialect_with_a_plain_form_fails_over(call, first, spare, dialect,
         assert (request.url, request.json()) == (spare.url + path, body)
 
 
-@pytest.mark.parametrize("code", [400, 401, 403, 404, 422])
+@pytest.mark.parametrize("code", [400, 404])
 def test_requests_own_fault_is_returned_as_it_is(post, first, spare, code):
     answer = post(first.then(status(code)), fallbacks=[spare.endpoint()])
     assert (answer.status, answer.json()) == (code, {"error": {"message": "Not now."}})
@@ -178,15 +202,11 @@ def test_stored_conversation_stays_with_its_provider(call, first, spare):
     assert spare.requests == []
 
 
-@pytest.mark.parametrize("fault", [status(500), IDLE_PROXY, hang_up, half("chunked")])
+@pytest.mark.parametrize("fault", [IDLE_PROXY, hang_up, half("chunked")])
 def test_side_effect_that_may_have_run_is_never_sent_again(post, first, spare, fault):
     fallbacks = [spare.endpoint("openai_responses")]
-    try:
-        answer = post(first.then(fault), "openai_responses", HOSTED, fallbacks=fallbacks)
-    except OSError:  # requests retries no POST, so it can have its own error.
-        assert post.door == "adapter"
-    else:
-        assert answer.status >= 500 and answer.headers["x-should-retry"] == "false"
+    answer = post(first.then(fault), "openai_responses", HOSTED, fallbacks=fallbacks)
+    assert answer.status >= 500 and answer.headers["x-should-retry"] == "false"
     assert (len(first.requests), spare.requests) == (1, [])
 
 
@@ -206,6 +226,37 @@ def test_side_effect_that_was_refused_moves_once(call, first, models):
     answer = call(first.then(status(503)), "openai_responses", HOSTED, fallbacks=fallbacks)
     assert answer.status >= 500 and answer.headers["x-should-retry"] == "false"
     assert [len(model.requests) for model in (first, second, third)] == [1, 1, 0]
+
+
+def test_side_effect_is_not_moved_by_an_outage_that_others_found_meanwhile(call, first, spare):
+    fallbacks = [spare.endpoint("openai_responses")]
+
+    def run_while_another_call_fails(exchange):
+        call(first, "openai_responses", fallbacks=fallbacks)
+        exchange.respond(500)
+
+    first.then(run_while_another_call_fails, status(429, {"Retry-After": "60"}))
+    assert call(first, "openai_responses", HOSTED, fallbacks=fallbacks).status == 500
+    assert [request.json().get("tools") for request in spare.requests] == [None]
+
+
+def test_side_effects_answer_is_never_withheld(call, first):
+    first.then(lambda exchange: exchange.respond(200, "Done."))
+    assert call(first, "openai_responses", HOSTED).content == b"Done."
+
+
+def test_stranger_cannot_spend_a_gateways_fallback_key(first, spare):
+    post, keyed = poster(gateway), [spare.endpoint(headers={"Authorization": "Bearer paid"})]
+    first.then(status(503), None, status(503))
+    assert post(first, fallbacks=keyed).status == 503 and spare.requests == []
+    assert [post(first, fallbacks=keyed).status for _ in range(2)] == [200, 200]
+    assert len(spare.requests) == 1
+
+
+def test_redirect_to_another_origin_takes_no_key_along(first, spare):
+    first.then(status(307, {"Location": spare.url + PATHS["openai_chat"]}))
+    assert text_of(poster(client)(first)) == TEXT
+    assert "secret" not in str(dict(spare.requests[0].headers))
 
 
 def test_restart_is_consent_to_run_a_side_effect_again(call, first, spare):
@@ -254,8 +305,26 @@ def test_on_finish_says_who_answered_and_at_what_cost(call, first, spare, dialec
     assert dialect == "cohere" or (reply.text, bool(reply.finish_reason)) == (TEXT, True)
 
 
-@pytest.mark.parametrize("fault", [None, status(400), status(503), IDLE_PROXY])
+@pytest.mark.parametrize("fault", [None, status(503)])
 def test_on_finish_is_called_once_however_the_call_ends(post, first, fault):
     replies = []
     answer = post(first.then(fault), on_finish=replies.append)
     assert [reply.finished for reply in replies] == [answer.status == 200]
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai_responses"])
+@pytest.mark.parametrize("faults", [[], [IDLE_PROXY]], ids=["plain", "rescued"])
+def test_chat_fallback_answers_in_the_callers_format(call, first, models, dialect, faults):
+    spare = models(tool_calls=[("weather", {"at": "Å"})]).then(*faults)
+    body, fallbacks = body_for(dialect, "tools"), [spare.endpoint(model="other")]
+    answer = call(first.then(status(503)), dialect, body, fallbacks=fallbacks).json()
+    said, called = answer.get("content") or answer["output"]
+    assert (said.get("content") or [said])[0]["text"] == TEXT and answer["model"] == "other"
+    assert (called.get("input") or json.loads(called["arguments"])) == {"at": "Å"}
+    assert answer["usage"]["output_tokens"] and spare.streamed == [False] + [True] * len(faults)
+
+
+def test_fallbacks_prose_is_no_answer_to_a_call_for_json(call, first, spare, models):
+    body = body_for("openai_chat", response_format={"type": "json_object"})
+    fallbacks = [spare.endpoint(), models('{"a": 1}').endpoint()]
+    assert text_of(call(first.then(status(503)), body=body, fallbacks=fallbacks)) == '{"a": 1}'

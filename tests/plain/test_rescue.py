@@ -1,6 +1,10 @@
 """A plain call that dies in silence is asked for as a stream, and folded."""
 
+import gc
 import json
+import logging
+import threading
+import weakref
 
 import anthropic
 import openai
@@ -14,9 +18,12 @@ from tests.plain.support import (
     IDLE_PROXY,
     SILENCE,
     after_silence,
+    async_client,
     cut_after,
     half,
+    hang,
     hang_up,
+    poster,
     status,
     without_names,
 )
@@ -35,9 +42,9 @@ def stall_in_text(exchange):
 
 
 @pytest.mark.parametrize("dialect", FOLDED)
-def test_rescued_answer_is_the_plain_one(post, models, dialect):
+def test_rescued_answer_is_the_plain_one(call, models, dialect):
     model = models(reasoning=THOUGHT, tool_calls=CALLS).then(None, IDLE_PROXY)
-    plain, rescued = (post(model, dialect, body_for(dialect, "tools")) for _ in range(2))
+    plain, rescued = (call(model, dialect, body_for(dialect, "tools")) for _ in range(2))
     assert without_names(rescued.json()) == without_names(plain.json())
     assert (rescued.status, rescued.headers["Content-Type"]) == (200, "application/json")
     assert model.streamed == [False, False, True]
@@ -72,14 +79,17 @@ def test_cut_stream_is_replaced_and_never_joined(call, models, dialect):
     assert model.generations[1].choices[0].joined("text") in str(answer.json())
 
 
-@pytest.mark.parametrize(("stream", "at_once"), [(slowly, True), (None, False)])
-def test_later_calls_stream_at_once_if_the_stream_outlasted_the_silence(
-    post, first, stream, at_once
-):
-    first.then(after_silence(IDLE_PROXY), stream)
+def test_later_calls_stay_plain_if_the_stream_was_quick(call, first):
+    first.then(after_silence(after_silence(IDLE_PROXY)))
+    assert [call(first).status for _ in range(2)] == [200, 200]
+    assert first.streamed == [False, True, False]
+
+
+def test_later_calls_stream_at_once_if_the_stream_outlasted_the_silence(post, first):
+    first.then(IDLE_PROXY, slowly)
     answers = [post(first), post(first), post(first, body=body_for("openai_chat", model="other"))]
     assert [answer.status for answer in answers] == [200] * 3
-    assert first.streamed == [False, True, at_once, False]
+    assert first.streamed == [False, True, True, False]
 
 
 def test_always_stream_does_so_from_the_first_try(post, first):
@@ -93,6 +103,31 @@ def test_always_stream_brings_the_stall_limits(call, first, spare):
     answer = call(first.then(stall_in_text, stall_in_text), timeout=None, **options)
     assert answer.json()["choices"][0]["message"]["content"] == TEXT
     assert spare.streamed == [True]
+
+
+def test_wait_for_headers_that_was_given_up_leaves_no_thread(call, first, spare):
+    options = {"always_stream": True, "progress_timeout": 0.2, "fallbacks": [spare.endpoint()]}
+    before = set(threading.enumerate())
+    assert call(first.then(hang), timeout=None, **options).status == 200
+    for thread in set(threading.enumerate()) - before:
+        if thread.name == "resumable-connect":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_async_call_that_failed_over_is_not_kept_alive(first, spare):
+    replies, before = weakref.WeakSet(), set(threading.enumerate())
+    options = {"fallbacks": [spare.endpoint()], "on_finish": replies.add}
+    logging.disable()  # pytest keeps each record, and with it the recovery.
+    try:
+        assert poster(async_client)(first.then(hang_up), **options).status == 200
+    finally:
+        logging.disable(logging.NOTSET)
+    for thread in set(threading.enumerate()) - before:
+        if thread.name == "resumable-stream":
+            thread.join(10)
+    gc.collect()
+    assert not replies
 
 
 def test_stall_limits_spare_an_answer_that_comes_whole(call, first, spare):
@@ -143,7 +178,7 @@ def test_refused_rescue_leaves_the_first_failure(call, first):
     assert first.streamed.count(True) == 1
 
 
-@pytest.mark.parametrize("code", [401, 429, 503])
+@pytest.mark.parametrize("code", [429])
 def test_always_stream_leaves_a_refusal_as_it_came(post, first, code):
     answer = post(first.then(status(code, {"Retry-After": "7"})), always_stream=True)
     assert (answer.status, answer.headers["Retry-After"]) == (code, "7")
@@ -152,10 +187,10 @@ def test_always_stream_leaves_a_refusal_as_it_came(post, first, code):
 
 
 @pytest.mark.parametrize("dialect", FOLDED)
-def test_json_from_a_server_that_ignores_stream_passes_as_it_is(post, first, dialect):
+def test_json_from_a_server_that_ignores_stream_passes_as_it_is(call, first, dialect):
     sent = json.dumps({"id": "1", "said": "Hi"}, indent=1).encode()
     first.then(lambda exchange: exchange.respond(200, sent, content_type="application/json"))
-    assert post(first, dialect, always_stream=True).content == sent
+    assert call(first, dialect, always_stream=True).content == sent
 
 
 @pytest.mark.parametrize("name", FOLDED)

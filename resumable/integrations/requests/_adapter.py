@@ -25,7 +25,13 @@ from resumable._core.reader import Reader
 from resumable._replies import previous_ids
 from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
-from resumable._replies.plain import PlainHandover, needs_handover, plain_dialect_of, wants_to_hear
+from resumable._replies.plain import (
+    PlainHandover,
+    default_timeout,
+    needs_handover,
+    plain_dialect_of,
+    wants_to_hear,
+)
 from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError, UsageError
@@ -134,8 +140,10 @@ class Adapter(HTTPAdapter):
         stream: bool,
     ) -> requests.Response:
         (connect, read), started, sent_ago = asked.timeout, time.monotonic(), None
-        first = partial(send, request)
-        if not (stream or needs_handover(asked.url, asked.body or b"", read, options)):
+        first, body = partial(send, request), asked.body or b""
+        if not read and (read := default_timeout(dialect, body, options)):
+            first = partial(send, request, (connect, read))
+        if not (stream or needs_handover(asked.url, body, read, options)):
             outcome = _outcome_of(first, whole=True)
             answered = outcome if isinstance(outcome, requests.Response) else None
             if answered is not None and not wants_to_hear(

@@ -12,7 +12,7 @@ import queue
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -96,6 +96,8 @@ class _Engine:
             self._emit(b"")
         except BaseException as error:
             self._emit(error)
+        finally:
+            self._abort.on_fire(None)  # The body's finalizer must not lead back to the body.
 
     async def take(self) -> Any:
         item = await self._out.get()
@@ -143,6 +145,9 @@ class _LoopTransport(HttpxTransport):
     ) -> None:
         super().__init__(httpx, send, extensions)
         self._loop = loop
+
+    def headers_within(self, outgoing: Any, seconds: float) -> Any:
+        return nullcontext()  # An abort cancels the task.
 
     def watch(self, response: Any, abort: Abort) -> bool:
         abort.on_fire(response.stream.close)

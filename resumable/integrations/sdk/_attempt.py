@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 import uuid
 from collections.abc import Mapping
@@ -92,10 +91,8 @@ def attempt(
     body, url = call.seeded_body or request.content, str(request.url)
     limits = request.extensions.get("timeout", {})
     timeout = limits.get("connect") or CONNECT_TIMEOUT, limits.get("read") or READ_TIMEOUT
-    asked, sent_ago = (
-        Request("POST", url, Headers(headers), body, timeout),
-        sent.seconds if sent else None,
-    )
+    asked = Request("POST", url, Headers(headers), body, timeout)
+    sent_ago = sent.seconds if sent else None
     options["transport"] = transport
     if not (handover := kind.of(asked, dialect, options, signers=call.signers, sent_ago=sent_ago)):
         return sent.result() if sent else transport.exchange(request, cancel or Abort())
@@ -116,10 +113,13 @@ def attempt(
             outgoing = transport.build(ours)
         send = partial(_send_first, transport, outgoing, handover, options, abortable=bool(cancel))
         try:
-            first = sent.result() if sent else send()
+            first = sent.outcome if sent else send()
         except transport.network_errors as error:
-            if not (answer := handover.receive(transport.send_failure(error, outgoing))):
-                raise
+            first = error
+        # Not in the `except` block, where the reply's errors would keep this one and its frames.
+        if isinstance(first, Exception):
+            if not (answer := handover.receive(transport.send_failure(first, outgoing))):
+                raise first
             return _response(httpx, answer, request, None, started)
         opened = HttpxResponse(transport, first, abort)
         answer = handover.receive(opened, reads_only_streams=streams)
@@ -142,18 +142,12 @@ def _send_first(
     abortable: bool,
 ) -> httpx2.Response:
     """Unless the caller has set a limit or may cancel, the SDK's hooks keep their thread."""
-    abort, total = handover.abort, options.get("total_timeout")
-    if abortable or total or options.get("progress_timeout") or options.get("first_token_timeout"):
+    limits = ("total_timeout", "progress_timeout", "first_token_timeout")
+    with transport.headers_within(outgoing, handover.patience):
+        if not (abortable or any(map(options.get, limits))):
+            return transport.send_directly(outgoing)
         with handover.waiting():
-            return transport.exchange(outgoing, abort)
-    timeouts = outgoing.extensions.setdefault("timeout", {})
-    read = timeouts.get("read")
-    if handover.patience < (read or math.inf):
-        timeouts["read"] = handover.patience
-    try:
-        return transport.send_directly(outgoing)
-    finally:
-        timeouts["read"] = read  # The library looks this up again for the body.
+            return transport.exchange(outgoing, handover.abort)
 
 
 def _response(

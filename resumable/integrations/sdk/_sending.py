@@ -119,8 +119,12 @@ class ModelCall:
     def _goes_as_it_is(self) -> bool:
         if not self._plain:
             return False
-        timeout = self._request.extensions.get("timeout", {}).get("read")
-        return not plain.needs_handover(self._url, self._request.content, timeout, self._ours)
+        body, extensions = self._request.content, self._request.extensions
+        limits = extensions.get("timeout", {})
+        if not (read := limits.get("read")):
+            read = plain.default_timeout(self._plain, body, self._ours)
+            extensions["timeout"] = limits | {"read": read}
+        return not plain.needs_handover(self._url, body, read, self._ours)
 
     def _is_healthy(self, response: httpx2.Response) -> bool:
         """A caller that asked for the body's stream still gets it unread, and undecoded."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from resumable.errors import TransportError
@@ -42,7 +43,9 @@ class HttpxTransport(Transport):
             return bare_transport().send(request, abort)
         outgoing = self.build(request)
         try:
-            response = HttpxResponse(self, self.exchange(outgoing, abort), abort)
+            with self.headers_within(outgoing, request.timeout[1] or math.inf):
+                opened = self.exchange(outgoing, abort)
+            response = HttpxResponse(self, opened, abort)
         except self.network_errors as exc:
             raise self.send_failure(exc, outgoing) from None
         # For an SDK's call, the client has followed all the redirects that the caller allows.
@@ -72,6 +75,18 @@ class HttpxTransport(Transport):
             if not abort.fired:
                 raise
             raise self.timeout(outgoing) from None
+
+    @contextmanager
+    def headers_within(self, outgoing: httpx2.Request, seconds: float) -> Iterator[None]:
+        """No abort reaches a blocking client's wait for headers, so that must end by itself."""
+        timeouts = outgoing.extensions.setdefault("timeout", {})
+        read = timeouts.get("read")
+        if seconds < (read or math.inf):
+            timeouts["read"] = seconds
+        try:
+            yield
+        finally:
+            timeouts["read"] = read  # The library looks this up again for the body.
 
     def timeout(self, outgoing: httpx2.Request) -> Any:
         """The library's error for a request that was aborted."""
