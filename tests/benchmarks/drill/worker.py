@@ -46,19 +46,14 @@ def play(contender, tuned, cells, head_start):
     return [(trial.cell, trial.verdict, trial.seconds) for trial in trials]
 
 
-def allow_only_loopback():
-    look_up = socket.getaddrinfo
-
-    def only_loopback(host, *arguments, **options):
-        if host not in ("127.0.0.1", b"127.0.0.1"):
-            raise socket.gaierror("Only loopback may be reached.")
-        return look_up(host, *arguments, **options)
-
-    socket.getaddrinfo = only_loopback
+def only_loopback(host, *arguments, look_up=socket.getaddrinfo, **options):
+    if host not in ("127.0.0.1", b"127.0.0.1"):
+        raise socket.gaierror("Only loopback may be reached.")
+    return look_up(host, *arguments, **options)
 
 
 def main(name, tuning, path):
-    allow_only_loopback()
+    socket.getaddrinfo = only_loopback
     threading.Thread(target=LOOP.run_forever, daemon=True).start()
     contender, tuned = CONTENDERS[name], tuning == "tuned"
     # These show that the contender is wired rightly, and pay for its imports.

@@ -7,6 +7,7 @@ timeout is shortened, so that a stall costs seconds.
 
 import argparse
 import itertools
+import logging
 import os
 import random
 import sys
@@ -18,7 +19,10 @@ from collections import Counter
 from contextlib import ExitStack
 
 import resumable
+from resumable._core.call import shared_transport
+from resumable.testing import forget
 from tests.benchmarks.soak import marathon
+from tests.benchmarks.soak.calls import calls, warm_up
 from tests.benchmarks.soak.events import events, relay
 from tests.benchmarks.soak.files import files
 from tests.benchmarks.soak.process import Holdings, in_another_process
@@ -26,7 +30,7 @@ from tests.benchmarks.soak.replies import replies
 from tests.benchmarks.soak.script import Script, Wrong
 from tests.benchmarks.soak.server import ENDINGS, SoakServer
 
-WORKLOADS = {events: 24, replies: 59, files: 12, relay: 5}
+WORKLOADS = {events: 24, replies: 59, calls: 20, files: 12, relay: 5}
 """Shares of the streams. A reply takes few faults, so there are many."""
 TIMEOUT = (10, 4)
 OUTCOMES = ("recovered", "refused, as it must be", "not recovered", "silently wrong")
@@ -34,6 +38,7 @@ KINDS = (
     *ENDINGS,
     *(f"{ending} in the headers" for ending in ENDINGS),
     *("error status", "in-stream error", "replay", "gap", "replaced file"),
+    *("death in silence", "outage"),
 )
 MOST_NEW_BLOCKS = 6000
 """For late imports and bounded caches, such as `urlsplit`'s. Less than one for each stream."""
@@ -122,6 +127,7 @@ def soak(arguments):
             for _ in "ab"
         )
         servers = dict.fromkeys(WORKLOADS, plain) | {relay: relays}
+        warm_up(plain.url)
         stages = {"Client, at the start": Holdings.now()}
         relay_at_start = relays.ask("holdings")
         transport = resumable.Urllib3Transport() if arguments.urllib3 else None
@@ -137,6 +143,8 @@ def soak(arguments):
         stages["Client, idle"] = Holdings.now()
         seconds = time.monotonic() - started
         (transport or client).close()
+        shared_transport().close()  # Fallbacks share it, for the life of the process.
+        forget()
         stages["Client, closed"] = Holdings.now()
         relays.ask("close_relays")
         time.sleep(1)  # For the server's threads to see that their connections have closed.
@@ -165,6 +173,7 @@ def main():
     parser.add_argument("--urllib3", action="store_true", help="use the other transport")
     parser.add_argument("--case", type=int, help="run just this one")
     arguments = parser.parse_args()
+    logging.getLogger("resumable").addHandler(logging.NullHandler())
     arguments.faults, length = (5000, 500_000) if arguments.short else (100_000, 10_000_000)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ResourceWarning)

@@ -14,10 +14,13 @@ from resumable import Event
 from resumable.server import Ending, Incoming, Relay
 from resumable.testing import Cut, End, Failure, FakeModel, FileServer, LoopbackServer
 from resumable.testing._cutter import Cutter
+from resumable.wire.messages import PROBE
 from tests.benchmarks.soak import content
 from tests.benchmarks.soak.process import Holdings
 
 ENDINGS = ("cut", "reset", "tidy end", "stall")
+SPELL_SECONDS = 8
+"""An endpoint with outages is well, refuses, is well and hangs, each for so long."""
 SIOCOUTQNSD = 0x894B
 """Asks Linux how many of a socket's bytes it has not sent yet."""
 
@@ -70,7 +73,7 @@ class Saboteur:
 
 class SoakServer(LoopbackServer):
     def __init__(self, directory):
-        self._faults, self._runs = Counter(), Counter()
+        self._faults, self._runs, self._tries = Counter(), Counter(), Counter()
         logging.getLogger("resumable.server").disabled = True  # Producers fail on purpose.
         self._model, self._files = FakeModel(), FileServer(b"")
         database = f"sqlite:///{Path(directory, 'streams.db')}"
@@ -102,6 +105,8 @@ class SoakServer(LoopbackServer):
 
     def _answer(self, exchange):
         order = json.loads(exchange.request.headers[content.ORDER])
+        if "plans" in order:
+            order |= self._next_in_plan(exchange, order)
 
         def tally(kind):
             with self._lock:
@@ -112,12 +117,32 @@ class SoakServer(LoopbackServer):
             headers = {"Retry-After": "0"} if status == 429 else {}
             exchange.respond(status, {"error": {"message": "Not now."}}, headers)
             return
+        if "silence" in order:
+            tally("death in silence")
+            if order.get("once"):
+                self._ran(order)
+            time.sleep(1.1)
+            exchange.respond(order["silence"]) if order["silence"] else exchange.cut()
+            return
+        if order.get("outage") and (spell := int(time.monotonic() / SPELL_SECONDS) % 4) % 2:
+            tally("outage")
+            exchange.respond(503) if spell == 1 else exchange.stall()
+            return
         saboteur = Saboteur(exchange, order, tally)
         serve = getattr(self, f"_serve_{order['workload']}")
         with suppress(Tripped):
             serve(exchange, order, tally, saboteur.flush)
             exchange.end()
             saboteur.flush()
+
+    def _next_in_plan(self, exchange, order):
+        if PROBE in exchange.request.headers:
+            return {"try": 0}
+        at = exchange.path.startswith(content.SPARE)
+        with self._lock:
+            number = self._tries[order["case"], at]
+            self._tries[order["case"], at] += 1
+        return {"try": number, **next(iter(order["plans"][at][number:]), {})}
 
     def _ran(self, order):
         with self._lock:
@@ -150,6 +175,8 @@ class SoakServer(LoopbackServer):
         model._answer(exchange)
         if failure and len(model.generations) > number:
             tally("in-stream error")
+
+    _serve_calls = _serve_replies
 
     def _serve_files(self, exchange, order, tally, flush):
         files, version = copy.copy(self._files), order["version"]
