@@ -26,3 +26,13 @@ def test_mistake_in_a_fallback_is_named_and_no_key_is_shown(cli, settings, named
     fallback = f"http://127.0.0.1:9{settings}"
     status, _, err = cli("gateway", "--upstream", "http://127.0.0.1:9", "--fallback", fallback)
     assert (status, named in err, "sk-typed" in err) == (2, True, False)
+
+
+def test_fallbacks_model_is_chosen_by_pattern(cli, monkeypatch):
+    with FakeModel() as two, FlakyProxy(two.url, [Cut(bytes=0)], repeat=True) as down:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{down.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-one")
+        fallback = f"{two.url}/v1/chat/completions,model=*-mini=small:8b,model=large"
+        for model, chosen in (("gpt-5-mini", "small:8b"), ("gpt-5", "large")):
+            assert cli("chat", "Hi", "--model", model, "--fallback", fallback)[0] == 0
+            assert chosen in [generation.prompt.model for generation in two.generations[-2:]]

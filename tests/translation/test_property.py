@@ -1,6 +1,7 @@
 """Random replies come from a chat endpoint, and the real SDKs' stream helpers read them back.
 
-Each reply is begun by the first vendor or not, and is cut anywhere, also at the chat endpoint.
+Each reply is begun by the first vendor or not, and is cut anywhere, also at the chat endpoint. Its
+reasoning has no signature, so that is read from the reply and not from the events.
 """
 
 import json
@@ -74,10 +75,16 @@ def read_responses(api, body):
 def test_sdk_reads_back_what_the_chat_endpoint_wrote(dialect):
     read = read_messages if dialect == "anthropic" else read_responses
     with Vendor(diverge=False) as first, Vendor(diverge=False) as second:
-        first.dies, joined = True, 0
+        first.dies, joined, replies = True, 0, []
         spare = Endpoint(f"{second.url}/v1/chat/completions", model="other")
         apis = [
-            Api(dialect, first.url, fallbacks=[spare], strategy=Auto(prefill=prefill))
+            Api(
+                dialect,
+                first.url,
+                fallbacks=[spare],
+                strategy=Auto(prefill=prefill),
+                on_finish=replies.append,
+            )
             for prefill in (True, False)
         ]
         for seed in SEEDS:
@@ -97,6 +104,7 @@ def test_sdk_reads_back_what_the_chat_endpoint_wrote(dialect):
             api = rng.choice(apis)
             events, said, made, reason = read(api, body_for(dialect, "tools"))
             assert said == "".join(api.pieces(events)) == text, seed
+            assert replies[-1].reasoning.startswith(reasoning), seed
             assert [call[1:] for call in made] == calls, seed
             assert len({call[0] for call in made}) == len(calls), seed
             if second.generations:
