@@ -153,19 +153,13 @@ def test_the_scripts_of_a_page_parse(page):
 
 
 def test_the_readmes_answer_survives_its_provider(reader, monkeypatch, capsys):
-    def provider(exchange):
-        if exchange.number:
-            return exchange.respond(503)
-        exchange.start()
-        for word in reader.spare.text.split()[:6]:
-            chunk = {"choices": [{"index": 0, "delta": {"content": f"{word} "}}]}
-            exchange.send(f"data: {json.dumps(chunk)}\n\n")
-        return exchange.cut()
-
-    monkeypatch.setenv("OPENAI_BASE_URL", reader.start(LoopbackServer(provider)).url)
+    faults = [Cut(events=8), *[Cut(bytes=0)] * 9]
+    claude = reader.start(FlakyProxy(reader.spare.url, faults))
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.url)
     reader.run(ROOT / "README.md", "fallbacks=")
-    assert capsys.readouterr().out == reader.spare.text
-    assert len(reader.spare.generations) == 1
+    assert capsys.readouterr().out == reader.model.text
+    [rest] = reader.model.generations
+    assert (rest.prompt.model, rest.mode) == ("gpt-5", "prefill")
 
 
 def test_the_readmes_feed_reaches_the_database(reader):
