@@ -106,7 +106,7 @@ class ResponsesSplicer(Splicer):
         item = self._whole(self._items[self._onto]) | {"status": "completed"}
         steps = [
             {"type": f"response.{kind}", **at, **rest}
-            for kind, rest in _steps_of(item)
+            for kind, rest in steps_of(item)
             if kind.endswith(".done")
         ]
         return [event for step in steps for event in self._write(Event("", step["type"]), step)]
@@ -270,7 +270,7 @@ def events_of(response: Json) -> list[Event]:
     steps: list[tuple[str, Json]] = [("created", {"response": opening})]
     if response["status"] in ("completed", "incomplete"):
         for index, item in enumerate(response.get("output") or ()):
-            steps += [(kind, {"output_index": index, **rest}) for kind, rest in _steps_of(item)]
+            steps += [(kind, {"output_index": index, **rest}) for kind, rest in steps_of(item)]
     steps.append((response["status"], {"response": response}))
     return [
         typed_event(f"response.{kind}", sequence_number=number, **rest)
@@ -278,7 +278,8 @@ def events_of(response: Json) -> list[Event]:
     ]
 
 
-def _steps_of(item: Json) -> Iterator[tuple[str, Json]]:
+def steps_of(item: Json) -> Iterator[tuple[str, Json]]:
+    """The kinds and the fields of the events that add up to an output item."""
     at = {"item_id": item.get("id")}
     lists = [name for name in ("summary", "content") if isinstance(item.get(name), list)]
     empty: Json = {name: [] for name in lists}

@@ -8,7 +8,7 @@ from typing import Any
 
 from resumable.dialects._ends import Outcome
 from resumable.dialects._json import typed_event
-from resumable.dialects._responses_events import _steps_of as steps_of
+from resumable.dialects._responses_events import steps_of
 from resumable.dialects._translation import chat
 from resumable.dialects._translation.base import (
     Counts,
