@@ -20,6 +20,8 @@ from resumable.wire.messages import TOKEN, Headers, Request, origin, public_url
 CONNECT_TIMEOUT = 10.0
 MAX_STREAMED_BODY = 256 * 1024 * 1024
 
+_HEADER_VALUES = (str, bytes, int)
+
 
 class Call:
     """One call of `events`, `generate`, `download` or `open_url`."""
@@ -93,7 +95,11 @@ class Call:
 def snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
     """A copy that later changes to the caller's headers do not reach."""
     headers = options.get("headers")
-    return {**options, "headers": dict(headers)} if isinstance(headers, Mapping) else dict(options)
+    return (
+        {**options, "headers": dict(headers.items())}
+        if isinstance(headers, Mapping)
+        else dict(options)
+    )
 
 
 def default_transport(*, one_stream: bool = False) -> Transport:
@@ -113,11 +119,11 @@ def checked_header(name: Any, value: Any) -> str:
     """The value as text. The errors never quote it, since it may be a credential."""
     if not isinstance(name, str) or not TOKEN.fullmatch(name):
         raise UsageError("A header's name is empty, or has a space, a colon or the like in it.")
-    if not isinstance(value, str | bytes | int):
+    if not isinstance(value, _HEADER_VALUES):
         raise UsageError(f"The header {name} must be a string, not {type(value).__name__}.")
     # The value is stripped, because a key that was read from a file ends in a line break.
     text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
-    if re.search("[\r\n\0\ud800-\udfff\ufeff]", text):
+    if not text.isprintable() and re.search("[\r\n\0\ud800-\udfff\ufeff]", text):
         raise UsageError(f"The header {name} has a line break or an invisible character in it.")
     return text
 

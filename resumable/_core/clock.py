@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from time import monotonic
+from typing import TypeVar
 
 from resumable._core.connection import Connection
-from resumable._core.reader import StallLimit
+from resumable._core.reader import NO_LIMIT, StallLimit
 from resumable.errors import Advice, StreamError, TotalTimeoutError, TransportError
-from resumable.wire.messages import Head, Request
 
 MORE_TIME = Advice("it needs longer", "total_timeout=SECONDS")
 GAPS_IN_A_STALL = 20
+
+_Argument = TypeVar("_Argument")
+_Result = TypeVar("_Result")
 
 
 class LingeredError(TransportError):
@@ -25,71 +29,58 @@ class StalledError(TransportError):
 class StallClock:
     """Applies the deadlines to a connection. Only time spent waiting for it is a stall."""
 
-    def __init__(self, connection: Connection, deadline: float, waited: float = 0.0) -> None:
+    def __init__(
+        self, connection: Connection, deadline: float, waited: float = 0.0, alive: int = 0
+    ) -> None:
         """`waited` is how long someone else has waited for the response's headers."""
         self._connection = connection
         self._deadline = deadline
         self._stalled = waited
-        self._alive = 0
-        self._limit: StallLimit | None = None
-        self._longest_gap = 0.0
-        """Between two items, since the limit last changed."""
-
-    def open(self, request: Request, limit: StallLimit, alive: int = 0) -> Head:
-        """Send the request. `alive` is the reader's count of items, as in `read`."""
         self._alive = alive
-        started = self._arm(limit, math.inf)
-        try:
-            return self._connection.open(request)
-        except TransportError as error:
-            raise self._explained(error, limit, math.inf) from error.__cause__
-        finally:
-            self._disarm(started)
+        self._limit = NO_LIMIT
+        self._silent = self._pinged = math.inf
+        """The limit's two parts, with what the stream's longest gap has added to them."""
 
-    def read(self, decode: bool, limit: StallLimit, alive: int, linger: float | None) -> bytes:
-        """The next piece of the body. If `alive` has moved, the last piece ended a stall."""
+    def timed(
+        self,
+        call: Callable[[_Argument], _Result],
+        argument: _Argument,
+        limit: StallLimit,
+        alive: int = 0,
+        linger: float | None = None,
+    ) -> _Result:
+        """Open or read the connection. A stall ends when the reader's count `alive` moves."""
+        connection, now = self._connection, monotonic()
+        if limit is not self._limit:
+            self._limit, self._silent, self._pinged = limit, limit.silent, limit.pinged
+        elif alive != self._alive and GAPS_IN_A_STALL * self._stalled > self._silent:
+            slow = min(GAPS_IN_A_STALL * self._stalled, limit.stretch)
+            self._silent, self._pinged = max(self._silent, slow), max(self._pinged, slow)
         if alive != self._alive:
-            if limit is not self._limit:
-                self._limit, self._longest_gap = limit, 0.0
-            elif self._stalled > self._longest_gap:
-                self._longest_gap = self._stalled
             self._alive, self._stalled = alive, 0.0
-        started = self._arm(limit, linger or math.inf)
-        try:
-            return self._connection.read(decode)
-        except TransportError as error:
-            raise self._explained(error, limit, linger or math.inf) from error.__cause__
-        finally:
-            self._disarm(started)
-
-    def _arm(self, limit: StallLimit, linger: float) -> float:
-        now, (silent, pinged, stretch, _) = monotonic(), limit
-        if stretch and (slow := GAPS_IN_A_STALL * self._longest_gap) > silent:
-            silent = pinged = min(slow, stretch)
-        deadline = min(self._deadline, now + silent, now + min(pinged, linger) - self._stalled)
+        left = (linger if linger and linger < self._pinged else self._pinged) - self._stalled
+        deadline = min(self._deadline, now + self._silent, now + left)
         if now >= deadline:
-            raise self._overdue(limit, linger, self._stalled)
-        self._armed_at = now
-        self._connection.limit(deadline)
-        return now
+            raise self._overdue(linger, self._stalled)
+        connection.limit(deadline)
+        try:
+            return call(argument)
+        except TransportError as error:
+            if not connection.expired:
+                raise
+            overdue = self._overdue(linger, self._stalled + monotonic() - now)
+            overdue.refused = error.refused
+            raise overdue from None
+        finally:
+            connection.limit(math.inf)
+            self._stalled += monotonic() - now
 
-    def _disarm(self, started: float) -> None:
-        self._connection.limit(math.inf)
-        self._stalled += monotonic() - started
-
-    def _explained(self, error: TransportError, limit: StallLimit, linger: float) -> StreamError:
-        if not self._connection.expired:
-            return error
-        overdue = self._overdue(limit, linger, self._stalled + monotonic() - self._armed_at)
-        overdue.refused = error.refused
-        return overdue
-
-    def _overdue(self, limit: StallLimit, linger: float, stalled: float) -> StreamError:
+    def _overdue(self, linger: float | None, stalled: float) -> StreamError:
         if monotonic() >= self._deadline:
             return out_of_time()
-        if linger < limit.pinged:
+        if linger and linger < self._pinged:
             return LingeredError("The response stayed open after its last content.", timed_out=True)
-        return stalled_error(stalled, limit)
+        return stalled_error(stalled, self._limit)
 
 
 def stalled_error(seconds: float, limit: StallLimit) -> TransportError:

@@ -148,7 +148,8 @@ class Loop(Generic[Item]):
         request = self._authorize(reader.request())
         yield []
         connection = self._next_connection()
-        clock, self._waited = StallClock(connection, self._deadline, self._waited), 0.0
+        clock = StallClock(connection, self._deadline, self._waited, reader.alive)
+        self._waited, read = 0.0, connection.read
         seconds = self.settings.progress_timeout
         limit = StallLimit(seconds, seconds) if seconds else NO_LIMIT
         timed = bool(seconds) or self._deadline < math.inf
@@ -156,8 +157,8 @@ class Loop(Generic[Item]):
         try:
             if self.closed:
                 return
-            open_ = partial(clock.open, request, reader.stall_limit or limit, reader.alive)
-            head = yield from self._waiting(open_)
+            limits = reader.stall_limit or limit, reader.alive
+            head = yield from self._waiting(partial(clock.timed, connection.open, request, *limits))
             if not reader.wants(head):
                 body = connection.excerpt(whole=head.status >= 300, deadline=self._deadline)
                 raise reader.reject(head, body)
@@ -178,11 +179,13 @@ class Loop(Generic[Item]):
                 own = reader.stall_limit
                 if self._pulses and reader.fresh == self._fresh_at_failure:
                     asked = reader.decode, own or limit, reader.alive, reader.max_linger
-                    chunk = yield from self._waiting(partial(clock.read, *asked))
+                    chunk = yield from self._waiting(partial(clock.timed, read, *asked))
                 elif own or timed or reader.max_linger:
-                    chunk = clock.read(reader.decode, own or limit, reader.alive, reader.max_linger)
+                    chunk = clock.timed(
+                        read, reader.decode, own or limit, reader.alive, reader.max_linger
+                    )
                 else:
-                    chunk = connection.read(reader.decode)
+                    chunk = read(reader.decode)
                 if chunk:
                     self.body_bytes += len(chunk)
                     reader.feed(chunk, out)
@@ -264,7 +267,9 @@ class Loop(Generic[Item]):
         try:
             if self.closed:
                 raise TransportError("The stream was closed.")
-            head = StallClock(connection, self._deadline).open(self._authorize(request), limit)
+            head = StallClock(connection, self._deadline).timed(
+                connection.open, self._authorize(request), limit
+            )
             body = connection.excerpt(whole=True, deadline=deadline)
         finally:
             connection.close(whole=True)

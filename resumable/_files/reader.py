@@ -26,7 +26,6 @@ from resumable.errors import (
 )
 from resumable.transports._compression import UNFINISHED
 from resumable.transports._redirects import Redirected
-from resumable.transports.base import PROXY_LOGIN
 from resumable.wire._status import quote
 from resumable.wire.messages import Head, Request, content_coding, public_url
 
@@ -108,10 +107,7 @@ class FileReader(Reader[None]):
             self._state.conditional = False
             return worth_another_try(super().reject(head, body))
         if head.status != 200:
-            error = super().reject(head, body)
-            if head.status == 407:
-                extend_message(error, PROXY_LOGIN)
-            return error
+            return super().reject(head, body)
         if not self._state.is_login_page(head):
             return ContentTypeError(
                 f"The request was redirected to a web page, {public_url(head.request.url)}, in "

@@ -6,6 +6,7 @@ import time
 from typing import Any, NamedTuple
 
 from resumable._core.reader import Plan
+from resumable._events.delivered import FOLD_EVENTS, Delivered
 from resumable._events.subscription import Subscription
 from resumable._replies.jobs import Poll
 from resumable._replies.joiner import Joiner
@@ -52,6 +53,27 @@ class EstimatedRecord(GenerationRecord):
 
 class GenerationFeed(Subscription):
     """A generation's events, with the ways back into them that only a reply has."""
+
+    _uncounted: list[Event]
+    """Events that `taken` has yet to learn of. To tell it of each would slow a live reply."""
+
+    @property
+    def taken(self) -> Delivered:
+        """What has been read."""
+        if self._uncounted:
+            self.taken = self._taken.plus(self._uncounted)
+        return self._taken
+
+    @taken.setter
+    def taken(self, taken: Delivered) -> None:
+        self._taken, self._uncounted = taken, []
+
+    def advance(self, taken: list[Event]) -> None:
+        self._uncounted += taken
+        if self.advance_state:
+            self.advance_state(taken)
+        if len(self._uncounted) >= FOLD_EVENTS:
+            self.taken = self._taken.plus(self._uncounted)
 
     def decode_with(self, kind: type[Decoder]) -> None:
         """The body's first bytes have shown its framing."""

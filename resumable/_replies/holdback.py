@@ -52,6 +52,9 @@ class HoldBack:
         self._released: dict[str, int] = {}
         self._length = self._size = 0
         self._abandoned = ""
+        self._frames: list[Frame] = []
+        self._pieces: list[str] = []
+        self._unreleased: set[str] = set()
         self._clear()
 
     def tracks(self) -> dict[str, str]:
@@ -166,9 +169,9 @@ class HoldBack:
         self._clear()
 
     def _clear(self) -> None:
-        self._frames: list[Frame] = []
-        self._pieces: list[str] = []
-        self._unreleased: set[str] = set()
+        self._frames.clear()
+        self._pieces.clear()
+        self._unreleased.clear()
         self._size = 0
         self._blocked, self._thinking = False, self.mid_reasoning
 

@@ -32,6 +32,8 @@ def remember(state: ReplyState, items: Mapping[str, str]) -> None:
 
     `items` are the ids that its final output has in place of those in its events.
     """
+    if not (state.current.step or state.current.is_replay or items):
+        return
     *earlier, last = state.records
     asked = origin(state.routes[0].request.url)
     for written, new in items.items():

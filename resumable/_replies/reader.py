@@ -68,6 +68,8 @@ class ReplyReader(Reader[Any]):
         """A run of plain text may go straight to the hold-back buffer."""
         self._begun = state.setup.sent_ago is not None
         self._limits: stalls.StallLimits
+        self._sifts = False
+        """The current response may bring events that an earlier one has brought."""
         self._text_event = ""
         """The name of the events that the answer's text comes in."""
 
@@ -121,7 +123,7 @@ class ReplyReader(Reader[Any]):
         feed.accept(head)
         if head.status == 204:
             raise TransportError("The server answered 204, with no reply.")
-        self._body = Body(state, head)
+        self._body, self._sifts = Body(state, head), feed.resuming or feed.sifts
         if self._body.answer is None:
             state.response_opened(head)
         if feed.state.confirmed:  # That is a way to go on, where there may have been none.
@@ -135,7 +137,7 @@ class ReplyReader(Reader[Any]):
             current.poll.feed(chunk)
             return
         events = self._body.feed(chunk)
-        if current.feed.resuming or current.feed.sifts:
+        if self._sifts:
             self._read_new(events, out)
         else:
             self._read(events, out)

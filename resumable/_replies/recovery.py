@@ -51,7 +51,7 @@ def situation(state: ReplyState) -> Situation:
 
 def at_start(state: ReplyState) -> Notice | None:
     """Begin at a fallback, if the first endpoint is down."""
-    if len(state.endpoints) == 1 or not health.outages or state.setup.sent_ago is not None:
+    if len(state.endpoints) == 1 or not health.outages:
         return None
     at = decide.first_endpoint(situation(state))
     while not _may_ask(state, at):

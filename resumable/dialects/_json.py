@@ -67,6 +67,15 @@ def fields_in(body: bytes) -> dict[str, Any] | None:
         return None
 
 
+def is_strict_json(body: bytes) -> bool:
+    """Whether this is an object in plain UTF-8, with no `NaN` or the like."""
+    try:
+        _split(body)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def posted_fields(request: Request) -> dict[str, Any] | None:
     """The same, for the body of a POST."""
     return fields_in(request.body or b"") if request.method == "POST" else None

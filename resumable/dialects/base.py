@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, posted_fields
+from resumable.dialects._json import Json, dig, is_strict_json, posted_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
@@ -221,7 +221,7 @@ class Dialect(ABC):
         body, fields = (request.body or b"").rstrip(), posted_fields(request) or {}
         if bytes(fields.get("stream", b"")) == b"true":
             return request
-        if "stream" in fields or not (fields and body.endswith(b"}")):
+        if "stream" in fields or not (fields and is_strict_json(body)):
             return request.with_json(request.json() | {"stream": True})
         # A long conversation is not worth parsing and writing again for this.
         return replace(request, body=body[:-1] + b', "stream": true}')

@@ -15,7 +15,7 @@ from urllib3.util.ssl_match_hostname import CertificateError
 
 from resumable.errors import LimitError, StreamError, TransportError, UsageError
 from resumable.transports._internals import TooManyParts
-from resumable.transports.base import PROXY_LOGIN
+from resumable.wire._status import PROXY_LOGIN
 from resumable.wire.messages import public_url
 
 NETWORK_ERRORS = (OSError, http.client.HTTPException, exceptions.HTTPError)

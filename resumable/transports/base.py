@@ -11,10 +11,6 @@ from resumable.wire.messages import Headers, Request
 
 DRAIN_SECONDS = 0.05
 """How long `Response.finish` may wait for the end of a body."""
-PROXY_LOGIN = (
-    "Put the user and password in the proxy's URL, in the variable HTTPS_PROXY or HTTP_PROXY."
-)
-"""What an error adds for a 407."""
 
 
 class Abort:

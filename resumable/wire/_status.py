@@ -50,11 +50,15 @@ _NEVER_CONNECTED = re.compile(r"reset reason: (\w+ )?(connection (failure|timeou
 """Envoy's own 503 may follow work. Only these reasons show that its upstream saw no request."""
 _RETRIED = re.compile(r"retried and the latest")
 _STRAY_FIELD = re.compile(r"^error: ?(.*)(\n|$)", re.MULTILINE)
+PROXY_LOGIN = (
+    "Put the user and password in the proxy's URL, in the variable HTTPS_PROXY or HTTP_PROXY."
+)
 _HINTS = {
     401: "Check the key or token.",
     403: "Check the key or token, and what it is allowed to do.",
     404: "Check the URL's path, and any name in the request.",
     405: "Check the URL's path and the method.",
+    407: PROXY_LOGIN,
 }
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
 

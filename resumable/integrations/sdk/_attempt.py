@@ -84,7 +84,7 @@ def attempt(
     started, httpx, options = time.perf_counter(), transport.httpx, dict(options)
     if total := options.get("total_timeout"):
         options["total_timeout"] = max(call.started + total - time.monotonic(), 1e-9)
-    headers = dict(request.headers)
+    headers = dict(request.headers.items())
     if headers.get("host") == request.url.netloc.decode():
         del headers["host"]
     headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), call.stream_id)

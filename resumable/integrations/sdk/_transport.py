@@ -8,6 +8,7 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from resumable.errors import TransportError
@@ -60,7 +61,7 @@ class HttpxTransport(Transport):
         timeout = self.httpx.Timeout(read, connect=connect).as_dict()
         built: httpx2.Request = self.httpx.Request(
             request.method,
-            request.url,
+            _parsed(self.httpx.URL, request.url),
             headers=[(name.encode(), value.encode()) for name, value in request.headers.items()],
             content=request.body,
             extensions={"timeout": timeout, **self._extensions},
@@ -184,6 +185,12 @@ class _Watched:
     def close(self) -> None:
         self._abort.on_fire(None)
         self._stream.close()
+
+
+@lru_cache(128)
+def _parsed(kind: Any, url: str) -> Any:
+    """The libraries are slow to parse a URL, and theirs never change."""
+    return kind(url)
 
 
 def own_socket(response: httpx2.Response) -> socket.socket | None:
