@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import re
 import socket
+import ssl
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,7 +29,7 @@ LONGEST_SLICE = 0.2
 BUSY_FILE_SECONDS = 2.0
 """How long a virus scanner, an indexer or another reader may keep one of our files open."""
 
-_RESERVED = re.compile(r'[<>:"|?*]|[ .]$|^(con|prn|aux|nul|(com|lpt)[1-9]) *(\.|$)', re.IGNORECASE)
+_RESERVED = re.compile(r'(?i)[<>:"|?*\0-\x1f]|[ .]$|^.{256}|^(con|prn|aux|nul|(com|lpt)\d)(\.|$)')
 _woken: WeakSet[socket.socket] = WeakSet()
 
 
@@ -86,6 +87,8 @@ def _wakeable(base: Any) -> Any:
                     except TimeoutError as error:
                         if error.errno:  # It is TCP that has given up.
                             raise
+                    except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                        pass  # `ssl` raises these if a coarse clock shows exactly no time left.
                     if self in _woken:
                         raise ConnectionAbortedError("The socket was shut down")
                 raise TimeoutError("timed out")

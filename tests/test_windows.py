@@ -140,6 +140,21 @@ def test_data_that_takes_many_slices_arrives_whole():
         assert (sending.result(), here.gettimeout()) == (None, 20)
 
 
+@pytest.mark.parametrize("error", [ssl.SSLWantReadError, ssl.SSLWantWriteError])
+def test_slice_that_runs_out_inside_tls_is_no_failure(error):
+    failures = [error()]
+
+    class OutOfTime(socket.socket):
+        def recv(self, size):
+            if failures:
+                raise failures.pop()
+            return b"data"
+
+    with OutOfTime() as sock:
+        windows.make_wakeable(sock)
+        assert sock.recv(4) == b"data"
+
+
 @pytest.fixture
 def scan(monkeypatch):
     """`scan(path)` keeps a file open for a moment, which only Windows itself would mind."""

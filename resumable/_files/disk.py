@@ -19,7 +19,7 @@ from pathlib import Path
 
 from resumable._core.clock import MORE_TIME
 from resumable._core.lock import try_lock
-from resumable._windows import when_free
+from resumable._windows import is_reserved, when_free
 from resumable.errors import DownloadError, TotalTimeoutError, UsageError
 
 EVERYONE = "local"
@@ -133,6 +133,8 @@ def resolve_target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
             raise DownloadError(f"{text} is a directory. Add the name of the file to write in it.")
         if path.exists() and not path.is_file():
             raise DownloadError(f"{path} is not a regular file. To stream, use open_url().")
+        if is_reserved(real.name):
+            raise DownloadError(f"Cannot write {path}: the name is too long, or Windows bars it.")
         if not real.parent.is_dir():
             raise DownloadError(f"Cannot write {path}: there is no directory {real.parent}.")
     return path, real

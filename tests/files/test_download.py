@@ -101,7 +101,7 @@ def test_target_that_cannot_be_written_is_refused_before_any_request(serve, tmp_
         (f"{tmp_path}/new/", DownloadError, "is a directory"),
         (tmp_path / "missing" / "file", DownloadError, "no directory .*missing"),
         (special, DownloadError, "not a regular file"),
-        (tmp_path / ("x" * 300), DownloadError, "Cannot write" if WINDOWS else "too long"),
+        (tmp_path / ("x" * 300), DownloadError, "too long"),
         ("", UsageError, "needs the path"),
         (None, UsageError, "needs the path"),
     ]:
@@ -275,7 +275,7 @@ def test_error_in_progress_is_the_callers_own(serve, target):
 
 def test_bar_ends_full_after_starting_over(serve, tmp_path, capsys):
     server = serve(in_turn(whole(cut=THIRD), whole()))
-    resumable.download(server.url, tmp_path / "a\x1b[2J", progress=True, retry=no_wait())
+    resumable.download(server.url, tmp_path / "a\x9b[2J", progress=True, retry=no_wait())
     last = capsys.readouterr().err.split("\r")[-1]
     assert last.startswith("a?[2J: 100%")
     assert "30.0k/30.0k" in last

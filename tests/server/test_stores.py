@@ -68,7 +68,7 @@ def test_another_programs_database_is_left_alone(sqlite_url, tmp_path):
 def test_sqlite_path_that_cannot_be_a_store_is_a_clear_error(tmp_path):
     (tmp_path / "notes").write_text("not a database, though long enough to have a header" * 9)
     for path in ("missing/streams.db", "notes"):
-        with pytest.raises(StoreError, match=path):
+        with pytest.raises(StoreError, match=path.replace("/", ".+")):
             Relay(f"sqlite:///{tmp_path}/{path}")
     with pytest.raises(UsageError, match="memory://"):
         Relay("sqlite:///:memory:")
