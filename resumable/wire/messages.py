@@ -42,12 +42,14 @@ class Headers(Mapping[str, str]):
         'Accept, Range'
     """
 
-    __slots__ = ("_fields", "removed")
+    __slots__ = ("_fields", "cookie_lines", "removed")
 
     def __init__(self, fields: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
         self._fields: dict[str, tuple[str, str]] = {}
         self.removed: frozenset[str] = frozenset()
         """The names, in lower case, that were set to `None`: a session must not add them."""
+        self.cookie_lines: tuple[str, ...] = ()
+        """Each `Set-Cookie` as it was given. A cookie may hold commas, so joining loses that."""
         self._add(fields.items() if isinstance(fields, Mapping) else fields)
 
     def __getitem__(self, name: str) -> str:
@@ -80,6 +82,7 @@ class Headers(Mapping[str, str]):
         changed = {name.lower() for name in changes}
         merged = Headers()
         merged._fields = {key: pair for key, pair in self._fields.items() if key not in changed}
+        merged.cookie_lines = () if "set-cookie" in changed else self.cookie_lines
         merged._add([(k, v) for k, v in changes.items() if v is not None])
         merged.removed = self.removed.union(changed).difference(merged._fields)
         return merged
@@ -88,6 +91,8 @@ class Headers(Mapping[str, str]):
         for name, value in pairs:
             earlier = self._fields.get(key := name.lower())
             self._fields[key] = (name, f"{earlier[1]}, {value}" if earlier else value)
+            if key == "set-cookie":
+                self.cookie_lines += (value,)
 
 
 @dataclass(frozen=True, repr=False)

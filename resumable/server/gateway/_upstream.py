@@ -12,7 +12,6 @@ from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal
-from resumable.transports._cookies import _BETWEEN_COOKIES
 from resumable.transports.base import Response
 from resumable.wire.messages import (
     RESUME_ONLY,
@@ -120,8 +119,7 @@ class Forwarded:
 def sendable(headers: Headers) -> list[tuple[str, str]]:
     """The fields that a WSGI server will take. Each cookie needs its own (RFC 9110, 5.3)."""
     fields = list(headers.merge({"Set-Cookie": None}).items())
-    if cookies := headers.get("Set-Cookie"):
-        fields += [("Set-Cookie", cookie) for cookie in _BETWEEN_COOKIES.split(cookies)]
+    fields += [("Set-Cookie", cookie) for cookie in headers.cookie_lines]
     return [(k, v) for k, v in fields if TOKEN.fullmatch(k) and HEADER_VALUE.fullmatch(v)]
 
 

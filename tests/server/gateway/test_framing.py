@@ -169,6 +169,7 @@ def test_request_with_two_framings_is_the_last_of_its_connection(gateway, serve)
 
 def test_each_cookie_comes_back_in_a_field_of_its_own(gateway, serve):
     cookies = ["a=1; Path=/", "b=2; Expires=Wed, 21 Oct 2037 07:28:00 GMT", "c[d]=x,y=z", "a=3"]
+    cookies += ["list=a, x=b; Path=/", "nameless"]
     fields = "".join(f"Set-Cookie: {cookie}\r\n" for cookie in cookies)
     answer = f"HTTP/1.1 200 OK\r\n{fields}Content-Length: 0\r\n\r\n".encode()
     response = requests.get(gateway(serve(lambda x: x.raw(answer)).url))
