@@ -117,7 +117,7 @@ class ExportReader(EventReader):
     """Counts the bytes of a file's lines. Any other stream is read as usual."""
 
     _offset: int | None = None
-    """How far the current response has come in the file, if its bytes are the file's own."""
+    """How far the current response has come in the file, unless it has a `Content-Encoding`."""
     _skip: RestartFilter | None = None
     _read_up_to: _LineStart | None = None
     _events_before = 0
@@ -128,6 +128,11 @@ class ExportReader(EventReader):
     def _state(self) -> ExportState:
         assert isinstance(self.subscription.state, ExportState)
         return self.subscription.state
+
+    @property
+    def _unpacks(self) -> bool:
+        """Whether the file is compressed, so that the bytes that we are fed are not its own."""
+        return isinstance(self.unpack, Unpacker) and bool(self.unpack.coding)
 
     def wants(self, head: Head) -> bool:
         return super().wants(head) and not self._state.ranges.is_login_page(head)
@@ -151,14 +156,12 @@ class ExportReader(EventReader):
             self._offset = None if content_coding(head.headers) else start
 
     def feed(self, chunk: bytes, out: list[Event]) -> None:
-        if self._offset is None:
+        if self._offset is None or self._unpacks:
             return super().feed(chunk, out)
         self._reach()
         self._offset += len(chunk)
         super().feed(chunk if self._overlap is None else self._compared(self._overlap + chunk), out)
-        if isinstance(self.unpack, Unpacker) and self.unpack.coding:
-            self._offset = None
-        elif self._lines and self._skip and self._skip.over and self._overlap is None:
+        if self._lines and self._skip and self._skip.over and self._overlap is None:
             held = self._lines.held
             end = max(0, len(chunk) - held)
             if before := chunk[max(1, end - OVERLAP_BYTES) : end]:  # No range begins at byte 0.
@@ -167,7 +170,8 @@ class ExportReader(EventReader):
         return None
 
     def end(self, out: list[Event]) -> None:
-        if self._offset is not None and self._offset < (self._state.ranges.size or 0):
+        short = self._offset is not None and self._offset < (self._state.ranges.size or 0)
+        if short and not self._unpacks:
             raise TransportError("The server sent only a part of the range.")
         super().end(out)
 

@@ -7,9 +7,8 @@ from itertools import chain
 
 from resumable.transports._compression import inflate
 
-_CODINGS = {b"\x1f": "gzip", b"\x28": "zstd"}
-"""The first byte of each format. No JSON begins with either."""
-_MAGIC = (b"\x1f\x8b", b"\x28\xb5")
+_CODINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+"""The first two bytes of each format. No JSON begins with the first of either."""
 
 
 class Unpacker:
@@ -19,7 +18,7 @@ class Unpacker:
 
     def __call__(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         start = next(pieces, b"")
-        if start in _CODINGS:
+        if start in (b"\x1f", b"\x28"):
             start += next(pieces, b"")
-        self.coding = _CODINGS[start[:1]] if start.startswith(_MAGIC) else ""
+        self.coding = _CODINGS.get(start[:2], "")
         yield from inflate(chain([start], pieces), self.coding)

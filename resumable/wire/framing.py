@@ -7,7 +7,7 @@ from collections.abc import Callable
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
 from resumable.wire.messages import Head
-from resumable.wire.ndjson import NDJSONDecoder, StrictNDJSONDecoder
+from resumable.wire.ndjson import ClickHouseDecoder, NDJSONDecoder, StrictNDJSONDecoder
 from resumable.wire.sse import SSEDecoder, encode_event
 
 DecoderFactory = Callable[[Head], type[Decoder] | None]
@@ -43,8 +43,9 @@ def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
 
 def strict(factory: DecoderFactory, head: Head) -> type[Decoder] | None:
     """The factory's decoder, for events that reach the caller unparsed."""
-    kind = factory(head)
-    return StrictNDJSONDecoder if kind is NDJSONDecoder else kind
+    if (kind := factory(head)) is not NDJSONDecoder:
+        return kind
+    return ClickHouseDecoder if "X-ClickHouse-Query-Id" in head.headers else StrictNDJSONDecoder
 
 
 def as_lines(events: list[Event]) -> bytes:

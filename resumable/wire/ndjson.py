@@ -10,13 +10,15 @@ from io import BytesIO
 import msgspec
 
 from resumable.errors import ContentTypeError, LimitError, StreamError
-from resumable.wire._status import quote
+from resumable.wire._status import provider_error, quote
 from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
 from resumable.wire.event import Event
 
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 """Checks the syntax, and builds no value."""
 _MAY_BEGIN_JSON = re.compile(rb'\s*([\[{"0-9-]|[A-Za-z]{0,8}\s*$)')
+_CLICKHOUSE_ERROR = re.compile(r'(\{"exception": |\[)"(Code: \d+\. DB::(?:[^"\\]|\\.)*)"[\]}]')
+"""The rows of a column named `exception` have no space after the colon."""
 
 
 class NDJSONDecoder(Decoder):
@@ -103,9 +105,21 @@ class StrictNDJSONDecoder(NDJSONDecoder):
         return events
 
 
+class ClickHouseDecoder(StrictNDJSONDecoder):
+    """Since version 23.9, a query that fails late ends in its error, written like a row."""
+
+    def _events(self, lines: list[bytes]) -> list[Event]:
+        events = super()._events(lines)
+        if events and (failure := _CLICKHOUSE_ERROR.fullmatch(events[-1].data)):
+            self.error = provider_error({"message": json.loads(f'"{failure[2]}"')})
+            events.pop()
+        return events
+
+
 def _not_json(line: bytes) -> ContentTypeError:
     try:
         text, kind = line.decode(), "JSON"
     except UnicodeDecodeError:
         text, kind = line.decode(errors="backslashreplace"), "UTF-8"
-    return ContentTypeError(f"The server sent a line that is not {kind}: {quote(text)}.")
+    hint = " A line must end in LF or CRLF, not in CR alone." if "\r" in text.strip() else ""
+    return ContentTypeError(f"The server sent a line that is not {kind}: {quote(text)}.{hint}")

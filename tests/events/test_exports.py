@@ -43,11 +43,29 @@ def test_error_text_in_an_export_is_an_error_that_quotes_it(play, ending, rest, 
     assert "Code: 395" in str(run.error) and not run.stream.finished
 
 
+@pytest.mark.parametrize("ending", ["chunked", "broken"])
+@pytest.mark.parametrize("rest", ["\n", "\n__exception__\n"])
+@pytest.mark.parametrize("form", ['{"exception": "%s"}', '["%s"]'])
+def test_error_that_clickhouse_writes_as_json_is_no_row(play, ending, rest, form):
+    said = "Code: 395. DB::Exception: Value passed to 'throwIf' function is non-zero"
+    row, headers = f'{{"exception":"{said}"}}', {"X-ClickHouse-Query-Id": "1"}
+    answer = tidy if ending == "chunked" else cut
+    run = play(answer(f"{row}\n{form % said}{rest}", content_type=NDJSON, headers=headers))
+    assert (run.data, type(run.error), run.requests) == ([row], resumable.ProviderError, 1)
+    assert said in str(run.error) and not run.stream.finished
+    elsewhere = play(ENDINGS["chunked"](f"{form % said}\n"))
+    assert (elsewhere.data, elsewhere.error) == ([form % said], None)
+
+
 @pytest.mark.parametrize("rest", [b"", b"\n", b"\n2\n"])
 def test_bytes_that_are_not_utf_8_are_an_error(play, rest):
     run = play(ENDINGS["chunked"](b'1\n{"a":"Zo\xeb"}' + rest))
     assert (run.data, type(run.error)) == (["1"], ContentTypeError)
     assert "not UTF-8" in str(run.error) and "xeb" in str(run.error)
+
+
+def test_lines_that_end_in_cr_alone_are_named(play):
+    assert "CR alone" in str(play(ENDINGS["sized"]("[1]\r[2]\r")).error)
 
 
 @pytest.mark.parametrize("ending", ["sized", "chunked"])
@@ -162,6 +180,13 @@ def test_file_with_a_content_encoding_is_read_again(play, tag):
     head = {"headers": {"ETag": tag, "Content-Encoding": "gzip"}, "content_type": NDJSON}
     run = play(cut(packed[: len(packed) // 2], **head), tidy(packed, **head))
     assert (run.data, run.error, sent(run.server, "Range")) == (ROWS, None, [None, None])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_empty_file_is_whole(pack):
+    with FileServer(pack(b"")) as files:
+        run = lines(files.url)
+    assert (run.data, run.error, run.stream.finished, files.statuses) == ([], None, True, [200])
 
 
 def test_compressed_file_that_is_short_is_not_whole(play):
