@@ -68,12 +68,14 @@ class Account:
 
     def may_differ(self, saved: dict[str, Any]) -> bool:
         """Whether this checkpoint may hold another account's position."""
-        if not (saved.get("account") and saved["position"]):
+        has_id = saved["state"].get("history", {}).get("last_id")
+        if not (saved.get("account") and (saved["position"] or saved["finished"] or has_id)):
             return False
         if self._function:
             self._unused.append(self.headers())
         self.changed = self._hash() != saved["account"]
-        return self.changed or (self._hidden and not saved["finished"])
+        goes_on = not saved["finished"] or saved["ended_by_close"]
+        return self.changed or (self._hidden and goes_on)
 
     def proved_the_same(self) -> None:
         self._stored = None
@@ -170,9 +172,9 @@ class AccountReader(EventReader):
         self.done = self.done or self._had_ended
 
     def _warn(self) -> None:
-        if self._account.changed:
+        if self._account.changed or self._compares:
             log.warning(
-                "%s: The checkpoint was made under other headers or credentials, and the server "
+                "%s: The credentials may have changed since the checkpoint, and the server "
                 "repeats nothing to compare. If they are another account's, events are skipped.",
                 public_url(self.subscription.home.url),
             )

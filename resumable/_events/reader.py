@@ -191,6 +191,10 @@ class EventReader(Reader[Event]):
             error = TransportError(f"The body ended before the stream's end marker.{_HINT * idle}")
             raise error.advise(_ENDS_AT_CLOSE) if idle else error
         out += self.subscription.release()
+        if not watch and self.subscription.may_lack_room:
+            self.subscription.resume(TransportError("Only repeats came."), tidy=True)
+            self.pause = 0
+            return
         self._finish(by_close=True)
 
     def healthy_after(self, error: StreamError, replayed: bool) -> float:

@@ -29,7 +29,7 @@ from resumable.wire.framing import DecoderFactory, decoder_factory
 from resumable.wire.messages import Head, Request, public_url
 from resumable.wire.sse import SSEDecoder
 
-_Filter = ReplayFilter | RestartFilter | Overlap
+_Filter = ReplayFilter | RestartFilter
 
 
 class Subscription:
@@ -61,7 +61,7 @@ class Subscription:
         self.decoder_for = decoder_factory(framing)
         self.screen: Callable[[Iterable[Event]], Iterable[Event]] | None = None
         """Takes out what is not data, once the state has given each event its position."""
-        self._sent = self._in_flight = False
+        self._sent = self._in_flight = self._stepped_back = False
         self._deduplicate = self.state.deduplicate
         exclusive = self._deduplicate == "by_id" and not self.state.inclusive
         self._may_step_back = exclusive and spec.traits is None
@@ -109,6 +109,12 @@ class Subscription:
     def awaits_repeat(self) -> bool:
         """Whether the last delivered event must come again, and has not yet."""
         return isinstance(self._filter, Overlap) and not self._filter.met
+
+    @property
+    def may_lack_room(self) -> bool:
+        """Whether the response holds only what was asked for again, and so may be a full page."""
+        replays = self._filter
+        return self._stepped_back and isinstance(replays, ReplayFilter) and replays.only_repeated
 
     def sift(self, events: list[Event]) -> Iterable[Event]:
         """The events of one read that are new. Iterating may raise after the good ones."""
@@ -167,7 +173,7 @@ class Subscription:
 
     def release(self) -> list[Event]:
         """At an end with no marker, return the events that were held back as possible repeats."""
-        return self._filter.release() if isinstance(self._filter, ReplayFilter | Overlap) else []
+        return self._filter.release() if isinstance(self._filter, ReplayFilter) else []
 
     def finish(self) -> None:
         """Raise if the stream cannot be over, although the server says that it is."""
@@ -210,21 +216,19 @@ class Subscription:
         last, earlier = history.last_with_id() if history else (None, None)
         at_last = last is not None and last.id == self.last_id
         # The cut may have come among events that share the last id, so they are asked for again.
-        # If a whole response held no more than them, the server may have no room for more.
         shared = bool(at_last and self._may_step_back and history and history.shares_ids())
-        no_room = tidy and isinstance(self._filter, ReplayFilter) and self._filter.only_repeated
-        after = earlier if compare or (shared and not no_room) else self.last_id
-        cut = Cut(error, self.delivered, after, earlier)
+        self._stepped_back = compare or (shared and not (tidy and self.may_lack_room))
+        cut = Cut(error, self.delivered, earlier if self._stepped_back else self.last_id, earlier)
         lacks_id = self._deduplicate == "by_id" and self.last_id is None and cut.delivered
         if history and lacks_id and state.needs_id and not history.only_heartbeats():
             raise state.no_id_error(cut)
         self.next = confined(state.next_request(cut), self.home)
         if history and self._deduplicate == "by_content":
             self.expect(RestartFilter(history.whole, history.head))
+        elif history and last and (compare or (state.inclusive and at_last)):
+            self.expect(Overlap(history, self.last_id, last, state, compare))
         elif history and history.ids:
-            due = compare or (state.inclusive and at_last)
-            replays = ReplayFilter(history, self.last_id, state, asked=due or shared)
-            self.expect(Overlap(replays, last, compare) if last and due else replays)
+            self.expect(ReplayFilter(history, self.last_id, state, asked=shared))
         else:
             self.expect(None)
         self.resuming = self.opened and state.name != "Resend"

@@ -7,7 +7,7 @@ import pytest
 import requests
 
 import resumable
-from resumable import CheckpointError, Cursor, ExpiredError
+from resumable import CheckpointError, Cursor, ExpiredError, Until
 from resumable._events import account
 from tests.core.support import END, cut, read, script, sent, sse, stall, status, strings, tidy
 
@@ -92,6 +92,37 @@ def test_server_that_repeats_nothing_goes_on_with_a_warning(serve, caplog, monke
     server = serve(lambda x: script(steps[x.request.headers.get("Last-Event-ID")])(x))
     run = read(server.url, resume_from=after(3, server.url, **login("a1")), **login("a2"))
     assert (run.data, run.error) == (strings(4, 5), None)
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+@pytest.mark.parametrize("login", LOGINS.values(), ids=LOGINS)
+def test_stream_that_ended_by_a_close_is_compared_too(serve, login):
+    def pages_of_one(exchange):
+        name, _ = ACCOUNTS[exchange.request.headers.get("X-Key") or exchange.query["api_key"]]
+        after = int(exchange.request.headers.get("Last-Event-ID") or exchange.query.get("after", 0))
+        tidy(f"id: {after + 1}\ndata: {name}{after + 1}\n\n")(exchange)
+
+    url, saved = serve(pages_of_one).url, None
+    for key, expected in ("a1", "A1"), ("a1", "A2"), ("a2", "A3"):
+        run = read(url, resume_from=saved, until=Until.EOF, **login(key))
+        assert (run.data, run.error) == ([expected], None)
+        saved = run.stream.checkpoint()
+    other = read(url, resume_from=saved, until=Until.EOF, **login("b1"))
+    assert (other.data, type(other.error)) == ([], CheckpointError)
+
+
+@pytest.mark.parametrize("how", ["auth", "session"])
+def test_hidden_credentials_that_cannot_be_compared_get_the_warning(serve, caplog, how):
+    server, login = serve(script(sse(1, 2, 3), status(404), sse(4) + END)), LOGINS[how]
+    run = read(server.url, resume_from=after(3, server.url, **login("a1")), **login("b1"))
+    assert (run.data, [record.levelname for record in caplog.records]) == (["4"], ["WARNING"])
+
+
+@pytest.mark.parametrize("first", [END, "id: 50\n\n"])
+def test_position_with_no_event_gets_the_warning(serve, caplog, first):
+    url = serve(script(tidy(first), END)).url
+    saved = read(url, until=None if first == END else Until.EOF, **login("a1")).stream.checkpoint()
+    read(url, resume_from=saved, **login("b1"))
     assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 

@@ -110,6 +110,21 @@ def test_response_that_is_full_of_one_id_does_not_hold_the_stream_up(play):
     assert play(two_at_most).data == [*"234567"]
 
 
+def test_reruns_get_past_a_page_that_is_full_of_one_id(serve):
+    rows = [{"at": at, "n": n} for n, at in enumerate([1, 2, 3, 3, 4, 5])]
+
+    def page(exchange):
+        later = [row for row in rows if row["at"] > int(exchange.query.get("after", 0))]
+        body = "".join(f"{json.dumps(row)}\n" for row in later[:2])
+        tidy(body, content_type="application/x-ndjson")(exchange)
+
+    url, saved, got = serve(page).url, None, []
+    for _ in range(3):
+        run = read(url, resume_from=saved, strategy=Cursor(position="at", query="after"))
+        got, saved = got + run.data, run.stream.checkpoint()
+    assert list(map(json.loads, got)) == rows
+
+
 def test_inclusive_stream_that_ends_without_the_repeat_has_expired(play):
     assert type(play(sse(1), END, strategy=Cursor(inclusive=True)).error) is ExpiredError
 
