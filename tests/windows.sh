@@ -7,7 +7,9 @@ cd "$(dirname "$0")/.."
 version=3.11
 home=${XDG_CACHE_HOME:-$HOME/.cache}/resumable-windows
 python=$home/python-$version
-export WINEPREFIX="$home/prefix" WINEARCH=win64 WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml='
+export WINEPREFIX="$home/prefix" WINEARCH=win64 WINEDEBUG=-all
+# No .NET, browser or debugger. numpy needs the C runtime that comes with Python, and not Wine's.
+export WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=;ucrtbase=n,b'
 mkdir -p "$home"
 
 if ! command -v wine >/dev/null || ! command -v x86_64-w64-mingw32-ld >/dev/null; then
