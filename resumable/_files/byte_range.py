@@ -19,6 +19,8 @@ from resumable.wire.messages import Head, Request
 
 VALIDATOR = re.compile(r"[ -~]{1,1024}")
 """Matches a validator that can be sent back in a header."""
+WHOLE = (200, 201, 203)
+"""The statuses under which a body is the whole file."""
 
 _NUMBER = "([0-9]{1,19})"
 _SLICE = re.compile(rf"bytes[ =] *{_NUMBER}-{_NUMBER}/(?:{_NUMBER}|\*)", re.IGNORECASE)
@@ -158,7 +160,7 @@ class RangeState:
     def is_login_page(self, head: Head) -> bool:
         """Whether a login page, or the like, came from a URL that served the file before."""
         held = self._last_held = self.edition or self._last_held
-        if not held or head.status != 200 or held.matches(head):
+        if not held or head.status not in WHOLE or held.matches(head):
             return False
         weakened = held.etag and head.headers.get("ETag", "").strip() == f"W/{held.etag}"
         if weakened or (held.size and held.size == _length(head)):

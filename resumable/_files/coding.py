@@ -22,7 +22,9 @@ _MEDIA_TYPES = {
 }
 _MAGIC = {**dict.fromkeys(GZIP, b"\x1f\x8b"), "zstd": b"\x28\xb5\x2f\xfd"}
 _FILENAME = re.compile(r'filename\*?="?([^";]*)', re.IGNORECASE)
-_TYPE_SUFFIX = re.compile(r"\.(?!(te?mp|part|php|aspx?|jsp|cgi)$)\d*[a-z]\w*$", re.IGNORECASE)
+_TYPE_SUFFIX = re.compile(
+    r"\.(?!(te?mp|part|php|aspx?|jsp|cgi|cfm|do|action)$)\d*[a-z]\w*$", re.IGNORECASE
+)
 """Neither a version's number, nor the suffix of a draft or of a server's script."""
 _HTML_SUFFIX = re.compile(r"\.[sx]?html?$", re.IGNORECASE)
 _MAX_UNDECIDED = 1024 * 1024
@@ -68,9 +70,8 @@ def has_upload_framing(label: str, tail: bytes) -> bool:
 
 
 def names_other_than_html(names: tuple[str, ...]) -> bool:
-    """Whether the first name has the suffix of some type of file, and no name has that of HTML."""
-    typed = bool(names and _TYPE_SUFFIX.search(names[0]))
-    return typed and not any(_HTML_SUFFIX.search(name) for name in names)
+    """Whether a name has the suffix of some type of file, and none has that of HTML."""
+    return any(map(_TYPE_SUFFIX.search, names)) and not any(map(_HTML_SUFFIX.search, names))
 
 
 def name_in(url: str) -> str:

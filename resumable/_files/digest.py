@@ -14,8 +14,8 @@ from resumable.transports._compression import layers
 from resumable.transports._redirects import Redirected
 from resumable.wire.messages import Head, content_coding
 
-# A line of `sha256sum` has the file's name after the digits.
-_TYPED = re.compile(r"(?:([\w/-]+) ?[:=] ?)?([0-9a-f]+)(?:[ \t]+[^\r\n]+)?")
+# `sha256sum` puts the file's name after the digits. OpenSSL and BSD put it in brackets before them.
+_TYPED = re.compile(r"(?:([\w/ -]{1,16})(?:\(.*\))?\s*[:=]\s*)?([0-9a-f]+)(?:[ \t][^\r\n]+)?")
 _FROM_SERVERS = ("sha256", "sha512", "sha1", "md5")
 """The algorithms that we take from a server, the preferred one first."""
 
@@ -112,7 +112,7 @@ def _split(given: object) -> tuple[str, str]:
 
 
 def _plain(algorithm: str) -> str:
-    return re.sub("[^a-z0-9]", "", algorithm.lower())
+    return re.sub("[^a-z0-9]", "", algorithm.lower().replace("sha2-", "sha"))
 
 
 def _algorithms() -> dict[str, int]:

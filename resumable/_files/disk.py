@@ -43,9 +43,17 @@ def locked(path: Path, deadline: float) -> Iterator[str]:
             path.unlink()
         yield os.urandom(6).hex()
         return
-    host = hashlib.sha256(os.fsencode(socket.gethostname())).hexdigest()[:12]
     with _held(path, deadline):
-        yield EVERYONE if on_disk else host
+        yield EVERYONE if on_disk else _this_host()
+
+
+def excludes(ours: str, theirs: str) -> bool:
+    """Whether a lock of our scope keeps out a writer whose lock has that one."""
+    return theirs == ours or (ours, theirs) == (EVERYONE, _this_host())
+
+
+def _this_host() -> str:
+    return hashlib.sha256(os.fsencode(socket.gethostname())).hexdigest()[:12]
 
 
 def _is_local(directory: Path) -> bool:

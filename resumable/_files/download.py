@@ -166,7 +166,7 @@ class _Download:
             self._verifier.discard()
             self._report(edition.size or 0, edition.size)
             return False
-        require_room(self._partial.target, (edition.size or 0) - self._partial.size)
+        require_room(self._partial.target, (edition.size or 0) - self._partial.room_taken)
         return True
 
     def _is_at_target(self, edition: Edition) -> bool:

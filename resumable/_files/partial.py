@@ -28,6 +28,7 @@ from resumable._files.digest import Digest
 from resumable._files.disk import (
     EVERYONE,
     cannot_write,
+    excludes,
     is_at,
     locked,
     mode_of,
@@ -87,6 +88,13 @@ class Partial:
         return sum(map(len, self.held))
 
     @property
+    def room_taken(self) -> int:
+        """How much of the file has its place on the disk. On NTFS and exFAT the holes have too."""
+        status = os.fstat(self._file.fileno())
+        blocks = getattr(status, "st_blocks", status.st_size)
+        return max(self.size, min(status.st_size, blocks * 512))
+
+    @property
     def prefix(self) -> int:
         """How many bytes are held before the first hole."""
         held = self.held
@@ -126,7 +134,7 @@ class Partial:
             if not record or not self._adopt(record, earlier.seek(0, os.SEEK_END)):
                 earlier.close()
                 self._create()
-            elif not (record.scope == self._scope and reserve(earlier)):
+            elif not (excludes(self._scope, record.scope) and reserve(earlier)):
                 self._copy()
             elif (record.request, record.checksum) != (self._request, self._checksum):
                 self._store_record()

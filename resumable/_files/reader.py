@@ -7,7 +7,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 from resumable._core.reader import Plan, Reader
-from resumable._files.byte_range import Answer, BodyKind, Edition, RangeState
+from resumable._files.byte_range import WHOLE, Answer, BodyKind, Edition, RangeState
 from resumable._files.coding import (
     Inspector,
     compressions,
@@ -36,6 +36,7 @@ MAX_STARTS_OVER = 10
 
 FROM_THE_START = Plan("ByteRange", "from the start")
 
+_SUCCESS = (*WHOLE, 206)
 _GIVE_DIGEST = Advice("this is a download and you know its digest", "sha256=DIGEST")
 
 
@@ -97,22 +98,22 @@ class FileReader(Reader[None]):
 
     def wants(self, head: Head) -> bool:
         refused_range = head.status == 416 and self._asked is not None
-        success = head.status in (200, 201, 203, 206)
         login = self._state.is_login_page(head) or self._is_sent_to_a_page(head)
-        return refused_range or (success and not login)
+        return refused_range or (head.status in _SUCCESS and not login)
 
     def reject(self, head: Head, body: str) -> StreamError:
         if head.status == 412 and "If-Range" in head.request.headers:
             # Some stores refuse a changed file where they should send it. Its answer will show.
             self._state.conditional = False
             return worth_another_try(super().reject(head, body))
-        if head.status != 200:
+        if head.status not in _SUCCESS:
             return super().reject(head, body)
         if not self._state.is_login_page(head):
             return ContentTypeError(
                 f"The request was redirected to a web page, {public_url(head.request.url)}, in "
-                f"place of the file, as a login does: {quote(body)}. Check the key or token."
-            ).advise(Advice("that is the file, and you know its digest", "sha256=DIGEST"))
+                f"place of the file, as a login does: {quote(body)}. Check the key or token. "
+                "If you want that page, ask for its own URL."
+            )
         return worth_another_try(
             ContentTypeError(
                 f"The server answered with {quote(head.content_type)} in place of the file, as a "
@@ -227,7 +228,9 @@ class FileReader(Reader[None]):
         """Whether a first answer is HTML that came by a redirect, for a file of another type."""
         if self._state.edition or self._state.has_digest or not isinstance(head, Redirected):
             return False
-        page = head.status == 200 and head.content_type == "text/html"
+        # A script that offers a file often leaves the type at its default, which is HTML.
+        offered = head.headers.get("Content-Disposition", "").lower().startswith("attachment")
+        page = head.content_type == "text/html" and not offered
         return page and names_other_than_html(self._transfer.names)
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:

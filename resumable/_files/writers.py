@@ -90,7 +90,7 @@ class RangeWriter(FileReader):
         return super().recover(error, transient)
 
     def _open(self, answer: Answer) -> None:
-        # Another length alone is no sign of a change: this may be a notice that the link is spent.
+        # Another length alone is no sign of a change.
         held = self._partial.edition
         changed = answer.same is False and held and held.matches(self._head) is False
         raise self._reject_answer(answer.reason, changed=bool(changed))
@@ -113,7 +113,10 @@ class RangeWriter(FileReader):
         self.gained += new
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
-        return self._reject_held(reason) if changed else NotResumableError(reason)
+        # A notice that the link is spent has a type, a length and perhaps a validator of its own.
+        head, held = self._head, self._partial.edition
+        is_the_file = held and head.status != 416 and head.content_type in ("", held.media_type)
+        return self._reject_held(reason) if changed and is_the_file else NotResumableError(reason)
 
     def _reject_held(self, reason: str) -> StreamError:
         return DivergedError(reason)
@@ -136,6 +139,8 @@ class LeadWriter(RangeWriter):
     @property
     def can_share(self) -> bool:
         """Whether other connections could fetch other parts of the file."""
+        if self.offset <= OVERLAP:
+            return False  # A request from byte 0 would start the file over.
         state = self._state
         plain = not self._label and state.request(None).method == "GET"
         return plain and state.resumable and bool(state.size) and not state.ranges_ignored

@@ -152,6 +152,25 @@ def test_refusal_of_an_extra_request_is_no_failure(refusal, serve, target):
     assert (target.read_bytes(), recoveries, len(server.requests)) == (OLD, [], 2)
 
 
+@pytest.mark.parametrize(
+    "notice",
+    [
+        lambda exchange: exchange.respond(200, "Used.", {"ETag": '"notice"'}, "text/plain"),
+        lambda exchange: exchange.respond(416, "", {"Content-Range": "bytes */5"}),
+    ],
+    ids=["whole", "too short for the range"],
+)
+def test_notice_of_a_spent_link_is_no_new_version(notice, serve, target):
+    server = serve(in_turn(paced(), notice))
+    assert resumable.download(server.url, target, retry=no_wait()).read_bytes() == OLD
+
+
+def test_cut_before_the_first_byte_costs_one_request(serve, target):
+    server, recoveries = serve(in_turn(paced(cut=0), paced())), []
+    resumable.download(server.url, target, retry=no_wait(), on_recovery=recoveries.append)
+    assert (target.read_bytes(), len(recoveries), ranges_asked(server).count(None)) == (OLD, 1, 2)
+
+
 def test_function_that_has_only_one_url(serve, target):
     assert resumable.download([serve(paced()).url].pop, target).read_bytes() == OLD
 
@@ -256,6 +275,15 @@ def test_holes_are_never_published(damage, serve, target):
     elif damage == "zeros":
         data.write_bytes(bytes(SIZE))
     assert resumable.download(url, target, retry=no_wait()).read_bytes() == content
+
+
+def test_holes_that_take_up_room_need_no_more(serve, target, monkeypatch):
+    url = serve(paced(pause=0.01)).url
+    leave_holes(url, target)
+    data = Path(f"{target}.resumable.part")
+    data.write_bytes(data.read_bytes())  # As on NTFS and exFAT, where no file is sparse.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: (SIZE, 0, SIZE - data.stat().st_size))
+    assert resumable.download(url, target, connections=1).read_bytes() == OLD
 
 
 def test_server_that_goes_away_leaves_an_error_and_the_bytes(serve, target):

@@ -4,18 +4,21 @@ import pytest
 import tenacity
 
 from resumable import ContentTypeError, RetriesExhaustedError
-from tests.files.support import NEW, NEW_TAG, OLD, THIRD, in_turn, ranged, ranges_asked, whole
+from resumable.integrations.fsspec import ResumableFileSystem
+from tests.files.support import NEW, NEW_TAG, OLD, TAG, THIRD, in_turn, ranged, ranges_asked, whole
 
 
-def page(kind="text/html", framing=None):
+def page(kind="text/html", framing=None, status=200):
     def answer(exchange):
-        exchange.start(200, {}, kind, framing or 6)
+        exchange.start(status, {}, kind, framing or 6)
         exchange.send("Log in")
 
     return answer
 
 
-@pytest.mark.parametrize("login", [page(), page(framing="chunked"), page("application/json")])
+@pytest.mark.parametrize(
+    "login", [page(), page(framing="chunked"), page("application/json"), page(status=203)]
+)
 def test_login_page_on_a_reconnect_is_waited_out(serve, client, target, login):
     server = serve(in_turn(whole(cut=THIRD), login, login, ranged()))
     assert client.download(server.url, target).read_bytes() == OLD
@@ -82,3 +85,29 @@ def test_first_request_that_is_sent_to_a_login_page_is_refused(serve, client, tm
 def test_page_that_may_be_what_was_wanted_is_saved(path, name, options, serve, client, tmp_path):
     saved = client.download(serve(to_a_page).url + path, tmp_path / name, **options)
     assert saved.read_bytes() == b"Log in"
+
+
+@pytest.mark.parametrize("name", ["model.safetensors.tmp", "3f9a"])
+def test_name_in_the_url_counts_where_the_targets_says_nothing(name, serve, client, tmp_path):
+    with pytest.raises(ContentTypeError, match="web page"):
+        client.download(f"{serve(to_a_page).url}/model.safetensors", tmp_path / name)
+
+
+def by_redirect(serve, handler):
+    there = {"Location": f"{serve(handler).url}/login"}
+    return serve(lambda exchange: exchange.respond(302, "", there)).url
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"), [(203, {}), (206, TAG | {"Content-Range": "bytes 0-0/6"})]
+)
+def test_login_page_is_refused_under_any_status_of_success(status, headers, serve):
+    url = by_redirect(serve, lambda e: e.respond(status, "L", headers, "text/html"))
+    with pytest.raises(ContentTypeError, match="web page"):
+        ResumableFileSystem().open(f"{url}/table.csv")
+
+
+def test_attachment_is_no_page_whatever_its_type(serve, fetch):
+    offered = {"Content-Disposition": 'Attachment; filename="table.csv"'}
+    url = by_redirect(serve, lambda exchange: exchange.respond(200, OLD, offered, "text/html"))
+    assert fetch(f"{url}/table.csv") == OLD

@@ -294,6 +294,17 @@ def test_partial_file_from_another_host_goes_on_in_a_copy(serve, target):
     assert (ranges_asked(server), names(target.parent)) == ([None, GOES_ON], ["file.bin"])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there can a disk prove to be local.")
+def test_partial_file_that_this_host_left_needs_no_copy(serve, target, monkeypatch):
+    server = serve(in_turn(whole(cut=THIRD), ranged()))
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "_is_local", lambda directory: False)  # As 0.2.0 did on an overlay.
+        interrupt(server.url, target)
+    with open(f"{target}.resumable.part", "rb") as earlier:
+        assert resumable.download(server.url, target).read_bytes() == OLD
+        assert earlier.read() == OLD
+
+
 def test_download_that_waited_for_the_same_digest_sends_no_request(serve, target, monkeypatch):
     server = serve(whole())
     held = disk._held
