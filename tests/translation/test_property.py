@@ -11,7 +11,7 @@ import random
 import pytest
 
 from resumable import Auto, Endpoint
-from resumable.testing import Cut, End
+from resumable.testing import Cut, End, forget
 from tests.dialects.support import CuttingModel, body_for
 from tests.integrations.support import Api
 
@@ -100,14 +100,14 @@ def test_sdk_reads_back_what_the_chat_endpoint_wrote(dialect):
                 cuts = rng.choice([0, 1, 1])
                 vendor.script += [rng.choice([Cut, End])(events=rng.randrange(30))] * cuts
             second.finish_reason = finish
-            # FORGET
+            forget()
             api = rng.choice(apis)
             events, said, made, reason = read(api, body_for(dialect, "tools"))
             assert said == "".join(api.pieces(events)) == text, seed
             assert replies[-1].reasoning.startswith(reasoning), seed
             assert [call[1:] for call in made] == calls, seed
             assert len({call[0] for call in made}) == len(calls), seed
-            if second.generations:
+            if replies[-1].generations[-1].url == spare.url:
                 assert reason == REASONS[finish][dialect != "anthropic"], seed
                 joined += any(g.mode != "fresh" for g in second.generations)
     assert joined >= len(SEEDS) // 10
