@@ -152,6 +152,8 @@ def _sum_of(key: str, values: list[Any]) -> Any:
     given = [value for value in values if value not in _EMPTY]
     if not given:
         return next((value for value in values if value is not None), None)
+    if len(given) == 1 and isinstance(given[0], dict | list):
+        return given[0]  # It came whole, as a call's input does, and is not ours to look into.
     if all(isinstance(value, dict) for value in given):
         return _added_up(given)
     if any(isinstance(value, list) for value in given):

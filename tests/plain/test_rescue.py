@@ -50,6 +50,18 @@ def test_rescued_answer_is_the_plain_one(call, models, dialect):
     assert model.streamed == [False, False, True]
 
 
+@pytest.mark.parametrize("translated", [False, True])
+def test_calls_input_that_looks_like_deltas_is_left_as_it_is(call, first, models, translated):
+    arguments = {"todos": [{"text": "a"}, {"text": "b"}], "content": 5, "rows": [{"index": 1}] * 2}
+    model, body = models(tool_calls=[("f", arguments)]), body_for("anthropic", "tools")
+    if translated:
+        fallbacks = [model.endpoint(model="other")]
+        answer = call(first.then(status(503)), "anthropic", body, fallbacks=fallbacks)
+    else:
+        answer = call(model.then(IDLE_PROXY), "anthropic", body)
+    assert answer.json()["content"][-1]["input"] == arguments
+
+
 @pytest.mark.parametrize("death", [*map(status, (408, 502, 524)), hang_up, half("chunked")])
 def test_each_silent_death_is_rescued_before_a_fallback(call, first, spare, death):
     answer = call(first.then(after_silence(death)), fallbacks=[spare.endpoint()])

@@ -22,11 +22,11 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
 
     Args:
         library: The module that the SDK is built on, `httpx` or `httpx2`. The default is `httpx2`.
-        options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `on_recovery`, `dialect`,
-            `live_reasoning`, `live_tools`, `max_generations`, `fallbacks` and `stream_id_header`
-            are as in `generate`. `always_stream=True` sends plain calls as streams, and folds them.
-            Others, such as `timeout` or `headers`, go to the `Client`.
-            A fallback serves only the calls that are in its own format.
+        options: `strategy`, `retry`, `total_timeout`, `progress_timeout`, `first_token_timeout`,
+            `on_recovery`, `on_finish`, `dialect`, `live_reasoning`, `live_tools`, `fallbacks`,
+            `max_generations` and `stream_id_header` are as in `generate`. `always_stream=True`
+            sends plain calls as streams, and folds them. Others, such as `timeout` or `headers`, go
+            to the `Client`.
 
     Raises:
         UsageError: If an option is unknown, or its value cannot work.
