@@ -26,6 +26,10 @@ from resumable.wire.messages import Head, Request, content_coding
 
 OVERLAP_BYTES = 256
 
+_CHANGED = (
+    "The file has changed on the server, so the rest of it would not follow the lines that were "
+    "delivered. Read it again, without the checkpoint."
+)
 _SAVED = {"etag?": str, "modified?": str, "size?": int, "media_type": str, "coding": str}
 _EDITION = [name.removesuffix("?") for name in _SAVED]
 
@@ -69,7 +73,7 @@ class ExportState(IdState):
         named = answer.edition.validator or (coding and "ETag" in head.headers)
         if delivered and self.ranges.edition:
             if answer.same is False:
-                raise self.changed_error()
+                raise DivergedError(_CHANGED)
             if answer.kind is BodyKind.CONTINUES and answer.span and answer.span[0] == self._asked:
                 return self._asked
             if answer.kind is not BodyKind.FROM_START:
@@ -103,12 +107,6 @@ class ExportState(IdState):
         file = {name: getattr(edition, name) for name in _EDITION}
         return super().checkpoint() | {"file": file | {"line": list(self.line)}}
 
-    def changed_error(self) -> DivergedError:
-        return DivergedError(
-            "The file has changed on the server, so the rest of it would not follow the lines that "
-            "were delivered. Read it again, without the checkpoint."
-        )
-
     def _hold(self, edition: Edition | None) -> None:
         self.ranges.edition, self.needs_id = edition, edition is None
 
@@ -139,7 +137,7 @@ class ExportReader(EventReader):
 
     def reject(self, head: Head, body: str) -> StreamError:
         refused_range = head.status in (412, 416) and "Range" in head.request.headers
-        return self._state.changed_error() if refused_range else super().reject(head, body)
+        return DivergedError(_CHANGED) if refused_range else super().reject(head, body)
 
     def accept(self, head: Head, out: list[Event]) -> None:
         super().accept(head, out)
@@ -185,7 +183,7 @@ class ExportReader(EventReader):
         line = self._state.line
         self._overlap = start if len(start) < line.overlap else None
         if self._overlap is None and crc32(start[: line.overlap]) != line.crc:
-            raise self._state.changed_error()
+            raise DivergedError(_CHANGED)
         return start[line.overlap :]
 
     def _reach(self) -> None:

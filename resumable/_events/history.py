@@ -109,22 +109,19 @@ class Latest:
     def plus(self, own: list[Event], inheriting: list[Event]) -> Latest:
         """A copy with more events that carry the id, and that inherit it, each in order."""
         latest = _copy(self)
-        latest._add(own, inheriting)
-        return latest
-
-    def _add(self, own: list[Event], inheriting: list[Event]) -> None:
-        self.opener = self.opener or _first_mark(own)
-        self.sharing += len(own)
+        latest.opener = self.opener or _first_mark(own)
+        latest.sharing += len(own)
         if not inheriting:
-            return
-        self.tail_first = self.tail_first or _first_mark(inheriting)
-        self.tail_run = self.tail_run.plus(inheriting)
-        self.tail = self.tail.copy()
+            return latest
+        latest.tail_first = self.tail_first or _first_mark(inheriting)
+        latest.tail_run = self.tail_run.plus(inheriting)
+        tail = latest.tail = self.tail.copy()
         for mark in map(mark_of, inheriting):
-            if mark in self.tail or len(self.tail) < WINDOW:
-                self.tail[mark] += 1
+            if mark in tail or len(tail) < WINDOW:
+                tail[mark] += 1
             else:
-                self.tail_complete = False
+                latest.tail_complete = False
+        return latest
 
     def save(self) -> dict[str, Any]:
         """As JSON values, with a shorter tail."""

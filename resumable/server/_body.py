@@ -12,9 +12,9 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Literal
 
-from resumable.server._ending import DONE, REPAIRABLE, Ending
+from resumable.server._admission import StreamRequest
+from resumable.server._ending import DONE, FAILURES, REPAIRABLE, Ending
 from resumable.server._follower import Follower, Tail
 from resumable.server._records import Record, event_id
 from resumable.server._threads import Signal
@@ -39,7 +39,7 @@ Sink = Callable[[bytes], bool]
 class BodyPlan:
     """What one response is to send."""
 
-    stream_id: str
+    wanted: StreamRequest
     run: str
     """The run that event ids name."""
     state: State
@@ -50,10 +50,6 @@ class BodyPlan:
     ending: Ending
     repairable: bool
     """A task's retry may put events in the place of a failure."""
-    interruption: Event | None
-    """Sent if the response stops before the stream's last event."""
-    bookmark: Literal["first", "last", None]
-    """When to send a block with only an id, to a reader that has no other way back."""
     deadline: float
     heartbeat: float
 
@@ -109,13 +105,13 @@ class _Reader:
         self._turn.acquire()
 
     def chunks(self, follower: Follower) -> Generator[bytes, None, None]:
-        plan = self._plan
-        bookmark = encode_event(Event("", "", event_id(plan.stream_id, plan.run, 0)))
+        plan, wanted = self._plan, self._plan.wanted
+        bookmark = encode_event(Event("", "", event_id(wanted.stream_id, plan.run, 0)))
         try:
             with follower.follow(plan.state, self._tail_changed, plan.local_tail) as tail:
                 if not plan.first_page:
                     # Servers hold back the response's head until the first chunk, so one goes now.
-                    yield bookmark if plan.bookmark == "first" else HEARTBEAT
+                    yield bookmark if wanted.bookmark == "first" else HEARTBEAT
                 elif chunk := self._render(plan.first_page):
                     yield chunk
                 while (page := self._wait_for_page(tail)) is not None:
@@ -125,10 +121,11 @@ class _Reader:
         except StoreError as error:
             log.warning("A response was ended early: %s", error)
         if not (self.whole or self.closed):
-            if plan.bookmark == "last" and not self._position:
+            if wanted.bookmark == "last" and not self._position:
                 yield bookmark
-            if plan.interruption:
-                yield encode_event(plan.interruption)
+            # With no end event to wait for, a reader that cannot resume takes any stop for the end.
+            if not (plan.ending.end or wanted.resumes):
+                yield encode_event(plan.ending.failure("interrupted", FAILURES["interrupted"]))
 
     def _wait_for_page(self, tail: Tail) -> list[Entry] | None:
         """The next entries, none if a heartbeat is due, or `None` if the response must stop."""
@@ -174,7 +171,9 @@ class _Reader:
         for position, text in page:
             record = Record.load(text)
             name, data, outcome = record.event, record.data, record.outcome
-            last_id: str | None = event_id(plan.stream_id, plan.run, position, record.spliced)
+            last_id: str | None = event_id(
+                plan.wanted.stream_id, plan.run, position, record.spliced
+            )
             retry_ms = RETRY_MS if position == plan.position + 1 else None
             if outcome:
                 self.whole = True

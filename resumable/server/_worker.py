@@ -176,10 +176,8 @@ class Worker:
                 return None
         if not state.ended:
             self._follower.expect_reader()
-        # With no end event to wait for, a reader that cannot resume takes any stop for the end.
-        interruption = None if ending.end or wanted.resumes else ending.event("interrupted")
         plan = BodyPlan(
-            stream_id=wanted.stream_id,
+            wanted=wanted,
             run=run,
             state=state,
             position=position,
@@ -187,8 +185,6 @@ class Worker:
             local_tail=self._writer.tail(ref),
             ending=ending,
             repairable=bool(meta.origin),
-            interruption=interruption,
-            bookmark=wanted.bookmark,
             deadline=deadline,
             heartbeat=self._limits.heartbeat,
         )
