@@ -19,12 +19,18 @@ import requests
 from resumable import Endpoint
 from resumable.integrations.requests import Adapter
 from resumable.integrations.sdk import async_http_client, http_client, install, uninstall
-from tests.benchmarks.sdk_overhead import serve
+from resumable.testing import FakeModel
 from tests.dialects.support import PATHS
 
 ROUNDS, CALLS = 100, 10
 TEXT = " word" * 200
 PROMPTS = {"one line": 1, "200 turns, 100 kB": 200}
+
+
+def serve(pipe):
+    with FakeModel(TEXT, diverge=False) as model:
+        pipe.send(model.url)
+        pipe.recv()
 
 
 def sdk_call(name, url, ask, ours, *, is_async=False, **given):
@@ -90,7 +96,7 @@ def main():
     os.environ["no_proxy"] = "127.0.0.1"
     context, loop = multiprocessing.get_context("spawn"), asyncio.new_event_loop()
     near, far = context.Pipe()
-    context.Process(target=serve, args=(far, TEXT, 0), daemon=True).start()
+    context.Process(target=serve, args=(far,), daemon=True).start()
     url = near.recv()
     print("| Client | Prompt | Stock | With ours |\n|---|---|---|---|")
     for prompt, turns in PROMPTS.items():

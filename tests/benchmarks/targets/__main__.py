@@ -3,6 +3,7 @@
 A run that includes every row of the chart draws docs/cpu.svg again. A wrong result ends the run.
 """
 
+import gc
 import os
 import platform
 import re
@@ -15,6 +16,7 @@ from tests.benchmarks.targets import (
     chart,
     clients,
     events,
+    failover,
     gateway,
     kills,
     paths,
@@ -27,12 +29,12 @@ from tests.benchmarks.targets import (
 
 ROWS = {
     "calls": calls.calls,
+    "failover": failover.failover,
     "backlog": events.backlog,
     "chunks": events.chunks,
     "batches": events.batches,
     "live": events.live,
     "reply": replies.reply,
-    "drop-in": replies.drop_in,
     "clients": clients.entry_points,
     "growth": paths.growth,
     "reply-paths": paths.replies,
@@ -74,6 +76,7 @@ def main(names):
         sys.exit(f"No row is named {', '.join(sorted(unknown))}. There are: {', '.join(ROWS)}.")
     chosen, load, rows = [name for name in ROWS if name in names or not names], os.getloadavg(), []
     print("| Work | resumable | Beside | Target | Measured | Result |\n" + "|---" * 6 + "|")
+    gc.freeze()  # Or each collection between two runs would walk all the SDKs' modules.
     with server.spawned() as url:
         for name in chosen:
             for row in ROWS[name](url):

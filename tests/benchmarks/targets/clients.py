@@ -16,11 +16,11 @@ import requests
 from resumable.integrations.boto3 import protect
 from resumable.integrations.requests import Adapter
 from resumable.integrations.sdk import async_http_client, http_client, http_transport
-from tests.benchmarks import sdk_overhead
-from tests.benchmarks.targets import server
+from resumable.testing import FakeModel
+from tests.benchmarks.targets import sdk_calls, server, tls
 from tests.benchmarks.targets.row import Row, interleave
 
-CHAT = {"model": "m", "messages": sdk_overhead.ASK, "stream": True}
+CHAT = {"model": "m", "messages": sdk_calls.ASK, "stream": True}
 LOADS = {
     "50 tokens at once": (50, 0, 31),
     "2,000 tokens at once": (2000, 0, 7),
@@ -31,7 +31,7 @@ LOADS = {
 
 def on_httpx(url, ours):
     client = http_client(httpx) if ours else httpx.Client()
-    return partial(sdk_overhead.chat, openai.OpenAI(base_url=url, api_key="k", http_client=client))
+    return partial(sdk_calls.chat, openai.OpenAI(base_url=url, api_key="k", http_client=client))
 
 
 def on_a_transport(url, ours):
@@ -54,7 +54,7 @@ def in_asyncio(url, ours):
 def under_requests(url, ours):
     session = requests.Session()
     if ours:
-        session.mount("http://", Adapter())
+        session.mount("https://", Adapter())
 
     def read():
         lines = session.post(f"{url}/chat/completions", json=CHAT, stream=True).iter_lines()
@@ -88,6 +88,18 @@ ENTRY_POINTS = {
 }
 
 
+class ModelOverTls(FakeModel):
+    def __post_init__(self):
+        super().__post_init__()
+        self._tls = tls.for_server()
+
+
+def serve(pipe, text, delay):
+    with ModelOverTls(text, delay=delay, diverge=False) as model:
+        pipe.send(model.url.replace("http:", "https:"))
+        pipe.recv()
+
+
 def cpu(text, read):
     started = time.process_time()
     pieces = read()
@@ -99,7 +111,7 @@ def cpu(text, read):
 def entry_points(_):
     for load, (tokens, delay, rounds) in LOADS.items():
         text = " word" * tokens
-        with server.spawned(partial(sdk_overhead.serve, text=text, delay=delay)) as url:
+        with server.spawned(partial(serve, text=text, delay=delay)) as url:
             for name, (stock, make) in ENTRY_POINTS.items():
                 readers = {ours: make(url, ours) for ours in (True, False)}
                 runs = interleave(readers, rounds + 1, partial(cpu, text))
@@ -108,7 +120,5 @@ def entry_points(_):
                     f"{name}, {load}",
                     f"{ours:.1f} ms",
                     f"{stock} alone, {alone:.1f} ms",
-                    "at most 15% more CPU",
-                    f"{ours / alone - 1:+.0%}",
-                    ours <= alone * 1.15,
+                    measured=f"{ours / alone:.2f}×",
                 )

@@ -22,8 +22,7 @@ import resumable
 from resumable import cli
 from resumable.transports.base import Response, Transport
 from resumable.wire.messages import Headers
-from tests.benchmarks import sdk_overhead
-from tests.benchmarks.targets import server
+from tests.benchmarks.targets import sdk_calls, server
 from tests.benchmarks.targets.readers import CLIENT, SESSION, launchdarkly
 from tests.benchmarks.targets.row import Row, interleave
 from tests.dialects.support import ALL_PATHS, ASK, body_for
@@ -35,9 +34,9 @@ CHAT = ALL_PATHS["openai_chat"]
 def replies(url):
     """A reader takes a base URL and returns all the text that it got."""
     peers = {
-        "openai_chat": ("openai", _openai(sdk_overhead.chat)),
+        "openai_chat": ("openai", _openai(sdk_calls.chat)),
         "openai_completions": ("openai", _openai(_completions)),
-        "openai_responses": ("openai", _openai(sdk_overhead.responses)),
+        "openai_responses": ("openai", _openai(sdk_calls.responses)),
         "anthropic": ("anthropic", _anthropic()),
         "ollama": ("ollama", _ollama()),
         "bedrock_converse": ("boto3", _boto3()),
@@ -153,7 +152,7 @@ def _completions(client):
 
 def _anthropic():
     client = _once(lambda base: anthropic.Anthropic(base_url=base, api_key="k"))
-    return lambda base: "".join(sdk_overhead.messages(client(base)))
+    return lambda base: "".join(sdk_calls.messages(client(base)))
 
 
 def _ollama():

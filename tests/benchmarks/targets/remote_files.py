@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 import resumable
 from resumable.testing import LoopbackServer
 from resumable.testing._file_server import _span
+from tests.benchmarks.targets import tls
 from tests.benchmarks.targets.row import OURS, Row, interleave
 from tests.benchmarks.targets.server import spawned
 
@@ -72,7 +73,7 @@ def serve(pipe):
             exchange.send(piece := data[start : min(start + PIECE, span.stop)])
             counts["bytes"] += len(piece)
 
-    with LoopbackServer(handler, record=False) as server:
+    with LoopbackServer(handler, tls.for_server(), record=False) as server:
         pipe.send(server.url)
         pipe.recv()
 
@@ -111,13 +112,13 @@ def remote_files(_):
     http = fsspec.filesystem("http")
     openers = {
         OURS: resumable.Client().open_url,
-        "urllib3": resumable.Client(transport=resumable.Urllib3Transport()).open_url,
+        "protocol": lambda url: fsspec.open(f"resumable+{url}").open(),
         AHEAD: http.open,
         EXACT: lambda url: http.open(url, cache_type="none"),
     }
     with spawned(serve) as base:
         for work, (path, read, peers) in WORK.items():
-            chosen = {name: openers[name] for name in (OURS, "urllib3", *peers)}
+            chosen = {name: openers[name] for name in (OURS, "protocol", *peers)}
             yield from _rows(work, _costs(chosen, base, path, read))
 
 
@@ -140,12 +141,12 @@ def _costs(openers, base, path, read):
 
 
 def _rows(work, costs):
-    ours, on_urllib3 = costs.pop(OURS), costs.pop("urllib3")[-1]
+    ours, by_url = costs.pop(OURS), costs.pop("protocol")[-1]
     for number, (peer, theirs) in enumerate(costs.items()):
         requests, size, cpu = (a / b for a, b in zip(ours, theirs, strict=True))
         row = Row(
             "The same",
-            f"{_describe(*ours)} ({on_urllib3 * 1000:.0f} ms on urllib3)",
+            f"{_describe(*ours)} ({by_url * 1000:.0f} ms through fsspec)",
             f"{peer}, {_describe(*theirs)}",
             measured=f"{requests:.2f}× the requests, {size:.2f}× the bytes, {cpu:.2f}× the CPU",
         )

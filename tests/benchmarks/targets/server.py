@@ -133,7 +133,13 @@ def _cuts(exchange, count):
 def _answer(exchange):
     kind, count = exchange.path.split("/")[1:3]
     paced_kinds = {"live": _live, "live-reply": _live_reply, "live-feed": _live_feed, "cuts": _cuts}
-    if kind == "file":
+    if kind == "down":
+        exchange.respond(503, {"error": {"message": "Down."}})
+    elif kind == "plain":
+        message = {"role": "assistant", "content": "".join(map(token, range(int(count))))}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        exchange.respond(200, {"id": "chatcmpl-1", "model": "model-1", "choices": [choice]})
+    elif kind == "file":
         headers = {"Content-Type": "application/octet-stream", "ETag": '"1"'}
         exchange.respond(200, big(int(count)).encode(), headers)
     elif paced := paced_kinds.get(kind):
