@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import socket
-import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -151,7 +150,7 @@ def resolve_target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
 def mode_of(path: Path) -> int | None:
     """The permissions of the file, if there is one."""
     try:
-        return stat.S_IMODE(path.stat().st_mode) & 0o777
+        return path.stat().st_mode & 0o777
     except FileNotFoundError:
         return None
 

@@ -22,7 +22,6 @@ from resumable._files.disk import require_room
 from resumable._files.inbox import Inbox
 from resumable._files.lane import Lane
 from resumable._files.partial import Partial
-from resumable._files.progress import reporter
 from resumable._files.reader import Transfer, extend_message
 from resumable._files.team import Team
 from resumable._files.verifier import Verifier
@@ -47,21 +46,7 @@ class Wishes(NamedTuple):
     trusts_server: bool
     if_changed: bool
     connections: int
-    progress: bool | Progress | None
-
-
-def save(transfer: Transfer, partial: Partial, settings: Settings, wishes: Wishes) -> Path:
-    """Download to the end, and return the target."""
-    deadline = time.monotonic() + (settings.total_timeout or math.inf)
-    with reporter(wishes.progress, partial.path.name) as report:
-        # The first look needs no lock, so it works in a directory that cannot be written.
-        before = _stamp(partial.target)
-        if not is_finished(partial.target, wishes.digest, report):
-            with partial.claim(deadline):
-                replaced = _stamp(partial.target) != before  # By a download that we waited for.
-                if not (replaced and is_finished(partial.target, wishes.digest, report)):
-                    _Download(transfer, partial, settings, wishes, report, deadline).run()
-    return partial.path
+    report: Progress
 
 
 def is_finished(target: Path, digest: Digest | None, report: Progress | None = None) -> bool:
@@ -91,20 +76,15 @@ def _stamp(path: Path) -> object:
     return status.st_ino, status.st_mtime_ns
 
 
-class _Download:
+class Download:
     """One run, from the partial file as it was found to the target."""
 
     def __init__(
-        self,
-        transfer: Transfer,
-        partial: Partial,
-        settings: Settings,
-        wishes: Wishes,
-        report: Progress,
-        deadline: float,
+        self, transfer: Transfer, partial: Partial, settings: Settings, wishes: Wishes
     ) -> None:
         self._transfer, self._partial, self._settings = transfer, partial, settings
-        self._wishes, self._report, self._deadline = wishes, report, deadline
+        self._wishes, self._report = wishes, wishes.report
+        self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._verifier = Verifier(partial, wishes.digest, trusts_server=wishes.trusts_server)
         self._inbox = Inbox()
         self._cause: StreamError | None = None
@@ -116,6 +96,16 @@ class _Download:
         self._setbacks = self._furthest = 0
 
     def run(self) -> None:
+        target, digest = self._partial.target, self._wishes.digest
+        # The first look needs no lock, so it works in a directory that cannot be written.
+        before = _stamp(target)
+        if not is_finished(target, digest, self._report):
+            with self._partial.claim(self._deadline):
+                replaced = _stamp(target) != before  # By a download that we waited for.
+                if not (replaced and is_finished(target, digest, self._report)):
+                    self._fetch()
+
+    def _fetch(self) -> None:
         partial = self._partial
         try:
             lead = self._round()

@@ -16,7 +16,6 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-import stat
 import sys
 import threading
 from collections.abc import Iterator
@@ -275,14 +274,12 @@ class Partial:
         return sum(map(len, new))
 
     def _write(self, at: int, rest: memoryview) -> None:
-        try:
+        with reported(self.data):
             self._file.seek(at)
             while rest:
                 written = self._file.write(rest)
                 self.held = with_span(self.held, range(at, at + written))
                 at, rest = at + written, rest[written:]
-        except OSError as error:
-            raise cannot_write(self.data, error) from error
 
     def write_behind(self) -> None:
         """Start to write the prefix to the disk, so that the last fsync has little to do."""
@@ -333,7 +330,7 @@ class Partial:
         if is_at(self._file, staged):
             return
         try:
-            permissions = stat.S_IMODE(os.fstat(self._file.fileno()).st_mode)
+            permissions = os.fstat(self._file.fileno()).st_mode & 0o777
             with new_file(staged, permissions) as copy:
                 self._copy_to(copy)
         except BaseException:

@@ -65,7 +65,7 @@ class FileReader(Reader[None]):
         self.offset = offset
         """The offset of the next new byte."""
         self.stop = stop
-        self._transfer = transfer
+        self.transfer = transfer
         self._state = transfer.state
         self._tail = b""
         """The last bytes before `offset`."""
@@ -127,14 +127,14 @@ class FileReader(Reader[None]):
             self._inspector = None
         if head.status != 416:
             self._label = content_coding(head.headers)
-            kept = kept_coding(head, self._transfer.names, self._transfer.keeps_coding)
+            kept = kept_coding(head, self.transfer.names, self.transfer.keeps_coding)
             self.decode = not kept and bool(compressions(head))
         answer = self._state.judge(head, self._asked, encoded=self.decode, kept=kept)
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
         if answer.kind is BodyKind.FROM_START:
             self._ask_for_all, self.stop = False, None
-            decided = bool(self._transfer.keeps_coding)
+            decided = bool(self.transfer.keeps_coding)
             self._inspector = Inspector(kept, decided=decided) if kept else None
             self._open(answer)
         elif answer.kind is BodyKind.CONTINUES:
@@ -157,7 +157,7 @@ class FileReader(Reader[None]):
         if self._inspector:
             chunk = self._inspector.feed(self._at, chunk)
             if self._inspector.doubled:
-                self._transfer.keeps_coding = False
+                self.transfer.keeps_coding = False
                 self._forget_offsets()
                 raise TransportError("The server compressed a compressed file a second time.")
         at = self._at
@@ -186,7 +186,7 @@ class FileReader(Reader[None]):
             self.pause = 0
         elif self._span or self.goal is not None:
             raise TransportError("The response ended before the file did.")
-        elif self._framed or self.decode or trailer or self._transfer.ends_at_close:
+        elif self._framed or self.decode or trailer or self.transfer.ends_at_close:
             if self._at < self.offset:
                 raise self._reject_held("The file is shorter than it was.")
             self._finish()
@@ -231,7 +231,7 @@ class FileReader(Reader[None]):
         # A script that offers a file often leaves the type at its default, which is HTML.
         offered = head.headers.get("Content-Disposition", "").lower().startswith("attachment")
         page = head.content_type == "text/html" and not offered
-        return page and names_other_than_html(self._transfer.names)
+        return page and names_other_than_html(self.transfer.names)
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
         """The error for an answer that cannot be joined to what we hold."""

@@ -13,8 +13,9 @@ from resumable._core.options import DownloadOptions, FileOptions, check
 from resumable._files.byte_range import ByteRange, RangeState
 from resumable._files.coding import name_in
 from resumable._files.digest import parse_digest
-from resumable._files.download import CONNECTIONS, Wishes, save
+from resumable._files.download import CONNECTIONS, Download, Wishes
 from resumable._files.partial import Partial
+from resumable._files.progress import reporter
 from resumable._files.reader import Transfer
 from resumable._files.remote import RemoteFile
 from resumable.errors import UsageError
@@ -37,14 +38,16 @@ def download(
     digest = parse_digest(given.get("sha256"), given.get("checksum"))
     partial = Partial(path, call.request, digest)
     transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
-    wishes = Wishes(
-        digest=digest,
-        trusts_server=given.get("checksum") is not False,
-        if_changed=bool(given.get("if_changed")),
-        connections=given.get("connections") or CONNECTIONS,
-        progress=given.get("progress"),
-    )
-    return save(transfer, partial, call.settings(), wishes)
+    with reporter(given.get("progress"), partial.path.name) as report:
+        wishes = Wishes(
+            digest=digest,
+            trusts_server=given.get("checksum") is not False,
+            if_changed=bool(given.get("if_changed")),
+            connections=given.get("connections") or CONNECTIONS,
+            report=report,
+        )
+        Download(transfer, partial, call.settings(), wishes).run()
+    return partial.path
 
 
 def open_url(

@@ -59,11 +59,6 @@ class RangeWriter(FileReader):
             self.notices = ((cause, plan),)
 
     @property
-    def transfer(self) -> Transfer:
-        """What this reader knows of the file and its server."""
-        return self._transfer
-
-    @property
     def has_its_part(self) -> bool:
         """Whether the response goes on with bytes that another has taken over."""
         sent_to = self._span.stop if self._span else self._state.size

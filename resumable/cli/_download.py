@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--checksum", metavar="NAME:HEX", help="the same for any algorithm; none skips the server's"
     )
     add("--if-changed", action="store_true", help="keep a file that has the server's time and size")
-    add("--connections", type=_connections, metavar="N", help=f"at most this many ({CONNECTIONS})")
+    add("--connections", type=int, metavar="N", help=f"at most this many ({CONNECTIONS})")
     add("--until", choices=["eof"], help="a closed connection ends a file of unknown size")
     add("--strategy", choices=STRATEGIES, default="auto", help="byte-range also resends a POST")
     add("-O", "--remote-name", action="store_true", help=argparse.SUPPRESS)
@@ -79,12 +79,6 @@ def run(arguments: argparse.Namespace) -> int:
             **options,
         )
     return 0
-
-
-def _connections(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("give a whole number, 1 or more")
-    return int(text)
 
 
 def _name_from(url: str) -> str:
