@@ -1,5 +1,6 @@
 """What a test does differently on Windows, or cannot do there."""
 
+import ctypes
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import threading
 import pytest
 
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 OWN_CONSOLE = {"creationflags": subprocess.CREATE_NEW_CONSOLE} if WINDOWS else {}
 """Options for starting a process that `press_ctrl_c` may be given."""
 
@@ -28,6 +30,7 @@ def not_on_windows(reason):
 needs_fork = not_on_windows("Windows has no fork")
 needs_modes = not_on_windows("Windows has no file modes")
 needs_sigterm = not_on_windows("Windows cannot send SIGTERM to a process")
+needs_resets = pytest.mark.skipif(WINE, reason="Wine mostly reports a reset as a tidy close")
 
 
 def interrupt_main_thread():

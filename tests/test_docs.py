@@ -30,7 +30,7 @@ ADDRESS = re.compile(r"https?://[\w.:-]+")
 
 
 def name(page):
-    return str(page.relative_to(ROOT))
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):

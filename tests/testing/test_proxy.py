@@ -22,6 +22,7 @@ from resumable.testing import (
     random_faults,
 )
 from resumable.testing._cutter import Cutter
+from tests.platforms import needs_resets
 
 
 @pytest.fixture
@@ -129,6 +130,7 @@ def test_body_of_known_length_is_cut_short():
         assert [fetch(proxy), fetch(proxy)] == [(b"0123", False), (b"0123456789", True)]
 
 
+@needs_resets
 def test_reset_aborts_the_connection(feed):
     with FlakyProxy(feed.url, [Reset(events=1)]) as proxy, pytest.raises(ConnectionResetError):
         wire(proxy)

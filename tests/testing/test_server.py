@@ -7,6 +7,7 @@ import requests
 import trustme
 
 from resumable.testing import LoopbackServer
+from tests.platforms import needs_resets
 
 
 def connect(server, request=b"GET / HTTP/1.1\r\n\r\n"):
@@ -41,6 +42,7 @@ def test_response_is_exact_to_the_byte(serve, framing, ending, rest):
     assert read_to_close(serve(handler)) == head + rest
 
 
+@needs_resets
 def test_reset_aborts_the_connection(serve):
     with pytest.raises(ConnectionResetError):
         read_to_close(serve(lambda exchange: exchange.reset()))

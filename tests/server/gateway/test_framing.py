@@ -12,6 +12,7 @@ import requests
 
 import resumable
 from resumable.testing import Cut, FakeModel, FlakyProxy
+from tests.platforms import needs_resets
 from tests.server.gateway.support import BODIES, BODY, CHAT, NO_WAIT
 from tests.server.support import gunicorn
 
@@ -43,6 +44,7 @@ def before_broken_upstream(request, gateway, serve):
             yield url
 
 
+@needs_resets
 def test_broken_pass_through_stays_broken(before_broken_upstream, tmp_path):
     url = before_broken_upstream
     assert requests.get(f"{url}/nothing").status_code == 502
