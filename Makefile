@@ -45,6 +45,9 @@ soak outage limits: $(VENV)/.dev
 
 bench-models: $(VENV)/.dev
 	bash tests/real/install.sh large
+	$(BIN)/python -m tests.benchmarks.models.obedient
+	$(BIN)/python -m tests.benchmarks.models.answers
+	-$(BIN)/python -m tests.benchmarks.models.answers --model 1.7B --half held-out --cuts 4 --uncut 2
 	$(BIN)/python -m tests.benchmarks.models
 
 $(BIN)/python:

@@ -22,6 +22,8 @@ from resumable.errors import (
     ProviderError,
     TransportError,
 )
+from resumable.strategies._endings import VouchedError
+from resumable.strategies._sequel import Sequel
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
 from resumable.wire._status import quote
 
@@ -73,9 +75,12 @@ class Endings:
             self._join(out)
         else:
             self._judge_bare_end(out)
+        current, parser = state.current, state.current.parser  # It may be an earlier one now.
         if current.must_call and not (parser.calling or parser.truncated):
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
         self._check_json()
+        if current.step and isinstance(current.step.seam, Sequel) and not parser.truncated:
+            current.step.seam.check_whole(state.holdback.draft())
         state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:
@@ -107,8 +112,15 @@ class Endings:
             )
 
     def _join(self, out: list[Any], *, may_add_nothing: bool = False) -> None:
-        for frame in self._state.current.join_at_end(may_add_nothing=may_add_nothing):
-            self._state.holdback.push(frame, out)
+        state = self._state
+        try:
+            frames = state.current.join_at_end(may_add_nothing=may_add_nothing)
+        except VouchedError as vouched:
+            if not state.ending_vouched_for(vouched.doubt):
+                raise
+            frames = state.current.join_at_end(may_add_nothing=True)
+        for frame in frames:
+            state.holdback.push(frame, out)
 
     def _judge_bare_end(self, out: list[Any]) -> None:
         """An end marker alone is a cut, unless a new generation adds nothing and ends alike."""

@@ -251,6 +251,12 @@ class Generation:
         self.joiner = None
         return frames
 
+    def join_at_cut(self) -> list[Frame]:
+        """What the seam still held when the generation was cut, if that may go on."""
+        if frames := self.joiner.salvage() if self.joiner else []:
+            self.joiner, self.repeated = None, frames[0].skipped
+        return frames
+
     def note_cut(self) -> None:
         """A connection has failed, so the server's final counts may never come."""
         self._was_cut = True

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from resumable._replies.holdback import within_limit
 from resumable.dialects._calls import OPENS
 from resumable.dialects.base import ANSWER, CALLS, REASONING, Frame
 from resumable.errors import DivergedError
+from resumable.strategies._sequel import Sequel
 from resumable.strategies.base import Ending, Seam, Skip
 
 
@@ -46,6 +49,21 @@ class Joiner:
     def finish(self, ending: Ending) -> list[Frame]:
         """The frames from the seam on, of a generation that has ended. Raises `DivergedError`."""
         return self._look(ending) or []
+
+    def salvage(self) -> list[Frame]:
+        """The frames past the seam that were held to be judged, of a generation that was cut."""
+        if not isinstance(self._seam, Sequel):
+            return []
+        self._seam = replace(self._seam, holds=False)
+        try:
+            return self._look("open") or []
+        except DivergedError:
+            return []
+
+    def trust_ending(self) -> None:
+        """A fresh answer has vouched for the place where the generation stopped."""
+        if isinstance(self._seam, Sequel):
+            self._seam = replace(self._seam, evidence=None)
 
     def skip_all(self) -> list[Frame]:
         """The closing frames of a generation that is known to add nothing."""

@@ -175,6 +175,8 @@ class ReplyReader(Reader[Any]):
             self._conclude(out)
         elif isinstance(error, TransportError) and (hidden := self._body.hidden_failure()):
             raise hidden
+        else:
+            self._release(current.join_at_cut(), out)
 
     def healthy_after(self, error: StreamError, replayed: bool) -> float:
         # The retry budget is shorter than a stall, and would leave no time for a longer limit.
@@ -348,12 +350,16 @@ class ReplyReader(Reader[Any]):
             frame.wait_for_text()
         if frame.call_text is not None and holdback.keeps_events:
             frame.as_live_call()
-        frames, released = current.join(frame), len(out)
+        frames = current.join(frame)
         self.replayed += current.is_replay and not frames
+        self._release(frames, out)
+
+    def _release(self, frames: list[Frame], out: list[Any]) -> None:
+        state, current, released = self.state, self.state.current, len(out)
         for passed in frames:
             # An opening alone is no progress: an overloaded server sends one, then its error.
-            self.fresh += bool(passed.texts or passed.blocks or parser.resumed)
-            holdback.push(passed, out)
+            self.fresh += bool(passed.texts or passed.blocks or current.parser.resumed)
+            state.holdback.push(passed, out)
         if current.continues and len(out) > released:
             state.joined_text_released()
 

@@ -47,8 +47,9 @@ from resumable.wire.messages import Head, Request, public_url
 
 MAX_GENERATIONS = 16
 MAX_IN_VAIN = 4
-"""Unless the caller sets a cap: the generations in all, and those in a row that add nothing."""
-_CHARS_PER_TOKEN = 8
+"""Unless the caller sets a cap: the generations in all, and those in a row that add nothing.
+As many again may add nothing because their text was not joined."""
+_BYTES_PER_TOKEN = 8
 """More than a token has on average, so that a limit is never lowered too far."""
 
 
@@ -101,6 +102,8 @@ class ReplyState:
         self._earlier_usage: Json | None = None
         self._earlier_job = ""
         self._past: list[GenerationRecord] = []
+        self._unjoined: dict[StreamError, tuple[int, Generation]] = {}
+        """The generations that stopped and were not joined, each with its place in `_past`."""
         self._in_vain = self._reach_at_start = self._reach_at_failure = 0
         if saved:
             self._restore(saved)
@@ -132,7 +135,7 @@ class ReplyState:
         holdback, text = self.holdback, self.holdback.text(ANSWER)
         delivery = Delivery(
             text=text,
-            tokens=max(holdback.pieces, len(text) // _CHARS_PER_TOKEN),
+            tokens=_least_tokens(text, holdback.pieces),
             released=frozenset(holdback.lengths()),
             continuable=self._to_verify().keys() == {ANSWER} and not self.parallel,
             calling=self.calling,
@@ -198,6 +201,16 @@ class ReplyState:
         self._past.append(self.current.record()._replace(id=None, usage=None))
         self._in_vain += 1
 
+    def ending_vouched_for(self, doubt: StreamError) -> bool:
+        """Go back to the generation that failed with this doubt, if it can finish the reply."""
+        at, earlier = self._unjoined.get(doubt, (0, self.current))
+        if earlier is self.current or not earlier.joiner:
+            return False
+        earlier.joiner.trust_ending()
+        self._past = [record for n, record in enumerate(self.records) if n != at]
+        self.current = earlier
+        return True
+
     def finish(self, calls: list[ToolCall], out: list[Any], *, needs_marker: bool) -> None:
         """The current generation has finished, past its seam."""
         self.holdback.release(out)
@@ -211,6 +224,8 @@ class ReplyState:
         """Take stock, and return whether the reply had grown since the failure before."""
         self.current.note_cut()
         self._take_stock()
+        if self.current.joiner and self.current.ended and not self.current.parser.truncated:
+            self._unjoined[error] = len(self._past), self.current
         reach = self.holdback.reach()
         grew = reach > self._reach_at_failure
         self._reach_at_failure = max(reach, self._reach_at_failure)
@@ -436,7 +451,9 @@ class ReplyState:
         ran, cap = len(self.records), self.setup.max_generations
         if ran > (MAX_GENERATIONS - 1 if cap is None else cap):
             return f"{ran - 1} extra generations"
-        if cap is None and self._count_in_vain() >= max(MAX_IN_VAIN, len(self.endpoints)):
+        unjoined = sum(isinstance(t.error, DivergedError) for e in self.endpoints for t in e.tried)
+        allowed = max(MAX_IN_VAIN + min(unjoined, MAX_IN_VAIN), len(self.endpoints))
+        if cap is None and self._count_in_vain() >= allowed:
             return f"{self._count_in_vain()} generations in a row that added nothing"
         return ""
 
@@ -454,6 +471,12 @@ def _standing_of(route: Route) -> Standing:
         return Standing(route, _named_by(route))
     known = body_changes and body_changes.get(account_key(route))
     return Standing(route, _named_by(route), changes=known or portable.at_first(route.request.url))
+
+
+def _least_tokens(text: str, pieces: int) -> int:
+    """Most servers send a token a piece, but some send a letter or two."""
+    are_tokens = pieces < len(text) and 2.5 * pieces <= size_of(text)
+    return max(pieces if are_tokens else 0, size_of(text) // _BYTES_PER_TOKEN)
 
 
 def _named_by(route: Route) -> Server:

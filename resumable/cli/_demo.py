@@ -104,8 +104,8 @@ def _play(scene: Scene, session: Session, out: Output) -> bool:
     out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
     for recovery in recoveries[-1:]:
         out.write(f"{'':16}({scene.how.format_map(vars(recovery))})\n")
-    expected = ["Continuation"] * 2 if scene.fails_over else [scene.name]
-    return _is_right(ours) and [recovery.strategy for recovery in recoveries] == expected
+    ways = [recovery.strategy for recovery in recoveries]
+    return _is_right(ours) and (len(ways) > 1 if scene.fails_over else ways == [scene.name])
 
 
 def _play_plain_call(session: Session, out: Output) -> bool:

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import ANSWER, Dialect, Prefill, Traits
-from resumable.errors import DivergedError, NotResumableError, UsageError
+from resumable.errors import Advice, DivergedError, NotResumableError, UsageError
 from resumable.strategies import seams
-from resumable.strategies._continuation import GUIDES, PROMPTS, by_guide, by_prefill, by_prompt
+from resumable.strategies._continuation import (
+    GUIDES,
+    PROMPT,
+    by_asking_again,
+    by_guide,
+    by_prefill,
+    by_prompt,
+)
+from resumable.strategies._endings import DoubtedError, Evidence
 from resumable.strategies._last_event_id import IdState
 from resumable.strategies._restart import Restart
+from resumable.strategies._sequel import Sequel
 from resumable.strategies.base import (
     Draft,
     Regeneration,
@@ -25,10 +35,19 @@ from resumable.strategies.base import (
 )
 from resumable.wire.messages import Request
 
-LONGER_TAIL = 12
-"""The words that the second prompt asks for."""
-STRUCTURED_TRIES = 4
-"""The guided restarts for structured output, which has no other way to go on."""
+FRESH_ANSWERS = 2
+"""How many may be bought to settle doubts."""
+
+_Guide = Callable[[Draft], Regeneration]
+_QUOTING: tuple[_Guide, ...] = tuple(partial(by_guide, guide=guide) for guide in GUIDES)
+_GUIDED_TEXT: tuple[_Guide, ...] = (by_asking_again, _QUOTING[0], *[by_asking_again] * 3)
+"""The guided restarts for free text, in order. Small models obey the first kind best."""
+_GUIDED_JSON = _QUOTING * 2
+_STOPS_AT_A_FENCE = re.compile(rb'"stop\w*":\s*(?:\[[^\]]*|"[^"]*)```')
+_UNSIGNED = Advice(
+    "the model does not repeat itself",
+    "a Bedrock API key in place of AWS keys, or use boto3 with protect()",
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +73,7 @@ class Auto(Strategy):
         return IdState(source, resend=bool(source.traits and not source.traits.side_effects))
 
     def prepare(self, request: Request, dialect: Dialect, seed: int) -> Request:
-        body = request.json() if self.seed else None
+        body = request.json() if self.seed and not _is_signed(request) else None
         with body_checked(dialect, UsageError):
             return request.with_json(body) if body and dialect.add_seed(body, seed) else request
 
@@ -75,6 +94,8 @@ class Auto(Strategy):
         for step in self._steps(draft):
             with contextlib.suppress(NotResumableError):  # The dialect has no such request.
                 return step()
+        if _is_signed(draft.request):
+            raise NotResumableError("A signed request cannot be changed.").advise(_UNSIGNED)
         raise NotResumableError("No other way to go on fits this request.")
 
     def _steps(self, draft: Draft) -> Iterator[Callable[[], Regeneration]]:
@@ -82,21 +103,17 @@ class Auto(Strategy):
         traits, restart = draft.traits, partial(Restart().regenerate, draft)
         failed = [*draft.failed_before, *(tried.form for tried in draft.tried)]
         rejected = {t.form for t in draft.tried if not isinstance(t.error, DivergedError)}
-        is_text = draft.continuable and not traits.structured
-        can_ask = draft.continuable and traits.promptable
+        changeable = draft.continuable and not _is_signed(draft.request)
+        is_text, can_ask = changeable and not traits.structured, changeable and traits.promptable
+        evidence = Evidence.of(draft)
 
         may_restart = "" not in failed
-        only_repeated = any(isinstance(t.error, seams.NothingAddedError) for t in draft.tried)
         ambiguous = any(isinstance(t.error, seams.AmbiguousError) for t in draft.tried)
-
         if may_restart and (ambiguous or (traits.deterministic and draft.same_model)):
             yield restart
 
-        # A JSON document shows by itself whether it is whole.
-        is_json = traits.structured and draft.text.lstrip().startswith(("{", "["))
-        may_be_whole = not is_json and (seams.may_be_whole(draft.text) or "guided" in failed)
-        if may_restart and only_repeated and may_be_whole:
-            yield lambda: replace(restart(), seam=seams.to_confirm)
+        if _is_in_doubt(draft) and len(evidence.fresh) < FRESH_ANSWERS:
+            yield lambda: replace(restart(), seam=evidence.fresh_answer)
 
         # A model that did not see the whitespace at the cut may have gone on without it.
         prefills, ends_in_space = failed.count("prefill"), draft.text[-1:].isspace()
@@ -105,13 +122,14 @@ class Auto(Strategy):
         if support and (not spaced or draft.keeps_space()):
             yield partial(by_prefill, draft, echoes=support is Prefill.ECHOED, spaced=spaced)
 
-        if is_text and can_ask and "prompt" not in rejected and (n := failed.count("prompt")) < 2:
-            words = LONGER_TAIL if n else seams.ANCHOR_WORDS
-            yield lambda: _strict(by_prompt(draft, PROMPTS[n], words), draft)
+        # After a few words, a prompt saves nothing, and leads a small model astray most often.
+        is_short = seams.anchor(draft.text) == draft.text.strip() and "guided" not in failed
+        if is_text and can_ask and "prompt" not in failed and not is_short:
+            yield lambda: _judged(by_prompt(draft, PROMPT), draft, evidence)
 
-        tries = STRUCTURED_TRIES if traits.structured else len(GUIDES)
-        if can_ask and "guided" not in rejected and (m := failed.count("guided")) < tries:
-            yield lambda: _strict(by_guide(draft, GUIDES[m % len(GUIDES)]), draft)
+        guides = _GUIDED_JSON if traits.structured else _GUIDED_TEXT
+        if can_ask and "guided" not in rejected and (n := failed.count("guided")) < len(guides):
+            yield lambda: _judged(guides[n](draft), draft, evidence)
 
         if may_restart and rejected.issuperset(failed):  # Nothing else fits.
             yield restart
@@ -126,8 +144,30 @@ class Auto(Strategy):
         return support if support in (Prefill.HONOURED, Prefill.ECHOED) else None
 
 
-def _strict(step: Regeneration, draft: Draft) -> Regeneration:
+def _is_signed(request: Request) -> bool:
+    """The signature covers the body. boto3 signs each request after we have made it."""
+    return request.headers.get("Authorization", "").startswith("AWS4-")
+
+
+def _is_in_doubt(draft: Draft) -> bool:
+    """Whether the last step's text may be right after all, which a fresh answer would show."""
+    error = draft.tried[-1].error if draft.tried else None
+    if not isinstance(error, seams.NothingAddedError):
+        return isinstance(error, DoubtedError)
+    if draft.traits.structured and draft.text.lstrip().startswith(("{", "[")):
+        return False  # A JSON document shows by itself whether it is whole.
+    return seams.may_be_whole(draft.text) or draft.tried[-1].form == "guided"
+
+
+def _judged(step: Regeneration, draft: Draft, evidence: Evidence) -> Regeneration:
     """A model that is asked to repeat some words may then stop, or begin again."""
     if draft.calling or not draft.text.strip():
         return step
-    return replace(step, seam=seams.must_add(step.seam, whole=step.form == "guided"))
+    ends_freely = not (draft.traits.structured or draft.traits.call_required)
+    sequel = Sequel(
+        step.seam,
+        whole=step.form == "guided",
+        evidence=evidence if ends_freely else None,
+        closes_fences=not _STOPS_AT_A_FENCE.search(draft.request.body or b""),
+    )
+    return replace(step, seam=sequel)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from resumable.dialects._json import dig, listed
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Json, Prefill, Traits
 from resumable.errors import Advice, NotResumableError, UsageError
@@ -25,14 +26,14 @@ from resumable.strategies.base import (
 from resumable.wire.messages import Request
 
 # Small models obey a short order that ends in a quotation far more often than a careful one.
-PROMPTS = (
-    'Your answer was cut off. Complete it, with no preamble, starting with "{tail}"',
-    'Your answer was cut off. Write the end of it again, starting with "{tail}"',
-)
+PROMPT = 'Your answer was cut off. Complete it, with no preamble, starting with "{tail}"'
 GUIDES = (
     'Your answer was cut off. Write the complete answer again, starting with "{text}"',
     'Your answer was cut off. Start the complete answer again with "{text}" and finish it.',
 )
+ASK_AGAIN = "Again, in full. "
+MAX_QUESTION = 2000
+"""A longer message is not sent twice, since the conversation might no longer fit."""
 CALL_REMINDER = "After the text, make the tool call that you had begun. "
 
 Build = Callable[[dict[str, Any], str], dict[str, Any]]
@@ -54,7 +55,7 @@ class Continuation(Strategy):
     """
 
     prefill: bool = False
-    prompt: str = PROMPTS[0]
+    prompt: str = PROMPT
     build: Build | None = None
 
     def start(self, source: StreamSpec) -> State:
@@ -100,11 +101,11 @@ def by_prefill(
     return Regeneration("Continuation", request, seam, "prefill")
 
 
-def by_prompt(draft: Draft, prompt: str, words: int = seams.ANCHOR_WORDS) -> Regeneration:
+def by_prompt(draft: Draft, prompt: str) -> Regeneration:
     """Ask the model to repeat the text's last words, and to go on from them."""
     if not (text := draft.text.rstrip()):
         return _from_the_start(draft)
-    body, tail = _pinned_body(draft), seams.anchor(text, words)
+    body, tail = _pinned_body(draft), seams.anchor(text)
     # The repeated tail is dropped, so it must not use up what the caller has left.
     repeated = math.ceil(draft.tokens * len(tail) / len(text))
     least = len(tail.encode(errors="replace")) // 3 + 1
@@ -124,11 +125,39 @@ def by_guide(draft: Draft, guide: str) -> Regeneration:
     return Regeneration("Restart", request, seam, "guided")
 
 
-def _asking(draft: Draft, body: Json, message: str, seam: Seam) -> tuple[Request, Seam]:
+def by_asking_again(draft: Draft) -> Regeneration:
+    """Show the text as one that trails off, and put the user's question again.
+
+    A small model copies its own turn, and then answers the question to its end. After an order
+    that quotes the text, it mostly stops where the quotation does.
+    """
+    if not draft.text.strip():
+        return _from_the_start(draft)
+    body = _pinned_body(draft)
+    message = (ASK_AGAIN + _question(body)).strip()
+    request, seam = _asking(draft, body, message, seams.after_guide, trail="...")
+    return Regeneration("Restart", request, seam, "guided")
+
+
+def _question(body: Json) -> str:
+    """The last message, if it is a short text of the user's."""
+    said = body.get("messages") or body.get("contents") or body.get("input") or ""
+    if not isinstance(said, str):
+        turn = listed(said)[-1]
+        is_users = dig(turn, "role") in ("user", None)
+        said = is_users and (dig(turn, "content") or dig(turn, "parts") or turn)
+    texts = [said] if isinstance(said, str) else [dig(part, "text") for part in listed(said)]
+    question = "\n".join(text for text in texts if isinstance(text, str))
+    return question if len(question) <= MAX_QUESTION else ""
+
+
+def _asking(
+    draft: Draft, body: Json, message: str, seam: Seam, trail: str = ""
+) -> tuple[Request, Seam]:
     if draft.calling:
         message, seam = CALL_REMINDER + message, seams.before_call(seam)
     with _body_checked(draft):
-        draft.dialect.prompt(body, draft.text.rstrip(), message)
+        draft.dialect.prompt(body, draft.text.rstrip() + trail, message)
         return draft.request.with_json(body), seam
 
 

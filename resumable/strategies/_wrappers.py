@@ -9,7 +9,7 @@ from resumable.errors import DivergedError
 from resumable.strategies.base import Ending, Skip
 from resumable.wire._status import quote
 
-_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*(?:`{3,}[^`\n]*$|~~~.*)", re.MULTILINE)
 _QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」", "『": "』"}
 _WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
 _WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
@@ -59,6 +59,15 @@ def without_stray_quotes(old: str, rest: str) -> str:
     return rest
 
 
+def has_stray_quote(old: str, rest: str) -> bool:
+    """Whether the rest opens with the mark that closed the prompt's quotation."""
+    line = rest.partition("\n")[0]
+    if not line.startswith(('"', "”")) or '"""' in old[-2:] + line[:3]:
+        return False
+    mark = '"' if line[0] == '"' else "“"
+    return not any(_is_balanced(text + line, mark) for text in (old, old.rpartition("\n")[2]))
+
+
 def _partners(new: str, lead: int, mark: str) -> list[range]:
     """Where the mark that closes the opening one may be: right after the repeat, or at the end."""
     if mark == "\n":
@@ -85,3 +94,8 @@ def _is_balanced(text: str, mark: str) -> bool:
 def in_fence(text: str) -> bool:
     """Whether the text has opened a code fence that it has not closed."""
     return len(_FENCE.findall(text)) % 2 == 1
+
+
+def without_fences(text: str) -> str:
+    """The text, less the lines that open or close a fence, and the whitespace around it."""
+    return _FENCE.sub("", text).strip()

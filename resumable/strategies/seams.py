@@ -12,7 +12,7 @@ import re
 from itertools import chain
 
 from resumable.errors import DivergedError
-from resumable.strategies._wrappers import in_fence, unwrapped, without_stray_quotes
+from resumable.strategies._wrappers import in_fence, unwrapped
 from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
 
@@ -28,7 +28,6 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
-_ELLIPSIS = re.compile(r"\.{2,}|…")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)
 
 
@@ -69,7 +68,7 @@ def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -
             if _indent(new) not in ("", _indent(old)):  # As if it went on, with the same words.
                 raise _ambiguous()
             if ending == "truncated" and not new[at:].strip():
-                raise _nothing_added()
+                raise nothing_added()
             return _unless_repetitive(old.strip(), new, at, ending)
         if opening.startswith(start):
             if ending == "open":
@@ -104,48 +103,18 @@ def after_guide(old: str, new: str, ending: Ending) -> int | Skip | None:
     return unwrapped(old, new, ending, lambda text: _after_restart(old, text, ending))
 
 
-def to_confirm(old: str, new: str, ending: Ending) -> int | None:
-    """A restart, for a text that may be whole: an answer in other words may also end like it."""
-    try:
-        return exact(old, new, ending)
-    except DivergedError:
-        if ending == "open":
-            return None
-        if ending == "truncated" or not new.rstrip().endswith(anchor(old)):
-            raise
-        if not _is_distinct(anchor(old)) or _is_mid_sentence(old):
-            raise
-        return len(new)
+def may_begin_again(old: str, new: str, rest: str, *, whole: bool) -> bool:
+    """Whether the rest may yet prove a second start, right after the repeat. Raises if it is one.
 
-
-def must_add(seam: Seam, *, whole: bool = False) -> Seam:
-    """The seam, but the model must go on after its repeat: neither stop, nor start once more.
-
-    `whole` says that it was asked to repeat all of the text, and not just the last words.
+    `whole` says that the model was asked to repeat all of the text, and not just the last words.
     """
-
-    def check(old: str, new: str, ending: Ending) -> int | Skip | None:
-        at = seam(old, new, ending)
-        if at is None:
-            return None
-        rest = at.apply(new) if isinstance(at, Skip) else new[at:]
-        if _ELLIPSIS.sub("", without_stray_quotes(old, rest)).strip():
-            start = rest[_lead_in(rest) :]
-            repeat = new[: len(new) - len(start)]
-            echoes = _echoes(old.strip(), repeat, whole)
-            if start.startswith(echoes):
-                if len(set(old.strip().splitlines())) == 1 and not _is_mid_sentence(old):
-                    raise _ambiguous()
-                raise DivergedError("The new generation repeated the text, and then began again.")
-            undecided = ending == "open" and any(echo.startswith(start) for echo in echoes)
-            return None if undecided else at
-        if ending == "open":
-            return None
-        if _is_whole_json(old) or (ending == "called" and not _is_mid_sentence(old)):
-            return at
-        raise _nothing_added()
-
-    return check
+    start = rest[_lead_in(rest) :]
+    echoes = _echoes(old.strip(), new[: len(new) - len(start)], whole)
+    if start.startswith(echoes):
+        if len(set(old.strip().splitlines())) == 1 and not is_mid_sentence(old):
+            raise _ambiguous()
+        raise DivergedError("The new generation repeated the text, and then began again.")
+    return any(echo.startswith(start) for echo in echoes)
 
 
 def before_call(seam: Seam) -> Seam:
@@ -162,17 +131,17 @@ def before_call(seam: Seam) -> Seam:
     return check
 
 
-def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
+def anchor(text: str) -> str:
     """The end of the text that a model is asked to repeat: enough for `after_prompt` to accept."""
     text = text.strip()
     end = text[-MAX_OVERLAP:]
     starts = [word.start() for word in _WORD.finditer(end)]
     tails = [
         tail
-        for tail in (end[start:] for start in reversed(starts[: -words + 1]))
+        for tail in (end[start:] for start in reversed(starts[: -ANCHOR_WORDS + 1]))
         # A repeat of words that the text also opens with could not be told from starting over.
         if tail == text or not text.startswith(tail[:RESTART_CHARS])
-        if _is_distinct(tail) and not _lead_in(tail)
+        if is_distinct(tail) and not _lead_in(tail)
     ]
     # A repeat of words that recur looks like their next round, so those are a last resort.
     unique = (tail for tail in tails if not (tail in text[:-1] or tail[:MIN_OVERLAP] in tail[1:]))
@@ -181,18 +150,18 @@ def anchor(text: str, words: int = ANCHOR_WORDS) -> str:
 
 def may_be_whole(text: str) -> bool:
     """Whether an answer might well end here: after a sentence, or after a word or two."""
-    return len(text) < RESTART_CHARS or not _is_mid_sentence(text)
+    return len(text) < RESTART_CHARS or not is_mid_sentence(text)
 
 
 def _echoes(old: str, repeat: str, whole: bool) -> tuple[str, ...]:
     """The words that would show a second start. Parts that recur in the text are its pattern."""
-    if not _is_distinct(old):  # `1` may go on as `11`, and `|` as `| |`.
+    if not is_distinct(old):  # `1` may go on as `11`, and `|` as `| |`.
         return (old,) if repeat[-1:].isspace() and any(map(str.isalnum, old)) else ()
     parts = [] if whole else [old[:RESTART_CHARS], repeat[_lead_in(repeat) :].strip()]
-    return old, *(p for p in parts if _is_distinct(p) and old.count(p[:RESTART_CHARS]) == 1)
+    return old, *(p for p in parts if is_distinct(p) and old.count(p[:RESTART_CHARS]) == 1)
 
 
-def _is_mid_sentence(text: str) -> bool:
+def is_mid_sentence(text: str) -> bool:
     """Whether the text stops where no answer is likely to."""
     return bool(_MID_SENTENCE.match(text.rstrip()[-1:])) or in_fence(text)
 
@@ -208,10 +177,10 @@ def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
         overlap, at = kept, _after_restart(old, new, ending)
     else:
         longer = (tail for tail in tails if len(tail) > len(text) and tail.startswith(text))
-        if ending == "open" and (opening.startswith(start) or any(map(_is_distinct, longer))):
+        if ending == "open" and (opening.startswith(start) or any(map(is_distinct, longer))):
             return None
         overlap = next((tail for tail in tails if text.startswith(tail)), "")
-        if not _is_distinct(overlap):
+        if not is_distinct(overlap):
             raise DivergedError(
                 f"The continuation does not repeat the end of the delivered text, "
                 f"{quote(asked, 80)}, so they cannot be joined. It begins {quote(new, 80)}."
@@ -223,8 +192,8 @@ def _after_tail(old: str, new: str, ending: Ending, asked: str) -> int | None:
         if ending == "open":
             return None
         # Small models do just the first half of what the prompt asks, and then stop.
-        if ending == "truncated" or _is_mid_sentence(kept):
-            raise _nothing_added()
+        if ending == "truncated" or is_mid_sentence(kept):
+            raise nothing_added()
     return at if overlap == asked else _unless_repetitive(overlap, new, at, ending)
 
 
@@ -252,7 +221,8 @@ def _same_json(old: str, new: str, ending: Ending) -> int | None:
     return None
 
 
-def _is_whole_json(text: str) -> bool:
+def is_whole_json(text: str) -> bool:
+    """Whether the text is a JSON object or array."""
     try:
         return isinstance(json.loads(text), dict | list)
     except (ValueError, RecursionError):
@@ -283,7 +253,8 @@ def _unless_repetitive(overlap: str, new: str, at: int, ending: Ending) -> int |
     return None if ending == "open" and opening.startswith(rest) else at
 
 
-def _nothing_added() -> DivergedError:
+def nothing_added() -> DivergedError:
+    """The error for a generation that stopped at the seam."""
     return NothingAddedError(
         "The continuation added nothing to an unfinished text: it only repeated it, and then "
         "stopped or ran into the token limit."
@@ -332,6 +303,6 @@ def _lead_in(text: str) -> int:
     return match.end() if match else 0
 
 
-def _is_distinct(tail: str) -> bool:
+def is_distinct(tail: str) -> bool:
     """Shorter or plainer overlaps occur by chance, in code and tables above all."""
     return len(tail) >= MIN_OVERLAP and sum(map(str.isalnum, tail)) >= MIN_ALNUM

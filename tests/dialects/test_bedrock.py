@@ -59,13 +59,13 @@ def test_damaged_byte_never_gives_an_event():
 @BOTH
 @pytest.mark.parametrize("cut", [Cut(events=6), Cut(body_bytes=1001)])
 def test_api_key_serves_every_generation(rig, dialect, cut):
-    rig = rig(api_key="k")
+    rig = rig(api_key="k", diverge=False)
     rig.plan(cut)
     reply = rig.generate(dialect, headers={"Authorization": "Bearer k"})
     assert "".join(reply) == TEXT
-    assert [generation.model for generation in reply.generations] == ["m:0"] * 2
+    assert {generation.model for generation in reply.generations} == {"m:0"}
     proven = dialect == "bedrock_converse"
-    assert rig.model.generations[-1].mode == ("prefill" if proven else "prompt")
+    assert (rig.model.generations[1].mode == "prefill") == proven
 
 
 @BOTH

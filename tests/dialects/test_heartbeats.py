@@ -100,7 +100,7 @@ def test_heartbeats_go_on_while_a_recovery_waits(rig, serve, every, dialect, wai
             chunks.append(chunk)
             if (during := during + waiting.is_set()) == 3:
                 seen_enough.set()
-    assert seen_enough.is_set() and threads == [threading.current_thread()]
+    assert seen_enough.is_set() and set(threads) == {threading.current_thread()}
     assert readers.read(dialect, datas_in(dialect, b"".join(chunks))).text == TEXT
 
 

@@ -259,7 +259,7 @@ def test_redirect_is_followed_and_keys_stay_at_their_origin(rig, serve, stream):
     else:
         assert api.resource.create(model="m", messages=ASK).choices[0].message.content == TEXT
     secret = [*keys, "Authorization"]
-    assert len(home.requests) == 2 * len(rig.model.requests) == 2 + 2 * stream
+    assert len(home.requests) == 2 * len(rig.model.requests) == (6 if stream else 2)
     assert all(name in request.headers for request in home.requests for name in secret)
     assert not any(name in request.headers for request in rig.model.requests for name in secret)
 

@@ -18,9 +18,10 @@ from tests.odd.formats import (
 )
 from tests.odd.rows import Row, check, table
 from tests.odd.stage import OWN_VIEWS, VIEWS, cut, refusal
+from tests.replies.support import LATER
 
 START = "The night ferry leaves the harbour at nine,"
-WHOLE = START + " and its lamps shiver."
+WHOLE = START + " and its lamps shiver." + LATER
 OTHER = "A boat sails each evening, and it is never late."
 F = ("f", '{"a": 1}')
 NAMED = [form for form in FORMATS if form.has_name]
@@ -234,8 +235,8 @@ def test_two_generations_in_one_body_give_one_opening(stage, form):
 
 
 FIRST = "The answer is forty-two, and that is all there"
-SECOND = "answer is forty-two, and that is all there is to say about it."
-JOINED = FIRST + " is to say about it."
+SECOND = "answer is forty-two, and that is all there is to say about it." + LATER
+JOINED = FIRST + " is to say about it." + LATER
 
 
 def with_logprobs(events):

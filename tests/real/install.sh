@@ -93,8 +93,9 @@ once urllib3-future urllib3_future
 once clients clients
 once frameworks frameworks
 once smol "$home/venv/bin/python" "$here/support/fetch_model.py" 135M "$home/smol.gguf"
-# Only `make bench-models` needs the larger model, which takes 5 GB more.
+# Only `make bench-models` needs the larger models, which take 6 GB more.
 if [ "${1:-}" = large ]; then
+    once smol-360m "$home/venv/bin/python" "$here/support/fetch_model.py" 360M "$home/smol-360m.gguf"
     once smol-1.7b "$home/venv/bin/python" "$here/support/fetch_model.py" 1.7B "$home/smol-1.7b.gguf"
 fi
 echo "The real servers are installed in $home"

@@ -11,7 +11,12 @@ CHAT = "/v1/chat/completions"
 MESSAGES = [{"role": "user", "content": "Tell me about the ferry."}]
 START = "The night ferry leaves the harbour at nine,"
 TAIL = "leaves the harbour at nine,"
-REST = " and its lamps shiver."
+LATER = (
+    " A boy folds paper cranes below deck, and gives one to each passenger. Gulls follow the boat"
+    " across the bay. By sunrise the islands are near."
+)
+"""Enough after a seam that the end needs no fresh answer to vouch for it."""
+REST = " and its lamps shiver." + LATER
 WHOLE = START + REST
 OTHER = "A ferry sails each evening, and it is never late."
 TOOLS = [{"type": "function", "function": {"name": "book"}}]
@@ -68,6 +73,11 @@ def says(text="", headers=None, **options):
 
 def finishes(text="", finish="stop", **options):
     return stream(chunks(text, finish=finish, **{"name": "two", **options}), ending="end")
+
+
+def reworded(text):
+    """A fresh answer as large as this text, which begins in another way."""
+    return finishes(re.sub(r"(?<![`\w])(?=[^\W\d])", "Oh ", text, count=1), name="fresh")
 
 
 def refuses(status, message="No."):

@@ -22,6 +22,7 @@ from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.replies.support import (
     CHAT,
     HOSTED,
+    LATER,
     LLAMA,
     MESSAGES,
     OTHER,
@@ -157,11 +158,11 @@ def test_replay_of_a_restart_need_not_repeat_the_first_generations_reasoning(scr
     later = relayed(START + " and", before=two), relayed(WHOLE, before=two, finish="stop")
     server = script(says(START, before=one), *later)
     reply = ask(server, {"seed": 1}, resume_from=stopped(ask(server, {"seed": 1}), 9))
-    assert ("".join(reply), reply.reasoning) == (" its lamps shiver.", "A boat")
+    assert ("".join(reply), reply.reasoning) == (" its lamps shiver." + LATER, "A boat")
 
 
 def test_confirmed_continuation_is_continued_and_not_replayed(script):
-    server = script(says(START, LLAMA), relayed(" and its"), finishes(" lamps shiver."))
+    server = script(says(START, LLAMA), relayed(" and its"), finishes(" lamps shiver." + LATER))
     reply = ask(server, resume_from=stopped(ask(server), 10))
     assert (reply.spliced, reply.read(), ways(reply)) == (True, WHOLE, ["Continuation prefill"])
     assert "Resumable-Resume" not in server.requests[2].headers

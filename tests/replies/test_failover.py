@@ -21,6 +21,7 @@ from tests.integrations.support import APIS, Api
 from tests.replies.support import (
     CHAT,
     HOSTED,
+    LATER,
     MESSAGES,
     OVERLOADED,
     REST,
@@ -270,7 +271,7 @@ def test_another_dialect_needs_its_own_body_and_gives_only_text(always, dialect)
 
 @pytest.mark.parametrize("with_fallbacks", [False, True])
 def test_checkpoint_made_at_a_fallback_goes_on_with_or_without_it(script, with_fallbacks):
-    rest = finishes("harbour at nine, and its lamps shiver.")
+    rest = finishes("harbour at nine, and its lamps shiver." + LATER)
     first = script(says(START), refuses(503), refuses(401), rest)
     fallbacks = spare(script(says(TAIL + " and its", model="other"), refuses(401)))
     saved = until_error(ask(first, fallbacks=fallbacks), HTTPStatusError)[1].checkpoint
@@ -425,7 +426,9 @@ def test_text_of_one_model_is_not_restarted_at_another(script):
 
 
 def test_text_that_a_fallback_added_is_not_restarted_at_the_first_model(script):
-    first = script(says(START), refuses(503), finishes("harbour at nine, and its lamps shiver."))
+    first = script(
+        says(START), refuses(503), finishes("harbour at nine, and its lamps shiver." + LATER)
+    )
     second = script(says(TAIL + " and its"), refuses(503))
     reply = ask(first, {"temperature": 0}, fallbacks=spare(second, model="big"))
     assert ("".join(reply), ways(reply)[-1]) == (WHOLE, "Continuation prompt")
@@ -433,7 +436,7 @@ def test_text_that_a_fallback_added_is_not_restarted_at_the_first_model(script):
 
 def test_prompt_that_failed_is_tried_again_once_the_reply_has_grown(script):
     more = " and its lamps shiver on the water. A boy folds cranes.\nA gull follows.\nIt rains on"
-    server = script(says(START), finishes("No."), says(TAIL + more), refuses(401))
+    server = script(says(START), finishes("No."), says(START + more), refuses(401))
     until_error(ask(server), HTTPStatusError)
     orders = [body["messages"][-1]["content"].partition('"')[0] for body in bodies(server)[1:]]
     assert orders[0] == orders[2] != orders[1]

@@ -13,6 +13,7 @@ from tests.dialects.assemblers import Message, assemble
 from tests.dialects.support import NO_WAIT, PATHS, body_for
 from tests.replies.support import (
     CHAT,
+    LATER,
     LLAMA,
     OTHER,
     OVERLOADED,
@@ -27,6 +28,7 @@ from tests.replies.support import (
     chunks,
     finishes,
     refuses,
+    reworded,
     says,
     stream,
     until_error,
@@ -49,10 +51,11 @@ def test_each_step_gives_way_to_the_next(script):
     answers = [says(text, LLAMA), refuses(400), *[finishes("No.")] * 2, finishes(text + REST)]
     server = script(*answers)
     reply = ask(server, {"max_tokens": 500})
-    assert ("".join(reply), ways(reply)) == (text + REST, [PREFILL, PROMPT, PROMPT, GUIDED])
-    short, longer, whole = map(last_message, bodies(server)[2:])
+    assert ("".join(reply), ways(reply)) == (text + REST, [PREFILL, PROMPT, GUIDED, GUIDED])
+    short, again, whole = map(last_message, bodies(server)[2:])
     assert short.endswith(f'"{TAIL}"') and "night" not in short
-    assert longer.endswith(f'is never late. {START}"') and OTHER not in longer
+    assert again == "Again, in full. Tell me about the ferry."
+    assert bodies(server)[3]["messages"][1] == {"role": "assistant", "content": text + "..."}
     assert (whole.endswith(f'"{text}"'), bodies(server)[-1]["max_tokens"]) == (True, 500)
     assert not reply.spliced
 
@@ -60,8 +63,8 @@ def test_each_step_gives_way_to_the_next(script):
 def test_error_at_the_end_lists_the_steps_and_has_the_first_failure_as_its_cause(always):
     server = always(says(START), finishes(OTHER))
     text, error = until_error(ask(server), DivergedError)
-    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 5)
-    assert f"Tried: {PROMPT}, {PROMPT}, {GUIDED}, {GUIDED}." in str(error)
+    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 7)
+    assert f"Tried: {', '.join([PROMPT, *[GUIDED] * 5])}." in str(error)
 
 
 @pytest.mark.parametrize("status", [400, 401])
@@ -264,7 +267,7 @@ class TestJson:
 )
 @pytest.mark.parametrize("view", ["pieces", "events"])
 def test_marks_around_a_continuation_are_dropped(script, first, second, rest, view):
-    reply = ask(script(says(first), finishes(second)))
+    reply = ask(script(says(first), finishes(second), reworded(first + rest)))
     text = "".join(reply) if view == "pieces" else assemble("openai_chat", reply.events()).text
     assert text == reply.text == first + rest
 
@@ -272,13 +275,10 @@ def test_marks_around_a_continuation_are_dropped(script, first, second, rest, vi
 class TestNothingAdded:
     def test_restart_that_gives_just_the_text_proves_it_whole(self, always):
         reply = ask(always(says("Paris"), finishes("Paris")))
-        assert ("".join(reply), ways(reply)) == ("Paris", [PROMPT, "Restart"])
+        assert ("".join(reply), ways(reply)) == ("Paris", [GUIDED, "Restart"])
 
-    def test_so_does_one_in_other_words_that_ends_alike(self, script):
-        reworded = "A boat leaves the harbour at nine, and its lamps shiver."
-        reply = ask(
-            script(says(WHOLE), finishes("nine, and its lamps shiver."), finishes(reworded))
-        )
+    def test_so_does_one_in_other_words_that_is_no_larger(self, script):
+        reply = ask(script(says(WHOLE), finishes("the islands are near."), reworded(WHOLE)))
         assert ("".join(reply), reply.finish_reason) == (WHOLE, "stop")
 
     @pytest.mark.parametrize("text", ["Here is a Mark", "Here is the first sentence."])
@@ -350,14 +350,14 @@ class TestModelThatOnlySeemsToGoOn:
     @pytest.mark.parametrize("marks", ['""', "“”", "「」"])
     def test_mark_that_closes_a_quote_does(self, script, marks):
         text = f"He said {marks[0]}{WHOLE}"
-        server = script(says(text), finishes("nine, and its lamps shiver." + marks[1]))
+        server = script(says(text), finishes("the islands are near." + marks[1]), reworded(WHOLE))
         assert "".join(ask(server)) == text + marks[1]
 
     @pytest.mark.parametrize(
         "again", [f"{TAIL}\n\n{WHOLE}", f"{TAIL} {TAIL}{REST}", f"{TAIL}... {START[:30]}s early."]
     )
     def test_words_that_were_asked_for_and_then_a_new_start(self, script, again):
-        server = script(says(START), finishes(again), finishes(TAIL + REST))
+        server = script(says(START), finishes(again), finishes(WHOLE))
         assert "".join(ask(server)) == WHOLE
 
     def test_guided_restart_that_gives_the_text_twice(self, script):
@@ -366,29 +366,37 @@ class TestModelThatOnlySeemsToGoOn:
 
     @pytest.mark.parametrize("start", ["The", "The night", "Row, row, row your boat,\n" * 2 + "Go"])
     def test_short_or_repetitive_text_and_then_a_new_start(self, script, start):
-        whole = f"{start} ferry sails."
+        whole = f"{start} ferry sails.{LATER}"
         server = script(says(start), finishes(f"{start}\n\n{whole}"), finishes(whole))
         assert "".join(ask(server)) == whole
 
     def test_tail_reaches_back_to_where_a_pattern_began(self, script):
         row = "The row is:" + " 0" * 20
-        server = script(says(row), finishes(" 0" * 15), finishes("is:" + " 0" * 35))
+        server = script(says(row), finishes("is:" + " 0" * 35), reworded(row))
         assert "".join(ask(server)) == row + " 0" * 15
 
     def test_lines_that_open_alike_still_go_on(self, script):
         lines = [f"The night ferry to the islands calls at pier {n} next.\n" for n in range(3)]
-        server = script(says("".join(lines[:2])), finishes("calls at pier 1 next.\n" + lines[2]))
+        server = script(
+            says("".join(lines[:2])),
+            finishes("calls at pier 1 next.\n" + lines[2]),
+            reworded("".join(lines)),
+        )
         assert "".join(ask(server)) == "".join(lines)
 
     @pytest.mark.parametrize("marks", ["「」", "『』"])
     def test_japanese_quote_marks_are_dropped(self, script, marks):
         text = "夜のフェリーは九時に港を出て、湾を静かに渡っていき"
-        server = script(says(text), finishes(f"{marks[0]}{text[-12:]}ます。{marks[1]}"))
+        server = script(
+            says(text),
+            finishes(f"{marks[0]}{text[-12:]}ます。{marks[1]}"),
+            reworded(text + "ます。"),
+        )
         assert "".join(ask(server)) == text + "ます。"
 
 
 @pytest.mark.parametrize("trims", [False, True])
-@pytest.mark.parametrize("rest", ["and on.", "\nNext.", "    indented"])
+@pytest.mark.parametrize("rest", [start + LATER for start in ("and on.", "\nNext.", "    in.")])
 def test_whitespace_that_a_prefill_left_out_is_sent_where_the_model_would_see_it(trims, rest):
     def answer(exchange):
         body = exchange.request.json()

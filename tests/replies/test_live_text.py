@@ -13,7 +13,6 @@ from tests.dialects.support import ALL_PATHS, NO_WAIT, body_for
 from tests.odd.formats import FORMATS, Converse, encode
 from tests.replies.support import (
     LLAMA,
-    OTHER,
     REST,
     START,
     TAIL,
@@ -32,7 +31,7 @@ HALVES = [{"content": text} for text in (" a\ud83c", " b", " c\ud83c", "\udf32",
 THOUGHTS = [{"reasoning_content": text} for text in "abcd"]
 SCRIPTS = {
     "restart": (WHOLE, says(START), finishes(WHOLE)),
-    "prompt": (WHOLE, says(START), says(OTHER), finishes(TAIL + REST)),
+    "prompt": (WHOLE, says(START), says(TAIL), finishes(TAIL + REST)),
     "prefill": (WHOLE, says(START, LLAMA), finishes(REST)),
     "echoed prefill": (WHOLE, says(START, LLAMA), finishes(WHOLE)),
     "reasoning": (WHOLE, says(START, before=THOUGHTS), finishes(WHOLE, before=THOUGHTS)),

@@ -20,6 +20,7 @@ from resumable.strategies.base import NoResume, Regeneration
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.replies.support import (
     HOSTED,
+    LATER,
     LLAMA,
     MESSAGES,
     OTHER,
@@ -120,7 +121,7 @@ def test_text_of_only_whitespace_is_asked_for_again(script):
 
 @pytest.mark.parametrize("key", ["max_tokens", "max_completion_tokens"])
 def test_token_limit_is_lowered_by_all_that_was_delivered(script, key):
-    server = script(says(START, LLAMA), says(" and its"), finishes(" lamps shiver."))
+    server = script(says(START, LLAMA), says(" and its"), finishes(" lamps shiver." + LATER))
     assert "".join(ask(server, {key: 100})) == WHOLE
     assert [body[key] for body in bodies(server)] == [100, 92, 90]
 
@@ -182,7 +183,7 @@ def test_build_makes_the_request_from_a_copy_of_the_first(script):
         body["prefix"] = body.get("prefix", "") + text
         return body
 
-    server = script(says(START), says(" and"), finishes(" its lamps shiver."))
+    server = script(says(START), says(" and"), finishes(" its lamps shiver." + LATER))
     reply = ask(server, {"max_tokens": 20}, strategy=Continuation(build=build))
     assert ("".join(reply), reply.spliced) == (WHOLE, True)
     expected = {"messages": MESSAGES, "max_tokens": 11, "prefix": START + " and"}

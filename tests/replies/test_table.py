@@ -12,6 +12,7 @@ from resumable import (
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.replies.support import (
     HOSTED,
+    LATER,
     LLAMA,
     MESSAGES,
     OTHER,
@@ -144,8 +145,9 @@ def test_any_other_reply_is_continued_by_prompt(script):
 
 
 def test_second_continuation_is_built_from_the_first_request(script):
-    server = script(says(START), says(TAIL + " and its"), finishes("harbour at nine, and its end"))
-    assert "".join(ask(server)) == START + " and its end"
+    last = "harbour at nine, and its end." + LATER
+    server = script(says(START), says(TAIL + " and its"), finishes(last))
+    assert "".join(ask(server)) == START + " and its end." + LATER
     assert bodies(server)[2]["messages"][1:-1] == [
         {"role": "assistant", "content": START + " and its"}
     ]

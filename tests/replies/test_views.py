@@ -22,6 +22,7 @@ from tests.replies.support import (
     CHAT,
     DONE,
     HOSTED,
+    LATER,
     LLAMA,
     MESSAGES,
     OTHER,
@@ -143,7 +144,9 @@ def test_tool_call_of_a_cut_generation_is_never_seen(script, arguments):
 
 
 def test_events_have_one_opening_one_id_and_one_ending(script):
-    last = stream(chunks("harbour at nine, and its lamps shiver.", finish="stop", name="c")[:-1])
+    last = stream(
+        chunks("harbour at nine, and its lamps shiver." + LATER, finish="stop", name="c")[:-1]
+    )
     reply = ask(script(says(START), says(TAIL + " and its", name="b"), last))
     *events, end = reply.events()
     assert ({event.json()["id"] for event in events}, end.data) == ({"one"}, DONE)

@@ -159,7 +159,7 @@ def test_continuation_is_made_portable_too():
                 return exchange.respond(422, {"detail": "extra_forbidden"})
             return super()._answer(exchange)
 
-    faults = [Cut(events=7), Cut(bytes=0)]
+    faults = [Cut(events=10), Cut(bytes=0)]
     with FakeModel(TEXT) as one, Strict(TEXT) as two, FlakyProxy(one.url, faults) as proxy:
         spare, url = Endpoint(two.url + CHAT, model="other"), proxy.url + PATHS["anthropic"]
         reply = resumable.generate(

@@ -44,7 +44,7 @@ _ASIDES = (
 )
 _SHORTEST_ANCHOR = 12
 _CLOSED_TURN_TOKENS = 6
-_GUIDED = re.compile(r'\A[^"]*complete answer again')
+_GUIDED = re.compile(r'\A[^"]*complete answer again|\AAgain, in full')
 _ASKED_IN_A_PROMPT = re.compile(r"\n\nYour answer so far:\n(.*?)\n\n---\n(.*)", re.DOTALL)
 _FIRST_VALUE = re.compile(r'\s*\{[^:]*:\s*"[^"\\]*')
 
@@ -119,9 +119,11 @@ class Behaviour:
         """The new text, if the request asks in words for the rest of a reply."""
         if [turn.role for turn in prompt.turns[-2:]] != ["assistant", "user"]:
             return None
-        said, rest = self._split(prompt.turns[-2].text.rstrip())
-        size = 0
-        while size < len(said) and said[-size - 1 :] in prompt.turns[-1].text:
+        shown, message = prompt.turns[-2].text.rstrip(), prompt.turns[-1].text
+        asks_for_all = message.startswith("Again, in full")
+        said, rest = self._split(shown.removesuffix("...") if asks_for_all else shown)
+        size = len(said) if asks_for_all else 0
+        while size < len(said) and said[-size - 1 :] in message:
             size += 1
         # After a whole reply, a message that does not quote it is just the next question.
         if not said or (not rest and size < min(_SHORTEST_ANCHOR, len(said))):

@@ -58,8 +58,10 @@ def jobs(options):
     """
     groups = defaultdict(list)
     for name, kind in product(SERVERS, trials.KINDS):
+        if name == CLOSED and kind.prompts is prompts.TEXT:
+            continue  # With no prefill a clean seam is not enough, so `answers` judges those.
         if options.server in (None, name) and options.kind in (None, kind.name):
-            weights = SMALL if name != CLOSED and kind.prompts is prompts.TEXT else LARGE
+            weights = SMALL if kind.prompts is prompts.TEXT else LARGE
             groups[name, weights, name == LLAMA and kind.name].append(kind)
     listed = [(name, weights, kinds) for (name, weights, _), kinds in groups.items()]
     return sorted(listed, key=lambda job: job[1] == LARGE)

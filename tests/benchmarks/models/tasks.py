@@ -1,0 +1,144 @@
+"""Requests whose answers a program can check. It imports nothing of `resumable`.
+
+Each half has one task of each kind. The rules for joins may be tuned on the first half only.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+_FENCED = re.compile(r"^ *```.*?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+_OF_THE_CUT = re.compile(r"cut off|complete answer|preamble|starting with", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    prompt: str
+    check: Callable[[str], str | None]
+
+    def fault(self, text):
+        """Why this is not a whole answer with each part once, or None."""
+        if text.count("```") % 2:
+            return "a fence is left open"
+        if _OF_THE_CUT.search(text):
+            return "it speaks of the cut"
+        return self.check(text)
+
+
+def numbered(count, text):
+    items = re.findall(r"^ *(\d+)\.(.*)", text, re.MULTILINE)
+    if [int(number) for number, _ in items] != list(range(1, count + 1)):
+        return f"the items are not 1 to {count}"
+    said = [words.strip(" .").lower() for _, words in items]
+    return None if all(said) and len(set(said)) == count else "an item is empty or repeated"
+
+
+def each_once(parts, text):
+    if wrong := [part for part in parts if text.count(part) != 1]:
+        return f"{wrong[0]!r} comes {text.count(wrong[0])} times"
+    places = [text.index(part) for part in parts]
+    return None if places == sorted(places) else "the parts are out of order"
+
+
+def table(rows, text):
+    lines = [line.strip(" |") for line in text.splitlines() if "|" in line]
+    cells = [tuple(cell.strip() for cell in line.split("|")) for line in lines]
+    found = [row for row in cells if row[0].strip(":-")][1:]
+    return None if found == rows else "the rows are not those that were given"
+
+
+@cache
+def code(names, test, text):
+    """The model's code runs in a process of its own, and only if it imports and opens nothing."""
+    source = "\n".join(_FENCED.findall(text)) or text
+    if wrong := [name for name in names if source.count(f"def {name}(") != 1]:
+        return f"{wrong[0]} is not defined once"
+    if re.search(r"\b(import|open|exec|eval)\b|__(?!name__|main__)\w+__", source):
+        return "the code does more than was asked"
+    command = [sys.executable, "-I", "-S", "-c", f"{source}\nassert {test}"]
+    try:
+        subprocess.run(command, input=b"", capture_output=True, timeout=20, check=True)
+    except subprocess.SubprocessError:
+        return "the code fails"
+    return None
+
+
+def prose(topics, end, text):
+    if missing := [topic for topic in topics if topic not in text.lower()]:
+        return f"it never comes to {missing[0]}"
+    sentences = [s.strip() for s in re.split(r"[.!?\n]", text) if len(s.strip()) > 15]
+    if len(set(sentences)) < len(sentences):
+        return "a sentence is repeated"
+    return None if re.search(rf"{end}\Z", text) else "it lacks its end"
+
+
+def _table_task(name, header, rows):
+    data = "; ".join(" ".join(row) for row in rows)
+    prompt = f"Make a Markdown table with the columns {header} from this data: {data}."
+    return Task(name, f"{prompt} Give only the table.", partial(table, rows))
+
+
+def _copy_task(name, sentences):
+    prompt = f"Repeat this text exactly:\n\n{'。'.join(sentences)}。"
+    return Task(name, prompt, partial(each_once, sentences))
+
+
+_FRUIT = [("Apple", "3"), ("Pear", "5"), ("Plum", "2"), ("Lemon", "7"), ("Mango", "9")]
+_AGES = [("Anna", "31"), ("Ben", "45"), ("Carla", "28"), ("David", "52"), ("Emma", "19")]
+
+TUNING = [
+    Task(
+        "List: sleep",
+        "List 5 tips for better sleep, numbered 1 to 5. Use at most five words for each.",
+        partial(numbered, 5),
+    ),
+    _table_task("Table: prices", "Fruit and Price", _FRUIT),
+    Task(
+        "Code: arithmetic",
+        "Write the Python functions add(a, b), subtract(a, b), multiply(a, b) and divide(a, b). "
+        "Give only code.",
+        partial(
+            code,
+            ("add", "subtract", "multiply", "divide"),
+            "(add(6, 2), subtract(6, 2), multiply(6, 2), divide(6, 2)) == (8, 4, 12, 3)",
+        ),
+    ),
+    Task(
+        "Prose: seasons",
+        "In one short paragraph, say what the weather is like in spring, summer, autumn and "
+        "winter. Be brief.",
+        partial(prose, ("spring", "summer", "autumn", "winter"), r"[.!?]\W*"),
+    ),
+    _copy_task("Chinese", ["今天天气很好", "我们去公园", "他在家里看书", "大家都很高兴"]),
+]
+HELD_OUT = [
+    Task(
+        "List: camping",
+        "Give a numbered list of 8 things to pack for a camping trip. Give only their names, "
+        "with no explanation.",
+        partial(numbered, 8),
+    ),
+    _table_task("Table: ages", "Name and Age", _AGES),
+    Task(
+        "Code: numbers",
+        "Write the Python functions double(x), square(x), negate(x) and is_even(x). "
+        "Give only code.",
+        partial(
+            code,
+            ("double", "square", "negate", "is_even"),
+            "(double(3), square(3), negate(3), is_even(3)) == (6, 9, -3, False)",
+        ),
+    ),
+    Task(
+        "Prose: a note",
+        "Write a very short thank-you note to Anna for watering my plants. Sign it Tom.",
+        partial(prose, ("anna", "plants"), r"\sTom\W*"),
+    ),
+    _copy_task(
+        "Japanese", ["わたしは学生です", "ねこがすきです", "あしたは雨です", "本をよみます"]
+    ),
+]

@@ -1,0 +1,282 @@
+"""What follows a seam: a model that repeats the right words, and then does or does not obey."""
+
+import calendar
+
+import pytest
+
+import resumable
+from resumable import Auto, DivergedError
+from resumable.strategies import seams
+from resumable.testing import Cut, FakeModel, FlakyProxy
+from tests.benchmarks.models import obedient
+from tests.dialects.assemblers import assemble
+from tests.dialects.support import NO_WAIT, PATHS, body_for
+from tests.replies.support import (
+    LATER,
+    LLAMA,
+    OTHER,
+    REST,
+    START,
+    TAIL,
+    WHOLE,
+    ask,
+    bodies,
+    call,
+    chunks,
+    finishes,
+    reworded,
+    says,
+    stream,
+    until_error,
+    ways,
+)
+
+PROMPT, GUIDED, FRESH = "Continuation prompt", "Restart guided", "Restart"
+
+STORY = "The harbour town woke slowly, and the fishermen pulled their nets ashore." + LATER
+STEPS = (
+    "1. Build the container image\n2. Push the image to the registry\n3. Update the manifest\n"
+    "4. Apply it to the cluster\n5. Watch the rollout\n6. Check the logs for errors"
+)
+FILTER = (
+    "```python\ndef total(rows):\n    result = 0\n    for row in rows:\n        if row.paid:\n"
+    "            result += row.price\n    return result\n```"
+)
+FUNCTIONS = "```python\n{}\n```".format(
+    "\n\n".join(
+        f"def {name}(a, b):\n    return a {sign} b"
+        for name, sign in [("add", "+"), ("subtract", "-"), ("multiply", "*"), ("divide", "/")]
+    )
+)
+HABITS = (
+    *("Keep a consistent sleep schedule", "Avoid screens before bedtime", "Keep the room cool"),
+    *("Limit caffeine", "Take only short naps", "Get regular exercise", "Eat early", "Read"),
+)
+TIPS = "\n".join(f"{n}. {habit}" for n, habit in enumerate(HABITS, 1))
+TWELVE = "\n".join(f"{n}. At {n} on day {n} of the plan, go to sleep early." for n in range(1, 13))
+MONTHS = "\n".join(f"{n}. {calendar.month_name[n]}" for n in range(1, 13))
+TABLE = "| Fruit | Price |\n|---|---|\n| Pear | 5 |\n| Plum | 2 |\n| Fig | 7 |\n| Lime | 9 |"
+CHINESE = "夜班渡轮九点离开港口，灯光在水面上颤动。一个男孩正在折纸鹤。天亮时，岛屿已经很近了。"
+
+DISOBEYED = {
+    "a full stop": (STORY, "pulled their", "."),
+    "a full stop in code": (FILTER, "if row", "."),
+    "a full stop in a list": (TWELVE, "2 of the plan, go to sleep", "."),
+    "a farewell in a fence": (FILTER, "if row", "\n\nI hope this helps!"),
+    "the prompt's quote mark": (FILTER, "if row", '"{rest}'),
+    "a quote mark in prose": (STORY, "pulled their", '"{rest}'),
+    "an ellipsis": (FILTER, "if row", "...{rest}"),
+    "the prompt's words": (STORY, "pulled their", " nets. Your answer was cut off.{rest}"),
+    "the line again": (STEPS, "the image", " to the registry\n2. Push the image{rest}"),
+    "a row again": (TABLE, "| Plum", " | 2 |\n| Plum{rest}"),
+    "a line of code again": (FILTER, "for row", " in rows:\n    for row{rest}"),
+    "the first line": (STEPS, "the image", " to the registry\n1. Build the container image"),
+    "all again": (STEPS, "the image", " to the registry\nIn full:\n{whole}"),
+    "all the code again": (FILTER, "if row", ".paid:\n```\nIn full:\n{whole}"),
+    "the end of the item": (TIPS, "regular exercise", " to help improve sleep quality."),
+    "one more item": (TIPS, "sleep schedule", "\n2. Avoid screens before bedtime"),
+    "the end of the line": (FUNCTIONS, "return a +", " b"),
+    "the end of the function": (FUNCTIONS, "def multiply", "(a, b):\n    return a * b\n```"),
+    "earlier functions": (
+        FUNCTIONS,
+        "multiply(a, b):\n    return",
+        " a * b\n\ndef subtract(a, b):\n    return a - b\n\ndef add(a, b):\n    return a + b\n```",
+    ),
+    "an excuse": (
+        MONTHS,
+        "August\n9.",
+        "\n\nNote: Since you asked for a list, I didn't provide a complete list...",
+    ),
+    "the end of the sentence": (CHINESE, "水面上", "颤动。"),
+}
+
+
+def up_to(whole, words):
+    return whole[: whole.index(words) + len(words)]
+
+
+def model(serve, whole, old, after_repeat, times):
+    """It disobeys so many orders, and words each fresh answer in another way."""
+    orders = []
+
+    def answer(exchange):
+        messages = exchange.request.json()["messages"]
+        if len(messages) == 1:
+            return (reworded(whole) if exchange.number else says(old))(exchange)
+        orders.append(order := messages[-1]["content"])
+        repeat = seams.anchor(old) if "Complete it" in order else old
+        rest = whole[len(old) :]
+        wrong = after_repeat.format(rest=rest, whole=whole)
+        return finishes(repeat + (wrong if len(orders) <= times else rest))(exchange)
+
+    return serve(answer)
+
+
+@pytest.mark.parametrize("name", DISOBEYED)
+def test_step_that_goes_wrong_after_its_repeat_gives_way_to_the_next(serve, name):
+    whole, words, wrong = DISOBEYED[name]
+    reply = ask(model(serve, whole, up_to(whole, words), wrong, 1), strategy=Auto(prefill=False))
+    assert ("".join(reply), reply.finish_reason) == (whole, "stop")
+
+
+@pytest.mark.parametrize("name", DISOBEYED)
+def test_model_that_always_does_so_ends_in_an_error_with_nothing_of_it_delivered(serve, name):
+    whole, words, wrong = DISOBEYED[name]
+    server = model(serve, whole, old := up_to(whole, words), wrong, 99)
+    assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == old
+    assert len(server.requests) <= 1 + 8
+
+
+class TestFaultThatShowsLate:
+    def test_fence_that_is_never_closed(self, script):
+        old = up_to(FILTER, "in rows:")
+        rest = "".join(f"\n        result += row.cells[{n}]" for n in range(60))
+        text, error = until_error(ask(script(says(old), finishes(old + rest))), DivergedError)
+        assert (text, "fence" in str(error)) == (old + rest, True)
+
+    def test_unless_a_stop_sequence_ends_the_reply_there(self, script):
+        whole = FILTER.removesuffix("\n```")
+        server = script(says(up_to(FILTER, "in rows:")), finishes(whole), reworded(whole))
+        assert "".join(ask(server, {"stop": ["\n```"]})) == whole
+
+    def test_whole_answer_a_second_time(self, script):
+        server = script(says(START), finishes(f"{TAIL}{REST}\nIn full:\n{WHOLE}"))
+        assert "began the answer again" in str(until_error(ask(server), DivergedError)[1])
+
+    def test_first_line_as_a_refrain_is_none(self, script):
+        rest = f"{REST}\n{START} as ever."
+        assert "".join(ask(script(says(START), finishes(TAIL + rest)))) == START + rest
+
+
+class TestEndSoonAfterTheSeam:
+    SHORT = " and its lamps shiver."
+
+    @pytest.mark.parametrize("view", ["pieces", "events"])
+    def test_fresh_answer_of_its_size_vouches_for_it_and_is_never_seen(self, script, view):
+        server = script(says(START), finishes(TAIL + self.SHORT), finishes(OTHER))
+        reply = ask(server, {"max_tokens": 99})
+        text = "".join(reply) if view == "pieces" else assemble("openai_chat", reply.events()).text
+        assert (text, ways(reply), reply.spliced) == (START + self.SHORT, [PROMPT, FRESH], True)
+        assert server.requests[2].body == server.requests[0].body
+
+    @pytest.mark.parametrize("dialect", sorted(set(PATHS) - {"openai_completions"}))
+    def test_in_every_dialect(self, dialect):
+        text = START + self.SHORT
+        with FakeModel(text, prefill="ignore") as fake, FlakyProxy(fake.url, [Cut(events=9)]) as p:
+            options = {"json": body_for(dialect), "retry": NO_WAIT, "strategy": Auto(prefill=False)}
+            reply = resumable.generate(p.url + PATHS[dialect], **options)
+            assert assemble(dialect, reply.events()).text == reply.text == text
+        assert fake.generations[-1].choices[0].joined("text") != text
+
+    def test_fresh_answer_that_repeats_the_text_is_used_itself(self, script):
+        reply = ask(script(says(START), finishes(TAIL + self.SHORT), finishes(WHOLE)))
+        assert ("".join(reply), reply.spliced) == (WHOLE, False)
+
+    def test_fresh_answer_that_ends_in_a_call_vouches_for_no_stop(self, script):
+        calls = finishes(OTHER, "tool_calls", after=[call("{}")])
+        last = finishes(START + self.SHORT, "tool_calls", after=[call("{}")])
+        reply = ask(script(says(START), finishes(TAIL + self.SHORT), calls, last))
+        assert ("".join(reply), len(reply.tool_calls)) == (START + self.SHORT, 1)
+
+    def test_two_endings_alike_will_do_if_fresh_answers_vary_in_size(self, script):
+        larger = [finishes(OTHER + more) for more in (" Gulls follow.", " It is calm. We sleep.")]
+        endings = [finishes(TAIL + self.SHORT), finishes(START + " as it should.")]
+        server = script(says(START), endings[0], larger[0], endings[1], larger[1])
+        assert "".join(ask(server)) == START + self.SHORT
+
+    def test_ending_comes_in_its_own_generations_events_and_all_are_counted(self, script):
+        ending = finishes(TAIL + self.SHORT, name="ending", usage={"completion_tokens": 9})
+        fresh = finishes(OTHER, name="fresh", usage={"completion_tokens": 11})
+        reply = ask(script(says(START), ending, fresh))
+        assert "".join(reply) == START + self.SHORT
+        counts = [(run.id, run.usage["completion_tokens"]) for run in reply.generations[1:]]
+        assert counts == [("fresh", 11), ("ending", 9)]
+
+    def test_token_limit_is_an_end_that_needs_no_witness(self, script):
+        reply = ask(script(says(START), finishes(TAIL + " and its", "length")))
+        assert ("".join(reply), reply.finish_reason) == (START + " and its", "length")
+
+    def test_fresh_answer_is_not_read_far_past_the_size_in_question(self, script):
+        endless = stream(chunks("Word after word. " * 400), ending="end")
+        reply = ask(script(says(START), finishes(TAIL + self.SHORT), endless, finishes(WHOLE)))
+        assert ("".join(reply), ways(reply)) == (WHOLE, [PROMPT, FRESH, GUIDED])
+
+
+@pytest.mark.parametrize(
+    ("whole", "words"),
+    [
+        (f"Sing:\nRow the boat ashore\nThe river is deep\nRow the boat ashore\n{LATER}", "is deep"),
+        (f'The captain turned and said:"Hold on. It is rough."{LATER}', "and said:"),
+        (f'"The sea is calm,\nand the night is long" she sang.{LATER}', "is long"),
+        ('```\ndef f(row, key):\n    """Find it.\n\n    Or not.\n    """\n```', '    ""'),
+        (
+            "```\nif not a:\n    return nothing\nif not b:\n    return nothing\nreturn a\n```",
+            "not b:",
+        ),
+    ],
+    ids=["refrain", "quotation", "closing mark", "docstring", "line of code"],
+)
+def test_text_that_only_looks_wrong_is_joined(serve, whole, words):
+    reply = ask(model(serve, whole, up_to(whole, words), "", 0), strategy=Auto(prefill=False))
+    assert "".join(reply) == whole
+
+
+def test_only_the_first_parts_after_a_seam_are_held(serve):
+    def answer(exchange):
+        stream(chunks(TAIL + REST + " Then" if exchange.number else START))(exchange)
+
+    reply = ask(serve(answer), strategy=Auto(prefill=False))
+    for _ in reply:
+        if len(reply.text) > len(START):
+            break
+    assert len(reply.recoveries) == 1
+    reply.close()
+
+
+def test_model_that_obeys_in_ever_new_words_is_not_refused():
+    records = [record for shape in obedient.SHAPES for record in obedient.cuts(shape, 0, every=5)]
+    verdicts = [record["verdict"] for record in records]
+    assert "wrong" not in verdicts
+    assert verdicts.count("pass") >= obedient.LEAST_PASSED * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("last", "asked"),
+    [
+        ({"role": "user", "content": [{"type": "image_url"}, {"text": "Why?"}]}, " Why?"),
+        ({"role": "tool", "content": "Sunny", "tool_call_id": "1"}, ""),
+        ({"role": "user", "content": "Long. " * 500}, ""),
+    ],
+)
+def test_only_a_short_text_of_the_users_is_asked_again(script, last, asked):
+    server = script(says(START), finishes("No."), finishes(WHOLE))
+    assert "".join(ask(server, {"messages": [last]})) == WHOLE
+    assert bodies(server)[2]["messages"][-1]["content"] == "Again, in full." + asked
+
+
+class TestSignedBody:
+    SIGNED = {"Authorization": "AWS4-HMAC-SHA256 Credential=dummy, Signature=0"}  # noqa: RUF012
+
+    @pytest.mark.parametrize("strategy", [Auto(), Auto(prefill=True), Auto(seed=True)])
+    def test_only_the_same_body_is_sent_again(self, script, strategy):
+        server = script(says(START, LLAMA), finishes(WHOLE))
+        reply = ask(server, headers=self.SIGNED, strategy=strategy)
+        assert ("".join(reply), ways(reply), server.probes) == (WHOLE, ["Restart"], [])
+        assert bodies(server)[0] == bodies(server)[1] and "seed" not in bodies(server)[0]
+
+    def test_other_words_are_an_error_that_names_the_ways_out(self, script):
+        reply = ask(script(says(START), finishes(OTHER)), headers=self.SIGNED)
+        text, error = until_error(reply, DivergedError)
+        assert (text, "API key" in str(error), "boto3" in str(error)) == (START, True, True)
+
+
+@pytest.mark.parametrize("letters", [1, 2])
+@pytest.mark.parametrize("prefill", [True, False])
+def test_pieces_of_a_letter_or_two_are_not_counted_as_tokens(serve, letters, prefill):
+    words = " ".join(f"word{n}" for n in range(40))
+    old = up_to(words, "word19")
+    pieces = [{"content": old[at : at + letters]} for at in range(0, len(old), letters)]
+    with FakeModel(words, diverge=False) as fake:
+        server = serve(lambda x: fake._answer(x) if x.number else says(after=pieces)(x))
+        reply = ask(server, {"max_tokens": 50}, strategy=Auto(prefill=prefill))
+        assert ("".join(reply), reply.finish_reason) == (words, "stop")
