@@ -137,7 +137,9 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
     is_list, agreed = _ends_in_item(text), agreed and adds_words
     if (is_list or (_ends_in_item(old) and not agreed)) and _items(text) < _items(fresh):
         return False
-    if seams.is_distinct(last_words := seams.anchor(text)) and fresh.endswith(last_words):
+    # With as many parts, one last word in common shows the end. With fewer, it takes several.
+    last_words = seams.anchor(text) if len(ours) < len(theirs) else text.split()[-1]
+    if any(map(str.isalpha, last_words)) and fresh.endswith(f" {last_words}"):
         return True
     # A sentence that lacks its full stop, or has only been given one, may have broken off.
     if text[-1].isalnum() and _FULL_STOP.search(fresh) and not (is_list and adds_words):

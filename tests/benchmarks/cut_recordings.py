@@ -71,9 +71,11 @@ def judge(row):
         text, reply, error = play(row, events[:low], model)
     if error:
         return ("refused" if text == before else "wrong"), error
+    # A fresh answer is the reply only if it repeats what was delivered. Else it is a witness.
     last = model.generations[-1]
-    right = last.text if last.mode == "fresh" else whole
-    stopped = last.choices[0].finish == "length" and right.startswith(text) and text != before
+    right = last.text if last.mode == "fresh" and last.text.startswith(before) else whole
+    limited = any(run.choices[0].finish == "length" for run in model.generations[1:])
+    stopped = limited and right.startswith(text) and text != before
     same_calls = [call.name for call in reply.tool_calls] == [name for name, _ in calls]
     return ("recovered" if (text == right and same_calls) or stopped else "wrong"), text
 

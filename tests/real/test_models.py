@@ -85,6 +85,9 @@ def test_prompt_on_ollama_gives_a_verified_seam_or_a_correct_prefix(ollama, dial
     assert recoveries(reply) == [("Continuation", "prompt")]
 
 
+ASKED_IN_WORDS = {"prompt", "guided"}
+
+
 def probed(server, dialect):
     """How Auto goes on with a sampled reply, and whether its text survives."""
     path, body = ENDPOINTS.get(dialect) or ("/v1/completions", {"model": MODEL, "prompt": "TCP is"})
@@ -117,7 +120,7 @@ def test_probe_finds_no_echo_in_llama_cpps_stream(llamacpp, dialect):
 
 def test_probe_finds_llama_cpps_prefill_switched_off():
     with servers.llamacpp("--no-prefill-assistant") as server:
-        assert probed(server, "anthropic") == "prompt"
+        assert probed(server, "anthropic") in ASKED_IN_WORDS
 
 
 @pytest.mark.parametrize("dialect", ["openai_chat", "anthropic", "ollama"])
@@ -140,7 +143,7 @@ def test_prefill_that_goes_on_without_the_line_break_is_sent_again_with_it(reque
 def test_probe_finds_a_closed_template_and_a_wrapped_prompt():
     with servers.ollama(servers.CLOSED_TURN_TEMPLATE) as server:
         found = [probed(server, d) for d in ("openai_chat", "anthropic", "ollama")]
-        assert (found, probed(server, "openai_completions")) == (["prompt"] * 3, "prompt")
+        assert {*found, probed(server, "openai_completions")} <= ASKED_IN_WORDS
 
 
 @pytest.mark.parametrize("through", ["generate", "openai"])

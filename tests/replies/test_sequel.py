@@ -192,6 +192,12 @@ class TestEndSoonAfterTheSeam:
         counts = [(run.id, run.usage["completion_tokens"]) for run in reply.generations[1:]]
         assert counts == [("fresh", 11), ("ending", 9)]
 
+    def test_fresh_answer_may_be_longer_if_it_ends_on_the_same_word(self, always):
+        server = always(
+            says("Hello there"), finishes("Hello there!"), finishes("Oh, well, hi there!")
+        )
+        assert "".join(ask(server)) == "Hello there!"
+
     def test_token_limit_is_an_end_that_needs_no_witness(self, script):
         reply = ask(script(says(START), finishes(TAIL + " and its", "length")))
         assert ("".join(reply), reply.finish_reason) == (START + " and its", "length")
