@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 import resumable
+from resumable.integrations.sdk import uninstall
 from resumable.testing import Cut, FakeModel, FeedServer, FileServer, FlakyProxy, LoopbackServer
 from tests.events.support import cluster
 from tests.files.support import register_protocols
@@ -64,6 +65,8 @@ class Reader:
         files = self.start(FileServer(b"city,people\nOslo,717710\nLima,10151000\n"))
         self.stand_ins = {
             "https://api.openai.com": self.model.url,
+            '"api.openai.com"': f'"{self.model.url.removeprefix("http://")}"',
+            "https://api.mistral.ai": self.spare.url,
             "http://localhost:11434": self.spare.url,
             "http://localhost:8000": feed.url,
             "http://localhost:8001": self.start(LoopbackServer(cluster)).url,
@@ -79,7 +82,9 @@ class Reader:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", self.model.url)
         monkeypatch.setenv("OPENAI_API_KEY", "sk-sample")
         monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-sample")
+        monkeypatch.setenv("MISTRAL_API_KEY", "sk-spare")
         stack.callback(self._close)
+        stack.callback(uninstall)
 
     def localize(self, code):
         known = re.compile("|".join(map(re.escape, self.stand_ins)))
@@ -160,6 +165,20 @@ def test_the_readmes_answer_survives_its_provider(reader, monkeypatch, capsys):
     assert capsys.readouterr().out == reader.model.text
     [rest] = reader.model.generations
     assert (rest.prompt.model, rest.mode) == ("gpt-5", "prefill")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_langchain_app_fails_over_and_its_tokens_are_counted(reader, monkeypatch, streamed):
+    down = reader.start(LoopbackServer(lambda exchange: exchange.respond(503)))
+    reader.spare.diverge = False
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{down.url}/v1")
+    reader.stand_ins['"api.openai.com"'] = f'"{down.url.removeprefix("http://")}"'
+    page, counted = reader.run(ROOT / "docs/failover.md"), []
+    page.tokens = types.SimpleNamespace(add=lambda count, labels: counted.append(labels))
+
+    model = page.ChatOpenAI(model="gpt-5", streaming=streamed, stream_usage=True)
+    assert model.invoke("Hello").text == reader.spare.text
+    assert {"url": page.url, "model": page.spare.model, "kind": "completion_tokens"} in counted
 
 
 def test_the_readmes_feed_reaches_the_database(reader):
