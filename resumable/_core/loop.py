@@ -80,6 +80,8 @@ class Loop(Generic[Item]):
         self._quiet_since = math.inf
         self._may_refresh = True
         self._taken_over = self._pulses = False
+        self._left_wait = False
+        """The caller's thread has left a wait, and a helper's may still have the connection."""
         self._fresh_at_failure = -1
         self._waited = 0.0
         ask = weakref.WeakMethod(self._ask)  # So that the two form no reference cycle.
@@ -192,6 +194,8 @@ class Loop(Generic[Item]):
                 else:
                     reader.end(out)
         except Exception as error:
+            if self._left_wait:  # After a yield, nobody would ask a closed loop for the error.
+                raise
             self.body_bytes = math.inf
             connection.close()
             try:
@@ -206,7 +210,8 @@ class Loop(Generic[Item]):
                 raise
         finally:
             self.body_bytes = math.inf
-            connection.close(whole=reader.done or reader.pause is not None)
+            if not self._left_wait:
+                connection.close(whole=reader.done or reader.pause is not None)
             self._report_notices()
         yield out
 
@@ -243,8 +248,12 @@ class Loop(Generic[Item]):
 
     def _waiting(self, call: Callable[[], _Result]) -> Generator[list[Item], None, _Result]:
         if self._pulses and self.recovering:
-            return (yield from pulsing(call, self.close))
+            return (yield from pulsing(call, self._leave_wait))
         return call()
+
+    def _leave_wait(self) -> None:
+        self._left_wait = True
+        self.close()
 
     def _start_clock(self) -> None:
         deadline = time.monotonic() + (self.settings.total_timeout or math.inf)

@@ -19,11 +19,12 @@ def pulsing(
 ) -> Generator[list[Any], None, _Result]:
     """Run `call` on a thread, and yield an empty batch now and then until it returns.
 
-    `stop` must end the call. It is used if the generator is closed, or the wait is interrupted.
+    `stop` must end the call. It is used if the generator is closed, or the wait is interrupted,
+    and then once more when the call has ended, to free what that has left.
     """
     results: list[_Result] = []
     errors: list[BaseException] = []
-    done = threading.Event()
+    done, left = threading.Event(), threading.Event()
 
     def run() -> None:
         try:
@@ -31,6 +32,8 @@ def pulsing(
         except BaseException as error:
             errors.append(error)
         done.set()
+        if left.is_set():
+            stop()
 
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=(run,), name="resumable-wait", daemon=True)
@@ -43,6 +46,7 @@ def pulsing(
             yield []
         thread.join()
     except BaseException:
+        left.set()
         stop()
         raise
     if errors:

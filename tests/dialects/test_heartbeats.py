@@ -8,6 +8,7 @@ import pytest
 import tenacity
 from langchain_openai import ChatOpenAI
 
+from resumable import _windows
 from resumable.integrations.sdk import async_http_client, http_client
 from resumable.testing import Cut, FakeModel
 from tests.dialects.support import ALL_PATHS, CALLS, NO_WAIT, TEXT, THOUGHT, body_for
@@ -141,3 +142,39 @@ def test_stream_that_is_closed_at_a_heartbeat_ends_its_reconnect(rig, serve, eve
     with Api("openai_chat", server.url, retry=NO_WAIT).create(temperature=0) as stream:
         next(c for c in stream if not c.choices[0].delta.to_dict() and len(server.requests) > 1)
     assert hung_up.wait(20)
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, KeyboardInterrupt])
+@pytest.mark.parametrize("waiting_for", ["the headers", "the text"])
+def test_signal_during_a_recovery_is_raised_and_is_no_end(
+    rig, serve, monkeypatch, kind, waiting_for
+):
+    """A soft time limit raises from a signal's handler, in the caller's thread."""
+    model, reached, wait = rig(proxied=False).model, threading.Event(), _windows.wait
+    caller, over = threading.current_thread(), threading.Event()
+
+    def interrupted(event, seconds):
+        while threading.current_thread() is caller and not event.wait(0.05):
+            if reached.is_set():
+                raise kind
+        return wait(event, seconds)
+
+    def answer(exchange):
+        if not model.generations:
+            return model._answer(exchange)
+        if waiting_for == "the text":
+            exchange.start()
+        reached.set()
+        over.wait(20)
+
+    monkeypatch.setattr(_windows, "wait", interrupted)
+    model.script.append(Cut(events=4))
+    url = f"{serve(answer).url}/v1/chat/completions"
+    body = body_for("openai_chat", stream=True, temperature=0)
+    with http_client(verify=TLS, retry=NO_WAIT) as http, pytest.raises(kind):
+        http.post(url, json=body)
+    for thread in threading.enumerate():
+        if thread.name == "resumable-wait":
+            thread.join(10)
+            assert not thread.is_alive()
+    over.set()
