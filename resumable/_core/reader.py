@@ -54,8 +54,8 @@ class Recovery:
             how += f" {self.detail!r}"
         if self.next_url and (self.next_url, self.next_model) != (self.url, self.model):
             how += f" at {self.next_url} with {self.next_model!r}"
-        what = "Refused" if self.cause.refused else "Cut"
-        return f"{what} at {self.position}; going on by {how}. {self.cause}"
+        what = "Refused" if self.cause.refused else f"Cut at {self.position}"
+        return f"{what}; going on by {how}. {self.cause}"
 
 
 class StallLimit(NamedTuple):

@@ -226,7 +226,7 @@ class Download:
             # The digest may be of the bytes as they are stored.
             self._transfer = replace(transfer, keeps_coding=True)
         else:
-            error = DownloadError(f"{problem} Nothing was kept.")
+            error = DownloadError(f"{problem} The new bytes were discarded.")
             if expected.header:
                 error.advise(Advice("the server's digest is out of date", "checksum=False"))
             raise error

@@ -76,7 +76,7 @@ def test_digest_of_the_bytes_as_stored_keeps_them(name, stored, serve, client, t
     url = f"{serve(ranged(stored, label('gzip'))).url}/{name}"
     digest = hashlib.sha256(stored).hexdigest()
     assert client.download(url, target, sha256=digest).read_bytes() == stored
-    with pytest.raises(resumable.DownloadError, match="Nothing was kept"):
+    with pytest.raises(resumable.DownloadError, match="The new bytes were discarded"):
         client.download(url, target, sha256="0" * 64)
 
 

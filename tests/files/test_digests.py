@@ -55,7 +55,7 @@ def gone(exchange):
 )
 def test_checksum_as_people_type_it(typed, serve, target):
     server = serve(in_turn(whole(WRONG), whole()))
-    with pytest.raises(DownloadError, match="Nothing was kept"):
+    with pytest.raises(DownloadError, match="The new bytes were discarded"):
         resumable.download(server.url, target, checksum=typed)
     for _ in range(2):
         assert resumable.download(server.url, target, checksum=typed).read_bytes() == OLD

@@ -58,7 +58,7 @@ def frames(generation: Generation) -> Iterator[str]:
             delta = {"type": "signature_delta", "signature": f"sig_{block.id}"}
             yield named_event("content_block_delta", index=index, delta=delta)
         yield named_event("content_block_stop", index=index)
-    usage = {"output_tokens": generation.tokens}
+    usage = {"input_tokens": generation.prompt.tokens, "output_tokens": generation.tokens}
     yield named_event("message_delta", delta=_ending(generation), usage=usage)
     yield named_event("message_stop")
 
