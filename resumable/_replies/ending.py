@@ -80,7 +80,7 @@ class Endings:
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
         self._check_json()
         if current.step and isinstance(current.step.seam, Sequel) and not parser.truncated:
-            current.step.seam.check_whole(state.holdback.draft())
+            current.step.seam.check_whole(state.holdback.draft(), state.before_seams)
         state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:

@@ -93,6 +93,8 @@ class ReplyState:
         """The first since the reply last grew."""
         self.tokens_before_seam = 0
         """An estimate for what had been released when the current generation began."""
+        self.before_seams = 0
+        """The characters of the answer that came before its first seam, as far as is known."""
         self.refused = False
         """Every way to go on has failed, so a rerun would only pay to fail again."""
         self._vouched = False
@@ -408,6 +410,8 @@ class ReplyState:
         sizes = {track: size_of(text) for track, text in self.holdback.tracks().items()}
         answer = estimate(self.holdback.pieces, sizes.pop(ANSWER, 0))
         self.tokens_before_seam = answer + estimate(0, sum(sizes.values()))
+        if not self.spliced:
+            self.before_seams = self.holdback.lengths().get(ANSWER, 0)
         route, delivered = self.routes[at], self._to_verify()
         joiner = self._joiner(delivered, step.seam) if step and delivered else None
         must_call = bool(step and (self.calling or (delivered and route.traits.call_required)))

@@ -61,15 +61,19 @@ class Sequel:
             return at
         raise seams.nothing_added()
 
-    def check_whole(self, text: str) -> None:
-        """Raise if the finished reply shows a fault that came too late to be held."""
+    def check_whole(self, text: str, unjoined: int) -> None:
+        """Raise if the finished reply shows a fault that came too late to be held.
+
+        Its first `unjoined` characters lie before a seam, so a repeat among them is by design.
+        """
         if not self.evidence:
             return
         if self.closes_fences and in_fence(text):
             raise DivergedError("The new generation stopped inside a code fence.")
         opening = text.strip()[: seams.RESTART_CHARS]
         before, *after = text.strip().split(f"\n{opening}")
-        if len(after) == 1:  # With more, it is the text's pattern.
+        is_new = len(before) + 1 >= len(text[:unjoined].lstrip())
+        if len(after) == 1 and is_new:  # With more, it is the text's pattern.
             size = max(len(opening) + 1, min(SECOND_START, len(before) * 2 // 3))
             if (opening + after[0]).startswith(before[:size]):
                 raise DivergedError("The new generation went on, and then began the answer again.")
@@ -93,7 +97,7 @@ class Sequel:
         if again and not evidence.has_refrain:
             raise DoubtedError(f"The new generation says {quote(again, 40)} a second time.")
         if ending == "stopped":
-            self.check_whole(text)
+            self.check_whole(text, len(old))
             if not (is_long or seams.is_whole_json(text)):
                 evidence.check_end(old, rest)
         return True

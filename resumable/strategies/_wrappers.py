@@ -9,7 +9,10 @@ from resumable.errors import DivergedError
 from resumable.strategies.base import Ending, Skip
 from resumable.wire._status import quote
 
-_FENCE = re.compile(r"^[ \t]*(?:`{3,}[^`\n]*$|~~~.*)", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t>]*(?:(`{3,})[^`\n]*|(~{3,4})[\w \t\r]*)$", re.MULTILINE)
+"""A line that may open or close a fence. More tildes underline a heading, or an error's place."""
+_OPENS_LATE = re.compile(r"(?:\s*(?:\d+[.)]|[-*])|.*:) (`{3,})[\w+#-]*")
+_CLOSES_LATE = re.compile(r"[^`]*[^`\s](`{3,})")
 _QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "«": "»", "「": "」", "『": "』"}
 _WRAPPER = re.compile(rf"\s*(?:(?:```|~~~)[^\n]*\n|[.…]*[{''.join(_QUOTES)}](?!`))")
 _WRAPPER_BEGUN = re.compile(r"\s*(?:`{1,2}|~{1,2}|(?:```|~~~)[^\n]*)")
@@ -93,7 +96,22 @@ def _is_balanced(text: str, mark: str) -> bool:
 
 def in_fence(text: str) -> bool:
     """Whether the text has opened a code fence that it has not closed."""
-    return len(_FENCE.findall(text)) % 2 == 1
+    opened = ""
+    for line in (line for line in text.split("\n") if "```" in line or "~~~" in line):
+        mark = _fence_in(line, inside=bool(opened))
+        if not opened:
+            opened = mark
+        elif mark.startswith(opened):  # A shorter mark, or one of the other kind, is content.
+            opened = ""
+    return bool(opened)
+
+
+def _fence_in(line: str, *, inside: bool) -> str:
+    """The line's mark. Models also open a fence after `1. ` or a colon, and close it after code."""
+    if whole := _FENCE.match(line):
+        return whole[1] or whole[2]
+    late = (_CLOSES_LATE if inside else _OPENS_LATE).fullmatch(line.rstrip())
+    return late[1] if late else ""
 
 
 def without_fences(text: str) -> str:

@@ -165,7 +165,7 @@ def test_signal_during_a_recovery_is_raised_and_is_no_end(
         if waiting_for == "the text":
             exchange.start()
         reached.set()
-        over.wait(20)
+        return over.wait(20)
 
     monkeypatch.setattr(_windows, "wait", interrupted)
     model.script.append(Cut(events=4))

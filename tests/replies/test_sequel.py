@@ -227,6 +227,46 @@ def test_text_that_only_looks_wrong_is_joined(serve, whole, words):
     assert "".join(reply) == whole
 
 
+FENCES = {
+    "in a list": "1. ```bash\n   make all\n   ```",
+    "after a colon": "Run `make`: ```bash\nmake all\n```",
+    "closed after the code": "```python\nprint(1)```",
+    "quoted": "> ```\n> make all\n> ```",
+    "tildes": "~~~ python\nprint(1)\n~~~",
+    "around a traceback": "```\n  x = ab / c\n      ~~~^~~\nZeroDivisionError\n```",
+    "around a compiler's mark": "```\nlet x = foo;\n        ~~~\n```",
+    "around a shorter one": "````\n```python\n````",
+    "around one as long": "```markdown\n```python\nprint(1)\n```\n```",
+    "around a comment on one": "```python\n# Strip the last ```\nprint(1)\n```",
+}
+
+
+@pytest.mark.parametrize("block", [*FENCES.values(), "Usage\n~~~~~"], ids=[*FENCES, "none"])
+def test_fence_that_is_closed_is_seen_to_be(script, block):
+    rest = f"{REST}\n{block}\nThat is all."
+    assert "".join(ask(script(says(START), finishes(TAIL + rest)))) == START + rest
+
+
+@pytest.mark.parametrize("name", FENCES)
+def test_fence_that_is_left_open_is_seen_to_be(script, name):
+    rest = f"{REST}\n{FENCES[name].rstrip('`~')}"
+    reply = ask(script(says(START), finishes(TAIL + rest)))
+    assert "fence" in str(until_error(reply, DivergedError)[1])
+
+
+def test_opening_that_came_twice_before_the_cut_is_no_second_start(script):
+    old = f"from django.contrib.auth import login\nfrom django.contrib.auth import logout\n{START}"
+    assert "".join(ask(script(says(old), finishes(TAIL + REST)))) == old + REST
+
+
+def test_second_start_between_two_cuts_is_one(script):
+    again = f"{REST}\nIn full:\n{WHOLE} Here is what to do next, in order."
+    last = finishes(f"{seams.anchor(START + again)}\n{STEPS}")
+    server = script(says(START), says(TAIL + again), last)
+    _, error = until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)
+    assert "began the answer again" in str(error)
+
+
 def test_only_the_first_parts_after_a_seam_are_held(serve):
     def answer(exchange):
         stream(chunks(TAIL + REST + " Then" if exchange.number else START))(exchange)
