@@ -19,11 +19,13 @@ from resumable.strategies._continuation import (
     by_guide,
     by_prefill,
     by_prompt,
+    last_turn,
 )
 from resumable.strategies._endings import DoubtedError, Evidence
 from resumable.strategies._last_event_id import IdState
 from resumable.strategies._restart import Restart
 from resumable.strategies._sequel import Sequel
+from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import (
     Draft,
     Regeneration,
@@ -168,6 +170,12 @@ def _judged(step: Regeneration, draft: Draft, evidence: Evidence) -> Regeneratio
         step.seam,
         whole=step.form == "guided",
         evidence=evidence if ends_freely else None,
-        closes_fences=not _STOPS_AT_A_FENCE.search(draft.request.body or b""),
+        closes_fences=not _splits_a_fence(draft.request),
     )
     return replace(step, seam=sequel)
+
+
+def _splits_a_fence(request: Request) -> bool:
+    """Whether a fence may lack one of its marks, for a stop sequence or the caller's prefill."""
+    prefill = last_turn(request.json(), "assistant", "model")
+    return in_fence(prefill) or bool(_STOPS_AT_A_FENCE.search(request.body or b""))

@@ -134,21 +134,21 @@ def by_asking_again(draft: Draft) -> Regeneration:
     if not draft.text.strip():
         return _from_the_start(draft)
     body = _pinned_body(draft)
-    message = (ASK_AGAIN + _question(body)).strip()
+    question = last_turn(body, "user", None)
+    message = (ASK_AGAIN + (question if len(question) <= MAX_QUESTION else "")).strip()
     request, seam = _asking(draft, body, message, seams.after_guide, trail="...")
     return Regeneration("Restart", request, seam, "guided")
 
 
-def _question(body: Json) -> str:
-    """The last message, if it is a short text of the user's."""
-    said = body.get("messages") or body.get("contents") or body.get("input") or ""
-    if not isinstance(said, str):
-        turn = listed(said)[-1]
-        is_users = dig(turn, "role") in ("user", None)
-        said = is_users and (dig(turn, "content") or dig(turn, "parts") or turn)
+def last_turn(body: Json, *roles: str | None) -> str:
+    """The text of the last message, if it has one of these roles. A bare text has `None`."""
+    turns = body.get("messages") or body.get("contents") or body.get("input")
+    if isinstance(turns, str):
+        return turns if None in roles else ""
+    turn = listed(turns)[-1] if listed(turns) else None
+    said = dig(turn, "role") in roles and (dig(turn, "content") or dig(turn, "parts") or turn)
     texts = [said] if isinstance(said, str) else [dig(part, "text") for part in listed(said)]
-    question = "\n".join(text for text in texts if isinstance(text, str))
-    return question if len(question) <= MAX_QUESTION else ""
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _asking(

@@ -36,7 +36,7 @@ class Sequel:
         whole: The model was asked to repeat all of the text, and not just the last words.
         evidence: What earlier generations have shown. `None` if a schema or a demanded tool call
             shows where the reply ends, so that nothing need be held.
-        closes_fences: False if a stop sequence may end the reply inside a code fence.
+        closes_fences: False if the request may leave the reply with only one mark of a fence.
         holds: False once the generation was cut, so that what it brought is not lost.
     """
 

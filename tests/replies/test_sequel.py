@@ -14,6 +14,7 @@ from tests.dialects.support import NO_WAIT, PATHS, body_for
 from tests.replies.support import (
     LATER,
     LLAMA,
+    MESSAGES,
     OTHER,
     REST,
     START,
@@ -138,6 +139,12 @@ class TestFaultThatShowsLate:
         whole = FILTER.removesuffix("\n```")
         server = script(says(up_to(FILTER, "in rows:")), finishes(whole), reworded(whole))
         assert "".join(ask(server, {"stop": ["\n```"]})) == whole
+
+    def test_or_the_callers_prefill_has_opened_the_one_that_it_closes(self, script):
+        opening, _, whole = FILTER.partition("\n")
+        server = script(says(up_to(whole, "in rows:")), finishes(f"{whole}\n{LATER}"))
+        messages = [*MESSAGES, {"role": "assistant", "content": opening + "\n"}]
+        assert "".join(ask(server, {"messages": messages})) == f"{whole}\n{LATER}"
 
     def test_whole_answer_a_second_time(self, script):
         server = script(says(START), finishes(f"{TAIL}{REST}\nIn full:\n{WHOLE}"))
