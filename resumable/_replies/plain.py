@@ -80,11 +80,12 @@ def needs_handover(
     """
     if options.get("always_stream") or (options.get("fallbacks") and not read_timeout):
         return True
-    if not (known := health.outages.keys() + needs_streams.keys()):
+    if not (health.outages or needs_streams):
         return False
     dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
     assert dialect
     model = forms.model_in(body) or dialect.model_in_url(forms.stream_url(url))
+    known = health.outages.keys() + needs_streams.keys()
     return keys.place_of(url, model) in [key[0] for key in known]
 
 

@@ -47,6 +47,11 @@ def remember(state: ReplyState, items: Mapping[str, str]) -> None:
             _finished.set((asked, json.dumps(cut).encode()), json.dumps(finished).encode())
 
 
+def any_cut() -> bool:
+    """Whether `replaced` has anything to look for."""
+    return bool(_finished)
+
+
 def replaced(url: str, body: bytes) -> bytes:
     """The body of a request to this URL, with the ids that finished in place of those cut."""
 

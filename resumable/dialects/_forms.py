@@ -58,7 +58,7 @@ def is_plain_body(dialect: str, body: bytes) -> bool:
     for name, starts in _STARTS.items():
         if name in fields and memoryview(fields[name])[0] not in starts:
             return False
-    return any(names <= fields.keys() for names in _REQUIRED.get(dialect, ()))
+    return any(map(set(fields).issuperset, _REQUIRED.get(dialect, ())))
 
 
 def model_in(body: bytes) -> str:

@@ -67,20 +67,26 @@ class HealingClient(Healing):
     """A client whose model calls survive cuts and outages."""
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        request = with_finished_ids(self._httpx, request)
         usual = partial(super().send, **options)  # type: ignore[misc]
         call = ModelCall(self._httpx, self, usual, request, self._ours)
-        return call.send(stream) if call.dialect else usual(request, stream=stream)
+        if call.dialect:
+            return call.send(stream)
+        redirects.guard(self, request)
+        return usual(request, stream=stream)
 
 
 class AsyncHealingClient(Healing):
     """An async client whose model calls survive cuts and outages."""
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        request = with_finished_ids(self._httpx, request)
         usual = partial(super().send, **options)  # type: ignore[misc]
         call = ModelCall(self._httpx, self, usual, request, self._ours)
-        return await (call.send_async(stream) if call.dialect else usual(request, stream=stream))
+        if call.dialect:
+            return await call.send_async(stream)
+        redirects.guard(self, request)
+        return await usual(request, stream=stream)
 
 
 class ClientTransport:
@@ -121,7 +127,7 @@ class ClientTransport:
 
 def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
     """The request, going on from the generation that finished if it names one that was cut."""
-    if not isinstance(request.stream, httpx.ByteStream):  # An upload.
+    if not (previous_ids.any_cut() and isinstance(request.stream, httpx.ByteStream)):
         return request
     if (body := previous_ids.replaced(str(request.url), request.read())) == request.content:
         return request

@@ -76,7 +76,7 @@ class ModelCall:
     async def send_async(self, stream: bool) -> Any:
         """The same, for an async one."""
         if self._plain and not under_asyncio():
-            return await self._unprotected(self._request, stream=stream)
+            return await self._send_async(self._request, stream)
         sent, started = None, time.monotonic()
         if self._goes_as_it_is():
             try:
