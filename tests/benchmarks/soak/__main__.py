@@ -6,9 +6,11 @@ timeout is shortened, so that a stall costs seconds.
 """
 
 import argparse
+import importlib
 import itertools
 import logging
 import os
+import pkgutil
 import random
 import sys
 import tempfile
@@ -118,6 +120,14 @@ def leftovers(stages):
     ]
 
 
+def import_the_library():
+    """It imports most of its parts at their first use, which would look like a leak."""
+    for part in ("_core", "_events", "_files", "_replies", "dialects", "strategies", "wire"):
+        package = importlib.import_module(f"resumable.{part}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+
+
 def soak(arguments):
     """Print the figures, and return the problems."""
     with ExitStack() as stack:
@@ -127,6 +137,7 @@ def soak(arguments):
             for _ in "ab"
         )
         servers = dict.fromkeys(WORKLOADS, plain) | {relay: relays}
+        import_the_library()
         warm_up(plain.url)
         stages = {"Client, at the start": Holdings.now()}
         relay_at_start = relays.ask("holdings")

@@ -14,12 +14,12 @@ import resumable
 from resumable.integrations.requests import Adapter
 from resumable.integrations.sdk import async_http_client, http_client
 from resumable.wire.sse import SSEDecoder
-from tests.benchmarks.folding import text_and_calls
 from tests.benchmarks.soak.content import CALLS, ORDER, SPARE
 from tests.benchmarks.soak.replies import SHAPES, TEXTS
 from tests.benchmarks.soak.script import STATUSES, Wrong, check
 from tests.dialects.assemblers import assemble
 from tests.dialects.support import PATHS, body_for
+from tests.plain.answers import text_and_calls
 
 DIALECTS = ("openai_chat", "anthropic", "openai_responses")
 PATIENCE = 4

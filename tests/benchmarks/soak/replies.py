@@ -64,7 +64,9 @@ def replies(client, url, script, directory):
     wordings = slice(1 if way == "restart" else None)
 
     options = script.follow(orders)
-    if not script.expected and script.chance(FAILOVER_SHARE):
+    # With a fallback, the function for headers is also called to name an account, which skips an
+    # order. A background job's orders hold only in their own sequence.
+    if not script.expected and way != "background" and script.chance(FAILOVER_SHARE):
         # Both endpoints draw from one script, so each setback moves the reply to the other.
         script.name += ", failover"
         spare = resumable.Endpoint(url + SPARE + PATHS[dialect], headers=options["headers"])
