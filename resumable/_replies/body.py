@@ -28,7 +28,9 @@ class Body:
         self._at_start = not state.setup.framing
         self.answer: bytearray | None = None
         """What has come of a plain call's answer, if that is in one piece and so has no events."""
-        if head and state.current.route.plain and head.content_type not in FRAMINGS:
+        route = state.current.route
+        # Some servers stream whatever is asked. That is read only if it can be folded.
+        if head and route.plain and not (head.content_type in FRAMINGS and route.can_fold):
             self.answer, self._at_start = bytearray(), False
 
     def feed(self, chunk: bytes) -> list[Event]:

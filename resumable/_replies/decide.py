@@ -78,6 +78,10 @@ class LimitIgnoredError(DivergedError):
     """A fallback has begun a generation that would not keep to the token limit."""
 
 
+class NeverRanError(TransportError):
+    """The reply was empty, and counted not even its prompt."""
+
+
 def blame(reply: Situation, error: StreamError, transient: bool) -> Blame:
     """`transient` is the retry policy's view of the error."""
     failed, here = reply.generation, reply.here

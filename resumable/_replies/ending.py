@@ -6,7 +6,7 @@ from typing import Any
 
 from resumable._replies import endpoints, keys
 from resumable._replies.body import Body
-from resumable._replies.decide import LimitSpentError
+from resumable._replies.decide import LimitSpentError, NeverRanError
 from resumable._replies.generation import Generation
 from resumable._replies.route import Route
 from resumable._replies.state import ReplyState
@@ -20,6 +20,7 @@ from resumable.errors import (
     DivergedError,
     NotResumableError,
     ProviderError,
+    StreamError,
     TransportError,
 )
 from resumable.strategies._endings import VouchedError
@@ -48,7 +49,7 @@ class Endings:
         elif error := body.hidden_failure():
             raise error
         elif self._state.current.parser.never_ran:
-            raise TransportError("The reply was empty, and its counts show that no model ran.")
+            raise NeverRanError("The reply was empty, and its counts show that no model ran.")
         else:
             self._judge(out)
 
@@ -63,6 +64,19 @@ class Endings:
                 f"{MAX_SAME_ENDS} generations ended at the same place, with no finish reason and "
                 "no end marker. So the reply may be whole, but nothing shows it."
             )
+
+    def fails_plain_answer(self, error: Exception) -> bool:
+        """Whether what would have failed a stream also fails an answer that came in one piece.
+
+        That is whole without a sign of its end. The first endpoint's fails only by its own account.
+        """
+        route = self._state.current.route
+        if isinstance(error, NeverRanError):  # A background job may have yet to run.
+            return not route.dialect.job(route.request, "id")
+        if self._state.at == 0:
+            return isinstance(error, ProviderError) and not isinstance(error.__cause__, MALFORMED)
+        faults = StreamError if route.translated else (ProviderError, ContentTypeError)
+        return isinstance(error, faults)
 
     def _judge(self, out: list[Any]) -> None:
         state, current = self._state, self._state.current

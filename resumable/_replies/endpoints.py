@@ -60,7 +60,7 @@ class Facts:
 
 prefills = Facts()
 body_changes = Facts()
-"""The changes with which a chat fallback last took a body."""
+"""The changes with which a chat fallback has taken a body. See `portable.lessons`."""
 bare_ends = Facts()
 """The endpoints whose replies end with an end marker and no finish reason."""
 gives_reasons = Facts(math.inf)

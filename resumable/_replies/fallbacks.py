@@ -41,7 +41,8 @@ def routes_for(
     `own_list` says that they were given for this call alone.
     """
     routes, left_out = [], []
-    for endpoint in _in_order(fallbacks, first.dialect):
+    # Those that need no translation come first, since they lose nothing of the call.
+    for endpoint in sorted(fallbacks, key=lambda spare: _needs_translation(spare, first.dialect)):
         try:
             if barred:
                 raise _LeftOutError(barred)
@@ -50,11 +51,6 @@ def routes_for(
             left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
             log.log(why.level, "%s", left_out[-1])
     return routes, left_out
-
-
-def _in_order(fallbacks: Iterable[Endpoint], dialect: Dialect) -> list[Endpoint]:
-    """Those that need no translation come first, since they lose nothing of the call."""
-    return sorted(fallbacks, key=lambda endpoint: _needs_translation(endpoint, dialect))
 
 
 def _needs_translation(endpoint: Endpoint, dialect: Dialect) -> bool:
@@ -80,10 +76,8 @@ def _fallback(endpoint: Endpoint, asked: Request, first: Route, own_list: bool) 
     request = replace(call.request, foreign=True)
     with body_checked(dialect, UsageError):
         request = dialect.with_model(request, model) if model else request
-        if translated or (elsewhere and endpoint.json is None):
-            request = for_another_server(request)
         secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(url)
-        return Route(
+        route = Route(
             dialect.prepare(request),
             dialect,
             call.headers,
@@ -91,6 +85,9 @@ def _fallback(endpoint: Endpoint, asked: Request, first: Route, own_list: bool) 
             signers=(endpoint.auth,) if callable(endpoint.auth) else (),
             edit=endpoint.edit,
         )
+        if translated or not (endpoint.json or first.shares_signatures(url, route.model)):
+            return route.asking(for_another_server(route.request))
+        return route
 
 
 def _translated(

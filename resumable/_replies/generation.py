@@ -149,7 +149,7 @@ class Generation:
         """Its first event of a known kind."""
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
-        self._origin = Origin(request.url, step.form if step else "", is_replay)
+        self._origin = Origin(request.url, route.model, step.form if step else "", is_replay)
         self._closed = self._was_cut = False
         self._saved_output = 0
         self._began = time.monotonic()

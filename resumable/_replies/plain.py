@@ -21,6 +21,7 @@ from resumable import dialects
 from resumable._core.connection import ERROR_BODY_SECONDS, Opened
 from resumable._core.endpoint import Endpoint
 from resumable._replies import keys
+from resumable._replies.decide import NeverRanError
 from resumable._replies.endpoints import health, needs_streams
 from resumable._replies.forwarding import (
     Substitute,
@@ -32,13 +33,13 @@ from resumable._replies.forwarding import (
 from resumable._replies.handover import Handover, log
 from resumable._replies.route import READ_TIMEOUT, Route
 from resumable.dialects import _forms as forms
+from resumable.dialects._answers import may_have_failed, unfold
 from resumable.dialects._bodies import stored_context
-from resumable.dialects._folding import fold, unfold
+from resumable.dialects._folding import fold
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._sdks import NO_RETRY, is_retry
 from resumable.dialects.base import Dialect, Frame
 from resumable.errors import HTTPStatusError, StreamError, TransportError
-from resumable.transports._redirects import is_same_origin
 from resumable.transports.base import Abort, Response
 from resumable.wire._status import status_of
 from resumable.wire.decoder import MAX_EVENT_BYTES
@@ -93,7 +94,7 @@ def wants_to_hear(status: int, body: bytes, options: Mapping[str, Any]) -> bool:
     """Whether the whole response to such a request must still go through a handover."""
     if _has_no_answer(status):
         return False
-    return status >= 400 or "on_finish" in options or forms.fault_in(body) is not None
+    return status >= 400 or "on_finish" in options or may_have_failed(body)
 
 
 class PlainHandover(Handover):
@@ -110,7 +111,9 @@ class PlainHandover(Handover):
         own = None
         if isinstance(first, Response):
             streams = Head(first.status, first.headers, self.request).content_type in FRAMINGS
-            if _has_no_answer(first.status) or (self.sends_plain and streams):
+            if _has_no_answer(first.status) or (
+                self.sends_plain and streams and first.status < 400
+            ):
                 self.reply.close()
                 return None
             if self.sends_plain or first.status >= 400:
@@ -147,14 +150,14 @@ class PlainHandover(Handover):
     def _answer(self, events: list[Event]) -> Substitute:
         state, head = self.reply._state, self.reply.response
         assert head
-        name, body = state.routes[0].dialect.name, state.answer
-        if body is None or state.current.route.dialect.name != name:
+        name, body, route = state.routes[0].dialect.name, state.answer, state.current.route
+        if body is None or route.translated:
             try:
                 body = json.dumps(fold(name, events)).encode()
             except MALFORMED as error:
                 problem = f"The reply's events do not add up to an answer: {error!r}."
                 return self._error(StreamError(problem), NO_RETRY)
-        elif not is_same_origin(state.current.request.url, state.routes[0].request.url):
+        elif not state.routes[0].shares_signatures(route.request.url, route.model):
             body = _unsigned(body, state.routes[0])
         # The client's jar must not take a fallback's cookies for its endpoint's.
         headers = head.headers.merge({"Set-Cookie": None, **_JSON})
@@ -175,7 +178,8 @@ class PlainHandover(Handover):
                 return Substitute(own.status, own.headers.merge(NO_RETRY), own.pieces, own)
             return self._error(error, NO_RETRY)
         refused_stream = first.route.plain and not self.sends_plain
-        if asked_first and not refused_stream:
+        # An empty answer would pass for a whole one, where a 502 is asked for again.
+        if asked_first and not (refused_stream or isinstance(first.last_failure, NeverRanError)):
             return own
         return self._error(first.last_failure or error)
 

@@ -22,13 +22,11 @@ from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
 from resumable._replies.requests import ready_to_send
 from resumable._replies.state import ReplyState
-from resumable.dialects._folding import unfold
-from resumable.dialects._forms import fault_in
+from resumable.dialects._answers import fault_in, unfold
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._translation import portable
 from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import (
-    ContentTypeError,
     DivergedError,
     ExpiredError,
     ProviderError,
@@ -376,7 +374,7 @@ class ReplyReader(Reader[Any]):
     def _take_answer(self, body: bytes, out: list[Any]) -> None:
         """Read a plain answer as one event, so that the reply knows what it says and cost."""
         state, current = self.state, self.state.current
-        if fault := fault_in(body):
+        if fault := fault_in(body, of_fallback=bool(state.at)):
             raise fault
         answer = json.loads(body)
         current.take_usage(answer.get("usage"))
@@ -386,9 +384,7 @@ class ReplyReader(Reader[Any]):
                 current.parser.end()
                 self._conclude(out)
         except (StreamError, *MALFORMED) as error:
-            # It is whole without a sign of its end, and the first endpoint's is not ours to judge.
-            faults = StreamError if current.route.translated else (ProviderError, ContentTypeError)
-            if state.at and isinstance(error, faults):
+            if self._endings.fails_plain_answer(error):
                 raise
             recovery.after_output(state)
             state.finish([], out, needs_marker=False)

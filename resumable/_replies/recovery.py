@@ -28,6 +28,7 @@ from resumable._replies.steps import (
     Situation,
 )
 from resumable.dialects._translation import portable
+from resumable.dialects._usage import output_in
 from resumable.errors import NotResumableError, StreamError, TransportError
 from resumable.wire.messages import RESUME_ONLY, public_url
 
@@ -99,10 +100,12 @@ def after_new_generation(state: ReplyState, why: str, *, from_start: bool) -> No
 
 def after_output(state: ReplyState) -> None:
     """The current generation has given its first output, which shows that its endpoint works."""
-    route = state.current.route
+    current, route = state.current, state.current.route
     if health.outages:
         health.answered(keys.account_key(route))
-    if state.setup.guards_fallbacks and state.at == 0:
+    # Some vendors refuse a key under a 200, so only a model's output shows that it was accepted.
+    accepted = current.parser.had_content or output_in(current.usage)
+    if state.setup.guards_fallbacks and state.at == 0 and accepted:
         endpoints.accepted.set(keys.caller_key(route), True)
     state.turn_ended()
 

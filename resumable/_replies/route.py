@@ -8,9 +8,11 @@ from typing import Any
 
 from resumable._core.call import Call
 from resumable.dialects import _forms as forms
+from resumable.dialects._signed import maker_of
 from resumable.dialects._translation.base import TranslatedChat
 from resumable.dialects.base import Dialect, Json
 from resumable.strategies.base import Strategy
+from resumable.transports._redirects import is_same_origin
 from resumable.wire.messages import Headers, Request
 
 READ_TIMEOUT = 600.0
@@ -92,6 +94,10 @@ class Route:
         self.translated = isinstance(dialect, TranslatedChat)
         """It is a chat endpoint, and the caller asked in another format."""
         self.can_fold = forms.can_fold(self.dialect.name, self.body)
+
+    def shares_signatures(self, url: str, model: str) -> bool:
+        """Whether reasoning that this endpoint signs is good at that one, and the other way too."""
+        return is_same_origin(url, self.request.url) and maker_of(model) == maker_of(self.model)
 
     def in_form(self, *, plain: bool) -> Route:
         """For a plain call: the route that asks for a whole answer, or for a stream to fold."""

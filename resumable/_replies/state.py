@@ -178,7 +178,9 @@ class ReplyState:
         software = server.software or head.headers.get("Server", "")
         self._note(self.at, opened=True, server=server._replace(software=software))
         if changes := self.endpoints[self.at].changes:
-            body_changes.set(account_key(self.current.route), changes)
+            key = account_key(route := self.current.route)
+            learned = body_changes.get(key) or {}
+            body_changes.set(key, learned | portable.lessons(changes, route.body))
 
     def answer_came(self, head: Head, answer: bytes) -> None:
         """A plain call has its answer, in one piece. Until now, nothing had opened."""
@@ -473,8 +475,9 @@ class ReplyState:
 def _standing_of(route: Route) -> Standing:
     if not (route.request.foreign and isinstance(route.dialect, OpenAIChat)):
         return Standing(route, _named_by(route))
-    known = body_changes and body_changes.get(account_key(route))
-    return Standing(route, _named_by(route), changes=known or portable.at_first(route.request.url))
+    learned = (body_changes and body_changes.get(account_key(route))) or {}
+    changes = portable.recalled(learned, route.body) | portable.at_first(route.request.url)
+    return Standing(route, _named_by(route), changes=changes)
 
 
 def _least_tokens(text: str, pieces: int) -> int:

@@ -21,7 +21,6 @@ from resumable.dialects._translation.base import Transcriber, TranslatedParser
 from resumable.dialects._usage import recounted
 from resumable.dialects.base import ANSWER, Frame, Splicer, Unsigner
 from resumable.errors import LimitError
-from resumable.transports._redirects import is_same_origin
 from resumable.wire.event import Event
 
 HEARTBEAT_SECONDS = 5.0
@@ -117,7 +116,7 @@ class EventWriter:
         self._joins = frame.joins or bool(self._written and frame.event is not self._first)
         self._has_begun = True
         unpaired = frame.joins and self._dialect.pairs_items and not origin.is_replay
-        altered = origin.form or unpaired or not is_same_origin(origin.url, home.request.url)
+        altered = origin.form or unpaired or not home.shares_signatures(origin.url, origin.model)
         self._unsigner = (
             self._dialect.unsigner(home.body) if altered and not frame.translator else None
         )

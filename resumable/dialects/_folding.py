@@ -118,17 +118,6 @@ def fold(dialect: str, events: list[Event]) -> Json:
     return FOLDS[dialect]([({"type": e.event} if named else {}) | e.json() for e in objects])
 
 
-def unfold(dialect: str, answer: Json) -> Json:
-    """A plain answer as one event, for the dialect's parser. Most formats' are one as they are."""
-    if dialect == "anthropic":
-        return {"type": "message_start", "message": answer}
-    if dialect == "openai_responses":
-        return {"type": f"response.{answer.get('status') or 'completed'}", "response": answer}
-    for choice in listed(answer.get("choices")):
-        choice["finish_reason"] = choice.get("finish_reason") or "stop"
-    return answer
-
-
 def _update(old: Json, new: Json) -> None:
     """A later value replaces an earlier one, unless it is empty. Objects are merged."""
     for key, value in new.items():

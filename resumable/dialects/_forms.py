@@ -11,8 +11,6 @@ from dataclasses import replace
 
 from resumable.dialects._folding import FOLDS
 from resumable.dialects._json import Json, fields_in
-from resumable.errors import ContentTypeError, StreamError, TransportError
-from resumable.wire._status import provider_error, quote
 from resumable.wire.messages import Request
 
 _CHAT, _PROMPT, _INPUT = {"model", "messages"}, {"model", "prompt"}, {"model", "input"}
@@ -64,16 +62,6 @@ def is_plain_body(dialect: str, body: bytes) -> bool:
 def model_in(body: bytes) -> str:
     """The model that the body of a plain call names, if any."""
     return str(json.loads(bytes((fields_in(body) or {}).get("model", b'""'))))
-
-
-def fault_in(answer: bytes) -> StreamError | None:
-    """What is wrong with the body of a plain answer whose status says that all is well."""
-    if (fields := fields_in(answer)) is None:
-        if answer.lstrip()[:1] in b"{":
-            return TransportError("The body ended before the answer had.")
-        return ContentTypeError(f"The answer is not JSON: {quote(answer.decode(errors='replace'))}")
-    error = json.loads(bytes(fields["error"])) if "error" in fields else None
-    return provider_error(error) if error else None
 
 
 def as_plain(dialect: str, request: Request) -> Request:

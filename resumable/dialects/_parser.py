@@ -35,6 +35,7 @@ class Origin(NamedTuple):
     """How the generation of a frame was asked for."""
 
     url: str
+    model: str
     form: str
     """That of its `Regeneration`. It is empty if the messages were not changed."""
     is_replay: bool
@@ -249,7 +250,7 @@ class Parser(ABC):
     @property
     def never_ran(self) -> bool:
         """It has said nothing and counted nothing, not even its prompt."""
-        return not (self.had_content or self.truncated) and all_zero(self.usage)
+        return not (self.had_content or self.calling or self.truncated) and all_zero(self.usage)
 
     @property
     def calling(self) -> bool:

@@ -1,4 +1,4 @@
-"""Signed reasoning, which is good only at its own server and after its own messages.
+"""Signed reasoning is good only at its server, for its maker's models and after its messages.
 
 It is taken out of a request that goes to another server, and out of the events of a generation
 that had another server or other messages than the caller's next turn will have. What depends on it
@@ -27,6 +27,7 @@ _REASONING_TYPES = ("reasoning", "thinking", "redacted_thinking")
 _PAIRED_TYPES = ("message", "function_call", "custom_tool_call")
 _NESTED = ("content", "parts", "tool_calls")
 _DEEPSEEK_MODEL = re.compile(r"(deepseek/)?deepseek-(v\d|chat|reasoner|flash|pro)")
+_FAMILY = re.compile("claude|gemini|gpt|grok|deepseek")
 _REJECTS_REASONING = ("api.groq.com",)
 
 
@@ -46,6 +47,12 @@ def for_another_server(request: Request) -> Request:
             if host in _REJECTS_REASONING:
                 turn.pop("reasoning_content", None)
     return request.with_json(body)
+
+
+def maker_of(model: str) -> str:
+    """Names the models that take each other's signatures. A router serves several such families."""
+    found = _FAMILY.search(model.lower())
+    return found[0] if found else ""
 
 
 def is_reasoning(block: Any) -> bool:

@@ -27,6 +27,22 @@ from tests.plain.support import (
 )
 
 HOSTED = body_for("openai_responses", tools=[{"type": "code_interpreter"}])
+NO_COUNTS = {"input_tokens": 0, "output_tokens": 0}
+NEVER_RAN = {
+    "openai_chat": {
+        "choices": [{"message": {"content": ""}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0},
+    },
+    "anthropic": {"content": [], "stop_reason": "end_turn", "usage": NO_COUNTS},
+    "openai_responses": {"status": "completed", "output": [], "usage": NO_COUNTS},
+    "gemini": {"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"totalTokenCount": 0}},
+}
+BROKE_DOWN = {
+    "openai_chat": {"choices": [{"message": {"content": "The"}, "finish_reason": "error"}]},
+    "anthropic": {"content": [], "stop_reason": "schema_enforcement_failed"},
+    "gemini": {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]},
+}
+WRONG_KEY = {"choices": None, "base_resp": {"status_code": 1004, "status_msg": "login fail"}}
 FAILURES = {
     "503": status(503),
     "500": status(500),
@@ -39,6 +55,10 @@ FAILURES = {
     "only keep-alive bytes": lambda e: e.respond(200, "\n\n", content_type="application/json"),
     "error under a 200": status(200, code=502),
 }
+
+
+def answers(body):
+    return lambda exchange: exchange.respond(200, body)
 
 
 def text_of(answer):
@@ -85,6 +105,64 @@ def test_every_door_fails_over_and_keeps_credentials_at_home(post, first, spare,
     assert (text_of(answer), answer.headers["Content-Type"]) == (TEXT, "application/json")
     assert answer.headers["X-Request-Id"] == "9" and "Set-Cookie" not in answer.headers
     assert "secret" not in str(dict(spare.requests[0].headers))
+
+
+@pytest.mark.parametrize(("dialect", "failed"), [*NEVER_RAN.items(), *BROKE_DOWN.items()])
+def test_answer_that_would_fail_a_stream_moves_on(call, first, spare, models, dialect, failed):
+    fallbacks = [spare.then(answers(failed)).endpoint(dialect), models().endpoint(dialect)]
+    answer = call(first.then(answers(failed)), dialect, fallbacks=fallbacks)
+    assert TEXT in str(answer.json())
+
+
+def test_answer_that_no_model_wrote_is_an_error_that_may_be_retried(post, first):
+    answer = post(first.then(answers(NEVER_RAN["openai_chat"])))
+    assert answer.status == 502 and "x-should-retry" not in answer.headers
+    assert "no model ran" in answer.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "more", "asked"),
+    [
+        ("openai_chat", {"usage": {"prompt_tokens": 9, "completion_tokens": 0}}, {}),
+        ("openai_chat", {"choices": [{"message": {"content": "Hi"}}]}, {}),
+        ("openai_chat", BROKE_DOWN["openai_chat"], {}),
+        ("anthropic", {"content": [{"type": "tool_use", "name": "f", "input": {}}]}, {}),
+        ("anthropic", {"content": [{"type": "text", "text": "Hi"}]}, {}),
+        (
+            "openai_responses",
+            {"output": [{"type": "function_call", "call_id": "1", "name": "f"}]},
+            {},
+        ),
+        (
+            "openai_responses",
+            {"output": [{"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}]},
+            {},
+        ),
+        ("openai_responses", {"id": "resp_1", "status": "queued"}, {"background": True}),
+    ],
+)
+def test_other_answer_with_few_counts_passes_as_it_came(call, first, dialect, more, asked):
+    sent = NEVER_RAN[dialect] | more
+    assert call(first.then(answers(sent)), dialect, body_for(dialect, **asked)).json() == sent
+
+
+def test_fallbacks_refusal_under_a_200_is_no_answer(call, first, spare, models):
+    fallbacks = [spare.then(answers(WRONG_KEY)).endpoint(), models().endpoint()]
+    assert text_of(call(first.then(status(503)), fallbacks=fallbacks)) == TEXT
+
+
+def test_error_that_is_labelled_as_a_stream_moves_on(post, first, spare):
+    first.then(lambda exchange: exchange.respond(503, "Not now.", None, "text/event-stream"))
+    assert text_of(post(first, fallbacks=[spare.endpoint()])) == TEXT
+
+
+@pytest.mark.parametrize("choices", [1, 2])
+def test_fallbacks_unasked_stream_is_taken_only_if_it_can_be_folded(call, first, spare, choices):
+    always_streams = spare.endpoint(edit=lambda body: body | {"stream": True})
+    body = body_for("openai_chat", n=choices)
+    answer = call(first.then(status(503)), body=body, fallbacks=[always_streams, spare.endpoint()])
+    assert (text_of(answer), len(answer.json()["choices"])) == (TEXT, choices)
+    assert spare.streamed == [True, False][:choices]
 
 
 def test_refused_connection_fails_over(post, spare):
@@ -251,6 +329,26 @@ def test_stranger_cannot_spend_a_gateways_fallback_key(first, spare):
     assert post(first, fallbacks=keyed).status == 503 and spare.requests == []
     assert [post(first, fallbacks=keyed).status for _ in range(2)] == [200, 200]
     assert len(spare.requests) == 1
+
+
+def test_refusal_under_a_200_does_not_vouch_for_a_stranger(first, spare):
+    post, keyed = poster(gateway), [spare.endpoint(headers={"Authorization": "Bearer paid"})]
+    first.then(answers(WRONG_KEY), status(503))
+    assert [post(first, fallbacks=keyed).status for _ in range(2)] == [200, 503]
+    assert spare.requests == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("model", "kept"), [("claude-haiku", True), ("google/gemini-3", False)])
+def test_signatures_go_only_to_the_same_makers_model_at_a_router(call, models, model, kept, stream):
+    router = models(reasoning="Hm.").then(status(503))
+    signed = {"type": "thinking", "thinking": "So.", "signature": "earlier"}
+    turn = {"role": "assistant", "content": [signed, {"type": "text", "text": "Hello."}]}
+    body = body_for("anthropic", model="anthropic/claude-opus", stream=stream)
+    body["messages"] = [*body["messages"], turn, *body["messages"]]
+    answer = call(router, "anthropic", body, fallbacks=[router.endpoint("anthropic", model=model)])
+    assert answer.status == 200 and (b"signature" in answer.content) == kept
+    assert (signed in router.requests[1].json()["messages"][1]["content"]) == kept
 
 
 def test_redirect_to_another_origin_takes_no_key_along(first, spare):

@@ -109,6 +109,14 @@ def test_sampling_field_that_the_error_names_is_dropped_with_a_warning(down, ven
     assert sum("without temperature" in warning for warning in warnings) == 1
 
 
+def test_sampling_field_stays_dropped_only_for_the_value_that_was_rejected(down, vendor):
+    too_hot = 400, {"error": {"message": "temperature must be at most 1."}}
+    second = vendor(lambda body: too_hot if body.get("temperature", 0) > 1 else None)
+    for temperature in (1.5, 0, 1.5):
+        ask(down, {"temperature": temperature}, fallbacks=[Endpoint(second.url + CHAT)]).read()
+    assert [body.get("temperature") for body in bodies(second)] == [1.5, None, 0, None]
+
+
 @pytest.mark.parametrize("dialect", ["anthropic", "openai_chat"])
 def test_ollama_is_given_the_limit_by_the_one_name_that_it_knows(down, serve, dialect):
     def ollama(exchange):

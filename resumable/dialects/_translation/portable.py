@@ -49,6 +49,21 @@ def at_first(url: str) -> Changes:
     return frozenset([OLDER_LIMIT] if ignores else [])
 
 
+def lessons(changes: Changes, body: Json) -> Json:
+    """What to remember of these changes: each one's name, with the value that was rejected.
+
+    A server that refuses `temperature=1.5` may well take 0. A seed differs from call to call.
+    """
+    values = {name: body.get(name) for name in SAMPLING if name != "seed"}
+    return {name: values.get(name) for name in changes}
+
+
+def recalled(learned: Json, body: Json) -> Changes:
+    """Those of the remembered changes that this body needs."""
+    now = lessons(frozenset(learned), body)
+    return frozenset(name for name in learned if learned[name] == now[name])
+
+
 def ignores_limit(software: str, body: Json, changes: Changes) -> bool:
     """Whether a server that has begun to answer this body will not keep to its token limit."""
     if software not in _IGNORE_THE_NEWER_LIMIT:

@@ -132,16 +132,11 @@ class ModelCall:
             body = response.content
         elif not isinstance(response.stream, self._httpx.ByteStream):
             return True
-        elif "content-encoding" in response.headers:
-            body = self._copy_of(response).content
         else:
             body = b"".join(response.stream)
+            if "content-encoding" in response.headers:
+                body = self._httpx.Response(200, headers=response.headers, content=body).content
         return not plain.wants_to_hear(response.status_code, body, self._ours)
-
-    def _copy_of(self, response: Any) -> Any:
-        return self._httpx.Response(
-            200, headers=response.headers, content=b"".join(response.stream)
-        )
 
     def _sent(self, outcome: Any, started: float) -> Sent:
         if isinstance(outcome, self._httpx.Response):
@@ -163,4 +158,5 @@ def _is_unread_answer(response: httpx2.Response) -> bool:
     """Some servers stream whatever is asked, and that is left to the caller."""
     if response.is_closed:
         return False
-    return response.headers.get("content-type", "").partition(";")[0].lower() not in FRAMINGS
+    label = response.headers.get("content-type", "").partition(";")[0].lower()
+    return label not in FRAMINGS or response.status_code >= 400
