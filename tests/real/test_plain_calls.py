@@ -25,22 +25,22 @@ def ask(api, tokens):
 
 @pytest.fixture(scope="module")
 def long_reply(llamacpp):
-    """A number of tokens that takes this machine at least `LONG_SECONDS`, and their text."""
+    """A number of tokens that takes this machine at least `LONG_SECONDS`."""
     for tokens in (100, 200, 400, 800, 1900):
         started = time.monotonic()
-        text = ask(Api("openai_chat", llamacpp.url), tokens)
+        ask(Api("openai_chat", llamacpp.url), tokens)
         if time.monotonic() - started >= LONG_SECONDS:
-            return tokens, text
+            return tokens
     pytest.skip("This machine fills the model's context too fast.")
 
 
 @pytest.mark.parametrize("name", APIS)
 def test_long_plain_call_outlives_nginxs_idle_limit(llamacpp, reverse_proxy, long_reply, name):
-    tokens, text = long_reply
+    tokens = long_reply
     proxy, replies = reverse_proxy(llamacpp.port, "proxy_read_timeout 2s;"), []
     api = Api(name, proxy.url, on_finish=replies.append)
     rescued, at_once = ask(api, tokens), ask(api, tokens)
-    assert rescued == at_once == text
+    assert rescued == at_once == ask(Api(name, llamacpp.url), tokens)
     assert [[r.cause.status_code for r in reply.recoveries] for reply in replies] == [[504], []]
     for reply, answer in zip(replies, (rescued, at_once), strict=True):
         usage = reply.generations[-1].usage
