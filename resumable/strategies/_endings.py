@@ -58,15 +58,22 @@ def parts(text: str) -> list[str]:
 
 def repeated(earlier: list[str], new: list[str]) -> str:
     """A part that has come once and comes again. What has come twice is the text's pattern."""
-    counts, last = Counter(map(str.rstrip, earlier)), "".join(earlier[-1:]).rstrip()
-    for part in map(str.rstrip, new):
+    said = [_unnumbered(part) for part in earlier]
+    counts, last = Counter(said), "".join(said[-1:])
+    for part in map(_unnumbered, new):
         telling = seams.is_distinct(part) or (_ITEM.match(part) and any(map(str.isalnum, part)))
         # Indented lines of code, such as `return None`, often recur, and so do fences.
-        usual = (part[0].isspace() and part != last) or in_fence(part)
+        usual = (part[:1].isspace() and part != last) or in_fence(part)
         if counts[part] == 1 and telling and not usual:
             return part
         counts[last := part] += 1
     return ""
+
+
+def _unnumbered(part: str) -> str:
+    """An item is the same under another number, unless it is as short as `Yes`."""
+    words = re.sub(r"^\d+[.)] ", "", part := part.rstrip())
+    return words if seams.is_distinct(words) else part
 
 
 @dataclass(frozen=True)
@@ -122,9 +129,14 @@ class Evidence:
 def _vouches(old: str, rest: str, fresh: Sequence[str], endings: Sequence[str]) -> bool:
     """Whether a fresh answer vouches for this one of the endings."""
     sizes = [len(parts(old + ending)) for ending in endings if any(map(str.isalnum, ending))]
+    size = len(parts(old + rest))
+    if size < max(sizes, default=0):  # Another generation had more to say.
+        return False
     # A lazy model too stops at the same place twice. But its fresh answers are all of one size.
-    agreed = sizes.count(len(parts(old + rest))) > 1 and len({len(parts(a)) for a in fresh}) > 1
-    return any(_is_as_full(old, rest, answer, agreed=agreed) for answer in fresh)
+    agreed = sizes.count(size) > 1 and len({len(parts(a)) for a in fresh}) > 1
+    # An answer that is much smaller than another has gone wrong itself.
+    least = SHARE_IF_COUNTED * max(map(len, [old + rest, *fresh]))
+    return any(_is_as_full(old, rest, a, agreed=agreed) for a in fresh if len(a) + SLACK >= least)
 
 
 def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
@@ -142,7 +154,8 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
     if any(map(str.isalpha, last_words)) and fresh.endswith(f" {last_words}"):
         return True
     # A sentence that lacks its full stop, or has only been given one, may have broken off.
-    if text[-1].isalnum() and _FULL_STOP.search(fresh) and not (is_list and adds_words):
+    is_label = adds_words and (is_list or len(ours[-1]) < SLACK)  # An item, or a signature.
+    if text[-1].isalnum() and _FULL_STOP.search(fresh) and not is_label:
         return False
     is_fragment = not (adds_words or _FULL_STOP.search(old))
     if is_fragment and len(ours[-1]) < SHARE_OF_LENGTH * len(theirs[-1]):

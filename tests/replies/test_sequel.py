@@ -69,6 +69,7 @@ DISOBEYED = {
     "an ellipsis": (FILTER, "if row", "...{rest}"),
     "the prompt's words": (STORY, "pulled their", " nets. Your answer was cut off.{rest}"),
     "the line again": (STEPS, "the image", " to the registry\n2. Push the image{rest}"),
+    "it under a new number": (STEPS, "the image", " to the registry\n3. Push the image{rest}"),
     "a row again": (TABLE, "| Plum", " | 2 |\n| Plum{rest}"),
     "a line of code again": (FILTER, "for row", " in rows:\n    for row{rest}"),
     "the first line": (STEPS, "the image", " to the registry\n1. Build the container image"),
@@ -204,6 +205,17 @@ class TestEndSoonAfterTheSeam:
             says("Hello there"), finishes("Hello there!"), finishes("Oh, well, hi there!")
         )
         assert "".join(ask(server)) == "Hello there!"
+
+    def test_fresh_answer_that_is_far_too_small_vouches_for_nothing(self, script):
+        old = up_to(WHOLE, "each passenger.")
+        answers = finishes(old + " Gulls follow."), finishes("No."), finishes(WHOLE)
+        assert "".join(ask(script(says(old), *answers, finishes(OTHER + LATER)))) == WHOLE
+
+    def test_end_is_not_believed_once_another_generation_has_gone_past_it(self, script):
+        old, signed = START + self.SHORT, "\n\nBest regards,\nTom"
+        larger = finishes(OTHER + " It is calm. Gulls follow.\n\nYours,\nTom")
+        server = script(says(old), finishes(old), larger, finishes(old + signed), finishes(OTHER))
+        assert "".join(ask(server)) == old + signed
 
     def test_token_limit_is_an_end_that_needs_no_witness(self, script):
         reply = ask(script(says(START), finishes(TAIL + " and its", "length")))
