@@ -56,15 +56,16 @@ def test_failure_that_a_dialect_writes_is_permanent_when_read(name):
 
 
 def test_ollamas_error_string_is_a_cut(rig):
-    rig = rig(failures={0: Failure(after=7), 2: Failure(after=7)}, diverge=False)
+    rig = rig(failures={0: Failure(after=7), 3: Failure(after=7)}, diverge=False)
     for strategy in (resumable.Auto(prefill=False), resumable.Auto()):
         assert "".join(rig.generate("ollama", strategy=strategy)) == TEXT
-    assert [g.mode for g in rig.model.generations] == ["fresh", "prompt", "fresh", "prefill"]
+    by_prompt = ["fresh", "prompt", "fresh"]  # An end so soon after the seam needs a witness.
+    assert [g.mode for g in rig.model.generations] == [*by_prompt, "fresh", "prefill"]
 
 
 def test_ollamas_generate_is_continued_by_a_longer_prompt(rig):
     rig = rig(rechunk=True)
-    rig.plan(Cut(events=4))
+    rig.plan(Cut(events=7))
     reply = rig.client.generate(f"{rig.proxy.url}/api/generate", json={"prompt": "Once:"})
     assert "".join(event.json()["response"] for event in reply.events()) == TEXT
     assert reply.recoveries[0].detail == "prompt"
