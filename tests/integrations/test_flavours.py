@@ -112,7 +112,7 @@ def test_conversation_goes_on_from_the_generation_that_finished(rig, post):
     rig.plan(Cut(events=8))
     last = post(rig.proxy.url + PATHS[name], streamed(name)).text.splitlines()[-2]
     shown = json.loads(last.removeprefix("data: "))["response"]["id"]
-    finished = f"resp_{rig.model.generations[-1].id}"
+    finished = f"resp_{rig.model.generations[1].id}"  # A third may have borne out its end.
     post(rig.proxy.url + PATHS[name], streamed(name, previous_response_id=shown))
     assert rig.model.requests[-1].json()["previous_response_id"] == finished != shown
 
