@@ -14,8 +14,15 @@ from tests.core.support import END, eventually, no_sleep, script, sse, status, t
 from tests.platforms import interrupt_main_thread
 
 
+@pytest.fixture
 def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("resumable-")]
+    """Lists the library's threads that were started during this test."""
+    earlier = set(threading.enumerate())
+    return lambda: [
+        thread
+        for thread in threading.enumerate()
+        if thread.name.startswith("resumable-") and thread not in earlier
+    ]
 
 
 def watched(body, left):
@@ -35,7 +42,9 @@ def watched(body, left):
 @pytest.mark.parametrize("secure", [False, True])
 @pytest.mark.parametrize("how", ["close", "ctrl-c"])
 @pytest.mark.parametrize("during", ["read", "headers", "backoff"])
-def test_blocked_stream_can_be_stopped(serve, transport, tls, monkeypatch, during, how, secure):
+def test_blocked_stream_can_be_stopped(
+    serve, transport, tls, monkeypatch, our_threads, during, how, secure
+):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", tls.ca)
     left = threading.Event()
     step = {"read": watched("", left), "headers": watched(None, left), "backoff": status(503)}
@@ -85,7 +94,7 @@ def test_ctrl_c_as_the_last_batch_is_read_does_not_pass_for_the_end(serve, monke
 
 
 @pytest.mark.parametrize("before", [[], [sse(0)], [status(503)], [lambda e: e.reset()]])
-def test_dropped_stream_lets_go_without_the_collector(serve, transport, before):
+def test_dropped_stream_lets_go_without_the_collector(serve, transport, our_threads, before):
     left = threading.Event()
     server = serve(script(*before, watched(sse(1), left)))
     gc.disable()
