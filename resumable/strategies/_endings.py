@@ -128,12 +128,15 @@ class Evidence:
 
 def _vouches(old: str, rest: str, fresh: Sequence[str], endings: Sequence[str]) -> bool:
     """Whether a fresh answer vouches for this one of the endings."""
-    sizes = [len(parts(old + ending)) for ending in endings if any(map(str.isalnum, ending))]
+    sizes = {end: len(parts(old + end)) for end in endings if any(map(str.isalnum, end))}
     size = len(parts(old + rest))
-    if size < max(sizes, default=0):  # Another generation had more to say.
+    if size < max(sizes.values(), default=0):  # Another generation had more to say.
         return False
-    # A lazy model too stops at the same place twice. But its fresh answers are all of one size.
-    agreed = sizes.count(size) > 1 and len({len(parts(a)) for a in fresh}) > 1
+    # A lazy model too stops at the same place twice. But it does so in the same words, and its
+    # fresh answers are all of one size.
+    alike = [ending for ending in endings if sizes.get(ending) == size]
+    is_free = len({len(parts(answer)) for answer in fresh}) > 1
+    agreed = (is_free and len(alike) > 1) or len(set(alike)) > 2
     # An answer that is much smaller than another has gone wrong itself.
     least = SHARE_IF_COUNTED * max(map(len, [old + rest, *fresh]))
     return any(_is_as_full(old, rest, a, agreed=agreed) for a in fresh if len(a) + SLACK >= least)

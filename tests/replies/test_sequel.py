@@ -217,6 +217,14 @@ class TestEndSoonAfterTheSeam:
         server = script(says(old), finishes(old), larger, finishes(old + signed), finishes(OTHER))
         assert "".join(ask(server)) == old + signed
 
+    def test_three_endings_alike_will_do_if_each_has_other_words(self, script):
+        larger = finishes(OTHER + " Gulls follow.")
+        one, two, three = (
+            finishes(f"{START} as it {verb}.") for verb in ("should", "must", "does")
+        )
+        server = script(says(START), one, larger, two, larger, three)
+        assert "".join(ask(server)) == START + " as it does."
+
     def test_token_limit_is_an_end_that_needs_no_witness(self, script):
         reply = ask(script(says(START), finishes(TAIL + " and its", "length")))
         assert ("".join(reply), reply.finish_reason) == (START + " and its", "length")
