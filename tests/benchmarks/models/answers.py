@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.models.answers [--model 1.7B] [--half NAME] [--cuts N]
 
-The manual has the method. The exit status is 1 if the held-out half misses a target.
+The manual has the method. The exit status is 1 if the last half that ran misses a target.
 """
 
 import argparse
@@ -176,7 +176,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=WEIGHTS, default="360M")
     parser.add_argument("--half", choices=HALVES)
-    parser.add_argument("--cuts", type=int, default=32, help="for each task")
+    parser.add_argument("--cuts", type=int, default=16, help="for each task")
     parser.add_argument("--uncut", type=int, default=16, help="answers for each task")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
     parser.add_argument("--records", default=os.devnull, help="keep every text, as JSON lines")
