@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from modulefinder import ModuleFinder
 
 import pytest
 import tenacity
@@ -13,6 +14,7 @@ import tenacity
 import resumable
 from resumable import ByteRange, Client, ContentTypeError, HTTPStatusError, Restart, UsageError
 from resumable._core import options
+from resumable.dialects import DIALECTS
 from resumable.testing import FakeModel, FeedServer, FileServer
 from tests.platforms import needs_fork
 
@@ -100,6 +102,33 @@ def test_import_leaves_slow_libraries_for_later():
         f"resumable.Client; print(*{slow} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
+
+
+_TWO_FIRST_USES = """
+import sys, time, resumable
+from concurrent.futures import ThreadPoolExecutor
+
+class StartsTheOther:
+    def find_spec(self, name, *rest):
+        if name == "resumable.dialects" and not other:
+            other.append(ThreadPoolExecutor().submit(lambda: resumable.Dialect))
+            time.sleep(0.1)
+
+other = []
+sys.meta_path.insert(0, StartsTheOther())
+resumable.Endpoint, other[0].result()
+"""
+
+
+def test_two_threads_may_make_the_first_use_of_different_names():
+    assert subprocess.run([sys.executable, "-c", _TWO_FIRST_USES]).returncode == 0
+
+
+def test_a_bundler_finds_every_dialect():
+    finder = ModuleFinder(path=[os.path.dirname(resumable.__path__[0])])
+    finder.import_hook("resumable.dialects")
+    modules = {f"resumable.dialects.{place.partition('.')[0]}" for place in DIALECTS.values()}
+    assert modules <= finder.modules.keys()
 
 
 def test_every_public_name_exists():

@@ -4,11 +4,27 @@ from __future__ import annotations
 
 from functools import cache
 from importlib import import_module
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.wire.messages import public_url
+
+# Loading this package imports none of its modules, or two threads could deadlock at a first use.
+if TYPE_CHECKING:
+    # These are named for tools that bundle a program by its imports, such as PyInstaller.
+    from resumable.dialects import (  # noqa: F401
+        anthropic,
+        bedrock,
+        cohere,
+        gemini,
+        gemini_interactions,
+        ollama,
+        openai_chat,
+        openai_completions,
+        openai_responses,
+    )
+    from resumable.dialects.base import Dialect
 
 DIALECTS = {
     "openai_chat": "openai_chat.OpenAIChat",
@@ -40,6 +56,8 @@ def detect(url: str) -> Dialect | None:
 
 def choose(url: str, given: Dialect | str | None) -> Dialect:
     """The dialect that the caller gave or named, or else the URL's."""
+    from resumable.dialects.base import Dialect
+
     if isinstance(given, Dialect):
         return given
     if given is not None:
