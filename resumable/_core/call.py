@@ -75,10 +75,12 @@ class Call:
         """The loop's settings. `repeatable` says that the request may be sent twice, as a GET may.
 
         Only such a request takes a connection from the process's pool, which may have gone stale.
-        One with an auth object does not either, since NTLM and the like log the connection in.
+        One with an auth object does not either, since NTLM and the like log the connection in. Nor
+        does one with fallbacks, which would take a stale connection for its endpoint's failure.
         """
         options, given = self.options, self.options.get("transport")
-        shares = (repeatable or self.request.method == "GET") and not self.request.auth
+        repeatable = repeatable or self.request.method == "GET"
+        shares = repeatable and not (self.request.auth or options.get("fallbacks"))
         return Settings(
             transport=given
             or (shared_transport() if shares else default_transport(one_stream=True)),

@@ -224,6 +224,8 @@ def _private_adapter(adapter: HTTPAdapter) -> HTTPAdapter:
     make_proxy_manager = type(adapter).proxy_manager_for
 
     def proxy_manager_for(proxy: str, **settings: Any) -> PoolManager:
+        if proxy not in private.proxy_manager and len(private.proxy_manager) >= HOSTS:
+            private.proxy_manager.clear()  # Or a program that rotates proxies runs out of sockets.
         return watch_pools(make_proxy_manager(private, proxy, **settings))
 
     private = overlay(
