@@ -29,7 +29,8 @@ LONGEST_SLICE = 0.2
 BUSY_FILE_SECONDS = 2.0
 """How long a virus scanner, an indexer or another reader may keep one of our files open."""
 
-_RESERVED = re.compile(r'(?i)[<>:"|?*\0-\x1f]|[ .]$|^.{256}|^(con|prn|aux|nul|(com|lpt)\d)(\.|$)')
+_DEVICE = r"con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]"
+_RESERVED = re.compile(rf'(?i)[<>:"|?*\0-\x1f]|[ .]$|^.{{256}}|^({_DEVICE}) *(\.|$)')
 _woken: WeakSet[socket.socket] = WeakSet()
 
 

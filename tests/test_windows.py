@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+import requests
 import tenacity
 import trustme
 
@@ -20,9 +21,11 @@ import resumable
 from resumable import _windows as windows
 from resumable._core.lock import try_lock
 from resumable.cli import main
+from resumable.integrations._forwarding import opened
 from resumable.integrations.sdk._transport import HttpxTransport
 from resumable.testing import FeedServer, FileServer
 from resumable.transports import _internals
+from resumable.transports.base import Abort
 from tests.core.support import eventually, script, sse, status
 from tests.platforms import WINDOWS, interrupt_main_thread
 
@@ -39,8 +42,8 @@ def deaf(serve, tmp_path, monkeypatch):
     over, silent = threading.Event(), threading.Event()
 
     def handler(exchange):
-        if exchange.path == "/body":
-            exchange.start()
+        if exchange.path.endswith("body"):
+            exchange.start(headers={"Connection": "close"} if "last" in exchange.path else None)
             exchange.send(sse(1))
         silent.set()
         over.wait(60)
@@ -105,6 +108,20 @@ def test_read_on_an_sdks_connection_can_be_ended(deaf, how):
         next(stream)
         with stopped(how, stream, lambda: True):
             next(stream, None)
+
+
+def test_read_of_a_body_that_alone_holds_its_socket_can_be_ended(deaf, monkeypatch):
+    """Under `Connection: close`, another client's connection lets go of the socket at once."""
+    url = deaf("last-body")
+    with monkeypatch.context() as patch:
+        patch.setattr(socket.socket, "shutdown", lambda *given: None)  # It wakes nothing there.
+        with requests.get(url, stream=True, timeout=5) as got:
+            response = opened(got.raw, 200, got.headers, abort := Abort())
+            response.read()
+            abort.fire()
+            with pytest.raises(resumable.TransportError) as caught:
+                response.read()
+    assert not caught.value.timed_out
 
 
 def test_ctrl_c_ends_a_wait_for_a_batch(deaf):
@@ -228,7 +245,10 @@ def test_null_device_is_no_terminal(output):
         assert subprocess.run(command, stdout=subprocess.DEVNULL).returncode == 0
 
 
-@pytest.mark.parametrize("name", ["notes.txt:hidden", "nul.txt", "COM1", "what%3F", "end."])
+@pytest.mark.parametrize(
+    "name",
+    ["notes.txt:hidden", "nul.txt", "nul .txt", "COM1", "com¹", "CONOUT$", "what%3F", "end."],
+)
 def test_name_that_windows_would_misread_is_not_taken_from_a_url(name, capsys):
     assert main(["download", f"http://127.0.0.1:1/{name}"]) == 2
     assert "usable name" in capsys.readouterr().err

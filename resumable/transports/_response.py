@@ -11,7 +11,7 @@ from urllib3 import BaseHTTPResponse, HTTPResponse
 from resumable.transports._attempt import Attempt
 from resumable.transports._compression import inflate, layers
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
-from resumable.transports._internals import LARGE_READ_SIZE, READ_SIZE, chunk_parser
+from resumable.transports._internals import LARGE_READ_SIZE, READ_SIZE, chunk_parser, socket_of
 from resumable.transports._sockets import make_wakeable, shut_down
 from resumable.transports.base import DRAIN_SECONDS, Response
 from resumable.wire.messages import Headers, Request, content_coding
@@ -45,7 +45,7 @@ class Urllib3Response(Response):
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
         self._chunks = chunk_parser(raw)
         if not attempt.watched:
-            make_wakeable(getattr(raw.connection, "sock", None))
+            make_wakeable(socket_of(raw))
             attempt.abort.on_fire(self._shut_down)
 
     def read(self, decode: bool = True) -> bytes:
@@ -89,5 +89,5 @@ class Urllib3Response(Response):
         """Wake a read on a connection that our hooks do not see."""
         with suppress(OSError, RuntimeError, ValueError):
             self._raw.shutdown()
-        # In urllib3-future that call does nothing. `connection` is unset once it is given back.
-        shut_down(getattr(self._raw.connection, "sock", None))
+        # In urllib3-future that call does nothing. There is no socket once it is given back.
+        shut_down(socket_of(self._raw))
