@@ -64,14 +64,15 @@ def _fallback(endpoint: Endpoint, asked: Request, first: Route, own_list: bool) 
     elsewhere = not is_same_origin(url, asked.url)
     if (model := endpoint.model_for(first.model)) is None:
         raise _LeftOutError(f"no pattern in its model= fits {first.model!r}")
-    body = asked.json() if endpoint.json is None else endpoint.json
+    body: Json = {"data": asked.body} if endpoint.json is None else {"json": endpoint.json}
     if translated:
-        dialect, body = _translated(endpoint, body, first.dialect, own_list)
-    elif elsewhere and endpoint.json is None and (stored := stored_context(body)):
+        dialect, chat = _translated(endpoint, asked.json(), first.dialect, own_list)
+        body = {"json": chat}
+    elif elsewhere and endpoint.json is None and (stored := stored_context(first.body)):
         raise _LeftOutError(f"only the first endpoint knows {stored}")
     elif elsewhere and first.dialect.job(first.request, "id"):
         raise _LeftOutError("a background job would be looked for at the first endpoint")
-    own = {"headers": endpoint.headers, "auth": endpoint.auth, "json": body}
+    own = {"headers": endpoint.headers, "auth": endpoint.auth, **body}
     call = model_call(stream_url(url), own | {"timeout": asked.timeout}, {}, dialect)
     request = replace(call.request, foreign=True)
     with body_checked(dialect, UsageError):
@@ -86,7 +87,7 @@ def _fallback(endpoint: Endpoint, asked: Request, first: Route, own_list: bool) 
             edit=endpoint.edit,
         )
         if translated or not (endpoint.json or first.shares_signatures(url, route.model)):
-            return route.asking(for_another_server(route.request))
+            return route.asking(for_another_server(route.request, route.body))
         return route
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from typing import Any
 
@@ -67,18 +68,20 @@ def fields_in(body: bytes) -> dict[str, Any] | None:
         return None
 
 
-def is_strict_json(body: bytes) -> bool:
-    """Whether this is an object in plain UTF-8, with no `NaN` or the like."""
-    try:
-        _split(body)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
 def posted_fields(request: Request) -> dict[str, Any] | None:
     """The same, for the body of a POST."""
     return fields_in(request.body or b"") if request.method == "POST" else None
+
+
+def with_fields(request: Request, changes: Json) -> Request:
+    """The request with these members of its body set. A long conversation is not parsed for it."""
+    try:
+        fields: Json = _split(request.body or b"")
+    except (ValueError, RecursionError):  # It is not plain UTF-8, or has `NaN` or the like.
+        return request.with_json(request.json() | changes)
+    fields |= {name: json.dumps(value).encode() for name, value in changes.items()}
+    members = (b"%s: %s" % (json.dumps(name).encode(), value) for name, value in fields.items())
+    return dataclasses.replace(request, body=b"{%s}" % b", ".join(members))
 
 
 def last_logprobs(entries: Any, text: str) -> list[Json]:

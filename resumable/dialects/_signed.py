@@ -31,9 +31,12 @@ _FAMILY = re.compile("claude|gemini|gpt|grok|deepseek")
 _REJECTS_REASONING = ("api.groq.com",)
 
 
-def for_another_server(request: Request) -> Request:
-    """The request, with earlier turns that are good at its host and for its model."""
-    body, host = request.json(), urlsplit(request.url).hostname
+def for_another_server(request: Request, parsed: Json) -> Request:
+    """The request, with earlier turns that are good at its host and for its model.
+
+    `parsed` is its body, and is left as it is.
+    """
+    body, host = dict(parsed), urlsplit(request.url).hostname
     body.pop("fallback_credit_token", None)
     for key in ("messages", "input", "contents"):
         if isinstance(body.get(key), list):
@@ -46,7 +49,7 @@ def for_another_server(request: Request) -> Request:
             fill_reasoning(turn, body)
             if host in _REJECTS_REASONING:
                 turn.pop("reasoning_content", None)
-    return request.with_json(body)
+    return request if body == parsed else request.with_json(body)
 
 
 def maker_of(model: str) -> str:

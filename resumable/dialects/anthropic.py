@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
 from resumable.dialects._bodies import is_deterministic, model_in_path
-from resumable.dialects._json import dig, listed, text_of, typed_event
+from resumable.dialects._json import dig, listed, posted_fields, text_of, typed_event
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
 from resumable.dialects._unsigners import BlockUnsigner
@@ -85,7 +85,8 @@ class Anthropic(Dialect):
         )
 
     def with_model(self, request: Request, model: str) -> Request:
-        if "fallback_credit_token" in (body := request.json()):
+        if "fallback_credit_token" in (posted_fields(request) or ()):
+            body = request.json()
             del body["fallback_credit_token"]
             request = request.with_json(body)
         return model_in_path(request, model) or super().with_model(request, model)

@@ -7,12 +7,12 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, is_strict_json, posted_fields
+from resumable.dialects._json import Json, dig, posted_fields, with_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
@@ -218,17 +218,13 @@ class Dialect(ABC):
 
     def prepare(self, request: Request) -> Request:
         """Ask for a stream."""
-        body, fields = (request.body or b"").rstrip(), posted_fields(request) or {}
-        if bytes(fields.get("stream", b"")) == b"true":
+        if bytes((posted_fields(request) or {}).get("stream", b"")) == b"true":
             return request
-        if "stream" in fields or not (fields and is_strict_json(body)):
-            return request.with_json(request.json() | {"stream": True})
-        # A long conversation is not worth parsing and writing again for this.
-        return replace(request, body=body[:-1] + b', "stream": true}')
+        return with_fields(request, {"stream": True})
 
     def with_model(self, request: Request, model: str) -> Request:
         """The request, for another model."""
-        return request.with_json(request.json() | {"model": model})
+        return with_fields(request, {"model": model})
 
     def prefill_support(self, body: Json, server: Server) -> Prefill:
         """What the provider's own docs say that this host does with a prefill of this request."""

@@ -181,7 +181,10 @@ def test_cut_in_a_format_that_is_not_protected_is_called_a_cut(stage):
 
 
 def carried(body, host):
-    return for_another_server(Request("POST", f"https://{host}/").with_json(body)).json()
+    request = Request("POST", f"https://{host}/").with_json(body)
+    changed = for_another_server(request, body)
+    assert body == request.json()
+    return changed.json()
 
 
 def test_earlier_turns_lose_what_depends_on_dropped_reasoning():

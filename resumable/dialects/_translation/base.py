@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from resumable.dialects._chat_events import ChatParser
 from resumable.dialects._ends import Outcome
-from resumable.dialects._json import dig
+from resumable.dialects._json import dig, with_fields
 from resumable.dialects.base import ANSWER, REFUSAL, Dialect, Frame, Json, Parser, ToolCall
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire.event import Event
@@ -54,7 +54,7 @@ class TranslatedChat(OpenAIChat):
 
     def prepare(self, request: Request) -> Request:
         stream = {"stream": True, "stream_options": {"include_usage": True}}
-        return request.with_json(request.json() | stream)
+        return with_fields(request, stream)
 
 
 class TranslatedParser(ChatParser):
