@@ -11,6 +11,7 @@ from tests.odd import readers
 from tests.odd.formats import FORMATS, Anthropic, Chat, Gemini, Responses
 from tests.odd.rows import Row, check, table
 from tests.odd.stage import OWN_VIEWS, cut, refusal
+from tests.replies.support import LATER
 
 START = "The night ferry leaves the harbour at nine,"
 WHOLE = START + " and its lamps shiver."
@@ -234,8 +235,8 @@ def test_limit_is_never_lowered_to_the_reasoning_budget_or_raised(
     stage, form, limit, budget, least
 ):
     first = form().start("word " * 40 + START)
-    stage.play(form.dialect, cut(first), form("b").whole(TAIL))
-    assert "".join(stage.generate({"max_tokens": limit, **budget})).endswith(WHOLE)
+    stage.play(form.dialect, cut(first), form("b").whole(TAIL + LATER))
+    assert "".join(stage.generate({"max_tokens": limit, **budget})).endswith(WHOLE + LATER)
     assert least <= stage.requests[1].json()["max_tokens"] <= limit
 
 
