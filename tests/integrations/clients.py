@@ -150,9 +150,12 @@ def mistralai(url, hook):
 
 
 def gemini(url, hook):
+    import httpx
     from google import genai
 
-    options = genai.types.HttpOptions(base_url=url, httpx_client=hook(http_client))
+    # Python 3.10 gets version 2, whose Interactions client works only with httpx.
+    library = [httpx] if genai.__version__.startswith("2.") else []
+    options = genai.types.HttpOptions(base_url=url, httpx_client=hook(http_client, *library))
     return genai.Client(api_key="k", vertexai=False, http_options=options)
 
 
