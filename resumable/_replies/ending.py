@@ -150,6 +150,10 @@ class Endings:
             raise NothingAddedError(cut.problem) if again and prefilled else cut
         if again:
             self._join(out, may_add_nothing=True)
+        elif current.step and isinstance(current.step.seam, Sequel):
+            # This may be the model's own end, so what is held is judged as one before it goes out.
+            self._bare = current.route, holdback.draft(), calls
+            self._join(out)
         text = holdback.draft()
         if again and calls == again[2] and (calls or text == again[1]):
             endpoints.bare_ends.set(keys.backend_key(current.route), True)

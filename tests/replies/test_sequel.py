@@ -12,6 +12,7 @@ from tests.benchmarks.models import obedient
 from tests.dialects.assemblers import assemble
 from tests.dialects.support import NO_WAIT, PATHS, body_for
 from tests.replies.support import (
+    DONE,
     LATER,
     LLAMA,
     MESSAGES,
@@ -127,6 +128,29 @@ def test_model_that_always_does_so_ends_in_an_error_with_nothing_of_it_delivered
     server = model(serve, whole, old := up_to(whole, words), wrong, 99)
     assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == old
     assert len(server.requests) <= 1 + 8
+
+
+@pytest.mark.parametrize("lazy", [0, 1])
+@pytest.mark.parametrize("name", ["the end of the item", "one more item", "the end of the line"])
+def test_early_end_is_doubted_at_a_server_without_finish_reasons(serve, name, lazy):
+    """Asked to go on after its own early end, the model would say that it has finished."""
+    whole, words, wrong = DISOBEYED[name]
+    old, orders = up_to(whole, words), []
+
+    def answer(exchange):
+        messages = exchange.request.json()["messages"]
+        if not exchange.number:
+            return says(old)(exchange)
+        text = f"Oh! {whole}"
+        if len(messages) > 1:
+            orders.append(order := messages[-1]["content"])
+            shown = next(t for t in (whole, old + wrong, old) if t in messages[1]["content"])
+            repeat = seams.anchor(shown) if "Complete it" in order else shown
+            rest = wrong if len(orders) <= lazy else whole[len(old) :]
+            text = repeat + rest * (shown == old)
+        return stream([*chunks(text), DONE], ending="end")(exchange)
+
+    assert "".join(ask(serve(answer), strategy=Auto(prefill=False))) == whole
 
 
 class TestFaultThatShowsLate:
