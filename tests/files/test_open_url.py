@@ -201,7 +201,9 @@ def test_damaged_zip_directory_changes_no_byte():
                     assert file.read(30) == damaged[start : start + 30]
 
 
-def test_walk_through_a_tar_file_is_a_scan_and_is_kept_for_extraction(small_cache):
+def test_walk_through_a_tar_file_is_a_scan_and_is_kept_for_extraction(small_cache, monkeypatch):
+    # Python 3.14 first reads 128 KiB to look for zstd, and then goes back.
+    monkeypatch.setattr(cache, "WHILE_SEQUENTIAL", 2_200_000)
     packed, contents = io.BytesIO(), [BIG[n : 100_000 * (1 + n % 4)] for n in range(40)]
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for n, data in enumerate(contents):

@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-import os
 import queue
+import sys
 import threading
 import time
 from pathlib import Path
@@ -46,7 +46,7 @@ def engines():
     return [thread for thread in threading.enumerate() if thread.name == "resumable-stream"]
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="Counts Linux's descriptors.")
+@pytest.mark.skipif(sys.platform != "linux", reason="Counts Linux's descriptors.")
 def test_200_cut_streams_at_once_leave_no_thread_or_socket(rig):
     rig, all_cut = rig(proxied=False), threading.Barrier(200, timeout=60)
     rig.plan(*[Cut(events=5)] * 200)

@@ -9,6 +9,7 @@ import pytest
 from resumable.server import _leases
 from resumable.server._records import Meta, new_ref, stream_key
 from resumable.server.stores import MemoryStore, open_store
+from tests.platforms import WINDOWS
 from tests.server.support import Reader, Tap, summary
 
 
@@ -39,7 +40,7 @@ def test_producer_that_holds_the_gil_is_not_lost_in_its_own_process(open_relay):
     def produce():
         yield "a"
         for _ in range(3):
-            ctypes.PyDLL(None).usleep(100_000)
+            ctypes.PyDLL("kernel32").Sleep(100) if WINDOWS else ctypes.PyDLL(None).usleep(100_000)
         yield "b"
 
     store = MemoryStore()
