@@ -25,8 +25,9 @@ from resumable.server.gateway._server import GatewayServer
 from resumable.testing import FakeModel
 from tests.dialects.support import ALL_PATHS, NO_WAIT, body_for
 from tests.integrations.support import TLS
+from tests.platforms import WINDOWS
 
-SILENCE = 0.05
+SILENCE = 0.3 if WINDOWS else 0.05  # Under Wine, a prompt cut can take longer than 0.05 s.
 """In these tests, a call that fails after so many seconds has died in silence."""
 FOLDED = ("openai_chat", "anthropic", "openai_responses")
 PATHS = ALL_PATHS | {
