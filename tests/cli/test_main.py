@@ -27,7 +27,7 @@ def test_help_and_version(capsys):
     ("words", "cause"),
     [
         (["events"], "required: URL"),
-        (["event"], "'events'"),
+        (["event"], "events"),
         (["events", "x", "--checkpont=a"], "--checkpont (did you mean --checkpoint?)"),
         (["events", "127.0.0.1:1/feed"], "no scheme"),
         (["check", "127.0.0.1:1/feed"], "no scheme"),
