@@ -98,8 +98,10 @@ class StrictResponse(BatchedResponse):
 
     def begin(self) -> None:
         super().begin()
-        if (self.length or 0) > LARGE_READ_SIZE and "readinto" in vars(self.fp.raw):
-            vars(self.fp.raw)["readinto"] = partial(sockets.gather, self._socket)
+        large = (self.length or 0) > LARGE_READ_SIZE
+        in_records = self.chunked and isinstance(self._socket, ssl.SSLSocket)
+        if (large or in_records) and "readinto" in vars(self.fp.raw):
+            vars(self.fp.raw)["readinto"] = partial(sockets.gather, self._socket, large)
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]

@@ -20,6 +20,7 @@ _Closeable = TypeVar("_Closeable")
 
 GATHER_SECONDS = 0.02
 """How long a read of a large body goes on gathering, once its first bytes are here."""
+TLS_RECORD = 16 * 1024
 
 _TCP = {
     "TCP_KEEPIDLE": 15,
@@ -42,23 +43,24 @@ def keep_alive(sock: socket.socket, callers_options: Any = None) -> None:
                 sock.setsockopt(level, name, value)
 
 
-def gather(sock: socket.socket, buffer: memoryview) -> int:
-    """Like `recv_into`, but take all that comes in the next moment too.
+def gather(sock: socket.socket, patient: bool, buffer: memoryview) -> int:
+    """Like `recv_into`, but take the rest of a backlog too.
 
-    Under TLS one read gives one record of 16 KB, and the layers above cost more than it does.
+    Under TLS one read gives one record, and the layers above cost more than it does. A `patient`
+    read also waits a moment for more. This can hide a reset, so the body must show its own end.
     """
     filled = count = sock.recv_into(buffer)
-    size, timeout, clock = len(buffer), sock.gettimeout(), time.monotonic
-    if filled in (0, size):
+    if filled < (1 if patient else TLS_RECORD) or filled == (size := len(buffer)):
         return filled
+    timeout, clock = sock.gettimeout(), time.monotonic
     deadline = clock() + GATHER_SECONDS
-    sock.settimeout(GATHER_SECONDS)
+    sock.settimeout(GATHER_SECONDS if patient else 0)
     try:
         while count and filled < size and clock() < deadline:
             count = sock.recv_into(buffer[filled:])
             filled += count
     except OSError:
-        pass  # If this was more than our own timeout, the next read fails too.
+        pass  # If this was more than a lack of bytes, the next read fails too.
     finally:
         sock.settimeout(timeout)
     return filled

@@ -2,6 +2,7 @@ import gzip
 import logging
 import random
 import socket
+import threading
 import zlib
 from contextlib import closing
 
@@ -26,6 +27,37 @@ def get(transport, url):
 
 def sends_then_stalls(data):
     return lambda exchange: (exchange.raw(data), exchange.stall())
+
+
+@pytest.mark.parametrize("ending", ["stall", "cut", "end"])
+@pytest.mark.parametrize("records", [1, 3, 20])
+def test_backlog_of_full_tls_records_arrives_whole_whatever_follows(
+    transport, serve, tls, monkeypatch, records, ending
+):
+    monkeypatch.setenv("SSL_CERT_FILE", tls.ca)
+    data = random.Random(records).randbytes(_sockets.TLS_RECORD - 8)
+    assert len(chunk(data)) == _sockets.TLS_RECORD
+    has_head = threading.Event()
+
+    def handler(exchange):
+        exchange.start()
+        has_head.wait(5)
+        exchange.raw(chunk(data) * records)
+        getattr(exchange, ending)()
+
+    with get(transport, serve(handler, tls.context).url) as response:
+        has_head.set()
+        body = b""
+        while len(body) < len(data) * records:
+            body += response.read()
+        assert body == data * records
+        if ending == "end":
+            assert response.read() == b""
+        elif ending == "cut":
+            with pytest.raises(TransportError):
+                response.read()
+        else:
+            assert response._raw.connection.sock.gettimeout() == 5
 
 
 def test_cut_at_any_byte_is_an_error_after_all_the_data_that_arrived(transport, serve):
