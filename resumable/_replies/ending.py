@@ -24,7 +24,6 @@ from resumable.errors import (
     TransportError,
 )
 from resumable.strategies._endings import VouchedError
-from resumable.strategies._sequel import Sequel
 from resumable.strategies.seams import MIN_OVERLAP, NothingAddedError
 from resumable.wire._status import quote
 
@@ -93,8 +92,8 @@ class Endings:
         if current.must_call and not (parser.calling or parser.truncated):
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
         self._check_json()
-        if current.step and isinstance(current.step.seam, Sequel) and not parser.truncated:
-            current.step.seam.check_whole(state.holdback.draft(), state.before_seams)
+        if current.sequel and not parser.truncated:
+            current.sequel.check_whole(state.holdback.draft(), state.before_seams)
         state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:
@@ -150,7 +149,7 @@ class Endings:
             raise NothingAddedError(cut.problem) if again and prefilled else cut
         if again:
             self._join(out, may_add_nothing=True)
-        elif current.step and isinstance(current.step.seam, Sequel):
+        elif current.sequel:
             # This may be the model's own end, so what is held is judged as one before it goes out.
             self._bare = current.route, holdback.draft(), calls
             self._join(out)

@@ -19,6 +19,7 @@ from resumable.dialects._translation.json_answers import asks_for_json, opens_as
 from resumable.dialects._usage import estimate, output_in, size_of, with_output
 from resumable.dialects.base import ANSWER, Frame, Job, Json
 from resumable.errors import LimitError, StreamError
+from resumable.strategies._sequel import Sequel
 from resumable.strategies.base import Regeneration, StreamSpec
 from resumable.strategies.seams import RESTART_CHARS, NothingAddedError
 from resumable.wire.decoder import Decoder
@@ -160,6 +161,12 @@ class Generation:
     def ended(self) -> bool:
         """Whether nothing more will be read of it, so that it is neither resumed nor judged."""
         return self._closed or self.parser.ended
+
+    @property
+    def sequel(self) -> Sequel | None:
+        """What judges its text, if it was only asked in words to go on."""
+        seam = self.step and self.step.seam
+        return seam if isinstance(seam, Sequel) else None
 
     @property
     def may_be_prose(self) -> bool:

@@ -95,12 +95,20 @@ class Handover:
             "timeout": request.timeout,
         }
         given = {**options, **given, "dialect": dialect}
-        retried = retried or is_retry(request.headers)
-        door: dict[str, Any] = {"guards_fallbacks": guards_fallbacks, "signers": signers}
-        door |= {"plain": cls.plain, "sent_ago": sent_ago}
-        door["always_stream"] = given.pop("always_stream", False)
+        always_stream = given.pop("always_stream", False)
         try:
-            reply = start_reply(request.url, given, {}, forwards=True, retried=retried, **door)
+            reply = start_reply(
+                request.url,
+                given,
+                {},
+                forwards=True,
+                guards_fallbacks=guards_fallbacks,
+                retried=retried or is_retry(request.headers),
+                signers=signers,
+                plain=cls.plain,
+                always_stream=always_stream,
+                sent_ago=sent_ago,
+            )
         except UsageError:
             return None
         return cls(reply)

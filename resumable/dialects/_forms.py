@@ -10,7 +10,7 @@ import re
 from dataclasses import replace
 
 from resumable.dialects._folding import FOLDS
-from resumable.dialects._json import Json, fields_in
+from resumable.dialects._json import Json, fields_in, with_fields
 from resumable.wire.messages import Request
 
 _CHAT, _PROMPT, _INPUT = {"model", "messages"}, {"model", "prompt"}, {"model", "input"}
@@ -74,9 +74,8 @@ def as_plain(dialect: str, request: Request) -> Request:
 
 def as_stream(dialect: str, request: Request) -> Request:
     """The request for a stream that has all that a plain answer has. See `can_fold`."""
-    body = request.json() | {"stream": True}
-    body |= {"stream_options": {"include_usage": True}} if dialect == "openai_chat" else {}
-    return replace(request, url=stream_url(request.url)).with_json(body)
+    counts = {"stream_options": {"include_usage": True}} if dialect == "openai_chat" else {}
+    return with_fields(replace(request, url=stream_url(request.url)), {"stream": True, **counts})
 
 
 def can_fold(dialect: str, body: Json) -> bool:

@@ -214,13 +214,11 @@ class Dialect(ABC):
 
     def asks_for_stream(self, request: Request) -> bool:
         """Whether this request, which may be any at all, is one for a streamed reply."""
-        return bytes((posted_fields(request) or {}).get("stream", b"")) == b"true"
+        return _sets_stream(request)
 
     def prepare(self, request: Request) -> Request:
         """Ask for a stream."""
-        if bytes((posted_fields(request) or {}).get("stream", b"")) == b"true":
-            return request
-        return with_fields(request, {"stream": True})
+        return request if _sets_stream(request) else with_fields(request, {"stream": True})
 
     def with_model(self, request: Request, model: str) -> Request:
         """The request, for another model."""
@@ -283,3 +281,7 @@ class Dialect(ABC):
     def error_event(self, error: Any) -> Event:
         """The event that carries this `ProviderError.error`, such that an SDK raises it."""
         return Event(json.dumps({"error": error}))
+
+
+def _sets_stream(request: Request) -> bool:
+    return bytes((posted_fields(request) or {}).get("stream", b"")) == b"true"

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
 from resumable.strategies._endings import DoubtedError, Evidence, parts, repeated
@@ -80,7 +81,7 @@ class Sequel:
 
     def _passes(self, old: str, rest: str, ending: Ending, evidence: Evidence) -> bool:
         """Whether the text may go out now. Raises if it never may."""
-        text, size = old + rest, len(rest.encode(errors="replace"))
+        text, size = old + rest, size_of(rest)
         may_wait = ending == "open" and self.holds and size <= MAX_HELD
         # A fence shows by itself where it ends, so it is worth waiting for.
         if may_wait and (size < MIN_HELD or (in_fence(old) and in_fence(text))):

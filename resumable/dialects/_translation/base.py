@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from resumable.dialects._chat_events import ChatParser
 from resumable.dialects._ends import Outcome
-from resumable.dialects._json import dig, with_fields
+from resumable.dialects._forms import as_stream
+from resumable.dialects._json import dig
 from resumable.dialects.base import ANSWER, REFUSAL, Dialect, Frame, Json, Parser, ToolCall
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire.event import Event
@@ -53,8 +54,7 @@ class TranslatedChat(OpenAIChat):
         return TranslatedParser(self._translation, self._asked, str(body.get("model")))
 
     def prepare(self, request: Request) -> Request:
-        stream = {"stream": True, "stream_options": {"include_usage": True}}
-        return with_fields(request, stream)
+        return as_stream(self.name, request)
 
 
 class TranslatedParser(ChatParser):
