@@ -175,7 +175,9 @@ class ChatParser(JsonParser):
             return delta if has_calls else delta | {"tool_calls": message.get("tool_calls")}
         if not reason and (_texts(message) or message.get("tool_calls")):
             raise ValueError("a message that may or may not be whole")
-        return dict(message)
+        # Each entry is a whole call, whatever ids and indexes the server has given them.
+        calls = [call | {"index": n} for n, call in enumerate(listed(message.get("tool_calls")))]
+        return message | ({"tool_calls": calls} if calls else {})
 
     def _read_calls(self, delta: Json) -> None:
         old_style = [{"function": call, "index": 0} for call in listed(delta.get("function_call"))]

@@ -71,6 +71,20 @@ def test_plain_call_gets_the_portable_body_the_edit_and_the_check_for_json(alway
 
 
 @both
+@pytest.mark.parametrize("place", [{}, {"index": 0}])
+@pytest.mark.parametrize(("names", "arguments"), [("fg", ""), ("ff", '{"a": 1}')])
+def test_each_call_of_a_plain_answer_stays_a_call(always, dialect, place, names, arguments):
+    functions = [{"name": name, "arguments": arguments} for name in names]
+    calls = [{"id": "same", "function": each, **place} for each in functions]
+    message = {"content": "On it.", "tool_calls": calls}
+    whole = {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
+    spare = Endpoint(always(lambda exchange: exchange.respond(200, whole)).url + CHAT, model="o")
+    down, options = always(refuses(503)), {"fallbacks": [spare]}
+    answer = support.client(down.url, PATHS[dialect], body_for(dialect), 10, options)
+    assert [call[0] for call in said(dialect, answer.json())[1]] == list(names)
+
+
+@both
 @pytest.mark.parametrize("text", ["", "Yes."])
 def test_held_output_of_the_chat_endpoint_is_not_silence(always, monkeypatch, dialect, text):
     monkeypatch.setattr("resumable._replies.writer.HEARTBEAT_SECONDS", 0)
