@@ -50,8 +50,7 @@ def dialect_of(request: Request, options: Mapping[str, Any]) -> Dialect | None:
     if request.method != "POST":
         return None
     given: Dialect | None = options.get("dialect")
-    named = given and request.url.partition("?")[0].rstrip("/").endswith(given.paths)
-    dialect = given if named else dialects.detect(request.url) or given
+    dialect = dialects.detect(request.url, given) or given
     return dialect if dialect and dialect.asks_for_stream(request) else None
 
 

@@ -7,7 +7,6 @@ answer is passed on as it came. In the other, its stream is folded into the answ
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 from collections.abc import Mapping
@@ -19,7 +18,6 @@ import msgspec
 
 from resumable import dialects
 from resumable._core.connection import ERROR_BODY_SECONDS, Opened
-from resumable._core.endpoint import Endpoint
 from resumable._replies import keys
 from resumable._replies.decide import NeverRanError
 from resumable._replies.endpoints import health, needs_streams
@@ -52,7 +50,7 @@ _JSON = {"Content-Type": "application/json"}
 
 def plain_dialect_of(url: str, body: bytes | None, options: Mapping[str, Any]) -> Dialect | None:
     """The format of a POST, or `None` unless it is a plain call."""
-    dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
+    dialect = _dialect_at(url, options)
     return dialect if dialect and body and forms.is_plain_body(dialect.name, body) else None
 
 
@@ -61,7 +59,8 @@ def default_timeout(dialect: Dialect, body: bytes, options: Mapping[str, Any]) -
 
     This spares the usual call a handover, which knows better for all others.
     """
-    spares = [spare for spare in options.get("fallbacks", ()) if _speaks(spare, dialect)]
+    fallbacks = options.get("fallbacks", ())
+    spares = [spare for spare in fallbacks if spare.dialect_beside(dialect).name == dialect.name]
     if not spares or health.outages.keys():
         return None
     with suppress(*MALFORMED):
@@ -83,7 +82,7 @@ def needs_handover(
         return True
     if not (health.outages or needs_streams):
         return False
-    dialect = _dialect_at(url.partition("?")[0], options.get("dialect"))
+    dialect = _dialect_at(url, options)
     assert dialect
     model = forms.model_in(body) or dialect.model_in_url(forms.stream_url(url))
     known = health.outages.keys() + needs_streams.keys()
@@ -215,16 +214,9 @@ def _has_no_answer(status: int) -> bool:
     return status == 204 or 300 <= status < 400
 
 
-@functools.lru_cache(maxsize=256)
-def _speaks(endpoint: Endpoint, dialect: Dialect) -> bool:
-    return endpoint.dialect_beside(dialect).name == dialect.name
-
-
-@functools.lru_cache(maxsize=256)
-def _dialect_at(url: str, given: Dialect | None) -> Dialect | None:
-    streams_at = forms.stream_url(url)
-    named = given and streams_at.rstrip("/").endswith(given.paths)
-    dialect = given if named else dialects.detect(streams_at)
+def _dialect_at(url: str, options: Mapping[str, Any]) -> Dialect | None:
+    url = url.partition("?")[0]
+    dialect = dialects.detect(forms.stream_url(url), options.get("dialect"))
     if not dialect or forms.plain_url(url) != url:
         return None
     return dialect if dialect.framing != "eventstream" or find_spec("botocore") else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -48,9 +48,14 @@ def _named(name: str) -> Dialect:
     return dialect
 
 
-def detect(url: str) -> Dialect | None:
-    """The dialect that this URL's path names, if any."""
+def detect(url: str, given: Dialect | None = None) -> Dialect | None:
+    """The dialect that this URL's path names, if any. The caller's own is asked first."""
     path = unquote(urlsplit(url).path).rstrip("/")
+    return given if given and path.endswith(given.paths) else _serving(path)
+
+
+@lru_cache(maxsize=64)
+def _serving(path: str) -> Dialect | None:
     return next((dialect for dialect in map(_named, DIALECTS) if dialect.serves(path)), None)
 
 

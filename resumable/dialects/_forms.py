@@ -42,12 +42,17 @@ _ACTION = re.compile(r"^([^?]*(?:/model/[^?]+/|/models/[^/?]+(?::|%3A)))([A-Za-z
 
 def stream_url(url: str) -> str:
     """Where the same call streams."""
-    return _ACTION.sub(lambda found: found[1] + _ACTIONS.get(found[2], found[2]), url)
+    return _with_action(url, _ACTIONS)
 
 
 def plain_url(url: str) -> str:
     """Where the same call is answered whole."""
-    return _ACTION.sub(lambda found: found[1] + _PLAIN_ACTIONS.get(found[2], found[2]), url)
+    return _with_action(url, _PLAIN_ACTIONS)
+
+
+def _with_action(url: str, actions: dict[str, str]) -> str:
+    found = "/model" in url and _ACTION.match(url)
+    return found[1] + actions.get(found[2], found[2]) + url[found.end() :] if found else url
 
 
 def is_plain_body(dialect: str, body: bytes) -> bool:

@@ -1,8 +1,10 @@
 """A plain call passes untouched, or moves to a fallback as a stream would."""
 
+import gc
 import gzip
 import json
 import socket
+import weakref
 
 import httpx2
 import openai
@@ -426,3 +428,12 @@ def test_fallbacks_prose_is_no_answer_to_a_call_for_json(call, first, spare, mod
     body = body_for("openai_chat", response_format={"type": "json_object"})
     fallbacks = [spare.endpoint(), models('{"a": 1}').endpoint()]
     assert text_of(call(first.then(status(503)), body=body, fallbacks=fallbacks)) == '{"a": 1}'
+
+
+def test_fallback_and_its_key_are_not_kept_after_their_client(call, first, spare):
+    endpoint = spare.endpoint(headers={"Authorization": "Bearer spare-secret"})
+    assert call(first, fallbacks=[endpoint], timeout=None).status == 200
+    kept = weakref.ref(endpoint)
+    del endpoint
+    gc.collect()
+    assert kept() is None
