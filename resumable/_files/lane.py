@@ -7,8 +7,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from resumable._core.loop import Settings
@@ -25,10 +26,22 @@ TRICKLE_SHARE = 0.01
 """A connection that stays under this share of its best rate, for that long, is a trickle."""
 
 
-class _Sample(NamedTuple):
+class Meter(NamedTuple):
+    """A lane's totals at one time."""
+
     time: float
     gained: int
     cpu: float
+    queued: float
+    """The seconds that its thread has waited for a free core."""
+
+    def load_since(self, earlier: Meter) -> float:
+        """The share of work in what the thread did, where the rest was waiting for bytes.
+
+        The wait for a core is left out, or a loaded machine would pass for a slow network.
+        """
+        own_time = self.time - earlier.time - max(0.0, self.queued - earlier.queued)
+        return (self.cpu - earlier.cpu) / max(own_time, 0.001)
 
 
 class Lane:
@@ -48,8 +61,7 @@ class Lane:
         self.rate = self._best_rate = 0.0
         """Bytes a second, lately."""
         self.load = self._cpu = 0.0
-        """The share of the time that its own thread has worked, lately."""
-        self._samples: deque[_Sample] = deque()
+        self._samples: deque[Meter] = deque()
         self._head = self.loop.head
         self._patience = min(TRICKLE_SECONDS, settings.progress_timeout or TRICKLE_SECONDS)
 
@@ -78,12 +90,12 @@ class Lane:
         samples = self._samples
         if samples and now - samples[-1].time < RATE_SECONDS / 20:
             return
-        samples.append(latest := _Sample(now, self.writer.gained, self._cpu))
+        samples.append(latest := Meter(now, self.writer.gained, self._cpu, _queued(self._thread)))
         while len(samples) > 2 and now - samples[1].time >= RATE_SECONDS:
             samples.popleft()
         if elapsed := now - samples[0].time:
             self.rate = (latest.gained - samples[0].gained) / elapsed
-            self.load = (latest.cpu - samples[0].cpu) / elapsed
+            self.load = latest.load_since(samples[0])
         if self.settled:
             self._best_rate = max(self._best_rate, self.rate)
         # The time before a response began says nothing of that response.
@@ -132,3 +144,12 @@ class Lane:
         finally:
             self.ended = True
             wake()
+
+
+def _queued(thread: threading.Thread | None) -> float:
+    """Only Linux tells this."""
+    if thread:
+        with suppress(OSError):
+            counts = Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes()
+            return int(counts.split()[1]) / 1e9
+    return 0.0

@@ -6,9 +6,9 @@ TRIAL_SECONDS = 0.4
 """How long each number of connections is measured."""
 FIRST_PATIENCE = 4.0
 """After a refusal or no gain, one more connection is tried this much later. The wait doubles."""
-BUSY = 0.5
-"""At this load the limit is our own CPU and not the connection, so more would only compete."""
 GROWTH = 3
+BUSY = 1 / GROWTH
+"""Python's threads share about one core. At this load it has no room for the next step's."""
 WORTHWHILE = 1 / 3
 """New connections must add this share of what as many of the old ones brought."""
 

@@ -327,7 +327,27 @@ def test_connections_are_added_while_they_raise_the_rate(monkeypatch):
     assert connections_over_time(lambda n: n * 1000, 2)[12:] == [8] * 8
     assert max(connections_over_time(lambda n: 1000, 4)) == 3
     assert max(connections_over_time(lambda n: 1000, 12)) == 4
-    assert max(connections_over_time(lambda n: 1000, 12, load=0.9)) == 1
+
+
+@pytest.mark.parametrize(
+    ("work", "wait_for_a_core", "most"),
+    [(0.9, 0, 1), (0.45, 0, 1), (0.15, 0.8, 1), (0.15, 0, 8), (0.01, 0.8, 8)],
+    ids=["all work", "half work", "most work under load", "slow path", "slow path under load"],
+)
+def test_no_connection_is_added_where_this_machine_is_the_limit(
+    work, wait_for_a_core, most, monkeypatch
+):
+    monkeypatch.undo()
+    load = lane.Meter(11, 0, 5 + work, 3 + wait_for_a_core).load_since(lane.Meter(10, 0, 5, 3))
+    assert max(connections_over_time(lambda n: n * 1000, 12, load)) == most
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="Only Linux tells it.")
+def test_wait_for_a_core_is_the_systems_count():
+    def count():
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+
+    assert count() <= lane._queued(threading.current_thread()) <= count()
 
 
 def test_spans_agree_with_sets():
