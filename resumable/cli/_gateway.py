@@ -31,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--store", default="memory://", metavar="URL", help="or sqlite:///FILE, or redis://HOST")
     add("--live-reasoning", action="store_true", help="pass reasoning on as it arrives")
     add("--live-tools", action="store_true", help="pass a call's arguments on as they arrive")
+    add("--always-stream", action="store_true", help="send plain calls upstream as streams")
     add(
         "--max-readers",
         type=values.count,
@@ -63,6 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.store,
         live_reasoning=arguments.live_reasoning,
         live_tools=arguments.live_tools,
+        always_stream=arguments.always_stream,
         fallbacks=fallbacks.endpoints(arguments),
         max_readers=arguments.max_readers,
     )

@@ -1,4 +1,5 @@
 import pytest
+import requests
 
 from resumable.testing import Cut, FakeModel, FlakyProxy
 
@@ -36,3 +37,13 @@ def test_fallbacks_model_is_chosen_by_pattern(cli, monkeypatch):
         for model, chosen in (("gpt-5-mini", "small:8b"), ("gpt-5", "large")):
             assert cli("chat", "Hi", "--model", model, "--fallback", fallback)[0] == 0
             assert chosen in [generation.prompt.model for generation in two.generations[-2:]]
+
+
+def test_gateway_sends_a_plain_call_as_a_stream_if_told_to(spawn):
+    question = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    with FakeModel() as model:
+        process = spawn("gateway", "--port=0", "--upstream", model.url, "--always-stream")
+        url = process.stdout.readline().decode().strip()
+        answer = requests.post(f"{url}/v1/chat/completions", json=question, timeout=10).json()
+    assert answer["choices"][0]["message"]["content"] == model.text
+    assert model.requests[0].json()["stream"] is True
