@@ -14,12 +14,15 @@ HOP = 1024 * 1024
 """A small read at most this far ahead may be the next header of a walk through an archive."""
 HOPS_IN_A_WALK = 3
 
+_TAR_MAGIC = 257, 262
+"""Where a tar file says "ustar"."""
+
 
 class RangeChooser:
     """A large read gets what it needs. More is fetched only on the evidence of earlier reads."""
 
     def __init__(self, cache: Cache, *, frugal: bool) -> None:
-        """If it is `frugal`, small reads far apart never add up to a scan."""
+        """If it is `frugal`, small reads far apart add up to a scan only in a tar file."""
         self._cache = cache
         self._frugal = frugal
         self._run_start = 0
@@ -42,6 +45,7 @@ class RangeChooser:
         `reached` is where the last response ended, if it was read to its end.
         """
         wanted = min(wanted, size - position)
+        self._frugal = self._frugal and self._cache.read_all(*_TAR_MAGIC) != b"ustar"
         gap, small = self._cache.gap(position, size), wanted <= BUFFER
         if self._asked_for_member and reached is None:
             self._members = {}  # This caller only looks at how each member begins.

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import random
+import tarfile
 from datetime import datetime, timezone
 
 import fsspec
@@ -13,7 +14,17 @@ import resumable
 from resumable.integrations.fsspec import ResumableFileSystem
 from resumable.testing import Cut, FileServer, FlakyProxy
 from resumable.testing._file_server import _span
-from tests.files.support import MONDAY, NEW, OLD, ranged, register_protocols, whole
+from tests.files.support import (
+    MONDAY,
+    NEW,
+    OLD,
+    THIRD,
+    in_turn,
+    names,
+    ranged,
+    register_protocols,
+    whole,
+)
 
 ROWS = 20_000
 TOTAL = sum(range(ROWS))
@@ -146,3 +157,63 @@ def test_only_a_missing_file_is_not_found(serve, files):
     assert (files.exists(missing), files.glob(missing)) == (False, [])
     with pytest.raises(resumable.HTTPStatusError):
         files.exists(serve(lambda exchange: exchange.respond(403)).url)
+
+
+def test_listing_a_tar_file_takes_few_requests(files):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for number in range(60):
+            member = tarfile.TarInfo(str(number))
+            member.size = 150_000
+            archive.addfile(member, io.BytesIO(bytes(member.size)))
+    with FileServer(content.getvalue()) as server, files.open(server.url) as file:
+        with tarfile.open(fileobj=file) as archive:
+            assert archive.getnames() == [str(number) for number in range(60)]
+        assert len(server.requests) < 12
+
+
+@pytest.mark.parametrize("query", ["", "?signature=a/b", "?fields[]=*"])
+def test_query_is_no_pattern(query, serve, files, tmp_path):
+    server = serve(ranged())
+    url = f"resumable+{server.url}/a.bin{query}"
+    files.get(url, tmp_path / "named")
+    files.get(url, f"{tmp_path}/new/")
+    files.get([url], tmp_path)
+    assert (names(tmp_path), len(server.requests)) == (["a.bin", "named", "new"], 3)
+    for name in ("named", "new/a.bin", "a.bin"):
+        assert (tmp_path / name).read_bytes() == OLD
+    with pytest.raises(resumable.UsageError, match="name one file"):
+        files.get([url, f"{url.partition('?')[0]}?other"], tmp_path)
+    files.get_file(url, copy := io.BytesIO())
+    assert files.cat(url) == copy.getvalue() == OLD
+
+
+@pytest.mark.parametrize("kind", ["blockcache", "filecache", "simplecache"])
+def test_caches_read_through_cuts(kind, cut, tmp_path):
+    options = {kind: {"cache_storage": str(tmp_path)}}
+    with cut(OLD * 4, "a.bin?signature=s") as url, fsspec.open(f"{kind}::{url}", **options) as file:
+        assert file.read() == OLD * 4
+    with fsspec.open(f"{kind}::{url}", **options) as file:  # The server is gone.
+        assert file.read() == OLD * 4
+
+
+def test_failed_copy_leaves_no_file_for_a_cache_to_trust(serve, files, tmp_path):
+    url = serve(in_turn(whole(cut=THIRD), lambda exchange: exchange.respond(404))).url
+    with pytest.raises(FileNotFoundError):
+        files.get_file(url, tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
+
+
+def test_block_cache_gets_neither_a_second_version_nor_a_failed_block(files, tmp_path):
+    cached = fsspec.filesystem("blockcache", fs=files, cache_storage=str(tmp_path))
+    with FileServer(OLD * 10) as server:
+        with cached.open(server.url, block_size=4096) as file:
+            assert file.read(10) == OLD[:10]
+            server.replace(NEW * 10)
+            with pytest.raises(resumable.DivergedError):
+                file.read()
+        server.replace(NEW)
+        with pytest.raises(resumable.DivergedError, match="Clear that cache"):
+            cached.open(server.url, block_size=4096)
+        server.replace(OLD * 10)
+        with cached.open(server.url, block_size=4096) as file:
+            assert file.read() == OLD * 10
