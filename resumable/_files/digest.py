@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from resumable.errors import UsageError
+from resumable.errors import Advice, DownloadError, UsageError
 from resumable.transports._compression import layers
 from resumable.transports._redirects import Redirected
 from resumable.wire.messages import Head, content_coding
@@ -31,17 +31,24 @@ class Digest(NamedTuple):
     def __str__(self) -> str:
         return f"{self.algorithm}:{self.value}"
 
-    @property
-    def label(self) -> str:
-        """The algorithm, as people write it."""
-        return re.sub(r"^SHA(?=\d+$)", "SHA-", self.algorithm.upper())
-
     def new_hash(self) -> Any:
         return hashlib.new(self.algorithm, usedforsecurity=False)
 
     @property
     def well_formed(self) -> bool:
         return 0 < len(self.value) == 2 * self.new_hash().digest_size
+
+    def mismatch(self, found: str, length: int) -> DownloadError | None:
+        """The error, if a file of this length and digest is another one."""
+        if found == self.value:
+            return None
+        label = re.sub(r"^SHA(?=\d+$)", "SHA-", self.algorithm.upper())
+        problem = f"The {label} of the file's {length:,} bytes is {found}, not {self.value}"
+        if not self.header:
+            return DownloadError(f"{problem}.")
+        return DownloadError(f"{problem}, which the server gave in {self.header}.").advise(
+            Advice("the server's digest is out of date", "checksum=False")
+        )
 
 
 def parse_digest(sha256: object, checksum: object) -> Digest | None:

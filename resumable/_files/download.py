@@ -22,12 +22,12 @@ from resumable._files.disk import require_room
 from resumable._files.inbox import Inbox
 from resumable._files.lane import Lane
 from resumable._files.partial import Partial
-from resumable._files.reader import Transfer, extend_message
+from resumable._files.reader import Transfer
 from resumable._files.team import Team
 from resumable._files.verifier import Verifier
 from resumable._files.writers import LeadWriter, RangeWriter
 from resumable._windows import WINDOWS
-from resumable.errors import Advice, DivergedError, DownloadError, NotResumableError, StreamError
+from resumable.errors import DivergedError, NotResumableError, StreamError
 
 CONNECTIONS = 8
 WORTH_SHARING = 16 * 1024 * 1024
@@ -116,7 +116,7 @@ class Download:
                 partial.publish(edition.time if edition and self._wishes.if_changed else None)
         except StreamError as error:
             if partial.held:
-                extend_message(error, self._what_is_kept())
+                error.restate(f"{error.problem} {self._what_is_kept()}")
             raise
         finally:
             if self._settings.private:
@@ -215,9 +215,9 @@ class Download:
 
     def _refetch(self, lead: LeadWriter) -> bool:
         """Verify the whole file. If it fails, return whether another try may help, or raise."""
-        expected, joined = self._verifier.expected, self._partial.joined
-        if not expected or not (problem := self._verifier.problem()):
+        if not (error := self._verifier.problem()):
             return False
+        joined = self._partial.joined
         self._verifier.discard()
         transfer = self._transfer
         if joined and self._may_refetch:  # The file may have changed unnoticed.
@@ -226,11 +226,8 @@ class Download:
             # The digest may be of the bytes as they are stored.
             self._transfer = replace(transfer, keeps_coding=True)
         else:
-            error = DownloadError(f"{problem} The new bytes were discarded.")
-            if expected.header:
-                error.advise(Advice("the server's digest is out of date", "checksum=False"))
-            raise error
-        self._cause = DivergedError(problem)
+            raise error.restate(f"{error.problem} The new bytes were discarded.")
+        self._cause = DivergedError(error.problem)
         return True
 
     def _what_is_kept(self) -> str:

@@ -15,6 +15,7 @@ from resumable._files.coding import (
     kept_coding,
     names_other_than_html,
 )
+from resumable._files.digest import offered_digest
 from resumable.errors import (
     Advice,
     ContentTypeError,
@@ -136,7 +137,8 @@ class FileReader(Reader[None]):
             self._ask_for_all, self.stop = False, None
             decided = bool(self.transfer.keeps_coding)
             self._inspector = Inspector(kept, decided=decided) if kept else None
-            self._open(answer)
+            digest = None if answer.span else offered_digest(head)
+            self._open(answer._replace(edition=replace(answer.edition, digest=digest)))
         elif answer.kind is BodyKind.CONTINUES:
             self._go_on()
         elif answer.kind is BodyKind.MAYBE_RENAMED:
@@ -317,8 +319,3 @@ def worth_another_try(error: StreamError) -> StreamError:
     """Mark an error after which the file is asked for from its start."""
     error.transient = True
     return error
-
-
-def extend_message(error: StreamError, sentence: str) -> None:
-    """Add to an error on its way to the caller, keeping its type and cause."""
-    error.args = (f"{error.problem} {sentence}",)

@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, TypeVar
 from resumable._core.loop import MAX_RECOVERIES, Settings
 from resumable._core.reader import Recovery
 from resumable._files.cache import Cache
+from resumable._files.digest import Digest
 from resumable._files.fetch import Fetch, FirstByte
 from resumable._files.handed_out import Prefix
 from resumable._files.range_loop import RangeLoop
 from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
-from resumable._files.reader import Transfer, extend_message
+from resumable._files.reader import Transfer
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import timestamp
 from resumable.wire.messages import Head
@@ -91,6 +92,13 @@ class RemoteFile(io.BufferedReader):
             super().close()
         except RuntimeError:  # A signal handler has interrupted that read.
             self._raw_file.close()
+
+
+def server_digest(file: RemoteFile) -> Digest | None:
+    """The digest that came with the file. Until the first read, a cut may bring another file."""
+    file.peek(1)
+    edition = file._raw_file._state.edition
+    return edition.digest if edition else None
 
 
 class _RawFile(io.RawIOBase):
@@ -243,7 +251,7 @@ class _RawFile(io.RawIOBase):
         except StreamError as error:
             if not self._aborted and not self._failure:
                 if self._state.edition:
-                    extend_message(error, f"The read stopped at {fetch.how_far()}.")
+                    error.restate(f"{error.problem} The read stopped at {fetch.how_far()}.")
                 self._failure = copy.copy(error)
             raise
         except BaseException as error:

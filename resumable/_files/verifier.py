@@ -6,6 +6,7 @@ from typing import Any
 
 from resumable._files.digest import Digest
 from resumable._files.partial import Partial
+from resumable.errors import DownloadError
 
 STEP = 8 * 1024 * 1024
 """The most that is hashed at a time while bytes are still coming."""
@@ -42,15 +43,9 @@ class Verifier:
             self._length += len(piece)
         return self._length < ready
 
-    def problem(self) -> str | None:
+    def problem(self) -> DownloadError | None:
         """What is wrong, if the bytes so far are taken for the whole file."""
         while self.advance():
             pass
         expected = self.expected
-        if not expected or (found := self._hash.hexdigest()) == expected.value:
-            return None
-        source = expected.header and f", which the server gave in {expected.header}"
-        return (
-            f"The {expected.label} of the file's {self._length:,} bytes is {found}, not "
-            f"{expected.value}{source}."
-        )
+        return expected.mismatch(self._hash.hexdigest(), self._length) if expected else None

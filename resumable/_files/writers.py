@@ -9,12 +9,10 @@ from __future__ import annotations
 
 import threading
 import time
-from dataclasses import replace
 
 from resumable._core.reader import Plan
 from resumable._files.byte_range import Answer
 from resumable._files.coding import Inspector
-from resumable._files.digest import offered_digest
 from resumable._files.partial import Partial
 from resumable._files.reader import (
     FROM_THE_START,
@@ -164,8 +162,7 @@ class LeadWriter(RangeWriter):
             self._announce_start_over(answer)
         self._is_progress = not self._starts_over
         self._discard()
-        digest = None if answer.span else offered_digest(self._head)
-        self._state.edition = replace(answer.edition, digest=digest)
+        self._state.edition = answer.edition
         return self._partial.record(self._state.edition)
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:

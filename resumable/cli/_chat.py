@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
                     out.write(text)
         except StreamError as error:
             if hint := _hint(error, provider, url, own_key):
-                error.args = (f"{error.problem} {hint}",)
+                error.restate(f"{error.problem} {hint}")
             raise
         return _conclude(reply, out)
 

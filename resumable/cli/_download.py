@@ -17,11 +17,12 @@ import resumable
 from resumable._files.byte_range import ByteRange
 from resumable._files.digest import Digest, parse_digest
 from resumable._files.download import CONNECTIONS, is_finished
+from resumable._files.remote import server_digest
 from resumable._windows import is_reserved
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._output import Output, one_line, say
-from resumable.errors import DownloadError, UsageError
+from resumable.errors import UsageError
 
 SUMMARY = "download a file, across cuts and across runs"
 
@@ -65,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         if os.path.lexists(path) and not (arguments.if_changed and os.path.isfile(path)):
             raise UsageError(f"{path} exists. To replace it, name it with -o.")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
-        _pour(arguments.url, path, digest, options)
+        _pour(arguments.url, path, digest, options, trusts_server=checksum is not False)
         return 0
     with _waits_reported():
         resumable.download(
@@ -91,19 +92,23 @@ def _name_from(url: str) -> str:
     return name
 
 
-def _pour(url: str, path: str, expected: Digest | None, options: dict[str, Any]) -> None:
+def _pour(
+    url: str, path: str, expected: Digest | None, options: dict[str, Any], *, trusts_server: bool
+) -> None:
     """A pipe or a device cannot be replaced at the end, so it gets the bytes as they come."""
-    digest = expected.new_hash() if expected else None
     with Output(path) as out:
         if out.is_terminal:
             raise UsageError("A file's bytes could upset this terminal. Pipe them, or name a file.")
         with resumable.open_url(url, **options) as file:
+            if trusts_server and not expected:
+                expected = server_digest(file)
+            found: Any = expected and expected.new_hash()
             while data := file.read1(1 << 20):
-                if digest:
-                    digest.update(data)
+                if expected:
+                    found.update(data)
                 out.write_bytes(data)
-    if expected and digest and (found := digest.hexdigest()) != expected.value:
-        raise DownloadError(f"What was written has {expected.label} {found}, not {expected.value}.")
+            if expected and (error := expected.mismatch(found.hexdigest(), file.tell())):
+                raise error.restate(f"{error.problem} Do not use what was written.")
 
 
 def _say_above_bar(message: str) -> None:

@@ -55,6 +55,20 @@ def test_pipe_gets_the_bytes_and_a_terminal_does_not(cli, on_terminal, files):
     assert (status, shown.count("\n")) == (2, 1)
 
 
+def test_pipe_fails_on_the_servers_digest(cli, serve):
+    digest = {"Content-MD5": base64.b64encode(hashlib.md5(b"right").digest()).decode()}
+    right, wrong = (
+        serve(lambda exchange, body=body: exchange.respond(200, body, digest)).url
+        for body in ("right", "wrong")
+    )
+    assert cli("download", right, "-o", "-") == (0, "right", "")
+    status, _, err = cli("download", wrong, "-o", "-")
+    assert (status, "Content-MD5" in err, "--checksum none" in err) == (6, True, True)
+    assert cli("download", wrong, "-o", "-", "--checksum", "none") == (0, "wrong", "")
+    own = hashlib.sha256(b"wrong").hexdigest()
+    assert cli("download", wrong, "-o", "-", "--sha256", own) == (0, "wrong", "")
+
+
 def test_bar_is_drawn_on_a_terminal(on_terminal, files):
     with FlakyProxy(files.url, [Cut(body_bytes=5000)]) as proxy:
         status, shown = on_terminal("download", proxy.url, "-o", "file")
