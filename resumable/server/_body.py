@@ -10,12 +10,14 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass
 
 from resumable.server._admission import StreamRequest
 from resumable.server._ending import DONE, FAILURES, REPAIRABLE, Ending
 from resumable.server._follower import Follower, Tail
+from resumable.server._http import Sink, StreamedBody
+from resumable.server._leases import page_after
 from resumable.server._records import Record, event_id
 from resumable.server._threads import Signal
 from resumable.server.stores import Entry, State, Store, StoreError
@@ -31,88 +33,62 @@ RETRY_MS = 250
 RETRY_AFTER_FAILURE_MS = 5000
 """This is long, because an EventSource that nobody closes asks for the failure again and again."""
 
-Sink = Callable[[bytes], bool]
-"""Sends a chunk with no wait. If it cannot, it returns false, and keeps the rest to send next."""
 
+@dataclass
+class Reading:
+    """One reader's place in a stream. It does not refer to its body, so a dropped body is freed."""
 
-@dataclass(frozen=True)
-class BodyPlan:
-    """What one response is to send."""
-
+    store: Store
     wanted: StreamRequest
-    run: str
-    """The run that event ids name."""
     state: State
+    origin: str
+    """For a task's stream, its first run. A retry may put events in the place of its failure."""
     position: int
     """The last position that the reader has."""
-    first_page: list[Entry]
-    local_tail: Tail | None
     ending: Ending
-    repairable: bool
-    """A task's retry may put events in the place of a failure."""
     deadline: float
     heartbeat: float
 
-
-class SseBody:
-    """Chunks of SSE. `close` works from any thread, and ends a wait for the next chunk."""
-
-    def __init__(self, plan: BodyPlan, store: Store, follower: Follower) -> None:
-        self._reader = _Reader(plan, store)
-        self._running = threading.Lock()
-        self._chunks = self._reader.chunks(follower)
-
-    def __iter__(self) -> SseBody:
-        return self
-
-    def __next__(self) -> bytes:
-        with self._running:
-            return next(self._chunks)
-
-    @property
-    def whole(self) -> bool:
-        """Whether the stream's last event was sent, be it an end or a failure."""
-        return self._reader.whole
-
-    def push_to(self, sink: Sink) -> None:
-        """While `next` is waiting, hand new chunks to `sink` from the thread that has them.
-
-        That spares each event the waking of a thread, which costs more than sending it.
-        """
-        self._reader.sink = sink
-
-    def close(self) -> None:
-        """Stop reading. The producer goes on."""
-        self._reader.closed = True
-        self._reader.signal.set()
-        with self._running:
-            self._chunks.close()
-
-
-class _Reader:
-    """One reader's place in a stream. It does not refer to its body, so a dropped body is freed."""
-
-    def __init__(self, plan: BodyPlan, store: Store) -> None:
-        self.signal = Signal()
-        self.sink: Sink | None = None
-        self.closed = self.whole = False
-        self._plan = plan
-        self._store = store
-        self._position = plan.position
-        self._sink_is_full = False
+    def __post_init__(self) -> None:
+        self._run = self.origin or self.state.ref.run
+        self._retry_ms: int | None = RETRY_MS
+        self._signal = Signal()
+        self._sink: Sink | None = None
+        self._closed = self._whole = self._sink_is_full = False
         self._turn = threading.Lock()
         """Held by whichever thread may move the position. The reader's own lends it as it waits."""
         self._turn.acquire()
 
-    def chunks(self, follower: Follower) -> Generator[bytes, None, None]:
-        plan, wanted = self._plan, self._plan.wanted
-        bookmark = encode_event(Event("", "", event_id(wanted.stream_id, plan.run, 0)))
+    def body(self, first: list[Entry], follower: Follower, local: Tail | None) -> StreamedBody:
+        """The SSE, from this page on. To close it stops the reading, and the producer goes on."""
+        chunks, running = self._chunks(first, follower, local), threading.Lock()
+
+        def take() -> bytes:
+            with running:
+                return next(chunks)
+
+        def close() -> None:
+            self._closed = True
+            self._signal.set()
+            with running:
+                chunks.close()
+
+        def push_to(sink: Sink) -> None:
+            self._sink = sink
+
+        return StreamedBody(iter(take, None), close, push_to, lambda: self._whole)
+
+    def _chunks(
+        self, first: list[Entry], follower: Follower, local: Tail | None
+    ) -> Generator[bytes, None, None]:
+        wanted, ending = self.wanted, self.ending
+        bookmark = encode_event(Event("", "", event_id(wanted.stream_id, self._run, 0)))
         try:
-            with follower.follow(plan.state, self._tail_changed, plan.local_tail) as tail:
-                if not plan.first_page:
+            with follower.follow(self.state, self._tail_changed, local) as tail:
+                if not first:
                     # Servers hold back the response's head until the first chunk, so one goes now.
                     yield bookmark if wanted.bookmark == "first" else HEARTBEAT
-                elif chunk := self._render(plan.first_page):
+                elif chunk := self._render(first):
                     yield chunk
                 while (page := self._wait_for_page(tail)) is not None:
                     # Writing is the only way to learn that the reader has left.
@@ -120,71 +96,68 @@ class _Reader:
                         yield chunk
         except StoreError as error:
             log.warning("A response was ended early: %s", error)
-        if not (self.whole or self.closed):
-            if wanted.bookmark == "last" and not self._position:
+        if not (self._whole or self._closed):
+            if wanted.bookmark == "last" and not self.position:
                 yield bookmark
             # With no end event to wait for, a reader that cannot resume takes any stop for the end.
-            if not (plan.ending.end or wanted.resumes):
-                yield encode_event(plan.ending.failure("interrupted", FAILURES["interrupted"]))
+            if not (ending.end or wanted.resumes):
+                yield encode_event(ending.failure("interrupted", FAILURES["interrupted"]))
 
     def _wait_for_page(self, tail: Tail) -> list[Entry] | None:
         """The next entries, none if a heartbeat is due, or `None` if the response must stop."""
-        plan, ref = self._plan, self._plan.state.ref
-        while not (self.closed or self.whole) and (left := plan.deadline - time.monotonic()) > 0:
+        while not (self._closed or self._whole) and (now := time.monotonic()) < self.deadline:
             if self._sink_is_full:  # Any write makes the server send what the sink has kept.
                 self._sink_is_full = False
                 return []
             # `broken` is read first, because a tail may get its last page just before it breaks.
-            position, broken = self._position, tail.broken
+            position, broken = self.position, tail.broken
             if (page := tail.after(position)) is None:
-                page, broken = self._store.read({ref: position}).get(ref), True
-            if page:
-                return page if page[-1].position == position + len(page) else None
-            if broken:
-                return None
+                page, broken = page_after(self.store, self.state.ref, position), True
+            if page or broken:
+                return page or None
             self._turn.release()
             try:
-                woken = self.signal.wait(min(plan.heartbeat, left))
+                woken = self._signal.wait(min(self.heartbeat, self.deadline - now))
             finally:
                 self._turn.acquire()
-            if not woken and self._position == position:
+            if not woken and self.position == position:
                 return []
         return None
 
     def _tail_changed(self, tail: Tail) -> None:
         """Called by the writer or the follower. Push the news if that is all, or else wake up."""
-        if self.sink and self._turn.acquire(False):
+        if self._sink and self._turn.acquire(False):
             try:
-                page = None if self._sink_is_full or tail.broken else tail.after(self._position)
-                if page and page[-1].position == self._position + len(page):
+                if not (self._sink_is_full or tail.broken) and (page := tail.after(self.position)):
                     chunk = self._render(page)
-                    self._sink_is_full = bool(chunk) and not self.sink(chunk)
-                    if not (self._sink_is_full or self.whole):
+                    self._sink_is_full = bool(chunk) and not self._sink(chunk)
+                    if not (self._sink_is_full or self._whole):
                         return
             finally:
                 self._turn.release()
-        self.signal.set()
+        self._signal.set()
 
     def _render(self, page: list[Entry]) -> bytes:
         """Move past the page, and return it as SSE."""
-        plan, blocks = self._plan, []
+        blocks = []
         for position, text in page:
             record = Record.load(text)
-            name, data, outcome = record.event, record.data, record.outcome
-            last_id: str | None = event_id(
-                plan.wanted.stream_id, plan.run, position, record.spliced
-            )
-            retry_ms = RETRY_MS if position == plan.position + 1 else None
-            if outcome:
-                self.whole = True
-                if not data:
-                    if not (event := plan.ending.event(outcome)):
-                        break
-                    name, data = event.event, event.data
-                if outcome != DONE:
-                    retry_ms = RETRY_AFTER_FAILURE_MS
-                if plan.repairable and outcome in REPAIRABLE:
-                    last_id = None  # A reader that resumed after it would miss what replaces it.
-            blocks.append(encode_event(Event(data, name, last_id), retry_ms=retry_ms))
-        self._position += len(page)
+            last_id = event_id(self.wanted.stream_id, self._run, position, record.spliced)
+            if record.outcome:
+                blocks.append(self._last_block(record, last_id))
+            else:
+                event = Event(record.data, record.event, last_id)
+                blocks.append(encode_event(event, retry_ms=self._retry_ms))
+            self._retry_ms = None
+        self.position += len(page)
         return b"".join(blocks)
+
+    def _last_block(self, record: Record, last_id: str) -> bytes:
+        self._whole, outcome = True, record.outcome
+        if not (last := record if record.data else self.ending.event(outcome)):
+            return b""
+        # A reader that resumed after such a failure would miss what replaces it.
+        replaceable = self.origin and outcome in REPAIRABLE
+        event = Event(last.data, last.event, None if replaceable else last_id)
+        retry_ms = self._retry_ms if outcome == DONE else RETRY_AFTER_FAILURE_MS
+        return encode_event(event, retry_ms=retry_ms)

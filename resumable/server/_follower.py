@@ -43,8 +43,9 @@ class Tail:
         if position >= self.length:
             return []
         recent = self._recent
-        page = recent[position - recent[-1].position :] if recent else None
-        return page if page and page[0].position == position + 1 else None
+        count = recent[-1].position - position if recent else 0
+        has_all = 0 < count <= len(recent) and recent[-count].position == position + 1
+        return recent[-count:] if has_all else None
 
     def extend(self, page: list[Entry]) -> None:
         """Add a page that is in the store."""

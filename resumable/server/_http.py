@@ -6,14 +6,13 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from socket import socket
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from resumable.errors import UsageError
-from resumable.server._resets import socket_to_reset
 from resumable.server.stores import StoreError
 from resumable.wire.messages import TOKEN, Headers
 
@@ -28,16 +27,17 @@ UNDERSCORED = "resumable.underscored_headers"
 _UNCACHED = {"Cache-Control": "no-store, no-transform", "X-Content-Type-Options": "nosniff"}
 _FRAMING = ("Connection", "Content-Encoding", "Content-Length", "Transfer-Encoding")
 
+Sink = Callable[[bytes], bool]
+"""Sends a chunk with no wait. If it cannot, it returns false, and keeps the rest to send next."""
+
 
 @dataclass(frozen=True, repr=False)
 class Incoming:
     """A request to `Relay.respond`, from any framework.
 
     Args:
-        method: The HTTP method.
         target: The path and the query.
-        headers: The request's headers.
-        body: The request's body. It is only hashed, to tell a reconnect from another request.
+        body: It is only hashed, to tell a reconnect from another request.
         threaded: Whether the server handles other requests during this one.
         connection: The socket of an HTTP/1.0 request. It is reset if the response is cut short.
 
@@ -64,9 +64,9 @@ class Incoming:
         path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
         target = f"{path}?{environ.get('QUERY_STRING', '')}"
         threaded = environ.get("wsgi.multithread", True)
-        return cls(
-            environ["REQUEST_METHOD"], target, headers, body, threaded, socket_to_reset(environ)
-        )
+        is_old = environ.get("SERVER_PROTOCOL") == "HTTP/1.0"
+        connection = environ.get("gunicorn.socket") if is_old else None
+        return cls(environ["REQUEST_METHOD"], target, headers, body, threaded, connection)
 
     def fingerprint(self) -> str:
         """A hash that is equal for requests that ask for the same thing."""
@@ -88,22 +88,30 @@ def form_digest(fields: Iterable[tuple[str, Any]], files: Iterable[tuple[str, IO
     return json.dumps(parts).encode()
 
 
-class StreamedBody(Protocol):
-    """A response's chunks."""
+@dataclass(frozen=True)
+class StreamedBody:
+    """A response's chunks. `close` works from any thread, and ends a wait for the next chunk."""
 
-    def __iter__(self) -> StreamedBody: ...
-    def __next__(self) -> bytes: ...
-    def close(self) -> None: ...
+    chunks: Iterator[bytes]
+    close: Callable[[], None]
+    push_to: Callable[[Sink], None] | None = None
+    """While `next` is waiting, has new chunks handed to a sink by the thread that has them. That
+    spares each event the waking of a thread, which costs more than sending it."""
+    is_whole: Callable[[], bool] = field(default=lambda: True)
+    """Whether the chunks, once they have ended, were all of the stream."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.chunks
+
+    def __next__(self) -> bytes:
+        return next(self.chunks)
 
 
 @dataclass(frozen=True)
 class Response:
     """A stream or a refusal, as `Relay.respond` returns it. It is also a WSGI application.
 
-    Attributes:
-        status: The HTTP status.
-        headers: The headers to send.
-        body: Bytes, or an iterator of chunks. Send each chunk at once, and then call its `close`.
+    Its `body` is bytes, or an iterator of chunks. Send each at once, and then call its `close`.
 
     Example:
         response = relay.respond(Incoming.from_environ(environ), produce, owner=None)
@@ -132,11 +140,13 @@ class Refusal(Exception):
         error = {"error": {"type": code, "message": message}}
         self.response = Response(status, headers, json.dumps(error).encode())
 
-
-def store_unavailable(error: StoreError) -> Response:
-    """Log a store's failure, and return a 503 that does not reveal its text."""
-    log.warning("A request was refused: %s", error)
-    return Refusal(503, "store_unavailable", "Streams are unavailable.").response
+    @staticmethod
+    def response_for(error: Refusal | StoreError) -> Response:
+        """The response for an error. A store's failure is logged, and its text is not revealed."""
+        if isinstance(error, Refusal):
+            return error.response
+        log.warning("A request was refused: %s", error)
+        return Refusal(503, "store_unavailable", "Streams are unavailable.").response
 
 
 def stream_response(body: StreamedBody | None, headers: Mapping[str, str]) -> Response:

@@ -12,7 +12,7 @@ import time
 
 from resumable.server._limits import Limits
 from resumable.server._records import Meta, Record
-from resumable.server.stores import Ref, State, Store, Write
+from resumable.server.stores import Entry, Ref, State, Store, Write
 
 producing: set[tuple[int, Ref]] = set()
 """The streams that any relay of a process produces, each with the id of that process."""
@@ -28,9 +28,15 @@ def end_stream(store: Store, ref: Ref, outcome: str, ttl: float) -> bool:
     return bool(store.append([Write(ref, None, [Record(outcome=outcome).dump()], True, ttl)]))
 
 
+def page_after(store: Store, ref: Ref, position: int) -> list[Entry]:
+    """The next entries of a stream, or none if some of them were evicted."""
+    page = store.read({ref: position}).get(ref, [])
+    return page if page and page[-1].position == position + len(page) else []
+
+
 def stored_outcome(store: Store, state: State) -> str | None:
     """How a stream has ended, or `None` if it has not, or if its end was evicted."""
-    page = store.read({state.ref: state.length - 1}).get(state.ref) if state.ended else None
+    page = page_after(store, state.ref, state.length - 1) if state.ended else None
     return Record.load(page[0].text).outcome if page else None
 
 

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from resumable._core.stream import Stream
 from resumable._replies.reply import Reply
@@ -29,12 +29,16 @@ from resumable.wire.sse import encode_event
 
 log = logging.getLogger("resumable.server")
 
-Item = str | Mapping[str, Any] | Event
 
-JOIN = Event("", "")
-"""The gateway yields this where it joins two generations. The ids of later events then say so."""
-CAUGHT_UP = Event("", "")
-"""The gateway yields this after each read of its upstream. It is asked again at the next beat."""
+class UpstreamRead(NamedTuple):
+    """The gateway's item: the events of one read. It is asked for another at the next beat."""
+
+    events: list[Event]
+    spliced: bool
+    """Two generations were joined, here or earlier. The events' ids then say so."""
+
+
+Item = str | Mapping[str, Any] | Event | UpstreamRead
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,6 @@ Produce = Callable[[], Iterable[Item] | Source]
 
 
 def as_source(made: Iterable[Item] | Source) -> Source:
-    """Turn what a `Produce` returned into a `Source`."""
     if isinstance(made, Source):
         return made
     if not isinstance(made, Iterable) or isinstance(made, str | bytes | Mapping | Event):
@@ -159,24 +162,20 @@ class Production:
                 items.close()
             self._release()
 
-    def _drain(
-        self, items: Iterable[Item], ending: Ending, stored: Iterator[Record] | None
-    ) -> None:
-        size, spliced, after_cr = 0, False, False
+    def _drain(self, items: Iterable[Any], ending: Ending, stored: Iterator[Record] | None) -> None:
+        size, after_cr = 0, False
+        events: Iterable[Event]
         for item in items:
-            if item is CAUGHT_UP:
-                self._rest()
-                continue
-            if isinstance(item, str):
-                if item:  # A CRLF is one line break, even if it is split between two pieces.
-                    item, after_cr = item.removeprefix("\n") if after_cr else item, item[-1] == "\r"
-            elif item is JOIN:
-                spliced = True
-                continue
+            if paced := type(item) is UpstreamRead:
+                events, spliced = map(_checked, item.events), item.spliced
             else:
-                after_cr = False
+                if not isinstance(item, str):
+                    after_cr = False
+                elif item:  # A CRLF is one line break, even if it is split between two pieces.
+                    item, after_cr = item.removeprefix("\n") if after_cr else item, item[-1] == "\r"
+                events, spliced = as_events(item, ending), False
             texts = []
-            for event in as_events(item, ending):
+            for event in events:
                 text = Record(event.event, event.data, "", spliced).dump()
                 size += len(text) if text.isascii() else len(text.encode())
                 if not (stored and self._repeats(text, stored)):
@@ -185,18 +184,13 @@ class Production:
                 log.warning("A stream was stopped at max_bytes=%s.", self._limits.max_bytes)
                 self.finish("overflow")
             with self._lock:
-                if self.outcome:
+                if self.outcome:  # The writer may have gone, and would strike no more beats.
                     return
                 self.pending += texts
+                turn = self._beat.line_up() if paced else None
             self._notify()
-
-    def _rest(self) -> None:
-        with self._lock:
-            if self.outcome:  # The writer may have gone, and would strike no more beats.
-                return
-            turn = self._beat.line_up()
-        self._notify()
-        self._beat.rest(turn)
+            if turn:
+                self._beat.rest(turn)
 
     def _repeats(self, text: str, stored: Iterator[Record]) -> bool:
         """Whether this record is stored already. If another is in its place, the stream fails."""

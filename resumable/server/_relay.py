@@ -11,18 +11,11 @@ from typing import TYPE_CHECKING
 from resumable.errors import UsageError
 from resumable.server._admission import admit, gone
 from resumable.server._ending import Ending
-from resumable.server._http import (
-    Incoming,
-    Refusal,
-    Response,
-    check_header_name,
-    store_unavailable,
-    stream_response,
-)
+from resumable.server._http import Incoming, Refusal, Response, check_header_name, stream_response
 from resumable.server._limits import Limits
 from resumable.server._production import Item, Produce
 from resumable.server._records import BAD_STREAM_ID, Meta, Owner, StreamId, stream_key, stream_name
-from resumable.server._resets import ResetIfCut
+from resumable.server._resets import reset_if_cut
 from resumable.server._worker import Worker, Wrap
 from resumable.server.stores import Store, StoreError, open_store
 from resumable.wire.messages import STREAM_ID, STREAM_ID_VALUE, Headers
@@ -106,7 +99,6 @@ class Relay:
         """Answer a request with its stream, starting the stream if the request is the first.
 
         Args:
-            request: The request.
             produce: Makes the producer. It is called once for a stream, in this thread. What it
                 raises is raised here, and leaves the stream id free. `None` only reads.
             owner: Whose stream it is. `None` says that it is public.
@@ -145,21 +137,15 @@ class Relay:
             headers = Headers(meta.headers).merge({self._id_header: wanted.confirmation})
             body = worker.body_for(wanted, state, meta, ending, deadline)
             if body and request.connection:
-                return stream_response(ResetIfCut(body, request.connection), headers)
+                body = reset_if_cut(body, request.connection)
             return stream_response(body, headers)
-        except Refusal as refusal:
-            return refusal.response
-        except StoreError as error:
-            return store_unavailable(error)
+        except (Refusal, StoreError) as error:
+            return Refusal.response_for(error)
 
     def cancel(self, stream_id: StreamId, *, owner: Owner) -> bool:
         """Stop a stream, whichever process produces it. Return whether one was running.
 
         If a task's stream has failed, this keeps the task's retries from running.
-
-        Args:
-            stream_id: The stream's id.
-            owner: The owner that it was started with.
 
         Raises:
             StoreError: If the store cannot be reached.
@@ -170,15 +156,9 @@ class Relay:
         return self._worker().cancel(stream_key(owner, stream_name(stream_id)))
 
     def reserve(self, stream_id: StreamId, *, owner: Owner, timeout: float = 300.0) -> bool:
-        """Let readers wait for a stream that `publish` will start within `timeout` seconds.
+        """Let readers wait for a stream that `publish` will start. Return false if it exists.
 
-        Args:
-            stream_id: The id that `publish` will be given.
-            owner: Whose stream it is. `None` says that it is public.
-            timeout: Seconds after which the stream fails as `lost`, if nothing has published it.
-
-        Returns:
-            False if the stream already exists.
+        If nothing has published it after `timeout` seconds, it fails as `lost`.
 
         Raises:
             UsageError: If an argument is not valid.

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from socket import SO_LINGER, SOL_SOCKET, socket
-from typing import Any
+
+from resumable.server._http import StreamedBody
 
 
 def reset_on_close(sock: socket, reset: bool) -> None:
@@ -21,35 +22,21 @@ def reset_on_close(sock: socket, reset: bool) -> None:
         sock.setsockopt(SOL_SOCKET, SO_LINGER, linger)
 
 
-def socket_to_reset(environ: Mapping[str, Any]) -> socket | None:
-    """The connection of an HTTP/1.0 request, if its server shows it."""
-    return environ.get("gunicorn.socket") if environ.get("SERVER_PROTOCOL") == "HTTP/1.0" else None
+def reset_if_cut(body: StreamedBody, sock: socket) -> StreamedBody:
+    """The same body, whose connection is reset unless the server sends all of it."""
+    under_way = False
 
+    def chunks() -> Iterator[bytes]:
+        nonlocal under_way
+        for chunk in body:
+            if not under_way:
+                reset_on_close(sock, under_way := True)
+            yield chunk
+        reset_on_close(sock, under_way := False)
 
-class ResetIfCut:
-    """A WSGI body whose connection is reset unless the server sends all of it."""
+    def close() -> None:
+        if under_way:  # gunicorn would first shut the socket down, which sends a tidy end.
+            sock.close()
+        body.close()
 
-    def __init__(self, body: Iterable[bytes], sock: socket) -> None:
-        self._body = body
-        self._chunks = iter(body)
-        self._socket = sock
-        self._under_way = False
-
-    def __iter__(self) -> ResetIfCut:
-        return self
-
-    def __next__(self) -> bytes:
-        chunk = next(self._chunks, None)
-        if self._under_way != (chunk is not None):  # The first chunk, or the end.
-            self._under_way = chunk is not None
-            reset_on_close(self._socket, self._under_way)
-        if chunk is None:
-            raise StopIteration
-        return chunk
-
-    def close(self) -> None:
-        """Called by the server, however the response ended."""
-        if self._under_way:  # gunicorn would first shut the socket down, which sends a tidy end.
-            self._socket.close()
-        if close := getattr(self._body, "close", None):
-            close()
+    return StreamedBody(chunks(), close)

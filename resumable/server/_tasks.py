@@ -9,21 +9,22 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from resumable.server._ending import REPAIRABLE
-from resumable.server._leases import Leases, is_produced_here, stored_outcome
+from resumable.server._leases import Leases, is_produced_here, page_after, stored_outcome
 from resumable.server._limits import Limits
 from resumable.server._records import Meta, Record, new_ref
 from resumable.server.stores import Ref, State, Store, StoreError
 
 
+@dataclass
 class Tasks:
     """Hands streams to the tasks that publish them."""
 
-    def __init__(self, store: Store, limits: Limits, leases: Leases) -> None:
-        self._store = store
-        self._limits = limits
-        self._leases = leases
+    _store: Store
+    _limits: Limits
+    _leases: Leases
 
     def reserve(self, key: str, timeout: float) -> bool:
         """Make a stream that waits for a task."""
@@ -63,8 +64,7 @@ class Tasks:
         """The records that an earlier delivery left."""
         position = 0
         while position < length:
-            page = self._store.read({ref: position}).get(ref, [])
-            if not page or page[-1].position != position + len(page):
+            if not (page := page_after(self._store, ref, position)):
                 raise StoreError("The stream cannot be repaired: some of it has left the store.")
             yield from (Record.load(entry.text) for entry in page[: length - position])
             position += len(page)

@@ -7,13 +7,14 @@ import queue
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from resumable.server._admission import StreamRequest, gone
-from resumable.server._body import BodyPlan, SseBody
+from resumable.server._body import Reading
 from resumable.server._ending import DONE, Ending, Failed
 from resumable.server._follower import Follower
-from resumable.server._http import Refusal, storable_headers
-from resumable.server._leases import Leases, end_stream
+from resumable.server._http import Refusal, StreamedBody, storable_headers
+from resumable.server._leases import Leases, end_stream, page_after
 from resumable.server._limits import Limits
 from resumable.server._production import Produce, Production, Source, as_source
 from resumable.server._records import Meta, Record, new_ref
@@ -78,10 +79,7 @@ class Worker:
                 return False
             production = self._writer.add(ref)
             source, headers = self._open(production, produce)
-
-            def run() -> None:
-                production.run(source, ending)
-
+            run = partial(production.run, source, ending)
             try:
                 opened = meta._replace(stage="open", headers=storable_headers(headers))
                 self._store.update(ref, meta.dump(), opened.dump())
@@ -157,18 +155,16 @@ class Worker:
 
     def body_for(
         self, wanted: StreamRequest, state: State, meta: Meta, ending: Ending, deadline: float
-    ) -> SseBody | None:
+    ) -> StreamedBody | None:
         """The rest of a stream, or `None` for a reader that has all of a complete one."""
         ref, seen = state.ref, wanted.last.position if wanted.last else 0
-        run = meta.origin or ref.run
-        if wanted.last and (wanted.last.run != run or seen > state.length):
+        if wanted.last and (wanted.last.run != (meta.origin or ref.run) or seen > state.length):
             raise gone()
         # A reader that already has the last event gets it again, so a failure is always reported.
         position = min(seen, state.length - 1) if state.ended else seen
         page = []
         if position < state.length:
-            page = self._store.read({ref: position}).get(ref, [])
-            if not page or page[-1].position != position + len(page):
+            if not (page := page_after(self._store, ref, position)):
                 if self._store.lookup([ref.key]).get(ref.key, state).ref != ref:
                     raise Refusal(503, "stream_opening", "A retry has just taken the stream over.")
                 raise gone()
@@ -176,19 +172,9 @@ class Worker:
                 return None
         if not state.ended:
             self._follower.expect_reader()
-        plan = BodyPlan(
-            wanted=wanted,
-            run=run,
-            state=state,
-            position=position,
-            first_page=page,
-            local_tail=self._writer.tail(ref),
-            ending=ending,
-            repairable=bool(meta.origin),
-            deadline=deadline,
-            heartbeat=self._limits.heartbeat,
-        )
-        return SseBody(plan, self._store, self._follower)
+        times = deadline, self._limits.heartbeat
+        reading = Reading(self._store, wanted, state, meta.origin, position, ending, *times)
+        return reading.body(page, self._follower, self._writer.tail(ref))
 
     def close(self, wait: float) -> None:
         """Refuse new streams, end the producers, and then end the responses."""

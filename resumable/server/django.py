@@ -28,21 +28,10 @@ def respond(
     owner: Owner,
     stream_id: StreamId | None = None,
 ) -> HttpResponseBase:
-    """Answer a request, as `Relay.respond` does. An async view calls it through `sync_to_async`.
+    """Answer a request, with the arguments of `Relay.respond` or `UseChat.respond`.
 
-    The producer keeps the request's language and time zone, and its database connections are
-    closed when it ends.
-
-    Args:
-        relay: The application's relay, or a `UseChat` made from it.
-        request: The view's request.
-        produce: A function that returns the producer. It is called once for a stream, however
-            often the view runs. With `None`, the request only reads.
-        owner: Whose stream it is. `None` says that it is public.
-        stream_id: Names the stream, in place of the request's header.
-
-    Raises:
-        UsageError: If `produce` is not a function, or `owner` or `stream_id` has a wrong type.
+    An async view calls it through `sync_to_async`. The producer keeps the request's language and
+    time zone, and its database connections are closed when it ends.
 
     Example:
         def report(request):

@@ -21,19 +21,9 @@ def respond(
     owner: Owner,
     stream_id: StreamId | None = None,
 ) -> Response:
-    """Answer the current request, as `Relay.respond` does.
+    """Answer the current request, with the arguments of `Relay.respond` or `UseChat.respond`.
 
     The producer runs in a copy of the request's context, which is torn down when it ends.
-
-    Args:
-        relay: The application's relay, or a `UseChat` made from it.
-        produce: A function that returns the producer. It is called once for a stream, however
-            often the view runs. With `None`, the request only reads.
-        owner: Whose stream it is. `None` says that it is public.
-        stream_id: Names the stream, in place of the request's header.
-
-    Raises:
-        UsageError: If `produce` is not a function, or `owner` or `stream_id` has a wrong type.
 
     Example:
         @app.get("/report")

@@ -6,40 +6,29 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
-from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
 from resumable._replies import previous_ids
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.plain import PlainHandover, plain_dialect_of
-from resumable._replies.reply import Reply
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.server._ending import Ending
-from resumable.server._http import Incoming, Refusal, Response, store_unavailable
+from resumable.server._http import Incoming, Refusal, Response, StreamedBody
 from resumable.server._production import Source
 from resumable.server._records import EventId
 from resumable.server._relay import Relay
-from resumable.server._resets import ResetIfCut, socket_to_reset
+from resumable.server._resets import reset_if_cut
 from resumable.server._slots import shutting_down
 from resumable.server.gateway._caller import owner_of, read_body
-from resumable.server.gateway._leg import (
-    Answered,
-    App,
-    Leg,
-    Lines,
-    events_of,
-    forward,
-    kept_headers,
-)
+from resumable.server.gateway._leg import Answered, Leg, as_lines, forward, kept_headers, reads_of
 from resumable.server.gateway._load import Load
-from resumable.server.gateway._upstream import Upstream
+from resumable.server.gateway._upstream import App, Upstream
 from resumable.server.stores import Store, StoreError
-from resumable.strategies.base import Strategy
 from resumable.transports.urllib3 import Urllib3Transport
 from resumable.wire.framing import DECODERS
 from resumable.wire.messages import CANCEL, RESUME_ONLY, STREAM_ID, Headers, Request
@@ -55,9 +44,15 @@ _RELAY_DEFAULTS: dict[str, Any] = {
     "max_response_time": math.inf,  # A stock SDK takes a response's end for the reply's.
     "batch_time": 0.05,  # A reader sees 20 updates a second as smooth.
 }
+_REPLY_OPTIONS = (
+    *("strategy", "fallbacks", "live_reasoning", "live_tools"),
+    *("progress_timeout", "first_token_timeout", "on_finish"),
+)
 MAX_READERS = 500
 LAST_WORDS_SECONDS = 1.0
 """How long `close` lets responses tell their readers that their streams have failed."""
+
+_Route = Callable[[Incoming, str | None, Mapping[str, Any]], App]
 
 
 class Gateway:
@@ -86,44 +81,43 @@ class Gateway:
         upstream: str,
         store: str | Store | Redis = "memory://",
         *,
-        strategy: Strategy | None = None,
-        live_reasoning: bool = False,
-        live_tools: bool = False,
-        fallbacks: Sequence[Endpoint] = (),
-        progress_timeout: float | None = None,
-        first_token_timeout: float | None = None,
-        on_finish: Callable[[Reply], object] | None = None,
         always_stream: bool = False,
         max_readers: int = MAX_READERS,
-        **relay_options: Any,
+        **options: Any,
     ) -> None:
-        options: dict[str, Any] = {"strategy": strategy, "fallbacks": fallbacks}
-        options |= {"live_reasoning": live_reasoning, "live_tools": live_tools}
-        options |= {"progress_timeout": progress_timeout, "on_finish": on_finish}
-        options |= {"first_token_timeout": first_token_timeout}
-        check("Gateway", options, ReplyOptions)
+        self._options = {name: options.pop(name) for name in _REPLY_OPTIONS if name in options}
+        check("Gateway", self._options, ReplyOptions)
         self._upstream = Upstream(upstream)
-        self._options = options
         self._always_stream = always_stream
         self._load = Load(max_readers)
         self._closing = False
-        self._id_header = relay_options.get("id_header", STREAM_ID)
-        self._relay = Relay(store, **_RELAY_DEFAULTS | relay_options)
+        self._id_header = options.get("id_header", STREAM_ID)
+        self._relay = Relay(store, **_RELAY_DEFAULTS | options)
         # Not requests, which would lend this machine's .netrc to callers that have no key.
         self._transport = Urllib3Transport()
 
     def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Iterable[bytes]:
-        def answer(route: Callable[[Mapping[str, Any]], App]) -> Iterable[bytes]:
-            return _answer_or_refusal(route, environ)(environ, start)
+        incoming = Incoming.from_environ(environ)
+        owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
 
-        if environ.get("PATH_INFO", "").startswith(PREFIX) or _CANCEL_KEY in environ:
-            return answer(self._control)
+        def answer(route: _Route) -> Iterable[bytes]:
+            try:
+                app = route(incoming, owner, environ)
+            except Answered as answered:
+                app = answered.answer
+            except UsageError as error:
+                app = Refusal(400, "bad_request", str(error)).response
+            return app(environ, start)
+
         try:
+            if environ.get("PATH_INFO", "").startswith(PREFIX) or _CANCEL_KEY in environ:
+                return answer(self._control)
             body = self._load.count(lambda: answer(self._route))
-        except Refusal as refusal:
-            return refusal.response(environ, start)
-        connection = socket_to_reset(environ)
-        return ResetIfCut(body, connection) if connection and not isinstance(body, list) else body
+        except (Refusal, StoreError) as error:
+            return Refusal.response_for(error)(environ, start)
+        if incoming.connection and isinstance(body, StreamedBody):
+            return reset_if_cut(body, incoming.connection)
+        return body
 
     def close(self, wait: float = 0.0) -> None:
         """Refuse new requests, give running ones and their readers `wait` seconds, fail the rest.
@@ -136,10 +130,9 @@ class Gateway:
         self._load.wait_until_idle(max(LAST_WORDS_SECONDS, deadline - time.monotonic()))
         self._transport.close()
 
-    def _route(self, environ: Mapping[str, Any]) -> App:
+    def _route(self, incoming: Incoming, owner: str | None, environ: Mapping[str, Any]) -> App:
         # `__call__` looks after the connection, for relayed bodies as for all others.
-        incoming = replace(Incoming.from_environ(environ, read_body(environ)), connection=None)
-        owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
+        incoming = replace(incoming, body=read_body(environ), connection=None)
         request = self._upstream.request(incoming, environ)
         dialect, headers = dialects.detect(request.url), Headers(incoming.headers)
         if dialect and request.body:
@@ -158,13 +151,13 @@ class Gateway:
         ):
             return self._forward(request)
         if dialect.framing == "ndjson" and "text/event-stream" not in headers.get("Accept", ""):
-            return Lines(self._leg(request, dialect).open())
+            return as_lines(self._leg(request, dialect).open())
 
         def produce() -> Source:
             leg = self._leg(request, dialect)
             # A caller that has left may still be polling its background job.
             return Source(
-                events_of(leg.reply),
+                reads_of(leg.reply),
                 lambda: kept_headers(leg.open().response) | {CANCEL: "1"},
                 close=leg.close,
                 cancel=leg.cancel,
@@ -197,10 +190,9 @@ class Gateway:
         if self._closing:
             raise shutting_down()
 
-    def _control(self, environ: Mapping[str, Any]) -> Response:
-        incoming, path = Incoming.from_environ(environ), environ.get("PATH_INFO", "")
-        method, stream_id = incoming.method, Headers(incoming.headers).get(self._id_header)
-        owner = owner_of(incoming.headers, environ.get("QUERY_STRING", ""))
+    def _control(self, incoming: Incoming, owner: str | None, environ: Mapping[str, Any]) -> App:
+        method, path = incoming.method, environ.get("PATH_INFO", "")
+        stream_id = Headers(incoming.headers).get(self._id_header)
         if path == f"{PREFIX}health" and method in ("GET", "HEAD"):
             self._refuse_if_closing()
             return _json({"status": "ok"})
@@ -213,21 +205,6 @@ class Gateway:
             return _json({"cancelled": self._relay.cancel(stream_id, owner=owner)})
         routes = f"GET {PREFIX}health and POST {PREFIX}streams/ID/cancel"
         raise Refusal(404, "unknown_path", f"The gateway's own paths are {routes}.")
-
-
-def _answer_or_refusal(
-    route: Callable[[Mapping[str, Any]], App], environ: Mapping[str, Any]
-) -> App:
-    try:
-        return route(environ)
-    except Refusal as refusal:
-        return refusal.response
-    except Answered as answered:
-        return answered.answer
-    except UsageError as error:
-        return Refusal(400, "bad_request", str(error)).response
-    except StoreError as error:
-        return store_unavailable(error)
 
 
 def _json(value: object) -> Response:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
 from resumable._replies.forwarding import batches, providers_error
@@ -13,16 +12,13 @@ from resumable._replies.handover import Handover
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
 from resumable.server._ending import Failed
-from resumable.server._http import Refusal
-from resumable.server._production import CAUGHT_UP, JOIN
-from resumable.server.gateway._upstream import Forwarded, sendable
+from resumable.server._http import Refusal, Response, StreamedBody
+from resumable.server._production import UpstreamRead
+from resumable.server.gateway._upstream import App, forwarded, sendable
 from resumable.transports import base as transports
-from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request
 
 log = logging.getLogger("resumable.server")
-
-App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
 _KEPT_HEADERS = ("x-", "request-id", "openai-", "anthropic-", "access-control-")
 
@@ -75,25 +71,19 @@ class Leg:
             return error if isinstance(error, TransportError) else TransportError(error.problem)
 
 
-class Lines:
+def as_lines(reply: Reply) -> App:
     """For a caller that reads only NDJSON, which has no place for ids: healed, but not relayed."""
 
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self.close = reply.close
-
-    def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Lines:
-        start("200 OK", [("Content-Type", "application/x-ndjson"), ("X-Accel-Buffering", "no")])
-        return self
-
-    def __iter__(self) -> Iterator[bytes]:
-        with closing(self._reply):
+    def chunks() -> Iterator[bytes]:
+        with closing(reply):
             try:
-                for event in events_of(self._reply):
-                    if event.data:  # The marks for a relay have none.
-                        yield f"{event.data}\n".encode()
+                for events, _ in reads_of(reply):
+                    yield "".join([f"{event.data}\n" for event in events if event.data]).encode()
             except Failed as failed:
                 yield f"{failed.event.data}\n".encode()
+
+    headers = {"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"}
+    return Response(200, headers, StreamedBody(chunks(), reply.close))
 
 
 def forward(transport: transports.Transport, request: Request) -> App:
@@ -111,30 +101,23 @@ def _send(
 
 
 def _as_app(answer: transports.Response | TransportError, request: Request) -> App:
-    if isinstance(answer, TransportError):
-        return _unreachable(answer)
     try:
-        return Forwarded(answer, request)
+        if isinstance(answer, TransportError):
+            raise answer
+        return forwarded(answer, request)
     except TransportError as error:
-        return _unreachable(error)
+        log.warning("The upstream did not answer: %s", error)
+        # 503 tells a client that nothing ran, so that even a job is safe to ask for again.
+        status = 503 if error.refused and error.transient else 504 if error.timed_out else 502
+        return Refusal(status, "upstream_unreachable", "The upstream did not answer.").response
 
 
-def _unreachable(error: TransportError) -> App:
-    log.warning("The upstream did not answer: %s", error)
-    # 503 tells a client that nothing ran, so that even a job is safe to ask for again.
-    status = 503 if error.refused and error.transient else 504 if error.timed_out else 502
-    return Refusal(status, "upstream_unreachable", "The upstream did not answer.").response
-
-
-def events_of(reply: Reply) -> Iterator[Event]:
-    """The reply's events, with the marks `JOIN` and `CAUGHT_UP` among them."""
+def reads_of(reply: Reply) -> Iterator[UpstreamRead]:
+    """The reply as a relay's producer."""
     spliced = False
     try:
         for events in batches(reply):
-            if not spliced and (spliced := reply.spliced):
-                yield JOIN
-            yield from events
-            yield CAUGHT_UP
+            yield UpstreamRead(events, spliced := spliced or reply.spliced)
     except StreamError as error:
         reason = f" {said}" if (said := providers_error(error)) else ""
         message = f"The upstream reply could not be completed ({type(error).__name__}).{reason}"

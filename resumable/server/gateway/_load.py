@@ -6,8 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from resumable.errors import UsageError
-from resumable.server._body import SseBody
-from resumable.server._http import Refusal
+from resumable.server._http import Refusal, StreamedBody
 
 
 class Load:
@@ -31,10 +30,19 @@ class Load:
         except BaseException:
             self._end(request)
             raise
-        if isinstance(body, list):  # It is complete, and servers give a list its length.
+        if not isinstance(
+            body, StreamedBody
+        ):  # It is complete, and servers give a list its length.
             self._end(request)
             return body
-        return _Counted(body, lambda: self._end(request))
+
+        def close() -> None:
+            try:
+                body.close()
+            finally:
+                self._end(request)
+
+        return StreamedBody(_broken_unless_whole(body), close, body.push_to)
 
     def wait_until_idle(self, timeout: float) -> None:
         """Return once no response is open, or after so many seconds."""
@@ -47,21 +55,8 @@ class Load:
             self._changed.notify_all()
 
 
-class _Counted:
-    def __init__(self, body: Iterable[bytes], ended: Callable[[], None]) -> None:
-        self._body = body
-        self._ended = ended
-        self.push_to = body.push_to if isinstance(body, SseBody) else None
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._body
-        if isinstance(self._body, SseBody) and not self._body.whole:
-            # A stock SDK may have named its stream only to cancel it, and would not come back.
-            raise ConnectionAbortedError("The response had to end before its stream did.")
-
-    def close(self) -> None:
-        try:
-            if close := getattr(self._body, "close", None):
-                close()
-        finally:
-            self._ended()
+def _broken_unless_whole(body: StreamedBody) -> Iterator[bytes]:
+    yield from body
+    if not body.is_whole():
+        # A stock SDK may have named its stream only to cancel it, and would not come back.
+        raise ConnectionAbortedError("The response had to end before its stream did.")

@@ -30,7 +30,7 @@ import h11
 from resumable._windows import WINDOWS
 from resumable.server._http import UNDERSCORED, Refusal
 from resumable.server._resets import reset_on_close
-from resumable.server.gateway._leg import App
+from resumable.server.gateway._upstream import App
 from resumable.transports._sockets import make_wakeable, shut_down
 from resumable.wire.messages import UNFRAMED
 

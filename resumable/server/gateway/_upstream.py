@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import responses
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
-from resumable.server._http import HEADER_VALUE, Incoming, Refusal
+from resumable.server._http import HEADER_VALUE, Incoming, Refusal, StreamedBody
 from resumable.transports.base import Response
 from resumable.wire.messages import (
     RESUME_ONLY,
@@ -24,7 +24,7 @@ from resumable.wire.messages import (
     origin,
 )
 
-TIMEOUT = (CONNECT_TIMEOUT, READ_TIMEOUT)
+App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
@@ -75,45 +75,39 @@ class Upstream:
                 "Accept-Encoding": headers.get("Accept-Encoding", "identity"),
             }
         )
-        return Request(incoming.method, url.geturl(), headers, incoming.body or None, TIMEOUT)
+        timeout = CONNECT_TIMEOUT, READ_TIMEOUT
+        return Request(incoming.method, url.geturl(), headers, incoming.body or None, timeout)
 
 
-class Forwarded:
-    """An upstream response as a WSGI application. It vouches for no more than the upstream did."""
+def forwarded(response: Response, request: Request) -> App:
+    """An upstream response as a WSGI application. It vouches for no more than the upstream did.
 
-    def __init__(self, response: Response, request: Request) -> None:
-        """Wait for the body to begin, since until then a `TransportError` can be a status."""
-        self._response = response
-        self._whole = False
-        has_body = request.method != "HEAD" and response.status not in (204, 304)
-        self._unframed = has_body and not Head(response.status, response.headers, request).framed
-        self._first = response.read(decode=False)
+    This waits for the body to begin, since until then a `TransportError` can be a status.
+    """
+    status, theirs = response.status, response.headers
+    has_body = request.method != "HEAD" and status not in (204, 304)
+    unframed = has_body and not Head(status, theirs, request).framed
+    ours = {"Date": None, "Server": None, UNFRAMED: "1" if unframed else None}
+    if "Transfer-Encoding" in theirs:
+        ours["Content-Length"] = None
+    first = response.read(decode=False)
 
-    def __call__(self, environ: Mapping[str, Any], start: Callable[..., object]) -> Forwarded:
-        status, theirs = self._response.status, self._response.headers
-        ours = {"Date": None, "Server": None, UNFRAMED: "1" if self._unframed else None}
-        if "Transfer-Encoding" in theirs:
-            ours["Content-Length"] = None
-        start(
-            f"{status} {responses.get(status, 'Unknown')}",
-            sendable(_end_to_end(theirs).merge(ours)),
-        )
-        return self
-
-    def __iter__(self) -> Iterator[bytes]:
-        chunk = self._first
+    def chunks(chunk: bytes) -> Iterator[bytes]:
         try:
             while chunk:
                 yield chunk
-                chunk = self._response.read(decode=False)
+                chunk = response.read(decode=False)
         except TransportError:
             # Raising is WSGI's only way to break a connection.
             raise ConnectionAbortedError("The upstream's response was cut.") from None
-        self._whole = True
+        response.finish()
 
-    def close(self) -> None:
-        """Called by the server, however the response ended."""
-        self._response.finish() if self._whole else self._response.close()
+    def app(environ: Mapping[str, Any], start: Callable[..., object]) -> StreamedBody:
+        line = f"{status} {responses.get(status, 'Unknown')}"
+        start(line, sendable(_end_to_end(theirs).merge(ours)))
+        return StreamedBody(chunks(first), response.close)
+
+    return app
 
 
 def sendable(headers: Headers) -> list[tuple[str, str]]:

@@ -9,21 +9,14 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from resumable.errors import UsageError
 from resumable.server._body import HEARTBEAT
 from resumable.server._ending import DONE
-from resumable.server._http import (
-    Incoming,
-    Refusal,
-    Response,
-    StreamedBody,
-    store_unavailable,
-    stream_response,
-)
+from resumable.server._http import Incoming, Refusal, Response, StreamedBody, stream_response
 from resumable.server._leases import stored_outcome
 from resumable.server._production import Source, as_source
 from resumable.server._records import Meta, Owner, StreamId, stream_key, stream_name
@@ -46,8 +39,7 @@ _EMPTY_STEP = (
 class UseChat:
     """A relay that speaks the protocol of `useChat`. Pass it to `respond` in place of the relay.
 
-    Args:
-        relay: The application's relay, which may serve other streams too.
+    The relay may serve other streams too.
 
     Example:
         chats = UseChat(Relay("sqlite:///streams.db"))
@@ -76,7 +68,6 @@ class UseChat:
         """Answer a POST with a new reply, and any other request with the chat's latest reply.
 
         Args:
-            request: The request.
             produce: Returns a `Reply`, or an iterable of strings, replies and the protocol's own
                 chunks as dicts. It is called once for a message. `None` only reads.
             owner: Whose chat it is.
@@ -105,15 +96,11 @@ class UseChat:
         except BadMessageError as error:
             return Refusal(400, "bad_message", str(error)).response
         except StoreError as error:
-            return store_unavailable(error)
+            return Refusal.response_for(error)
         return replace(response, headers={**response.headers, **_PROTOCOL})
 
     def cancel(self, chat_id: StreamId, *, owner: Owner) -> bool:
         """Stop a chat's reply, whichever process produces it. Return whether one was running.
-
-        Args:
-            chat_id: The chat's id.
-            owner: Whose chat it is.
 
         Raises:
             UsageError: If `owner` is `None`.
@@ -198,29 +185,15 @@ def _continued(body: dict[str, Any]) -> tuple[str | None, list[dict[str, Any]]]:
 def _for_page(response: Response, *, has_earlier: bool) -> Response:
     if isinstance(response.body, bytes):
         return response
-    return replace(response, body=_PageBody(response.body, has_earlier))
+    chunks = _as_the_page_needs(response.body, has_earlier)
+    return replace(response, body=StreamedBody(chunks, response.body.close))
 
 
-class _PageBody:
-    """A reply as one page needs it. The page that sent a message's earlier parts has them."""
-
-    def __init__(self, body: StreamedBody, has_earlier: bool) -> None:
-        self._body = body
-        self._has_earlier = has_earlier
-        self._has_tools = False
-
-    def __iter__(self) -> _PageBody:
-        return self
-
-    def __next__(self) -> bytes:
-        chunk = next(self._body)
-        self._has_tools = self._has_tools or b'"type": "tool-' in chunk
-        if self._has_tools:
+def _as_the_page_needs(body: StreamedBody, has_earlier: bool) -> Iterator[bytes]:
+    """The page that sent a message's earlier parts has them."""
+    has_tools = False
+    for chunk in body:
+        if has_tools := has_tools or b'"type": "tool-' in chunk:
             # The hook would undo a stop, by sending again a message that ends in tools' results.
             chunk = chunk.replace(_ABORT, _EMPTY_STEP + _ABORT)
-        if self._has_earlier:
-            chunk = _EARLIER_EVENT.sub(b"", chunk) or HEARTBEAT
-        return chunk
-
-    def close(self) -> None:
-        self._body.close()
+        yield (_EARLIER_EVENT.sub(b"", chunk) or HEARTBEAT) if has_earlier else chunk
