@@ -2,7 +2,8 @@
 
 Servers disagree on what names a fragment's call: an index may be missing or shared, and an id may
 be missing, constant or new each time. So the arguments decide. A call whose arguments are whole
-takes no more, and one whose arguments are unfinished goes on.
+takes no more, and one whose arguments are unfinished goes on. A whole call that a later chunk has
+again, with the same id, index and name, is one call: servers do repeat it beside the finish reason.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import re
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from resumable.dialects._json import paired
+from resumable.dialects._json import Json, paired
 from resumable.errors import LimitError
 
 MAX_CALLS = 1000
@@ -53,6 +54,8 @@ class Calls(dict[Any, _Call]):
         """The call that the last fragment went to."""
         self._opened = 0
         self._ids_change = False
+        self._named_again: _Call | None = None
+        """A whole call whose name has just come again. That closes it, or begins its twin."""
         self.restarts = 0
         """How often the first call's slot and name have come again, as in a second generation."""
         self.guessed = False
@@ -78,6 +81,9 @@ class Calls(dict[Any, _Call]):
         if call is None and not name:  # Some servers count fragments in the index.
             latest = self.latest
             call = self._by_id.get(id_) or (latest if latest and not _is_whole(latest) else None)
+        if call and call is self._named_again and not name and text.lstrip().startswith("{"):
+            self.open(slot, call[0], call[1], text)
+            return
         if call and name and name == call[1] and text.lstrip()[:1] in "{":
             self.restarts += slot is not None and call is self.get(1)
             self.guessed = self.guessed or (len(call) > 2 and not _is_whole(call))
@@ -89,6 +95,19 @@ class Calls(dict[Any, _Call]):
         call[0] = call[0] or id_
         call[1] = name if name.startswith(call[1]) else call[1] + name
         self._extend(call, slot, id_, text)
+        if name and not text and _is_whole(call):
+            self._named_again = call
+
+    def add_from_chat(self, entry: Json, before: Json) -> None:
+        """Take an entry of a chat's `tool_calls`. `before` is the one before it in its chunk.
+
+        No server repeats a call inside one chunk, so there a name after a finished call is another.
+        """
+        name, text = _function_in(entry)
+        earlier_name, earlier = _function_in(before)
+        finished = _is_json(earlier) or not (earlier or text)
+        take = self.open if name and earlier_name and finished else self.add
+        take(entry.get("index"), entry.get("id"), name, text)
 
     def close(self, slot: Any, id_: Any, name: Any, arguments: Any) -> None:
         """Take a closing event, which repeats the call, or is all that the server sends of it."""
@@ -128,13 +147,14 @@ class Calls(dict[Any, _Call]):
             self._by_id[id_] = call
         if text:
             call.append(text)
+            self._named_again = None
 
     def _begins_another(self, call: _Call, id_: str, name: str, text: str) -> bool:
         if not (name and call[1]):
             return False
         new_id, empty = bool(id_ and call[0] and id_ != call[0]), len(call) == 2
-        if name != call[1]:  # Unless the name itself comes in pieces.
-            return not empty or new_id or not (call[0] or name.startswith(call[1]))
+        if name != call[1]:  # Unless it comes in pieces, of which only the first has the id.
+            return not empty or new_id or not (name.startswith(call[1]) or (call[0] and not id_))
         # What is left are servers that repeat the name in every fragment.
         if (text.strip() or (text and not new_id)) and not text.lstrip().startswith("{"):
             return False
@@ -238,6 +258,11 @@ def _holds_two(text: str) -> bool:
     except (ValueError, RecursionError):
         pass
     return False
+
+
+def _function_in(entry: Json) -> tuple[Any, str]:
+    function = entry.get("function") or entry.get("custom") or entry
+    return function.get("name"), _as_text(function.get("arguments", function.get("input")))
 
 
 def _as_text(arguments: Any) -> str:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 
 from resumable.dialects import _plain
 from resumable.dialects._ends import Outcome, outcome_of
@@ -170,21 +171,20 @@ class ChatParser(JsonParser):
 
     def _beside_message(self, delta: Json, message: Json, index: int, reason: object) -> Json:
         """Some servers stream one whole `message`. After deltas, it sums them up."""
-        if index in self._with_content or _has_content(delta):
-            has_calls = self.calls or any(map(delta.get, _WHOLE_ONLY))
-            return delta if has_calls else delta | {"tool_calls": message.get("tool_calls")}
-        if not reason and (_texts(message) or message.get("tool_calls")):
-            raise ValueError("a message that may or may not be whole")
         # Each entry is a whole call, whatever ids and indexes the server has given them.
         calls = [call | {"index": n} for n, call in enumerate(listed(message.get("tool_calls")))]
-        return message | ({"tool_calls": calls} if calls else {})
+        if index in self._with_content or _has_content(delta):
+            has_calls = self.calls or any(map(delta.get, _WHOLE_ONLY))
+            return delta if has_calls else delta | {"tool_calls": calls}
+        if not reason and (_texts(message) or calls):
+            raise ValueError("a message that may or may not be whole")
+        return message | {"tool_calls": calls}
 
     def _read_calls(self, delta: Json) -> None:
         old_style = [{"function": call, "index": 0} for call in listed(delta.get("function_call"))]
-        for part in listed(delta.get("tool_calls")) or old_style:
-            function = part.get("function") or part.get("custom") or part
-            arguments = function.get("arguments", function.get("input"))
-            self.calls.add(part.get("index"), part.get("id"), function.get("name"), arguments)
+        entries = listed(delta.get("tool_calls")) or old_style
+        for before, entry in pairwise([Json(), *entries]):
+            self.calls.add_from_chat(entry, before)
 
 
 class ChatSplicer(Splicer):

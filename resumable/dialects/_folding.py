@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 from resumable.dialects._calls import Calls, whole_calls
@@ -36,7 +37,7 @@ def fold_chat(chunks: list[Json]) -> Json:
         for part in listed(chunk.get("choices")):
             _update(choice, part)
             deltas.append(part.get("delta") or {})
-    fragments = [call for delta in deltas for call in listed(delta.pop("tool_calls", None))]
+    fragments = [entries for delta in deltas if (entries := listed(delta.pop("tool_calls", None)))]
     message = {"role": "assistant", "content": None} | _added_up(deltas)
     if fragments:
         message["tool_calls"] = _tool_calls(fragments)
@@ -173,15 +174,14 @@ def _goes_on(last: Any, piece: Any) -> bool:
     return in_pieces and same and not sealed
 
 
-def _tool_calls(fragments: list[Json]) -> list[Json]:
+def _tool_calls(fragments: list[list[Json]]) -> list[Json]:
     """`Calls` knows which call a fragment belongs to. Its other fields are kept beside that."""
     calls = Calls()
     others: dict[int, Json] = defaultdict(dict)
-    for fragment in fragments:
-        function = fragment.get("function") or fragment.get("custom") or fragment
-        arguments = function.get("arguments", function.get("input"))
-        calls.add(fragment.get("index"), fragment.get("id"), function.get("name"), arguments)
-        _update(others[id(calls.latest)], fragment)
+    for entries in fragments:
+        for before, entry in pairwise([{}, *entries]):
+            calls.add_from_chat(entry, before)
+            _update(others[id(calls.latest)], entry)
     made = [others[id(call)] for call in calls.values() if any(call[1:])]
     for entry, call in zip(made, whole_calls(calls, stopped_short=False), strict=True):
         kind, field = ("custom", "input") if entry.get("custom") else ("function", "arguments")

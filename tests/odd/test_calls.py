@@ -14,7 +14,8 @@ def part(arguments, name=None, **keys):
 
 
 def chat(name, parts, *calls, **options):
-    events = [{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts]
+    chunks = [part if isinstance(part, list) else [part] for part in parts]
+    events = [{"choices": [{"delta": {"tool_calls": chunk}}]} for chunk in chunks]
     end = {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}
     return Row(name, Chat.dialect, [[*events, end, DONE]], calls=list(calls), **options)
 
@@ -63,6 +64,15 @@ CHAT = [
     ),
     chat("a shared id", [opener(A), opener(B, index=1)], F, ("f", B)),
     chat("a shared id and index", [opener(A), opener(B, "g")], F, G),
+    chat("both shared, no arguments", [opener(""), opener("", "g")], ("f", "{}"), ("g", "{}")),
+    chat("both shared, the first without arguments", [opener(""), opener(B, "g")], ("f", "{}"), G),
+    chat("both shared, one call twice in a chunk", [[opener(A), opener(A)]], F, F),
+    chat("both shared, twice in a chunk with no arguments", [[opener("")] * 2], *[("f", "{}")] * 2),
+    chat("both shared, one call twice in pieces", [opener(""), more(A)] * 2, F, F),
+    chat("both shared, in pieces", [opener(""), more(A), opener(""), more(B)], F, ("f", B)),
+    chat("a call's pieces in one chunk", [[opener(""), opener('{"a":'), opener("1}")]], F),
+    chat("a whole call again", [opener(A), opener(A)], F),
+    chat("a closer with the name", [opener(""), more(A), opener("")], F),
     chat(
         "interleaved",
         [opener('{"a"'), opener('{"b"', "g", id="b", index=1), more(":1}"), more(":2}", index=1)],
