@@ -193,10 +193,6 @@ class Generation:
         """Another client had sent its request so long before."""
         self._began -= seconds
 
-    def take_usage(self, usage: Any) -> None:
-        """A plain answer's own counts, for a format whose parser reads only events."""
-        self._saved_usage = usage if isinstance(usage, dict) else None
-
     def read(self, event: Event) -> Frame | None:
         """An event's frame. What the dialect cannot parse raises `ProviderError`."""
         try:

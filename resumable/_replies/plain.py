@@ -31,7 +31,7 @@ from resumable._replies.forwarding import (
 from resumable._replies.handover import Handover, log
 from resumable._replies.route import READ_TIMEOUT, Route
 from resumable.dialects import _forms as forms
-from resumable.dialects._answers import may_have_failed, unfold
+from resumable.dialects._answers import may_have_failed
 from resumable.dialects._bodies import stored_context
 from resumable.dialects._folding import fold
 from resumable.dialects._malformed import MALFORMED
@@ -205,7 +205,7 @@ def _unsigned(body: bytes, home: Route) -> bytes:
     if unsigner := home.dialect.unsigner(home.body):
         with suppress(*MALFORMED):
             answer = json.loads(body)
-            unsigner.keeps(Frame(Event(""), {}), unfold(home.dialect.name, answer))
+            unsigner.keeps(Frame(Event(""), {}), home.dialect.unfold(answer)[0])
             return body if answer == json.loads(body) else json.dumps(answer).encode()
     return body
 

@@ -22,7 +22,7 @@ from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
 from resumable._replies.requests import ready_to_send
 from resumable._replies.state import ReplyState
-from resumable.dialects._answers import fault_in, unfold
+from resumable.dialects._answers import fault_in
 from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._translation import portable
 from resumable.dialects.base import ANSWER, Frame
@@ -372,14 +372,13 @@ class ReplyReader(Reader[Any]):
         self.done = True
 
     def _take_answer(self, body: bytes, out: list[Any]) -> None:
-        """Read a plain answer as one event, so that the reply knows what it says and cost."""
+        """Read a plain answer as events, so that the reply knows what it says and cost."""
         state, current = self.state, self.state.current
         if fault := fault_in(body, of_fallback=bool(state.at)):
             raise fault
-        answer = json.loads(body)
-        current.take_usage(answer.get("usage"))
         try:
-            self._read([Event(json.dumps(unfold(current.route.dialect.name, answer)))], out)
+            events = current.route.dialect.unfold(json.loads(body))
+            self._read([Event(json.dumps(data)) for data in events], out)
             if not self.done:
                 current.parser.end()
                 self._conclude(out)

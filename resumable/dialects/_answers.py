@@ -1,4 +1,4 @@
-"""The body of a plain answer: what shows that it is none, and how a parser is given it."""
+"""What shows that the body of a plain answer is no answer."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import Json, fields_in, listed
+from resumable.dialects._json import Json, fields_in
 from resumable.errors import ContentTypeError, StreamError, TransportError
 from resumable.wire._status import provider_error, quote
 
@@ -46,17 +46,6 @@ def fault_in(answer: bytes, *, of_fallback: bool) -> StreamError | None:
         start = quote(answer.decode(errors="replace"))
         return ContentTypeError(f"The body is not a model's answer in JSON: {start}")
     return None
-
-
-def unfold(dialect: str, answer: Json) -> Json:
-    """A plain answer as one event, for the dialect's parser. Most formats' are one as they are."""
-    if dialect == "anthropic":
-        return {"type": "message_start", "message": answer}
-    if dialect == "openai_responses":
-        return {"type": f"response.{answer.get('status') or 'completed'}", "response": answer}
-    for choice in listed(answer.get("choices")):
-        choice["finish_reason"] = choice.get("finish_reason") or "stop"
-    return answer
 
 
 @lru_cache(maxsize=64)

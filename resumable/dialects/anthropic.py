@@ -68,6 +68,9 @@ class Anthropic(Dialect):
     def unsigner(self, body: Json) -> Unsigner:
         return BlockUnsigner("index", lambda event, data: data)
 
+    def unfold(self, answer: Json) -> list[Json]:
+        return [{"type": "message_start", "message": answer}]
+
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         if last:  # The SDK drops an event that is named `ping`. Other readers go by its type.
             return Event('{"type":"ping"}', "keepalive")

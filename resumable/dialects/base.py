@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, posted_fields, with_fields
+from resumable.dialects._json import Json, dig, listed, posted_fields, with_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
@@ -204,6 +204,15 @@ class Dialect(ABC):
     def unsigner(self, body: Json) -> Unsigner | None:
         """For a generation that had another server or other messages than this body's."""
         return None
+
+    def unfold(self, answer: Json) -> list[Json]:
+        """A plain answer as the data of events, for the parser. Most formats' are one as they are.
+
+        The first holds the answer's own objects, so that the unsigner can change those.
+        """
+        for choice in listed(answer.get("choices")):
+            choice["finish_reason"] = choice.get("finish_reason") or "stop"
+        return [answer]
 
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         """An event that adds nothing, and that an SDK yields. `last` is the latest one written.

@@ -103,6 +103,17 @@ class BedrockConverse(_Bedrock):
     def unsigner(self, body: Json) -> Unsigner:
         return BlockUnsigner("contentBlockIndex", lambda e, data: _unwrapped(e.event, data)[1])
 
+    def unfold(self, answer: Json) -> list[Json]:
+        message = answer["output"]["message"]
+        events: list[Json] = [{"type": "messageStart", "message": message}]
+        for block in listed(message.get("content")):
+            thought = {"reasoningContent": dig(block, "reasoningContent", "reasoningText")}
+            cited = listed(dig(block, "citationsContent", "content"))
+            deltas = [thought] if "reasoningContent" in block else cited or [block]
+            events.append({"type": "contentBlockStart", "start": block})
+            events += [{"type": "contentBlockDelta", "delta": delta} for delta in deltas]
+        return [*events, answer | {"type": "metadata"}]
+
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         if last is None:
             return first if _unwrapped(first.event, first.json())[0] == "messageStart" else None

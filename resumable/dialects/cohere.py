@@ -51,6 +51,18 @@ class Cohere(Dialect):
     def splicer(self, written: list[Event]) -> Splicer:
         return _CohereSplicer(written)
 
+    def unfold(self, answer: Json) -> list[Json]:
+        message = answer["message"]
+        parts = [("tool-plan-delta", {"tool_plan": message.get("tool_plan")})]
+        parts += [("content-start", {"content": part}) for part in listed(message.get("content"))]
+        if calls := message.get("tool_calls"):
+            parts.append(("tool-call-start", {"tool_calls": calls}))
+        return [
+            {"type": "message-start", "id": answer.get("id")},
+            *({"type": kind, "delta": {"message": part}} for kind, part in parts),
+            {"type": "message-end", "delta": answer},
+        ]
+
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         if last:
             return typed_event("debug")

@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 from resumable.dialects._blocks import BlockSplicer, Role
@@ -63,6 +64,9 @@ class GeminiInteractions(Dialect):
 
     def unsigner(self, body: Json) -> Unsigner:
         return InteractionUnsigner()
+
+    def unfold(self, answer: Json) -> list[Json]:
+        return [{"interaction": answer}, *(event.json() for event in _events_of(deepcopy(answer)))]
 
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         if not (name := dig(first.json(), "interaction", "id")):

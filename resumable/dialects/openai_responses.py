@@ -65,6 +65,9 @@ class OpenAIResponses(Dialect):
     def unsigner(self, body: Json) -> Unsigner:
         return ResponsesUnsigner()
 
+    def unfold(self, answer: Json) -> list[Json]:
+        return [{"type": f"response.{answer.get('status') or 'completed'}", "response": answer}]
+
     def heartbeat(self, first: Event, last: Event | None) -> Event | None:
         # OpenAI's own event, which its SDK takes for a kind of delta. A new number would be a
         # cursor that the server does not know.

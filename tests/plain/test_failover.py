@@ -38,11 +38,21 @@ NEVER_RAN = {
     "anthropic": {"content": [], "stop_reason": "end_turn", "usage": NO_COUNTS},
     "openai_responses": {"status": "completed", "output": [], "usage": NO_COUNTS},
     "gemini": {"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"totalTokenCount": 0}},
+    "gemini_interactions": {"status": "completed", "steps": [], "usage": {"total_tokens": 0}},
+    "cohere": {"message": {}, "finish_reason": "COMPLETE", "usage": {"tokens": NO_COUNTS}},
+    "bedrock_converse": {
+        "output": {"message": {"content": []}},
+        "stopReason": "end_turn",
+        "usage": {"inputTokens": 0, "outputTokens": 0},
+    },
+    "bedrock_invoke": {"content": [], "stop_reason": "end_turn", "usage": NO_COUNTS},
 }
 BROKE_DOWN = {
     "openai_chat": {"choices": [{"message": {"content": "The"}, "finish_reason": "error"}]},
     "anthropic": {"content": [], "stop_reason": "schema_enforcement_failed"},
     "gemini": {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]},
+    "cohere": {"message": {}, "finish_reason": "ERROR"},
+    "bedrock_converse": {"output": {"message": {}}, "stopReason": "malformed_model_output"},
 }
 WRONG_KEY = {"choices": None, "base_resp": {"status_code": 1004, "status_msg": "login fail"}}
 FAILURES = {
@@ -61,6 +71,13 @@ FAILURES = {
 
 def answers(body):
     return lambda exchange: exchange.respond(200, body)
+
+
+def saying(dialect, text, *before):
+    """An answer of Bedrock's, for whose plain paths the fake model has none."""
+    if dialect == "bedrock_invoke":
+        return {"content": [*before, {"type": "text", "text": text}], "stop_reason": "end_turn"}
+    return {"output": {"message": {"content": [*before, {"text": text}]}}, "stopReason": "end_turn"}
 
 
 def text_of(answer):
@@ -111,7 +128,8 @@ def test_every_door_fails_over_and_keeps_credentials_at_home(post, first, spare,
 
 @pytest.mark.parametrize(("dialect", "failed"), [*NEVER_RAN.items(), *BROKE_DOWN.items()])
 def test_answer_that_would_fail_a_stream_moves_on(call, first, spare, models, dialect, failed):
-    fallbacks = [spare.then(answers(failed)).endpoint(dialect), models().endpoint(dialect)]
+    last = models().then(answers(saying(dialect, TEXT)) if "bedrock" in dialect else None)
+    fallbacks = [spare.then(answers(failed)).endpoint(dialect), last.endpoint(dialect)]
     answer = call(first.then(answers(failed)), dialect, fallbacks=fallbacks)
     assert TEXT in str(answer.json())
 
@@ -393,7 +411,7 @@ def test_healthy_call_ends_a_run_of_failures(post, first, spare):
     assert len(first.requests) == 6
 
 
-@pytest.mark.parametrize("dialect", [*FOLDED, "gemini", "cohere"])
+@pytest.mark.parametrize("dialect", [*FOLDED, "gemini", "gemini_interactions", "cohere"])
 @pytest.mark.parametrize("fault", [None, status(503)])
 def test_on_finish_says_who_answered_and_at_what_cost(call, first, spare, dialect, fault):
     replies = []
@@ -402,7 +420,7 @@ def test_on_finish_says_who_answered_and_at_what_cost(call, first, spare, dialec
     [generation] = reply.generations
     assert generation.url == (spare if fault else first).url + PATHS[dialect]
     assert reply.finished and generation.usage
-    assert dialect == "cohere" or (reply.text, bool(reply.finish_reason)) == (TEXT, True)
+    assert (reply.text, bool(reply.finish_reason)) == (TEXT, True)
 
 
 @pytest.mark.parametrize("fault", [None, status(503)])
@@ -428,6 +446,51 @@ def test_fallbacks_prose_is_no_answer_to_a_call_for_json(call, first, spare, mod
     body = body_for("openai_chat", response_format={"type": "json_object"})
     fallbacks = [spare.endpoint(), models('{"a": 1}').endpoint()]
     assert text_of(call(first.then(status(503)), body=body, fallbacks=fallbacks)) == '{"a": 1}'
+
+
+@pytest.mark.parametrize(
+    ("dialect", "asked"),
+    [
+        ("cohere", {"response_format": {"type": "json_object"}}),
+        ("gemini_interactions", {"response_format": {"mime_type": "application/json"}}),
+        ("bedrock_converse", {"outputConfig": {"textFormat": {"type": "json_schema"}}}),
+        ("bedrock_invoke", {"output_config": {"format": {"type": "json_schema"}}}),
+    ],
+)
+def test_prose_is_no_answer_for_json_in_any_format(call, first, models, dialect, asked):
+    spares, replies = {text: models(text) for text in ("Sure.", '{"a": 1}')}, []
+    for text, spare in spares.items():
+        spare.then(answers(saying(dialect, text)) if "bedrock" in dialect else None)
+    options = {"fallbacks": [spare.endpoint(dialect) for spare in spares.values()]}
+    body = body_for(dialect, **asked)
+    answer = call(first.then(status(503)), dialect, body, on_finish=replies.append, **options)
+    assert '{"a": 1}' in str(answer.json()) and replies[0].text == '{"a": 1}'
+
+
+@pytest.mark.parametrize(
+    ("dialect", "thought"),
+    [
+        ("bedrock_converse", {"reasoningContent": {"reasoningText": {"signature": "theirs"}}}),
+        ("bedrock_invoke", {"type": "thinking", "thinking": "So.", "signature": "theirs"}),
+    ],
+)
+def test_other_regions_signature_is_taken_out_of_its_answer(call, first, spare, dialect, thought):
+    spare.then(answers(saying(dialect, TEXT, thought)))
+    answer = call(first.then(status(503)), dialect, fallbacks=[spare.endpoint(dialect)])
+    assert answer.json() == saying(dialect, TEXT)
+
+
+@pytest.mark.parametrize("dialect", ["cohere", "gemini_interactions", "bedrock_converse"])
+def test_plain_answers_calls_and_reasoning_are_read(call, models, dialect):
+    model, replies = models(reasoning="Hm.", tool_calls=[("weather", {"at": "Å"})]), []
+    if dialect == "bedrock_converse":
+        thought = {"reasoningContent": {"reasoningText": {"text": "Hm."}}}
+        use = {"toolUse": {"toolUseId": "1", "name": "weather", "input": {"at": "Å"}}}
+        model.then(answers(saying(dialect, TEXT, thought, use)))
+    call(model, dialect, body_for(dialect, "tools"), on_finish=replies.append)
+    [reply], [made] = replies, replies[0].tool_calls
+    assert (reply.text, reply.reasoning) == (TEXT, "Hm.")
+    assert (made.name, json.loads(made.arguments)) == ("weather", {"at": "Å"})
 
 
 def test_fallback_and_its_key_are_not_kept_after_their_client(call, first, spare):
