@@ -15,6 +15,8 @@ from typing import Any, Literal, TypeVar
 
 from resumable import errors
 from resumable._core.clock import StalledError
+from resumable._replies.fallbacks import Fallback
+from resumable._replies.route import Route
 from resumable._replies.steps import (
     Blame,
     ChangeBody,
@@ -178,13 +180,15 @@ def has_way_on(reply: Situation, *, only_exactly: bool) -> bool:
 
 def has_ready_fallback(reply: Situation) -> bool:
     """Whether the reply could go on at once at another endpoint."""
+    if reply.waiting:
+        return any(not _bar_to_moving(reply, 0, spare) for spare in reply.waiting)
     return any(not reply.endpoints[n].down for n in _ready(reply, _others(reply, reply.at)))
 
 
 def left_out(reply: Situation) -> dict[int, str]:
     """The fallbacks that the reply may not move to, each with the reason."""
-    bars = {n: _bar_to_moving(reply, reply.at, n) for n in range(1, len(reply.endpoints))}
-    return {n: bar for n, bar in bars.items() if bar and n != reply.at}
+    bars = [_bar_to_moving(reply, reply.at, endpoint.route) for endpoint in reply.endpoints]
+    return {n: bar for n, bar in enumerate(bars) if bar and n not in (0, reply.at)}
 
 
 def _where(reply: Situation, failure: Failure) -> tuple[int, Wait] | None:
@@ -259,17 +263,17 @@ def _ways_back(reply: Situation, failure: Failure) -> tuple[Resume, ...]:
 def _others(reply: Situation, but: int) -> list[int]:
     """The endpoints that the reply may move to from this one, in the caller's order."""
     usable = (n for n, other in enumerate(reply.endpoints) if other.usable and n != but)
-    return [n for n in usable if not _bar_to_moving(reply, but, n)]
+    return [n for n in usable if not _bar_to_moving(reply, but, reply.endpoints[n].route)]
 
 
-def _bar_to_moving(reply: Situation, source: int, target: int) -> str:
+def _bar_to_moving(reply: Situation, source: int, target: Route | Fallback) -> str:
     setup, traits = reply.setup, reply.endpoints[source].route.traits
     if reply.generation.sent and not setup.strategy.can_regenerate(traits):
         return "the request may have run, and must not run twice"
     if reply.generation.sent and reply.over_budget:
         return "no more generations may be asked for"
     stranger = setup.guards_fallbacks and not (reply.vouched or reply.endpoints[0].opened)
-    if stranger and target and reply.endpoints[target].route.has_credentials:
+    if stranger and target.has_credentials:
         return "it has a key, and the upstream has not accepted this caller"
     return ""
 

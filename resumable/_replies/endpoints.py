@@ -49,9 +49,10 @@ class Facts:
             if len(self._entries) > self._size:
                 del self._entries[next(iter(self._entries))]
 
-    def keys(self) -> list[Any]:
-        """The keys that have a value."""
-        return [key for key in list(self._entries) if self.get(key)]
+    def known(self) -> dict[Any, Any]:
+        """All that is still believed."""
+        now = monotonic()
+        return {key: value for key, (until, value) in self._entries.copy().items() if now < until}
 
     def clear(self) -> None:
         """Forget everything."""
@@ -99,6 +100,10 @@ class Health:
         """Whether a call that has another endpoint should go there first."""
         outage = self.outages.get(key)
         return bool(outage and outage.until) and (monotonic() < outage.until or key in self.turns)
+
+    def any_down(self) -> bool:
+        """Whether some endpoint is down or due."""
+        return any(outage.until for outage in self.outages.known().values())
 
     def take_turn(self, key: Hashable) -> Turn | None:
         """A call is about to ask an endpoint. `None` says that it is down after all."""

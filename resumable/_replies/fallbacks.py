@@ -1,17 +1,23 @@
-"""Which fallbacks can serve a call, and the request for each."""
+"""Which fallbacks can serve a call, and the request for each.
+
+Whether one can is settled before the call, since the stall limits depend on it, and a warning is of
+most use before an outage. Its request, a copy of the whole conversation, waits until it is needed.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from resumable._core.endpoint import Endpoint
-from resumable._replies.route import Route, model_call
+from resumable._replies import keys
+from resumable._replies.route import Route, Setup, model_call
 from resumable.dialects._bodies import stored_context
 from resumable.dialects._forms import stream_url
 from resumable.dialects._malformed import MALFORMED, body_checked
-from resumable.dialects._signed import for_another_server
+from resumable.dialects._signed import for_another_server, maker_of
 from resumable.dialects._translation import TRANSLATIONS
 from resumable.dialects._translation.base import TranslatedChat
 from resumable.dialects._translation.chat import UncarriedError
@@ -32,63 +38,100 @@ class _LeftOutError(Exception):
         self.level = level
 
 
-def routes_for(
-    fallbacks: Iterable[Endpoint], asked: Request, first: Route, *, barred: str, own_list: bool
-) -> tuple[list[Route], list[str]]:
-    """The routes, and a sentence on each fallback that is left out.
+class Spares:
+    """The fallbacks of one call."""
 
-    `asked` is the caller's own request. `barred` is a reason to leave all of them out, and
-    `own_list` says that they were given for this call alone.
-    """
-    routes, left_out = [], []
-    # Those that need no translation come first, since they lose nothing of the call.
-    for endpoint in sorted(fallbacks, key=lambda spare: _needs_translation(spare, first.dialect)):
+    def __init__(
+        self,
+        given: Iterable[Endpoint],
+        asked: Request,
+        first: Route,
+        setup: Setup,
+        *,
+        own_list: bool,
+    ) -> None:
+        """`asked` is the caller's request. `own_list` says they were given for this call alone."""
+        self.waiting: list[Fallback] = []
+        """Those that can serve it, and have no route yet."""
+        self.left_out: list[str] = []
+        """A sentence on each of the others."""
+        # Those that need no translation come first, since they lose nothing of the call.
+        for endpoint in sorted(given, key=lambda spare: _needs_translation(spare, first.dialect)):
+            with self._unless_left_out(endpoint):
+                if setup.retried and not setup.strategy.can_regenerate(first.traits):
+                    raise _LeftOutError("an earlier try may have run the request")
+                self.waiting.append(Fallback(endpoint, asked, first, own_list))
+
+    def take_routes(self) -> list[Route]:
+        """The routes of those that were waiting."""
+        routes, waiting, self.waiting = [], self.waiting, []
+        for fallback in waiting:
+            with self._unless_left_out(fallback.endpoint):
+                try:
+                    routes.append(fallback.route())
+                except UsageError as error:
+                    raise _LeftOutError(
+                        f"it cannot be asked: {error.problem.rstrip('.')}"
+                    ) from None
+        return routes
+
+    @contextmanager
+    def _unless_left_out(self, endpoint: Endpoint) -> Iterator[None]:
         try:
-            if barred:
-                raise _LeftOutError(barred)
-            routes.append(_fallback(endpoint, asked, first, own_list))
+            yield
         except _LeftOutError as why:
-            left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
-            log.log(why.level, "%s", left_out[-1])
-    return routes, left_out
+            self.left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
+            log.log(why.level, "%s", self.left_out[-1])
+
+
+class Fallback:
+    """An endpoint that can serve the call. Raises `_LeftOutError` for any other."""
+
+    def __init__(self, endpoint: Endpoint, asked: Request, first: Route, own_list: bool) -> None:
+        self.endpoint, self._asked, self._first = endpoint, asked, first
+        self._url = url = str(endpoint.url).strip()
+        self.dialect, self._json = endpoint.dialect_beside(first.dialect), endpoint.json
+        self.translated = _needs_translation(endpoint, first.dialect)
+        self.has_credentials = bool(endpoint.headers or endpoint.auth or {"?", "@"} & set(url))
+        elsewhere = not is_same_origin(url, asked.url)
+        if endpoint.model_for(first.model) is None:
+            raise _LeftOutError(f"no pattern in its model= fits {first.model!r}")
+        if self.translated:
+            self.dialect, self._json = _translated(endpoint, first.body, first.dialect, own_list)
+        elif elsewhere and endpoint.json is None and (stored := stored_context(first.body)):
+            raise _LeftOutError(f"only the first endpoint knows {stored}")
+        elif elsewhere and first.dialect.job(first.request, "id"):
+            raise _LeftOutError("a background job would be looked for at the first endpoint")
+        if endpoint.json is not None:
+            self.route()  # A fault in a body of its own must not wait for an outage to show.
+
+    def route(self) -> Route:
+        """How to ask it. Raises `UsageError` if its dialect trips over the body."""
+        endpoint, dialect, first = self.endpoint, self.dialect, self._first
+        body: Json = {"data": self._asked.body} if self._json is None else {"json": self._json}
+        own = {"headers": endpoint.headers, "auth": endpoint.auth, "timeout": self._asked.timeout}
+        call = model_call(stream_url(self._url), own | body, {}, dialect)
+        request, model = replace(call.request, foreign=True), endpoint.model_for(first.model)
+        with body_checked(dialect, UsageError):
+            route = Route(
+                dialect.prepare(dialect.with_model(request, model) if model else request),
+                dialect,
+                call.headers,
+                has_credentials=self.has_credentials,
+                signers=(endpoint.auth,) if callable(endpoint.auth) else (),
+                edit=endpoint.edit,
+            )
+            same_maker = maker_of(route.model) == maker_of(first.model)
+            if same_maker and not self.translated and keys.is_same_account(first, route):
+                return route
+            request = (
+                route.request if endpoint.json else for_another_server(route.request, route.body)
+            )
+            return replace(route, request=request, shares_signatures=False)
 
 
 def _needs_translation(endpoint: Endpoint, dialect: Dialect) -> bool:
     return endpoint.json is None and endpoint.dialect_beside(dialect).name != dialect.name
-
-
-def _fallback(endpoint: Endpoint, asked: Request, first: Route, own_list: bool) -> Route:
-    """The route to a fallback, or `_LeftOutError`."""
-    url, dialect = str(endpoint.url).strip(), endpoint.dialect_beside(first.dialect)
-    translated = _needs_translation(endpoint, first.dialect)
-    elsewhere = not is_same_origin(url, asked.url)
-    if (model := endpoint.model_for(first.model)) is None:
-        raise _LeftOutError(f"no pattern in its model= fits {first.model!r}")
-    body: Json = {"data": asked.body} if endpoint.json is None else {"json": endpoint.json}
-    if translated:
-        dialect, chat = _translated(endpoint, asked.json(), first.dialect, own_list)
-        body = {"json": chat}
-    elif elsewhere and endpoint.json is None and (stored := stored_context(first.body)):
-        raise _LeftOutError(f"only the first endpoint knows {stored}")
-    elif elsewhere and first.dialect.job(first.request, "id"):
-        raise _LeftOutError("a background job would be looked for at the first endpoint")
-    own = {"headers": endpoint.headers, "auth": endpoint.auth, **body}
-    call = model_call(stream_url(url), own | {"timeout": asked.timeout}, {}, dialect)
-    request = replace(call.request, foreign=True)
-    with body_checked(dialect, UsageError):
-        request = dialect.with_model(request, model) if model else request
-        secret = endpoint.headers or endpoint.auth or {"?", "@"} & set(url)
-        route = Route(
-            dialect.prepare(request),
-            dialect,
-            call.headers,
-            has_credentials=bool(secret),
-            signers=(endpoint.auth,) if callable(endpoint.auth) else (),
-            edit=endpoint.edit,
-        )
-        if translated or not (endpoint.json or first.shares_signatures(url, route.model)):
-            return route.asking(for_another_server(route.request, route.body))
-        return route
 
 
 def _translated(

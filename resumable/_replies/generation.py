@@ -24,7 +24,7 @@ from resumable.strategies.base import Regeneration, StreamSpec
 from resumable.strategies.seams import RESTART_CHARS, NothingAddedError
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import TOO_COMPLEX, Event
-from resumable.wire.messages import Request, public_url
+from resumable.wire.messages import Request, origin, public_url
 
 
 class GenerationRecord(NamedTuple):
@@ -150,7 +150,8 @@ class Generation:
         """Its first event of a known kind."""
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
-        self._origin = Origin(request.url, route.model, step.form if step else "", is_replay)
+        shares = route.shares_signatures and origin(request.url) == origin(route.request.url)
+        self._origin = Origin(shares, step.form if step else "", is_replay)
         self._closed = self._was_cut = False
         self._saved_output = 0
         self._began = time.monotonic()

@@ -25,6 +25,7 @@ from resumable._replies import decide, recovery
 from resumable._replies.forwarding import Peeked, Substitute, healed, without_wire_headers
 from resumable._replies.reply import Reply
 from resumable._replies.start import start_reply
+from resumable.dialects._forms import stream_url
 from resumable.dialects._sdks import NO_RETRY, is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import HTTPStatusError, StreamError, TransportError, UsageError
@@ -79,35 +80,25 @@ class Handover:
         options: Mapping[str, Any],
         *,
         retried: bool = False,
-        guards_fallbacks: bool = False,
         signers: tuple[object, ...] = (),
-        sent_ago: float | None = None,
+        **setup: Any,
     ) -> Handover | None:
         """The handover for a request, or `None` if the server can say better what is wrong with it.
 
         `options` are those of `generate`, with the transport for reconnects. `Setup` and `Route`
         explain the other arguments.
         """
-        given: dict[str, Any] = {
-            "headers": request.headers,
-            "data": request.body,
-            "timeout": request.timeout,
+        given = {**options, "dialect": dialect}
+        given |= {"headers": request.headers, "data": request.body, "timeout": request.timeout}
+        setup |= {
+            "forwards": True,
+            "plain": cls.plain,
+            "retried": retried or is_retry(request.headers),
         }
-        given = {**options, **given, "dialect": dialect}
-        always_stream = given.pop("always_stream", False)
+        setup["always_stream"] = given.pop("always_stream", False)
+        url = stream_url(request.url) if cls.plain else request.url
         try:
-            reply = start_reply(
-                request.url,
-                given,
-                {},
-                forwards=True,
-                guards_fallbacks=guards_fallbacks,
-                retried=retried or is_retry(request.headers),
-                signers=signers,
-                plain=cls.plain,
-                always_stream=always_stream,
-                sent_ago=sent_ago,
-            )
+            reply = start_reply(url, given, {}, signers, **setup)
         except UsageError:
             return None
         return cls(reply)
@@ -116,7 +107,7 @@ class Handover:
     def minds_failure(self) -> bool:
         """Whether a first request that fails has somewhere to go, or someone to be told to."""
         state = self.reply._state
-        return len(state.endpoints) > 1 or bool(state.setup.on_finish)
+        return state.has_fallbacks or bool(state.setup.on_finish)
 
     @property
     def has_ready_fallback(self) -> bool:
@@ -224,7 +215,7 @@ class Handover:
                 log.warning("A fallback failed, and may have run the request: %s", error)
                 return _not_to_be_retried()
             # The client gets only the first endpoint's failure, and the rest may need repair.
-            if reply.recoveries or (state.setup.left_out and error.transient):
+            if reply.recoveries or (state.spares.left_out and error.transient):
                 log.warning("No endpoint answered: %s", error)
             return None
 

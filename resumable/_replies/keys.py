@@ -11,6 +11,7 @@ import hashlib
 import re
 import uuid
 from collections.abc import Hashable
+from functools import lru_cache
 from types import MethodType
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -57,6 +58,14 @@ def caller_key(route: Route) -> Hashable:
     return origin(route.request.url), _caller(route, _telling(_headers_now(route)))
 
 
+def is_same_account(first: Route, fallback: Route) -> bool:
+    """Whether one server is sure to take both for the same caller. Another key may be another's."""
+    if origin(first.request.url) != origin(fallback.request.url):
+        return False
+    one, other = (_digest(route, _of_account(_headers_now(route))) for route in (first, fallback))
+    return one == other and all(signer in first.signers for signer in fallback.signers)
+
+
 def place_of(url: str, model: str) -> Hashable:
     """The first part of those keys, which is the same for all callers."""
     return origin(url), urlsplit(plain_url(url)).path, model
@@ -80,11 +89,14 @@ def _telling(headers: Headers) -> _Fields:
 
 
 def _of_account(headers: Headers) -> _Fields:
-    return [
-        (name, _SIGNATURE.sub(r"\1", value))
-        for name, value in _telling(headers)
-        if CREDENTIAL_NAME.search(name) or _ACCOUNT.search(name)
-    ]
+    fields = ((name.lower(), value) for name, value in headers.items() if _names_account(name))
+    return sorted((name, _SIGNATURE.sub(r"\1", value)) for name, value in fields)
+
+
+@lru_cache(maxsize=256)
+def _names_account(header: str) -> bool:
+    name = header.lower()
+    return not _ROUTINE.search(name) and bool(CREDENTIAL_NAME.search(name) or _ACCOUNT.search(name))
 
 
 def _digest(route: Route, fields: object) -> bytes:

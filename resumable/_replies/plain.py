@@ -61,7 +61,7 @@ def default_timeout(dialect: Dialect, body: bytes, options: Mapping[str, Any]) -
     """
     fallbacks = options.get("fallbacks", ())
     spares = [spare for spare in fallbacks if spare.dialect_beside(dialect).name == dialect.name]
-    if not spares or health.outages.keys():
+    if not spares or health.outages.known():
         return None
     with suppress(*MALFORMED):
         asked = msgspec.json.decode(body)
@@ -85,7 +85,7 @@ def needs_handover(
     dialect = _dialect_at(url, options)
     assert dialect
     model = forms.model_in(body) or dialect.model_in_url(forms.stream_url(url))
-    known = health.outages.keys() + needs_streams.keys()
+    known = health.outages.known() | needs_streams.known()
     return keys.place_of(url, model) in [key[0] for key in known]
 
 
@@ -156,7 +156,7 @@ class PlainHandover(Handover):
             except MALFORMED as error:
                 problem = f"The reply's events do not add up to an answer: {error!r}."
                 return self._error(StreamError(problem), NO_RETRY)
-        elif not state.routes[0].shares_signatures(route.request.url, route.model):
+        elif not route.shares_signatures:
             body = _unsigned(body, state.routes[0])
         # The client's jar must not take a fallback's cookies for its endpoint's.
         headers = head.headers.merge({"Set-Cookie": None, **_JSON})

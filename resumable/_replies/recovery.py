@@ -40,9 +40,11 @@ Notice = tuple[StreamError, Plan]
 
 def situation(state: ReplyState) -> Situation:
     """The state as it is now, with what the process knows of its endpoints."""
-    if len(state.endpoints) > 1:
+    if state.has_fallbacks:
+        if any_down := health.any_down():
+            state.fallbacks_needed()
         routes = state.routes
-        down = [bool(health.outages) and health.is_down(keys.account_key(r)) for r in routes]
+        down = [any_down and health.is_down(keys.account_key(r)) for r in routes]
         guarded = state.setup.guards_fallbacks
         state.heard(
             down, vouched=guarded and bool(endpoints.accepted.get(keys.caller_key(routes[0])))
@@ -52,7 +54,7 @@ def situation(state: ReplyState) -> Situation:
 
 def at_start(state: ReplyState) -> Notice | None:
     """Begin at a fallback, if the first endpoint is down."""
-    if len(state.endpoints) == 1 or not health.outages:
+    if not (state.has_fallbacks and health.any_down()):
         return None
     at = decide.first_endpoint(situation(state))
     while not _may_ask(state, at):
@@ -70,7 +72,7 @@ def after_failure(state: ReplyState, error: StreamError, transient: bool, ask: p
     failure = Failure(error, decide.blame(reply, error, transient), grew)
     state.blamed(failure, reply.now)
     route = state.current.route
-    if len(state.endpoints) > 1 and (sign := decide.sign_of_outage(reply, failure)):
+    if state.has_fallbacks and (sign := decide.sign_of_outage(reply, failure)):
         health.failed(keys.account_key(route), for_sure=sign == "sure", wait=error.retry_after)
     if state.setup.guards_fallbacks and getattr(error, "status_code", 0) in (401, 403):
         endpoints.accepted.set(keys.caller_key(route), None)

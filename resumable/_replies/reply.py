@@ -16,8 +16,10 @@ from resumable._core.loop import Settings
 from resumable._core.stream import Stream
 from resumable._replies import notebook, report
 from resumable._replies.cancel import cancel
+from resumable._replies.fallbacks import Fallback
 from resumable._replies.generation import GenerationRecord
 from resumable._replies.reader import ReplyReader
+from resumable._replies.route import Route
 from resumable._replies.state import ReplyState
 from resumable._replies.writer import EventWriter
 from resumable.dialects._parser import TextRun
@@ -257,7 +259,8 @@ class Reply(Stream[Any, int]):
         self._begin()
         if self._restored or self._holdback.pieces or self._holdback.drafts_shown:
             raise UsageError("events() needs the reply from its start.")
-        if len({route.dialect.name for route in self._state.routes if not route.translated}) > 1:
+        routes: list[Route | Fallback] = [*self._state.routes, *self._state.spares.waiting]
+        if len({route.dialect.name for route in routes if not route.translated}) > 1:
             raise UsageError("events() gives one stream, so every fallback needs the same dialect.")
         self._holdback.keep_events()
         self._writer = self._writer or EventWriter(self._state)

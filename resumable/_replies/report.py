@@ -24,7 +24,7 @@ def _on_endpoints(error: StreamError, state: ReplyState) -> list[str]:
             notes.append(f"At {url} with {endpoint.route.model!r}: {failure.problem}")
         elif not failure and at in left_out:
             notes.append(f"{url} was left out, since {left_out[at]}.")
-    return [*notes, *state.setup.left_out]
+    return [*notes, *state.spares.left_out]
 
 
 def _add_cause(error: BaseException, first: BaseException | None) -> None:

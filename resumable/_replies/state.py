@@ -15,7 +15,8 @@ from functools import reduce
 from typing import Any
 from urllib.parse import urlsplit
 
-from resumable._replies.endpoints import Turn, body_changes
+from resumable._replies.endpoints import Turn, body_changes, needs_streams
+from resumable._replies.fallbacks import Spares
 from resumable._replies.generation import Generation, GenerationRecord
 from resumable._replies.holdback import HoldBack
 from resumable._replies.joiner import Joiner
@@ -56,14 +57,15 @@ _BYTES_PER_TOKEN = 8
 class ReplyState:
     """Begins each generation, and keeps what outlives it."""
 
-    def __init__(self, setup: Setup, routes: list[Route], saved: Saved | None = None) -> None:
+    def __init__(self, setup: Setup, first: Route, spares: Spares, saved: Saved | None) -> None:
         self.setup, strategy = setup, setup.strategy
         self.seed = saved.seed if saved else random.SystemRandom().randrange(1, 2**31)
-        routes = [r.asking(strategy.prepare(r.request, r.dialect, self.seed)) for r in routes]
-        self.endpoints = tuple(_standing_of(route) for route in routes)
+        self.spares = spares
+        self.endpoints: tuple[Standing, ...] = (self._standing_of(first),)
+        """The first, and the fallbacks once they may be needed."""
         self.at = 0
         """The index of the current generation's endpoint."""
-        first = routes[0]
+        first = self.endpoints[0].route
         self.replaceable = strategy.can_regenerate(first.traits)
         self.parallel = first.traits.choices > 1
         self.holdback = HoldBack(
@@ -116,6 +118,11 @@ class ReplyState:
         return [endpoint.route for endpoint in self.endpoints]
 
     @property
+    def has_fallbacks(self) -> bool:
+        """Whether the call has more than one endpoint."""
+        return len(self.endpoints) > 1 or bool(self.spares.waiting)
+
+    @property
     def records(self) -> list[GenerationRecord]:
         """The generations that a server may have run."""
         return [*self._past, *[self.current.record()] * self.current.feed.sent]
@@ -155,6 +162,7 @@ class ReplyState:
             over_budget=self._over_budget(),
             can_splice=not (holdback.keeps_events and holdback.started and lacks_splicer),
             vouched=self._vouched,
+            waiting=tuple(self.spares.waiting),
         )
 
     # What the caller did.
@@ -224,8 +232,13 @@ class ReplyState:
 
     # What went wrong, and what was found out.
 
+    def fallbacks_needed(self) -> None:
+        """The reply may have to move."""
+        self.endpoints += tuple(map(self._standing_of, self.spares.take_routes()))
+
     def generation_failed(self, error: StreamError) -> bool:
         """Take stock, and return whether the reply had grown since the failure before."""
+        self.fallbacks_needed()
         self.current.note_cut()
         self._take_stock()
         if self.current.joiner and self.current.ended and not self.current.parser.truncated:
@@ -382,6 +395,7 @@ class ReplyState:
         )
 
     def _restore(self, saved: Saved) -> None:
+        self.fallbacks_needed()
         self.holdback.restore(saved.tracks, saved.pieces, mid_reasoning=saved.mid_reasoning)
         self.current.restore(saved)
         server = Server(self.endpoints[0].server.host, *saved.server[1:])
@@ -471,24 +485,28 @@ class ReplyState:
     def _joiner(self, delivered: dict[str, str], seam: Seam) -> Joiner:
         return Joiner(delivered, seam, parallel=self.parallel)
 
-
-def _standing_of(route: Route) -> Standing:
-    if not (route.request.foreign and isinstance(route.dialect, OpenAIChat)):
-        return Standing(route, _named_by(route))
-    learned = (body_changes and body_changes.get(account_key(route))) or {}
-    changes = portable.recalled(learned, route.body) | portable.at_first(route.request.url)
-    return Standing(route, _named_by(route), changes=changes)
+    def _standing_of(self, route: Route) -> Standing:
+        setup, is_fallback = self.setup, route.request.foreign
+        if setup.plain:
+            wanted = setup.always_stream or (
+                needs_streams and needs_streams.get(account_key(route))
+            )
+            is_sent = not is_fallback and setup.sent_ago is not None
+            route = route.in_form(plain=is_sent or not (wanted and route.can_fold))
+        route = route.asking(setup.strategy.prepare(route.request, route.dialect, self.seed))
+        url = route.request.url
+        server = Server(urlsplit(url).hostname or "", model=route.dialect.model_in_url(url))
+        if not (is_fallback and isinstance(route.dialect, OpenAIChat)):
+            return Standing(route, server)
+        learned = (body_changes and body_changes.get(account_key(route))) or {}
+        changes = portable.recalled(learned, route.body) | portable.at_first(url)
+        return Standing(route, server, changes=changes)
 
 
 def _least_tokens(text: str, pieces: int) -> int:
     """Most servers send a token a piece, but some send a letter or two."""
     are_tokens = pieces < len(text) and 2.5 * pieces <= size_of(text)
     return max(pieces if are_tokens else 0, size_of(text) // _BYTES_PER_TOKEN)
-
-
-def _named_by(route: Route) -> Server:
-    url = route.request.url
-    return Server(urlsplit(url).hostname or "", model=route.dialect.model_in_url(url))
 
 
 def _was_disobeyed(step: Tried) -> bool:

@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from resumable._replies.fallbacks import Fallback
 from resumable._replies.route import Route, Setup
 from resumable.dialects._translation.portable import Changes
 from resumable.dialects.base import Prefill, Server
@@ -105,6 +106,8 @@ class Situation:
     can_splice: bool = True
     vouched: bool = False
     """At a gateway, the upstream has lately accepted this caller."""
+    waiting: tuple[Fallback, ...] = ()
+    """The fallbacks, as long as nothing has failed and none is among the `endpoints`."""
 
     @property
     def here(self) -> Standing:

@@ -116,7 +116,7 @@ class EventWriter:
         self._joins = frame.joins or bool(self._written and frame.event is not self._first)
         self._has_begun = True
         unpaired = frame.joins and self._dialect.pairs_items and not origin.is_replay
-        altered = origin.form or unpaired or not home.shares_signatures(origin.url, origin.model)
+        altered = origin.form or unpaired or not origin.shares_signatures
         self._unsigner = (
             self._dialect.unsigner(home.body) if altered and not frame.translator else None
         )

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from resumable.errors import UsageError
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
 
@@ -57,6 +58,20 @@ def typed_event(kind: str, **fields: Any) -> Event:
     return Event(json.dumps({"type": kind, **fields}), kind)
 
 
+def posted_object(request: Request) -> Json:
+    """A model call's body, parsed."""
+    try:
+        try:
+            body = msgspec.json.decode(request.body or b"null")
+        except ValueError:  # As in `fields_in`. The standard library takes several times as long.
+            body = request.json()
+    except json.JSONDecodeError as error:
+        raise UsageError(f"The body is not JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise UsageError("generate() needs the provider's request body as a dict, in json=.")
+    return body
+
+
 def fields_in(body: bytes) -> dict[str, Any] | None:
     """An object's members as bytes, if it is one. Most calls have no need of them parsed."""
     try:
@@ -78,7 +93,7 @@ def with_fields(request: Request, changes: Json) -> Request:
     try:
         fields: Json = _split(request.body or b"")
     except (ValueError, RecursionError):  # It is not plain UTF-8, or has `NaN` or the like.
-        return request.with_json(request.json() | changes)
+        return request.with_json(posted_object(request) | changes)
     fields |= {name: json.dumps(value).encode() for name, value in changes.items()}
     members = (b"%s: %s" % (json.dumps(name).encode(), value) for name, value in fields.items())
     return dataclasses.replace(request, body=b"{%s}" % b", ".join(members))

@@ -34,8 +34,8 @@ _TIME = re.compile(r"(?<![0-9a-zA-Z])[0-9]{10,13}$")
 class Origin(NamedTuple):
     """How the generation of a frame was asked for."""
 
-    url: str
-    model: str
+    shares_signatures: bool
+    """What its server has signed is good at the endpoint that the caller asked."""
     form: str
     """That of its `Regeneration`. It is empty if the messages were not changed."""
     is_replay: bool

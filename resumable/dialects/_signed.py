@@ -1,4 +1,4 @@
-"""Signed reasoning is good only at its server, for its maker's models and after its messages.
+"""Signed reasoning is good only in its account, for its maker's models and after its messages.
 
 It is taken out of a request that goes to another server, and out of the events of a generation
 that had another server or other messages than the caller's next turn will have. What depends on it

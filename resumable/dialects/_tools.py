@@ -84,9 +84,9 @@ def _declared(body: Json) -> Iterator[Any]:
     yield from ({"type": dig(plugin, "id") or "plugin"} for plugin in plugins)
     for key in ("input", "messages", "system"):
         for turn in body[key] if isinstance(body.get(key), list) else ():
-            blocks = dig(turn, "content")
-            for item in (turn, *(blocks if isinstance(blocks, list) else ())):
-                if not isinstance(item, dict) or not ("tools" in item or "tool" in item):
+            blocks = turn.get("content") if type(turn) is dict else None
+            for item in (turn, *blocks) if type(blocks) is list else (turn,):
+                if type(item) is not dict or not ("tools" in item or "tool" in item):
                     continue
                 if item.get("type") != "mcp_list_tools":  # Its server stands in `tools`.
                     yield from listed(item.get("tools"))

@@ -17,6 +17,7 @@ from tests.integrations.support import APIS, TLS, Api
 from tests.plain.support import (
     FOLDED,
     IDLE_PROXY,
+    KEY,
     PATHS,
     after_silence,
     client,
@@ -359,14 +360,25 @@ def test_refusal_under_a_200_does_not_vouch_for_a_stranger(first, spare):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("model", "kept"), [("claude-haiku", True), ("google/gemini-3", False)])
-def test_signatures_go_only_to_the_same_makers_model_at_a_router(call, models, model, kept, stream):
+@pytest.mark.parametrize(
+    ("changes", "kept"),
+    [
+        ({}, True),
+        ({"headers": lambda: KEY}, True),
+        ({"model": "google/gemini-3"}, False),
+        ({"headers": KEY | {"x-api-key": "another"}}, False),
+        ({"headers": KEY | {"OpenAI-Organization": "another"}}, False),
+        ({"auth": lambda request: request}, False),
+    ],
+)
+def test_signatures_go_only_to_the_same_account_and_maker(call, models, changes, kept, stream):
     router = models(reasoning="Hm.").then(status(503))
     signed = {"type": "thinking", "thinking": "So.", "signature": "earlier"}
     turn = {"role": "assistant", "content": [signed, {"type": "text", "text": "Hello."}]}
     body = body_for("anthropic", model="anthropic/claude-opus", stream=stream)
     body["messages"] = [*body["messages"], turn, *body["messages"]]
-    answer = call(router, "anthropic", body, fallbacks=[router.endpoint("anthropic", model=model)])
+    spare = router.endpoint("anthropic", **{"model": "claude-haiku", "headers": KEY} | changes)
+    answer = call(router, "anthropic", body, fallbacks=[spare])
     assert answer.status == 200 and (b"signature" in answer.content) == kept
     assert (signed in router.requests[1].json()["messages"][1]["content"]) == kept
 

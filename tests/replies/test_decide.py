@@ -28,7 +28,7 @@ from resumable.wire.messages import Head, Headers, Request
 from tests.replies.support import HOSTED, MESSAGES, START
 
 TEXT = Delivery(START, 8, frozenset({ANSWER}), continuable=True, model="m")
-SETUP = Setup(resumable.Auto(), None, None, "Id", False, False, None)
+SETUP = Setup(resumable.Auto())
 CUT, STALL = TransportError("Cut."), TransportError("Stalled.", timed_out=True)
 DIVERGED = DivergedError("Other words.")
 
