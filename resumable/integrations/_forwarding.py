@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from resumable import dialects
-from resumable._core.call import shared_transport
 from resumable._core.options import ReplyOptions, check
 from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
@@ -24,9 +23,6 @@ OPTIONS = (
     *("stream_id_header", "fallbacks", "first_token_timeout", "on_finish"),
 )
 """Those of `generate` that are not about the request, which the other client makes."""
-
-bare_transport = shared_transport
-"""For fallbacks: the other client's auth, hooks and cookies are for its own endpoint."""
 
 
 def take_options(

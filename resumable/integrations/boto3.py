@@ -8,9 +8,13 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any, Literal, TypedDict, TypeVar
 
-from resumable._replies.forwarding import Substitute, with_providers_error
+import msgspec
+
+from resumable._core.call import shared_transport
+from resumable._replies.forwarding import with_providers_error
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.reply import Reply
 from resumable.errors import StreamError, TransportError, UsageError
@@ -93,12 +97,12 @@ class _RefusedError(Exception):
 _reconnect: ContextVar[_Reconnect | None] = ContextVar("reconnect", default=None)
 
 
+@dataclass(eq=False)
 class _Hooks:
     """Until a stream opens, botocore decides on retries. After that, we do."""
 
-    def __init__(self, client: Any, options: dict[str, Any]) -> None:
-        self._client = client
-        self._options = options
+    _client: Any
+    _options: dict[str, Any]
 
     def note_parameters(self, params: Any, model: Any, context: Any, **_: Any) -> None:
         """Keep those that go into the URL and the headers. The body will be our own."""
@@ -177,13 +181,9 @@ class _Hooks:
 class _AnsweredElsewhereError(Exception):
     """Carries a fallback's answer out through botocore, which has no hook that could return it."""
 
-    def __init__(self, answer: Substitute, model: Any) -> None:
-        self._answer = answer
-        self._model = model
-
     def result(self) -> dict[str, Any]:
         """What the client's method would have returned, or raised."""
-        answer, model = self._answer, self._model
+        answer, model = self.args
         headers = {name.lower(): value for name, value in answer.headers.items()}
         metadata = {"HTTPStatusCode": answer.status, "HTTPHeaders": headers, "RetryAttempts": 0}
         result: dict[str, Any] = {"ResponseMetadata": metadata}
@@ -208,16 +208,16 @@ def _with_fallbacks(client: Any, name: str) -> Callable[..., Any]:
     return call
 
 
+@dataclass(repr=False, eq=False)
 class _ClientTransport(Transport):
     """Sends a request by calling one of the client's methods, whose body the hooks then replace."""
 
-    def __init__(self, method: Any, parameters: dict[str, Any]) -> None:
-        self._method = method
-        self._parameters = parameters
+    _method: Any
+    _parameters: dict[str, Any]
 
     def send(self, request: Request, abort: Abort) -> Response:
-        if request.foreign:
-            return forwarding.bare_transport().send(request, abort)
+        if request.foreign:  # The client's credentials are for its own endpoint.
+            return shared_transport().send(request, abort)
         try:
             return _opened(open_unless_aborted(lambda: self._call(request), abort).answer, abort)
         except (exceptions.BotoCoreError, exceptions.ClientError, OSError) as error:
@@ -263,17 +263,34 @@ class _HealedStream(EventStream):  # type: ignore[misc]
 def _events(reply: Reply, model: Any) -> Iterator[dict[str, Any]]:
     shape, parse = model.get_event_stream_output(), EventStreamJSONParser().parse
     try:
-        for event in (event for batch in with_providers_error(reply) for event in batch):
-            body = event.data.encode("utf-8", "backslashreplace")
+        for event in chain.from_iterable(with_providers_error(reply)):
             if event.event == "error":
                 said = eventstream.error_of(event)
                 failure = {"Error": {"Code": said["type"], "Message": said.get("message", "")}}
                 raise exceptions.EventStreamError(failure, model.name)
+            body = event.data.encode("utf-8", "backslashreplace")
             if "chunk" in shape.members:
                 yield {"chunk": {"bytes": body}}
-                continue
-            frame = {"status_code": 200, "headers": {":event-type": event.event}, "body": body}
-            if parsed := parse(frame, shape):
-                yield parsed
+            elif event.event == "contentBlockDelta" and (token := _as_token(body)):
+                yield {event.event: token}
+            else:
+                frame = {"status_code": 200, "headers": {":event-type": event.event}, "body": body}
+                yield from filter(None, [parse(frame, shape)])
     except StreamError as error:
         raise exceptions.ResponseStreamingError(error=error) from error
+
+
+class _Token(TypedDict):
+    delta: dict[Literal["text"], str]
+    contentBlockIndex: int
+
+
+_decode_token = msgspec.json.Decoder(_Token).decode
+
+
+def _as_token(body: bytes) -> _Token | None:
+    """Nearly every event is a piece of text, which botocore parses at several times the cost."""
+    try:
+        return token if (token := _decode_token(body))["delta"] else None
+    except ValueError:
+        return None

@@ -16,7 +16,7 @@ from botocore.exceptions import EventStreamError, ResponseStreamingError
 import resumable
 from resumable.integrations.boto3 import protect
 from resumable.testing import Cut, End, Failure, Stall
-from resumable.wire.eventstream import CONTENT_TYPE, as_chunks
+from resumable.wire.eventstream import CONTENT_TYPE, as_chunks, as_frames
 from tests.dialects.support import ALL_PATHS, CALLS, NO_WAIT, TEXT, body_for
 from tests.dialects.test_bedrock import OPENING
 
@@ -78,6 +78,18 @@ def test_uncut_stream_is_what_the_stock_client_gives(rig, serve, api):
     assert list(stream(bedrock(server.url), api)) == list(stream(stock(server.url), api))
     ours, theirs = server.requests
     assert ours.body == theirs.body and ours.url.endswith(ALL_PATHS[name])
+
+
+def test_deltas_lose_the_members_that_botocore_does_not_know(serve):
+    deltas = [{"text": "é"}, {"text": ""}, {"text": "a", "new": None}, {"new": "b"}]
+    events = [("messageStart", {"role": "assistant"})]
+    events += [("contentBlockDelta", {"contentBlockIndex": 0, "delta": d}) for d in deltas]
+    events += [("contentBlockStop", {"contentBlockIndex": 0})]
+    events += [("messageStop", {"stopReason": "end_turn"}), ("metadata", {"usage": {}})]
+    frames = as_frames([resumable.Event(json.dumps(v | {"p": "abc"}), k) for k, v in events])
+    server = serve(lambda exchange: exchange.respond(200, frames, content_type=CONTENT_TYPE))
+    ours, theirs = (list(stream(make(server.url), "converse")) for make in (bedrock, stock))
+    assert ours == theirs and len(ours) == len(events)
 
 
 def test_format_of_another_model_passes_through(serve):

@@ -1,14 +1,18 @@
 """A body that is read past h11 gives what the library alone would."""
 
+import asyncio
 import queue
 import random
+import ssl
+import threading
 from itertools import pairwise
 
 import httpx
 import httpx2
 import pytest
+import trustme
 
-from resumable.integrations.sdk._h11 import in_batches
+from resumable.integrations.sdk._h11 import in_async_batches, in_batches
 from resumable.testing._exchange import LAST_CHUNK, chunk
 from tests.integrations.support import TLS
 
@@ -107,3 +111,52 @@ def test_callers_own_wrapper_sees_every_byte(serve, library):
         response.stream = Shouting(response.stream)
         read(response, turns, got := bytearray())
     assert got == b"AAAB"
+
+
+@pytest.fixture(scope="module")
+def contexts():
+    authority = trustme.CA()
+    server, client = map(ssl.SSLContext, (ssl.PROTOCOL_TLS_SERVER, ssl.PROTOCOL_TLS_CLIENT))
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(client)
+    return server, client
+
+
+def read_async(library, url, turns, got, **options):
+    async def main():
+        async with library.AsyncClient(**options) as client, client.stream("GET", url) as response:
+            turns.put(None)
+            async for piece in in_async_batches(library, response, response.stream):
+                got.append(piece)
+                turns.put(None)
+
+    asyncio.run(main())
+
+
+def test_async_backlog_of_tls_records_is_read_in_few_pieces(serve, library, contexts):
+    pieces, written = [b"%d " % n for n in range(200)], threading.Event()
+
+    def answer(exchange):
+        exchange.start()
+        for data in [*map(chunk, pieces), LAST_CHUNK]:
+            exchange.raw(data)
+        written.set()
+        exchange.keep_alive()
+
+    class Late:
+        def put(self, _):
+            assert written.wait(10)
+
+    read_async(library, serve(answer, contexts[0]).url, Late(), got := [], verify=contexts[1])
+    assert b"".join(got) == b"".join(pieces) and len(got) < 20
+
+
+@pytest.mark.parametrize("ending", ["cut", "reset", "stall"])
+def test_async_body_that_breaks_off_is_the_librarys_error(serve, library, ending):
+    writes = [chunk(b"one"), chunk(b"two"), chunk(b"three"), b""]
+    server, turns = in_turns(serve, writes, lambda exchange: getattr(exchange, ending)())
+    timeout = library.Timeout(10, read=0.3 if ending == "stall" else 10)
+    errors = {"cut": "RemoteProtocolError", "reset": "ReadError", "stall": "ReadTimeout"}
+    with pytest.raises(getattr(library, errors[ending])):
+        read_async(library, server.url, turns, got := [], verify=TLS, timeout=timeout)
+    assert b"".join(got) == b"onetwothree"

@@ -22,16 +22,9 @@ from resumable._core.connection import Opened
 from resumable._core.loop import Loop
 from resumable._core.options import EventOptions, check
 from resumable._core.reader import Reader
-from resumable._replies import previous_ids
+from resumable._replies import plain, previous_ids
 from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
-from resumable._replies.plain import (
-    PlainHandover,
-    default_timeout,
-    needs_handover,
-    plain_dialect_of,
-    wants_to_hear,
-)
 from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError, UsageError
@@ -40,6 +33,7 @@ from resumable.integrations.requests._body import HealedRaw, for_requests
 from resumable.integrations.requests._feed import FeedReader
 from resumable.integrations.requests._file import StreamedFile, is_file
 from resumable.transports._attempt import current_attempt
+from resumable.transports._internals import was_read
 from resumable.transports.base import Abort, Response, Transport
 from resumable.transports.requests import RequestsTransport
 from resumable.wire.messages import STREAM_ID, Head, Headers, Request
@@ -93,36 +87,34 @@ class Adapter(HTTPAdapter):
         # Our own transport is healed from above, and an upload could not be sent again.
         if current_attempt.get(None) or not isinstance(request.body, str | bytes | None):
             return send(request)
-        plain, transport = _plain(request, timeout), _Reconnects(self, verify, cert, proxies)
+        asked, transport = _as_asked(request, timeout), _Reconnects(self, verify, cert, proxies)
         options = self._options | {"transport": transport}
         header = self._options.get("stream_id_header", STREAM_ID)
-        if plain.method == "POST" and (dialect := plain_dialect_of(plain.url, plain.body, options)):
-            return self._call_plainly(
-                _prepared(request, plain, header), plain, dialect, options, send, stream
-            )
-        dialect = dialect_of(plain, options)
-        if handover := dialect and Handover.of(plain, dialect, options):
+        body = asked.body if asked.method == "POST" else None
+        if body and (dialect := plain.plain_dialect_of(asked.url, body, options)):
+            first = _prepared(request, asked, header)
+            return self._call_plainly(first, asked, dialect, options, send, stream)
+        dialect = dialect_of(asked, options)
+        if handover := dialect and Handover.of(asked, dialect, options):
             first = _prepared(request, handover.request, header)
-            timeouts = self._capped(plain, handover.patience)
+            timeouts = self._capped(asked, handover.patience)
             response = self._hand_over(handover, request, partial(send, first, timeouts), transport)
             if isinstance(response.raw, HealedRaw):
                 return response
-        elif _SSE in plain.headers.get("Accept", ""):
-            if header not in plain.headers:
-                plain = plain.with_headers({header: uuid.uuid4().hex})
-            response = send(
-                _prepared(request, plain, header),
-                self._capped(plain, self._options.get("progress_timeout")),
-            )
+        elif _SSE in asked.headers.get("Accept", ""):
+            if header not in asked.headers:
+                asked = asked.with_headers({header: uuid.uuid4().hex})
+            timeouts = self._capped(asked, self._options.get("progress_timeout"))
+            response = send(_prepared(request, asked, header), timeouts)
         else:
-            response = send(_prepared(request, plain, header))
-        head = Head(response.status_code, Headers(response.headers), plain)
-        if head.status == 200 and head.content_type == _SSE and plain.method != "HEAD":
-            _heal(response, plain, options, lambda call: FeedReader(call, self._until))
+            response = send(_prepared(request, asked, header))
+        head = Head(response.status_code, Headers(response.headers), asked)
+        if head.status == 200 and head.content_type == _SSE and asked.method != "HEAD":
+            _heal(response, asked, options, lambda call: FeedReader(call, self._until))
             if isinstance(response.raw, HealedRaw):
                 _keep_headers(response, without_wire_headers(head.headers))
         elif is_file(head):
-            _heal(response, plain, options, StreamedFile, as_file=True)
+            _heal(response, asked, options, StreamedFile, as_file=True)
         return response
 
     def _capped(self, request: Request, patience: float | None) -> tuple[float | None, ...]:
@@ -141,18 +133,17 @@ class Adapter(HTTPAdapter):
     ) -> requests.Response:
         (connect, read), started, sent_ago = asked.timeout, time.monotonic(), None
         first, body = partial(send, request), asked.body or b""
-        if not read and (read := default_timeout(dialect, body, options)):
+        if not read and (read := plain.default_timeout(dialect, body, options)):
             first = partial(send, request, (connect, read))
-        if not (stream or needs_handover(asked.url, body, read, options)):
+        if not (stream or plain.needs_handover(asked.url, body, read, options)):
             outcome = _outcome_of(first, whole=True)
-            answered = outcome if isinstance(outcome, requests.Response) else None
-            if answered is not None and not wants_to_hear(
-                answered.status_code, answered.content, options
+            if isinstance(outcome, requests.Response) and not plain.wants_to_hear(
+                outcome.status_code, outcome.content, options
             ):
-                return answered
+                return outcome
             first, sent_ago = partial(_result_of, outcome), time.monotonic() - started
         asked = replace(asked, timeout=(connect, read or READ_TIMEOUT))
-        if not (handover := PlainHandover.of(asked, dialect, options, sent_ago=sent_ago)):
+        if not (handover := plain.PlainHandover.of(asked, dialect, options, sent_ago=sent_ago)):
             return first()
         if not handover.sends_plain:
             ours = _prepared(request, handover.request, options.get("stream_id_header", STREAM_ID))
@@ -196,7 +187,7 @@ class Adapter(HTTPAdapter):
         if isinstance(outcome, requests.Response):
             if not handover.sends_plain:
                 forwarding.set_read_timeout(outcome.raw, handover.request.timeout[1])
-            body = outcome.content if vars(outcome)["_content_consumed"] else outcome.raw
+            body = outcome.content if was_read(outcome) else outcome.raw
             return forwarding.opened(body, outcome.status_code, outcome.headers, handover.abort)
         cause = next(iter(outcome.args), None)
         # A refused connection is of this class too. After retries, an earlier try may have run.
@@ -249,7 +240,7 @@ def _result_of(outcome: requests.Response | Exception) -> requests.Response:
     return outcome
 
 
-def _plain(request: requests.PreparedRequest, timeout: Any) -> Request:
+def _as_asked(request: requests.PreparedRequest, timeout: Any) -> Request:
     """The request as one of ours, going on from the generation that finished if it names one."""
     if isinstance(timeout, urllib3.Timeout):
         timeout = timeout.clone().connect_timeout, timeout.clone().read_timeout

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any
 
 from resumable.errors import TransportError, UsageError
-from resumable.integrations.sdk._h11 import unparsed_in, with_arrived
+from resumable.integrations.sdk._h11 import in_async_batches
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxTransport, own_socket
 from resumable.transports._sockets import keep_alive
@@ -191,18 +191,20 @@ class _Inbox:
     def __iter__(self) -> Iterator[bytes]:
         """All that has arrived is joined, so that a backlog costs one pass through the engine."""
         while not self._over:
-            items = [self._items.get()]
-            items += [self._items.get() for _ in range(self._items.qsize())]
-            data = b"".join([item for item in items if type(item) is bytes])
+            pieces = []
+            while type(item := self._items.get()) is bytes and item:
+                pieces.append(item)
+                if self._items.empty():
+                    break
+            data = b"".join(pieces)
             self._taken += len(data)
             if self._put - self._taken + len(data) > READ_AHEAD:
                 _soon(self._loop, self._room.set)
             if data:
                 yield data
-            for item in items:
-                if isinstance(item, BaseException):
-                    raise item
-            self._over = not all(items)
+            if isinstance(item, BaseException):
+                raise item
+            self._over = not item
 
     def close(self) -> None:
         """From any thread. It also wakes a read."""
@@ -224,12 +226,12 @@ class _Inbox:
             return self._items.put(response)
         if sock := own_socket(response):
             keep_alive(sock)
-        unparsed = unparsed_in(response)
         source, response.stream = response.stream, self
+        pieces = in_async_batches(httpx, response, source)
         try:
             self._items.put(response)
-            async for piece in source:
-                if piece := with_arrived(bytes(piece), unparsed):
+            async for piece in pieces:
+                if piece:
                     self._put += len(piece)
                     self._items.put(piece)
                 while self._put - self._taken > READ_AHEAD:
@@ -237,6 +239,7 @@ class _Inbox:
                     self._room.clear()
         finally:
             self._task = None
+            await pieces.aclose()
             await source.aclose()
 
     def _finished(self, task: asyncio.Task[None]) -> None:

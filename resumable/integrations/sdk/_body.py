@@ -6,21 +6,53 @@ import functools
 import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resumable._replies.forwarding import Substitute, timed_out
 from resumable.errors import StreamError
+from resumable.integrations.sdk._library import mixed
+
+if TYPE_CHECKING:
+    import httpx2
+
+REPLY = "resumable.reply"
+"""The response's extension that holds the `Reply`."""
 
 
-class HealedBody:
-    """The provider's events, as one valid stream. It is mixed with the library's byte stream."""
+def as_response(
+    httpx: Any, request: Any, started: float, answer: Substitute, first: Any = None
+) -> httpx2.Response:
+    """The answer as one of the library's. It has what else `first` had, if it stands for that."""
+    if first:
+        fields = [field for field in first.headers.raw if field[0].decode() in answer.headers]
+        extensions = {k: v for k, v in first.extensions.items() if k != "network_stream"}
+    else:
+        fields = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
+        extensions = {}
+    response: httpx2.Response = httpx.Response(
+        answer.status,
+        headers=fields,
+        stream=httpx.SyncByteStream(),
+        request=first.request if first else request,
+        extensions=extensions | ({REPLY: answer.reply} if answer.reply else {}),
+        history=first.history if first else None,
+    )
+    # A cycle would keep a dropped stream open.
+    body = mixed(_HealedBody, httpx.SyncByteStream)(httpx, answer, weakref.ref(response), started)
+    response.stream = body
+    return response
 
-    def __init__(self, httpx: Any, answer: Substitute, response: Any, started: float) -> None:
-        self._httpx = httpx
-        self._answer = answer
-        self._response = weakref.ref(response)  # A cycle would keep a dropped stream open.
-        self._started = started
+
+@dataclass(repr=False, eq=False)
+class _HealedBody:
+    """The provider's events, as one valid stream."""
+
+    _httpx: Any
+    _answer: Substitute
+    _response: weakref.ref[Any]
+    _started: float
 
     def __iter__(self) -> Iterator[bytes]:
         try:

@@ -12,13 +12,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from resumable._core.call import CONNECT_TIMEOUT
-from resumable._replies import previous_ids
 from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._library import mixed, resolve
-from resumable.integrations.sdk._sending import ModelCall
+from resumable.integrations.sdk._sending import ModelCall, with_finished_ids
 from resumable.transports.base import Transport
 
 if TYPE_CHECKING:
@@ -67,12 +66,10 @@ class HealingClient(Healing):
     """A client whose model calls survive cuts and outages."""
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request = with_finished_ids(self._httpx, request)
         usual = partial(super().send, **options)  # type: ignore[misc]
-        call = ModelCall(self._httpx, self, usual, request, self._ours)
-        if call.dialect:
-            return call.send(stream)
-        redirects.guard(self, request)
+        if (call := ModelCall(self._httpx, self, usual, request, stream, self._ours)).dialect:
+            return call.send()
+        redirects.guard(self, request := with_finished_ids(self._httpx, request))
         return usual(request, stream=stream)
 
 
@@ -80,12 +77,10 @@ class AsyncHealingClient(Healing):
     """An async client whose model calls survive cuts and outages."""
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> Any:
-        request = with_finished_ids(self._httpx, request)
         usual = partial(super().send, **options)  # type: ignore[misc]
-        call = ModelCall(self._httpx, self, usual, request, self._ours)
-        if call.dialect:
-            return await call.send_async(stream)
-        redirects.guard(self, request)
+        if (call := ModelCall(self._httpx, self, usual, request, stream, self._ours)).dialect:
+            return await call.send_async()
+        redirects.guard(self, request := with_finished_ids(self._httpx, request))
         return await usual(request, stream=stream)
 
 
@@ -123,14 +118,3 @@ class ClientTransport:
                 theirs = self._httpx.Client if kind is HealingClient else self._httpx.AsyncClient
                 self._clients[kind] = mixed(kind, theirs)(*self._arguments)
             return self._clients[kind]
-
-
-def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
-    """The request, going on from the generation that finished if it names one that was cut."""
-    if not (previous_ids.any_cut() and isinstance(request.stream, httpx.ByteStream)):
-        return request
-    if (body := previous_ids.replaced(str(request.url), request.read())) == request.content:
-        return request
-    headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
-    parts = {"headers": headers, "content": body, "extensions": request.extensions}
-    return httpx.Request(request.method, request.url, **parts)

@@ -8,7 +8,9 @@ differ, the library reads all of the body.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ssl
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from resumable.wire.chunks import whole_chunks
@@ -20,9 +22,9 @@ _CHUNK_END = b"\r\n"
 _READ_SIZE = 64 * 1024
 
 
-def unparsed_in(response: Any) -> bytearray:
+def _unparsed_in(response: Any, stream: Any) -> bytearray:
     """The buffer in which h11 keeps this chunked body, or an empty one if that is out of reach."""
-    layer = response.stream if "transfer-encoding" in response.headers else None
+    layer = stream if "transfer-encoding" in response.headers else None
     while _package(layer) in _PASS_BYTES_ON:
         if isinstance(buffer := getattr(layer, "_data", None), bytearray):
             return buffer
@@ -30,7 +32,7 @@ def unparsed_in(response: Any) -> bytearray:
     return bytearray()
 
 
-def with_arrived(piece: bytes, unparsed: bytearray) -> bytes:
+def _with_arrived(piece: bytes, unparsed: bytearray) -> bytes:
     """The piece that h11 has just given, and the whole chunks that have arrived after it."""
     if not unparsed.startswith(_CHUNK_END):
         return piece
@@ -41,12 +43,13 @@ def with_arrived(piece: bytes, unparsed: bytearray) -> bytes:
 
 def in_batches(response: Any) -> Iterator[bytes]:
     """The pieces of a blocking body, with those that have arrived joined."""
-    unparsed, network = unparsed_in(response), response.extensions.get("network_stream")
+    unparsed = _unparsed_in(response, response.stream)
+    network = response.extensions.get("network_stream")
     # Under a proxy with TLS of its own, the socket's bytes are not those of the body.
     is_plain = _package(network) in _PASS_BYTES_ON and type(network).__name__ == "SyncStream"
     timeout = response.request.extensions.get("timeout", {}).get("read")
     for piece in response.stream:
-        yield with_arrived(piece, unparsed)
+        yield _with_arrived(piece, unparsed)
         if is_plain and unparsed == _CHUNK_END:
             sock = network.get_extra_info("socket")
             sock.settimeout(timeout)
@@ -56,9 +59,30 @@ def in_batches(response: Any) -> Iterator[bytes]:
                 yield piece
 
 
+async def in_async_batches(httpx: Any, response: Any, stream: Any) -> AsyncGenerator[bytes, None]:
+    """The same for an async body, whose `stream` the caller has taken from the response."""
+    unparsed, network = _unparsed_in(response, stream), response.extensions.get("network_stream")
+    is_plain = _package(network) in _PASS_BYTES_ON and type(network).__name__ == "AnyIOStream"
+    tls = network.get_extra_info("ssl_object") if is_plain else None
+    timeout = response.request.extensions.get("timeout", {}).get("read")
+    async for piece in stream:
+        yield _with_arrived(bytes(piece), unparsed)
+        while is_plain and unparsed == _CHUNK_END:
+            try:
+                if not (arrived := await network.read(_READ_SIZE, timeout)):
+                    break
+            except Exception as error:  # It is httpcore's, which has a namesake in the library.
+                raise getattr(httpx, type(error).__name__, httpx.ReadError)(str(error)) from error
+            unparsed += arrived
+            with suppress(ssl.SSLError):  # A read gives one record, of all that it has received.
+                while tls and (record := tls.read(_READ_SIZE)):
+                    unparsed += record
+            yield _with_arrived(b"", unparsed)
+
+
 def end_has_arrived(response: Any) -> bool:
     """Whether all that is left of the body is its last chunk, which needs no further read."""
-    return unparsed_in(response) == _CHUNK_END + b"0\r\n\r\n"
+    return _unparsed_in(response, response.stream) == _CHUNK_END + b"0\r\n\r\n"
 
 
 def _package(value: object) -> str:

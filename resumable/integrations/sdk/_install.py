@@ -12,7 +12,7 @@ from typing import Any
 from resumable.errors import UsageError
 from resumable.integrations import _forwarding as forwarding
 from resumable.integrations.sdk._async import under_asyncio
-from resumable.integrations.sdk._client import ClientTransport, Healing, with_finished_ids
+from resumable.integrations.sdk._client import ClientTransport, Healing
 from resumable.integrations.sdk._library import LIBRARIES, resolve
 from resumable.integrations.sdk._sending import ModelCall
 
@@ -86,8 +86,8 @@ def _address(host: object) -> tuple[str, int | None]:
 def _wrap(httpx: Any, unprotected: Any) -> Any:
     def send(self: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         usual = functools.partial(unprotected, self, **options)
-        call = _call(httpx, self, usual, request)
-        return call.send(stream) if call else usual(request, stream=stream)
+        call = _call(httpx, self, usual, request, stream)
+        return call.send() if call else usual(request, stream=stream)
 
     return send
 
@@ -95,20 +95,18 @@ def _wrap(httpx: Any, unprotected: Any) -> Any:
 def _wrap_async(httpx: Any, unprotected: Any) -> Any:
     async def send(self: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         usual = functools.partial(unprotected, self, **options)
-        call = _call(httpx, self, usual, request) if under_asyncio() else None
-        return await (call.send_async(stream) if call else usual(request, stream=stream))
+        call = _call(httpx, self, usual, request, stream) if under_asyncio() else None
+        return await (call.send_async() if call else usual(request, stream=stream))
 
     return send
 
 
-def _call(httpx: Any, client: Any, usual: Any, request: Any) -> ModelCall | None:
+def _call(httpx: Any, client: Any, usual: Any, request: Any, stream: bool) -> ModelCall | None:
     options, url = _options, request.url
     is_ours = isinstance(client, Healing) or isinstance(client._transport, ClientTransport)
     if is_ours or not options:
         return None
     port = url.port or (443 if url.scheme == "https" else 80)
     ours = next(options[k] for k in ((url.host, port), (url.host, None), None) if k in options)
-    if not (call := ModelCall(httpx, client, usual, request, ours)).dialect:
-        return None
-    changed = with_finished_ids(httpx, request)
-    return call if changed is request else ModelCall(httpx, client, usual, changed, ours)
+    call = ModelCall(httpx, client, usual, request, stream, ours)
+    return call if call.dialect else None

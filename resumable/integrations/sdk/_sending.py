@@ -1,4 +1,4 @@
-"""A model call on its way through an SDK's client, whether that is ours or one that we patched.
+"""One of an SDK's tries at a model call, through a client of ours or one that we patched.
 
 A plain call is first sent just as the client would send it, on the caller's thread or task. It
 costs more only if the handover wants to hear what came of that.
@@ -6,92 +6,125 @@ costs more only if the handover wants to hear what came of that.
 
 from __future__ import annotations
 
+import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing, closing
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from resumable._replies import plain
+from zlib_ng.zlib_ng import crc32
+
+from resumable._core.call import CONNECT_TIMEOUT
+from resumable._replies import plain, previous_ids
 from resumable._replies.handover import Handover, dialect_of
+from resumable._replies.route import READ_TIMEOUT
+from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
-from resumable.errors import TransportError
+from resumable.errors import StreamError, TransportError
 from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._async import on_a_thread, under_asyncio
-from resumable.integrations.sdk._attempt import Sent, attempt, tries_of
-from resumable.integrations.sdk._transport import HttpxTransport
+from resumable.integrations.sdk._body import as_response, for_sdk
+from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
+from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
-from resumable.wire.messages import Request
+from resumable.wire.messages import STREAM_ID, Head, Headers, Request
 
 if TYPE_CHECKING:
     import httpx2
 
+_LIMITS = ("total_timeout", "progress_timeout", "first_token_timeout")
+
+
+@dataclass(repr=False)
+class _Tries:
+    """What lasts through the SDK's retries, so that a relay takes them for one stream."""
+
+    fingerprint: object
+    signers: tuple[object, ...]
+    """What in the client may add credentials."""
+    stream_id: str = field(default_factory=partial(secrets.token_hex, 16))
+    started: float = field(default_factory=time.monotonic)
+    seeded_body: bytes | None = None
+
+
+_latest: ContextVar[_Tries | None] = ContextVar("latest", default=None)
+"""The call that the SDK may be about to retry, in this thread or task."""
 _under_way: ContextVar[object] = ContextVar("under_way", default=None)
 """The request that we are sending. Another layer of ours, further down, lets it pass."""
 
 
+@dataclass(repr=False)
 class ModelCall:
-    """`send` is the client's own, unprotected. `dialect` is `None` for any other request."""
+    """`dialect` is `None` for any other request."""
 
-    def __init__(
-        self,
-        httpx: Any,
-        client: Any,
-        send: partial[Any],
-        request: httpx2.Request,
-        ours: Mapping[str, Any],
-    ) -> None:
-        self._httpx, self._client, self._unprotected = httpx, client, send
-        self._request, self._ours = request, ours
+    httpx: Any
+    client: Any
+    unprotected: partial[Any]
+    """The client's own `send`."""
+    request: httpx2.Request
+    streams: bool
+    """The caller will read the body as it comes, and not as a whole."""
+    options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
         self.dialect: Dialect | None = None
-        is_upload = not isinstance(request.stream, httpx.ByteStream)
-        if request.method != "POST" or is_upload or client.is_closed or request is _under_way.get():
+        request = self.request
+        is_upload = not isinstance(request.stream, self.httpx.ByteStream)
+        passes = is_upload or self.client.is_closed or request is _under_way.get()
+        if request.method != "POST" or passes:
             return
-        self._url, body = str(request.url), request.read()
-        self._plain = plain.plain_dialect_of(self._url, body, ours)
-        self.dialect = self._plain or dialect_of(Request("POST", self._url, body=body), ours)
+        self._url, self._started = str(request.url), time.monotonic()
+        self._outcome: httpx2.Response | Exception | None = None
+        """What came of a plain call that was sent as it was."""
+        # Each of these looks reads through the whole conversation, so the likely one is first.
+        asked, options = Request("POST", self._url, body=request.read()), self.options
+        streamed = dialect_of(asked, options) if self.streams else None
+        self._plain = None if streamed else plain.plain_dialect_of(self._url, asked.body, options)
+        self.dialect = streamed or self._plain or dialect_of(asked, options)
+        if self.dialect:
+            self.request = with_finished_ids(self.httpx, request)
 
-    def send(self, stream: bool) -> Any:
+    def send(self) -> Any:
         """For a blocking client."""
-        sent, started = None, time.monotonic()
         if self._goes_as_it_is():
             try:
-                response = self._send(self._request, stream)
+                response = self._send(self.request, self.streams)
                 if _is_unread_answer(response):
                     with closing(response.stream) as body:
-                        response.stream = self._httpx.ByteStream(b"".join(body))
+                        response.stream = self.httpx.ByteStream(b"".join(body))
                 if self._is_healthy(response):
                     return response
-                sent = self._sent(response, started)
-            except (self._httpx.RequestError, OSError) as error:
-                sent = self._sent(error, started)
-        transport = HttpxTransport(self._httpx, self._send, self._request.extensions)
-        response = self._attempt(stream, sent)(transport)
-        if not stream:
+                self._keep(response)
+            except (self.httpx.RequestError, OSError) as error:
+                self._keep(error)
+        transport = HttpxTransport(self.httpx, self._send, self.request.extensions)
+        response = self._hand_over(self._tries(), transport)
+        if not self.streams:
             with closing(response):
                 response.read()
         return response
 
-    async def send_async(self, stream: bool) -> Any:
+    async def send_async(self) -> Any:
         """The same, for an async one."""
         if self._plain and not under_asyncio():
-            return await self._send_async(self._request, stream)
-        sent, started = None, time.monotonic()
+            return await self._send_async(self.request, self.streams)
         if self._goes_as_it_is():
             try:
-                response = await self._send_async(self._request, stream)
+                response = await self._send_async(self.request, self.streams)
                 if _is_unread_answer(response):
                     async with aclosing(response.stream) as body:
-                        response.stream = self._httpx.ByteStream(b"".join([b async for b in body]))
+                        response.stream = self.httpx.ByteStream(b"".join([b async for b in body]))
                 if self._is_healthy(response):
                     return response
-                sent = self._sent(response, started)
-            except (self._httpx.RequestError, OSError) as error:
-                sent = self._sent(error, started)
-        call, extensions = self._attempt(stream, sent), self._request.extensions
-        response = await on_a_thread(call, self._httpx, self._send_async, extensions)
-        if not stream:
+                self._keep(response)
+            except (self.httpx.RequestError, OSError) as error:
+                self._keep(error)
+        call = partial(self._hand_over, self._tries())
+        response = await on_a_thread(call, self.httpx, self._send_async, self.request.extensions)
+        if not self.streams:
             async with aclosing(response):
                 await response.aread()
         return response
@@ -99,64 +132,150 @@ class ModelCall:
     def _send(self, outgoing: httpx2.Request, stream: bool = True) -> Any:
         token = self._begin(outgoing)
         try:
-            return self._unprotected(outgoing, stream=stream)
+            return self.unprotected(outgoing, stream=stream)
         finally:
             _under_way.reset(token)
 
     async def _send_async(self, outgoing: httpx2.Request, stream: bool = True) -> Any:
         token = self._begin(outgoing)
         try:
-            return await self._unprotected(outgoing, stream=stream)
+            return await self.unprotected(outgoing, stream=stream)
         finally:
             _under_way.reset(token)
 
     def _begin(self, outgoing: httpx2.Request) -> Any:
-        if self._client.is_closed:
+        if self.client.is_closed:
             raise TransportError("The SDK's client was closed.", transient=False)
-        redirects.guard(self._client, outgoing)
+        redirects.guard(self.client, outgoing)
         return _under_way.set(outgoing)
 
     def _goes_as_it_is(self) -> bool:
         if not self._plain:
             return False
-        body, extensions = self._request.content, self._request.extensions
+        body, extensions = self.request.content, self.request.extensions
         limits = extensions.get("timeout", {})
         if not (read := limits.get("read")):
-            read = plain.default_timeout(self._plain, body, self._ours)
+            read = plain.default_timeout(self._plain, body, self.options)
             extensions["timeout"] = limits | {"read": read}
-        return not plain.needs_handover(self._url, body, read, self._ours)
+        return not plain.needs_handover(self._url, body, read, self.options)
 
     def _is_healthy(self, response: httpx2.Response) -> bool:
         """A caller that asked for the body's stream still gets it unread, and undecoded."""
         if response.is_closed:
             body = response.content
-        elif not isinstance(response.stream, self._httpx.ByteStream):
+        elif not isinstance(response.stream, self.httpx.ByteStream):
             return True
         else:
             body = b"".join(response.stream)
             if "content-encoding" in response.headers:
-                body = self._httpx.Response(200, headers=response.headers, content=body).content
-        return not plain.wants_to_hear(response.status_code, body, self._ours)
+                body = self.httpx.Response(200, headers=response.headers, content=body).content
+        return not plain.wants_to_hear(response.status_code, body, self.options)
 
-    def _sent(self, outcome: Any, started: float) -> Sent:
-        if isinstance(outcome, self._httpx.Response):
-            outcome.stream = self._httpx.ByteStream(outcome.read())
-        elif isinstance(outcome, self._httpx.RequestError) and not vars(outcome).get("_request"):
-            outcome.request = self._request  # As httpx does when it reads a body itself.
-        return Sent(outcome, time.monotonic() - started)
+    def _keep(self, outcome: Any) -> None:
+        if isinstance(outcome, self.httpx.Response):
+            outcome.stream = self.httpx.ByteStream(outcome.read())
+        elif isinstance(outcome, self.httpx.RequestError) and not vars(outcome).get("_request"):
+            outcome.request = self.request  # As httpx does when it reads a body itself.
+        self._outcome = outcome
 
-    def _attempt(self, stream: bool, sent: Sent | None) -> Callable[..., Any]:
-        assert self.dialect
-        kind, request = plain.PlainHandover if self._plain else Handover, self._request
-        client, auth = self._client, self._unprotected.keywords.get("auth")
+    def _tries(self) -> _Tries:
+        """Those of the latest call, if the SDK is retrying that."""
+        client, request, last = self.client, self.request, _latest.get()
         redirects.guard(client, request)  # Its hook must be among the signers from the first call.
-        call = tries_of(request, (auth, client.auth, *client.event_hooks["request"]))
-        return partial(attempt, kind, request, call, self.dialect, self._ours, stream, sent)
+        fingerprint = hash(self._url), crc32(request.content)
+        if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
+            auth = self.unprotected.keywords.get("auth")
+            signers = filter(None, (auth, client.auth, *client.event_hooks["request"]))
+            _latest.set(last := _Tries(fingerprint, tuple(signers)))
+        return last
+
+    def _handover(self, tries: _Tries, transport: HttpxTransport, sent: bool) -> Handover | None:
+        request, options = self.request, {**self.options, "transport": transport}
+        if total := options.get("total_timeout"):
+            options["total_timeout"] = max(tries.started + total - time.monotonic(), 1e-9)
+        headers = dict(request.headers.items())
+        if headers.get("host") == request.url.netloc.decode():
+            del headers["host"]
+        headers.setdefault(options.get("stream_id_header", STREAM_ID).lower(), tries.stream_id)
+        limits, body = request.extensions.get("timeout", {}), tries.seeded_body or request.content
+        timeout = limits.get("connect") or CONNECT_TIMEOUT, limits.get("read") or READ_TIMEOUT
+        asked = Request("POST", self._url, Headers(headers), body, timeout)
+        kind = plain.PlainHandover if self._plain else Handover
+        sent_ago = time.monotonic() - self._started if sent else None
+        assert self.dialect
+        return kind.of(asked, self.dialect, options, signers=tries.signers, sent_ago=sent_ago)
+
+    def _hand_over(
+        self, tries: _Tries, transport: HttpxTransport, cancel: Abort | None = None
+    ) -> httpx2.Response:
+        """Send the SDK's request. If a stream opens, its body is healed. `cancel` ends the wait."""
+        request, total = self.request, self.options.get("total_timeout")
+        respond = partial(as_response, self.httpx, request, time.perf_counter())
+        first, self._outcome = self._outcome, None  # The reply keeps us, through its transport.
+        if not (handover := self._handover(tries, transport, sent=bool(first))):
+            if isinstance(first, Exception):
+                raise first
+            return first or transport.exchange(request, cancel or Abort())
+        outgoing, limits, abort = request, request.extensions.get("timeout", {}), handover.abort
+        if handover.sends_plain:
+            if not limits.get("read") and handover.has_ready_fallback:
+                request.extensions["timeout"] = limits | {"read": READ_TIMEOUT}
+        elif total and time.monotonic() >= tries.started + total:  # Earlier tries took it all.
+            raise transport.timeout(request)
+        if cancel:
+            cancel.on_fire(handover.close)
+        try:
+            if answer := handover.detour():
+                return respond(answer)
+            if not handover.sends_plain:
+                body = handover.request.body
+                tries.seeded_body = None if self._plain or body == request.content else body
+                outgoing = transport.build(handover.request)
+            first = first or self._send_first(transport, outgoing, handover, bool(cancel))
+            if isinstance(first, Exception):
+                if not (answer := handover.receive(transport.send_failure(first, outgoing))):
+                    raise first
+                return respond(answer)
+            opened = HttpxResponse(transport, first, abort)
+            answer = handover.receive(opened, reads_only_streams=self.streams)
+        except StreamError as error:
+            raise for_sdk(self.httpx, error) from error.__cause__
+        if answer:
+            return respond(answer, first if answer.from_first else None)
+        if abort.fired:
+            first.close()
+            raise transport.timeout(outgoing)
+        return first
+
+    def _send_first(
+        self, transport: HttpxTransport, outgoing: Any, handover: Handover, cancels: bool
+    ) -> httpx2.Response | Exception:
+        """Unless the caller may cancel or has set a limit, the SDK's hooks keep their thread."""
+        limited = not handover.sends_plain and any(map(self.options.get, _LIMITS))
+        try:
+            with transport.headers_within(outgoing, handover.patience):
+                if not (cancels or limited):
+                    return transport.send_directly(outgoing)
+                with handover.waiting():
+                    return transport.exchange(outgoing, handover.abort)
+        except transport.network_errors as error:
+            return error  # Inside this block, the reply's errors would keep it and its frames.
 
 
-def _is_unread_answer(response: httpx2.Response) -> bool:
+def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
+    """The request, going on from the generation that finished if it names one that was cut."""
+    if not (previous_ids.any_cut() and isinstance(request.stream, httpx.ByteStream)):
+        return request
+    if (body := previous_ids.replaced(str(request.url), request.read())) == request.content:
+        return request
+    headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
+    parts = {"headers": headers, "content": body, "extensions": request.extensions}
+    return httpx.Request(request.method, request.url, **parts)
+
+
+def _is_unread_answer(response: Any) -> bool:
     """Some servers stream whatever is asked, and that is left to the caller."""
     if response.is_closed:
         return False
-    label = response.headers.get("content-type", "").partition(";")[0].lower()
-    return label not in FRAMINGS or response.status_code >= 400
+    head = Head(response.status_code, response.headers, response.request)
+    return head.content_type not in FRAMINGS or head.status >= 400

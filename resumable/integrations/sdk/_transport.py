@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import socket
 import ssl
-import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from resumable._core.call import shared_transport
+from resumable._core.watchdog import Alarm
 from resumable.errors import TransportError
-from resumable.integrations._forwarding import bare_transport
 from resumable.integrations.sdk._h11 import end_has_arrived, in_batches
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
@@ -40,8 +42,8 @@ class HttpxTransport(Transport):
         self._extensions = extensions or {}
 
     def send(self, request: Request, abort: Abort) -> Response:
-        if request.foreign:
-            return bare_transport().send(request, abort)
+        if request.foreign:  # The client's auth, hooks and cookies are for its own endpoint.
+            return shared_transport().send(request, abort)
         outgoing = self.build(request)
         try:
             with self.headers_within(outgoing, request.timeout[1] or math.inf):
@@ -153,14 +155,13 @@ class HttpxResponse(Response):
     def finish(self) -> None:
         if self._wakes and not self._response.is_closed:
             # The library fixes a body's timeout before its first read.
-            timer = threading.Timer(DRAIN_SECONDS, self._abort.fire)
-            timer.daemon = True
-            if not end_has_arrived(self._response):
-                timer.start()
+            deadline = time.monotonic() + DRAIN_SECONDS
+            alarm = None if end_has_arrived(self._response) else Alarm(deadline, self._abort.fire)
             with suppress(TransportError):
                 while self.read() and not self._abort.fired:
                     pass
-            timer.cancel()
+            if alarm:
+                alarm.stop()
         self.close()
 
     def _body(self, decode: bool) -> Iterator[bytes]:
@@ -172,12 +173,12 @@ class HttpxResponse(Response):
         return inflate(pieces, coding) if coding else pieces
 
 
+@dataclass(eq=False)
 class _Watched:
     """Takes the socket from the abort before it goes back to the pool."""
 
-    def __init__(self, stream: httpx2.SyncByteStream, abort: Abort) -> None:
-        self._stream = stream
-        self._abort = abort
+    _stream: httpx2.SyncByteStream
+    _abort: Abort
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._stream)
