@@ -44,14 +44,17 @@ def test_closing_relay_refuses_new_streams_and_still_serves_running_ones(relay):
 
 def test_memory_store_drops_the_streams_that_ended_first(open_relay):
     relay = open_relay(MemoryStore(max_bytes=500_000))
-    tracemalloc.start()
+    relay.publish("first", [], owner="ann")  # What a first stream imports is not counted.
+    tracemalloc.start(10)
     try:
         for name in range(20):
             assert relay.publish(name, ["é😀" * 300] * 50, owner="ann")
-        used = tracemalloc.get_traced_memory()[0]
+        snapshot = tracemalloc.take_snapshot()
     finally:
         tracemalloc.stop()
-    assert used < 800_000
+    # Threads that other tests have left behind allocate too.
+    ours = tracemalloc.Filter(True, "*resumable?server?*", all_frames=True)
+    assert 300_000 < sum(trace.size for trace in snapshot.filter_traces([ours]).traces) < 800_000
     statuses = [Reader(relay, name=str(name)).status for name in range(20)]
     assert statuses == [410] * 17 + [200] * 3
 

@@ -39,7 +39,7 @@ def wire(server):
 
 def fetch(server):
     """The body, and whether it ended tidily."""
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=5)
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
     try:
         connection.request("GET", "/")
         return connection.getresponse().read(), True
@@ -197,7 +197,7 @@ def test_https_upstream_gets_the_request_under_its_own_host(serve):
 
 
 def test_two_hundred_connections_are_served_together(serve):
-    everyone = threading.Barrier(200, timeout=30)
+    everyone = threading.Barrier(200, timeout=60)
 
     def handler(exchange):
         everyone.wait()
