@@ -25,28 +25,33 @@ class Body:
         self._unknown: Event | None = None
         """The first event that the dialect did not know."""
         self._state = state
-        self._at_start = not state.setup.framing
+        self.streams = bool(state.setup.framing)
+        """Its decoder is settled, and takes each read."""
         self.answer: bytearray | None = None
-        """What has come of a plain call's answer, if that is in one piece and so has no events."""
+        """What has come of a body that has no events: a plain call's answer, or a job's result."""
         route = state.current.route
         # Some servers stream whatever is asked. That is read only if it can be folded.
-        if head and route.plain and not (head.content_type in FRAMINGS and route.can_fold):
-            self.answer, self._at_start = bytearray(), False
+        whole = head and route.plain and not (head.content_type in FRAMINGS and route.can_fold)
+        if whole or state.current.polls:
+            self.answer, self.streams = bytearray(), False
 
-    def feed(self, chunk: bytes) -> list[Event]:
-        """The events that these bytes complete. Raises if they show that this is no stream."""
-        if self._at_start:
+    def keeps(self, chunk: bytes) -> bool:
+        """Until it `streams`: whether this read is part of an `answer`, and not for the decoder."""
+        if self.answer is None:
             self._choose_decoder(chunk)
-        if self.answer is not None:
-            self.answer += chunk
-            if len(self.answer) > MAX_EVENT_BYTES:
-                raise LimitError(f"The answer is larger than {MAX_EVENT_BYTES:,} bytes.")
-            return []
-        decoder = self._state.current.feed.decoder
-        events = decoder.feed(chunk)
-        if not events and (stray := decoder.stray()) and (error := self._in_stray(stray, False)):
+        if self.answer is None:
+            return False
+        self.answer += chunk
+        if len(self.answer) > MAX_EVENT_BYTES:
+            raise LimitError(f"The answer is larger than {MAX_EVENT_BYTES:,} bytes.")
+        return True
+
+    def check_stray(self) -> None:
+        """A read has completed no event. Raise if its bytes show that this is no stream."""
+        if (stray := self._state.current.feed.decoder.stray()) and (
+            error := self._in_stray(stray, False)
+        ):
             raise error
-        return events
 
     def end(self) -> tuple[list[Event], bool]:
         """The events that a tidy end completes, and whether it left half of one."""
@@ -85,14 +90,16 @@ class Body:
         if self._unknown:
             return malformed(current.route.dialect, self._unknown.data)
         is_page = self.head and self.head.content_type in ("text/html", "application/json")
-        return self._not_a_stream("") if is_page and self._at_start else None
+        return (
+            self._not_a_stream("") if is_page and not self.streams and self.answer is None else None
+        )
 
     def _choose_decoder(self, chunk: bytes) -> None:
         current, start = self._state.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")
-        self._at_start = not start
         assert self.head
         if self._state.setup.plain and start.startswith(b"{"):  # The server has ignored `stream`.
             self.answer = bytearray()
+        self.streams = bool(start) and self.answer is None
         kind = current.route.dialect.decoder(self.head, start)
         if start:
             self._state.first_bytes_came(kind)

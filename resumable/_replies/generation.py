@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from resumable._core.reader import Plan
 from resumable._events.delivered import FOLD_EVENTS, Delivered
 from resumable._events.subscription import Subscription
-from resumable._replies.jobs import Poll
 from resumable._replies.joiner import Joiner
 from resumable._replies.route import Route, Setup
 from resumable._replies.saved import Saved
@@ -39,17 +38,8 @@ class GenerationRecord(NamedTuple):
     """How it was asked for, such as `Restart` or `Continuation`. `None` for the first."""
     usage: dict[str, Any] | None
     """Its counts, or `None` if it reported none and there was nothing to estimate."""
-
-    @property
-    def estimated(self) -> bool:
-        """Whether the output in `usage` is our estimate, as is usual for one that was cut."""
-        return isinstance(self, EstimatedRecord)
-
-
-class EstimatedRecord(GenerationRecord):
-    """A kind of its own, so that every record stays a tuple of five fields."""
-
-    __slots__ = ()
+    estimated: bool = False
+    """The output in `usage` is our estimate, as is usual for one that was cut."""
 
 
 class GenerationFeed(Subscription):
@@ -133,8 +123,8 @@ class Generation:
         """The characters of its answer that lay before the seam."""
         self.job = job
         """Set once the events come from a job's own URL."""
-        self.poll: Poll | None = None
-        """Set once the job's events have expired."""
+        self.polls = False
+        """The job's events have expired, so its result is asked for."""
         self.parser = route.dialect.parser(route.body)
         if setup.live_tools and route.traits.choices == 1:
             self.parser.tell_calls()
@@ -286,7 +276,7 @@ class Generation:
     def poll_job(self) -> None:
         """Ask its job for the result, in place of the events."""
         assert self.job
-        self.poll = self.poll or Poll(self.job)
+        self.polls = True
         self.feed.go_on_with(self.job.poll())
 
     def again(
@@ -315,7 +305,9 @@ class Generation:
         paths = self.route.dialect.output_paths
         # Some servers count as they go. Others give only a token or two with their opening.
         if paths and self._was_cut and not parser.finished and tokens > 2 * reported:
-            return EstimatedRecord(*fields, with_output(self.usage, paths, tokens - reported))
+            return GenerationRecord(
+                *fields, with_output(self.usage, paths, tokens - reported), True
+            )
         return GenerationRecord(*fields, self.usage)
 
     def summary(self, *, has_job: bool) -> FailedGeneration:
@@ -330,7 +322,7 @@ class Generation:
             is_replay=self.is_replay,
             has_job=has_job,
             reads_job=bool(self.job),
-            polls=bool(self.poll),
+            polls=self.polls,
             held_by_relay=self.feed.state.confirmed,
             had_output=self.parser.had_content,
             seconds=self.seconds,

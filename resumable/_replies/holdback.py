@@ -49,25 +49,22 @@ class HoldBack:
         self._live_reasoning = live_reasoning
         self._texts: dict[str, StringIO] = defaultdict(StringIO)
         """Each track, with what is held at its end."""
-        self._released: dict[str, int] = {}
+        self._lengths: dict[str, int] = {}
+        self.released: dict[str, int] = {}
+        """How much was released, by track. It is replaced and never changed, so it may be kept."""
         self._length = self._size = 0
         self._abandoned = ""
         self._frames: list[Frame] = []
         self._pieces: list[str] = []
-        self._unreleased: set[str] = set()
-        self._clear()
+        self._blocked = self._thinking = False
 
     def tracks(self) -> dict[str, str]:
         """What was released, by track."""
-        return {track: self.text(track) for track in list(self._released)}
-
-    def lengths(self) -> dict[str, int]:
-        """How much was released, by track."""
-        return dict(self._released)
+        return {track: self.text(track) for track in self.released}
 
     def text(self, track: str) -> str:
         """What was released of a track."""
-        size = self._released.get(track)
+        size = self.released.get(track)
         return self._texts[track].getvalue()[:size] if size else ""
 
     def since(self, track: str, start: int) -> str:
@@ -86,12 +83,12 @@ class HoldBack:
 
     def extent(self) -> int:
         """How much of the answer the caller can see."""
-        return len(self.draft()) if self.drafts_shown else self._released.get(ANSWER, 0)
+        return len(self.draft()) if self.drafts_shown else self.released.get(ANSWER, 0)
 
     def reach(self) -> int:
         """How far the reply has come. A generation that does not raise this adds nothing."""
-        held = len(self.fullest()) - self._released.get(ANSWER, 0) if self.everything else 0
-        return sum(self._released.values()) + held
+        held = len(self.fullest()) - self.released.get(ANSWER, 0) if self.everything else 0
+        return sum(self.released.values()) + held
 
     def restore(self, tracks: dict[str, str], pieces: int = 0, mid_reasoning: bool = False) -> None:
         """Take what an earlier run had released, in place of all else."""
@@ -100,8 +97,9 @@ class HoldBack:
         # Calls were released only as events, which a later run does not give.
         kept = {track: text for track, text in whole.items() if text and track != CALLS}
         self._texts.clear()
-        self._released = {track: self._texts[track].write(text) for track, text in kept.items()}
-        self._length, self.started = sum(self._released.values()), bool(kept)
+        self.released = {track: self._texts[track].write(text) for track, text in kept.items()}
+        self._lengths = self.released.copy()
+        self._length, self.started = sum(self.released.values()), bool(kept)
         self.pieces, self.mid_reasoning = pieces, mid_reasoning
 
     def keep_events(self) -> None:
@@ -132,8 +130,7 @@ class HoldBack:
             self._length += len(text)
             if self._length > MAX_TEXT_CHARS:
                 raise LimitError(f"The reply is longer than {MAX_TEXT_CHARS:,} characters.")
-            self._texts[track].write(text)
-            self._unreleased.add(track)
+            self._lengths[track] = self._lengths.get(track, 0) + self._texts[track].write(text)
         if ANSWER in texts:
             self._pieces += frame.pieces if type(frame) is TextRun else (texts[ANSWER],)
         if self.keeps_events:
@@ -151,29 +148,22 @@ class HoldBack:
 
     def release(self, out: list[Any]) -> None:
         """Let go of all that is held."""
-        for track in self._unreleased:
-            self._released[track] = self._texts[track].tell()
+        self.released = self._lengths.copy()
         out += self._frames if self.keeps_events else self._pieces
         self.pieces += len(self._pieces)
         self.started, self.mid_reasoning, self._abandoned = True, self._thinking, ""
-        self._clear()
+        self._frames, self._pieces, self._size, self._blocked = [], [], 0, False
 
     def discard(self) -> None:
         """Forget what is held, because its generation is over."""
         self._abandoned = self.fullest()
-        self.drafts += ANSWER in self._unreleased
-        for track in self._unreleased:
-            self._texts[track].truncate(self._released.get(track, 0))
+        self.drafts += bool(self._pieces)
+        for track in self._lengths:
+            self._texts[track].truncate(self.released.get(track, 0))
             self._texts[track].seek(0, SEEK_END)
-        self._length = sum(self._released.values())
-        self._clear()
-
-    def _clear(self) -> None:
-        self._frames.clear()
-        self._pieces.clear()
-        self._unreleased.clear()
-        self._size = 0
-        self._blocked, self._thinking = False, self.mid_reasoning
+        self._lengths, self._length = self.released.copy(), sum(self.released.values())
+        self._frames, self._pieces, self._size, self._blocked = [], [], 0, False
+        self._thinking = self.mid_reasoning
 
     def _frees(self, frame: Frame) -> bool:
         if self._live_reasoning and frame.texts:

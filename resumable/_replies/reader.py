@@ -18,12 +18,11 @@ from resumable._replies.body import Body
 from resumable._replies.decide import LimitIgnoredError
 from resumable._replies.ending import Endings
 from resumable._replies.generation import Generation
-from resumable._replies.jobs import POLL_SECONDS, Poll
 from resumable._replies.openings import ResumeCheck, SecondOpening, Whose
 from resumable._replies.requests import ready_to_send
 from resumable._replies.state import ReplyState
 from resumable.dialects._answers import fault_in
-from resumable.dialects._malformed import MALFORMED
+from resumable.dialects._malformed import MALFORMED, malformed
 from resumable.dialects._translation import portable
 from resumable.dialects.base import ANSWER, Frame
 from resumable.errors import (
@@ -40,6 +39,7 @@ from resumable.wire.messages import SPLICED, Head, Request
 
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
+POLL_SECONDS = 1.0
 DOUBLINGS = 3
 """How many stalls at one endpoint are tried again, however long they took."""
 
@@ -68,6 +68,9 @@ class ReplyReader(Reader[Any]):
         self._limits: stalls.StallLimits
         self._sifts = False
         """The current response may bring events that an earlier one has brought."""
+        self._result_is_framed = False
+        self._asked: Request | None = None
+        """The request that awaits its response. A handover asks for the first one twice."""
         self._text_event = ""
         """The name of the events that the answer's text comes in."""
 
@@ -78,6 +81,8 @@ class ReplyReader(Reader[Any]):
 
     def request(self) -> Request:
         state = self.state
+        if self._asked:
+            return self._asked
         if self._interrupted:
             if state.refused:
                 raise DivergedError(
@@ -94,11 +99,14 @@ class ReplyReader(Reader[Any]):
         self.renews_headers = bool(route.headers) if route.request.foreign else None
         request = state.current.next_request()
         self._set_limits()
-        return ready_to_send(request, state.endpoints[state.at])
+        self._asked = ready_to_send(request, state.endpoints[state.at])
+        return self._asked
 
     def wants(self, head: Head) -> bool:
         current = self.state.current
-        return current.poll.wants(head) if current.poll else current.feed.wants(head)
+        if current.polls:
+            return head.status == 200 and head.content_type.endswith("json")
+        return current.feed.wants(head)
 
     def reject(self, head: Head, body: str) -> StreamError:
         current = self.state.current
@@ -112,9 +120,9 @@ class ReplyReader(Reader[Any]):
 
     def accept(self, head: Head, out: list[Any]) -> None:
         state, current = self.state, self.state.current
-        feed, self._resume_check = current.feed, None
-        if current.poll:
-            current.poll.accept(head)
+        feed, self._resume_check, self._asked = current.feed, None, None
+        if current.polls:
+            self._result_is_framed = head.framed
             return
         if head.status == 204 and feed.resuming:
             raise ExpiredError("The server has no more of the reply (204), yet it is unfinished.")
@@ -130,24 +138,22 @@ class ReplyReader(Reader[Any]):
             self._resume_check = ResumeCheck(current, state.setup.strategy)
 
     def feed(self, chunk: bytes, out: list[Any]) -> None:
-        current = self.state.current
-        if current.poll:
-            current.poll.feed(chunk)
+        if not self._body.streams and self._body.keeps(chunk):
             return
-        events = self._body.feed(chunk)
+        decoder = self.state.current.feed.decoder
+        if not (events := decoder.feed(chunk)):
+            self._body.check_stray()
         if self._sifts:
             self._read_new(events, out)
         else:
             self._read(events, out)
-        if (error := current.feed.decoder.error) and not self.done:
-            raise error
+        if decoder.error and not self.done:
+            raise decoder.error
 
     def end(self, out: list[Any]) -> None:
-        if poll := self.state.current.poll:
-            self._take_result(poll, out)
-            return
         if self._body.answer is not None:
-            self._take_answer(bytes(self._body.answer), out)
+            take = self._take_result if self.state.current.polls else self._take_answer
+            take(bytes(self._body.answer), out)
             return
         events, cut_in_event = self._body.end()
         self._read_new(events, out)
@@ -186,7 +192,7 @@ class ReplyReader(Reader[Any]):
         return super().healthy_after(error, replayed)
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
-        state, failed = self.state, self.state.current
+        state, failed, self._asked = self.state, self.state.current, None
         failed.feed.fail(error)
         self.floor = failed.feed.floor
         if self._interrupted or self._unreadable:
@@ -391,12 +397,21 @@ class ReplyReader(Reader[Any]):
         assert self._body.head
         state.answer_came(self._body.head, body)
 
-    def _take_result(self, poll: Poll, out: list[Any]) -> None:
-        events = poll.events(self.state.current.route.dialect)
+    def _take_result(self, body: bytes, out: list[Any]) -> None:
+        """Read a job's result as the events that led to it, or wait while the job runs."""
+        job = self.state.current.job
+        assert job
+        try:
+            events = job.replay(json.loads(body))
+        except MALFORMED as error:
+            if not self._result_is_framed:
+                raise TransportError("The job's result was cut short, or is not JSON.") from error
+            dialect = self.state.current.route.dialect
+            raise malformed(dialect, body.decode(errors="replace")) from error
         if events is None:
             self.pause = POLL_SECONDS
             return
-        self.state.replay(poll.job.poll())
+        self.state.replay(job.poll())
         self._read_new(events, out)
         if failure := self.state.current.parser.failure:
             raise failure

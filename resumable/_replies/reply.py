@@ -237,7 +237,7 @@ class Reply(Stream[Any, int]):
         self._begin()
         holdback, sent = self._holdback, {REASONING: 0, ANSWER: 0, REFUSAL: 0}
         for _ in self._batches_taken():
-            released = holdback.lengths()
+            released = holdback.released
             for track, start in sent.items():
                 if (end := released.get(track, 0)) > start:
                     sent[track] = end
@@ -366,7 +366,8 @@ class Reply(Stream[Any, int]):
         return self._taken
 
     def _note_read(self) -> None:
-        self._released = self._state.released()
+        held = self._holdback
+        self._released = held.released, held.pieces, held.mid_reasoning, self._state.whole
 
     def _position(self) -> Checkpoint:
         fields, lengths = self._fields()
@@ -384,10 +385,11 @@ class Reply(Stream[Any, int]):
 
     def _fields(self) -> tuple[Checkpoint, dict[str, int]]:
         """A checkpoint but for its text, and the length of each track."""
-        released = self._released
-        fields = msgspec.to_builtins(self._state.saved(released, self._characters_taken()))
+        lengths, pieces, mid_reasoning, whole = self._released
+        saved = self._state.saved(self._characters_taken(), pieces, mid_reasoning, whole)
+        fields = msgspec.to_builtins(saved)
         del fields["tracks"]
-        return fields, released.lengths
+        return fields, lengths
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)

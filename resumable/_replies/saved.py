@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Triple = Annotated[list[str], Meta(min_length=3, max_length=3)]
-
-
-class Released(NamedTuple):
-    """What must be noted between two reads, since its parts disagree in the middle of one."""
-
-    lengths: dict[str, int]
-    pieces: int
-    mid_reasoning: bool
-    whole: bool
 
 
 class Saved(Struct, kw_only=True):

@@ -23,7 +23,7 @@ from resumable._replies.joiner import Joiner
 from resumable._replies.keys import account_key
 from resumable._replies.requests import without_idempotency_keys
 from resumable._replies.route import Route, Setup
-from resumable._replies.saved import Released, Saved
+from resumable._replies.saved import Saved
 from resumable._replies.steps import Blame, Delivery, Failure, Situation, Standing
 from resumable.dialects._calls import OPENS
 from resumable.dialects._translation import portable
@@ -145,7 +145,7 @@ class ReplyState:
         delivery = Delivery(
             text=text,
             tokens=_least_tokens(text, holdback.pieces),
-            released=frozenset(holdback.lengths()),
+            released=frozenset(holdback.released),
             continuable=self._to_verify().keys() == {ANSWER} and not self.parallel,
             calling=self.calling,
             model=self._author,
@@ -210,7 +210,7 @@ class ReplyState:
     def hung_up_on_another(self) -> None:
         """A server began a generation, of which nothing will be read."""
         self.current.close()
-        self._past.append(self.current.record()._replace(id=None, usage=None))
+        self._past.append(self.current.record()._replace(id=None, usage=None, estimated=False))
         self._in_vain += 1
 
     def ending_vouched_for(self, doubt: StreamError) -> bool:
@@ -358,12 +358,7 @@ class ReplyState:
 
     # The checkpoint.
 
-    def released(self) -> Released:
-        """How far the reply has come. This is true only between two reads."""
-        holdback = self.holdback
-        return Released(holdback.lengths(), holdback.pieces, holdback.mid_reasoning, self.whole)
-
-    def saved(self, released: Released, position: int) -> Saved:
+    def saved(self, position: int, pieces: int, mid_reasoning: bool, whole: bool) -> Saved:
         """The checkpoint, without its text. It changes nothing, so any thread may ask."""
         current, first = self.current, self.endpoints[0]
         at_home = current.route is first.route
@@ -373,10 +368,10 @@ class ReplyState:
         failed = {*first.failed_before, *(tried.form for tried in first.tried)}
         return Saved(
             position=position,
-            finished=released.whole,
+            finished=whole,
             tracks={},
-            pieces=released.pieces,
-            mid_reasoning=released.mid_reasoning,
+            pieces=pieces,
+            mid_reasoning=mid_reasoning,
             calling=calling and not self.parallel,
             sent=bool(self.records),
             stream_id=current.stream_id if replayable else None,
@@ -391,7 +386,7 @@ class ReplyState:
             earlier_usage=self._past_usage(),
             usage=current.usage,
             finish_reason=self.finish_reason,
-            tool_calls=[list(call) for call in self.tool_calls] if released.whole else [],
+            tool_calls=[list(call) for call in self.tool_calls] if whole else [],
         )
 
     def _restore(self, saved: Saved) -> None:
@@ -427,7 +422,7 @@ class ReplyState:
         answer = estimate(self.holdback.pieces, sizes.pop(ANSWER, 0))
         self.tokens_before_seam = answer + estimate(0, sum(sizes.values()))
         if not self.spliced:
-            self.before_seams = self.holdback.lengths().get(ANSWER, 0)
+            self.before_seams = self.holdback.released.get(ANSWER, 0)
         route, delivered = self.routes[at], self._to_verify()
         joiner = self._joiner(delivered, step.seam) if step and delivered else None
         must_call = bool(step and (self.calling or (delivered and route.traits.call_required)))

@@ -141,9 +141,8 @@ class ChatParser(JsonParser):
         frame.blocks = frame.blocks or whole_only or (self._choices > 1 and index in self._stopped)
         if len(texts) == self._choices == 1 and not (self._ever_stopped or whole_only):
             field = "text" if "delta" not in choice else next(filter(delta.get, _TRACK_FIELDS), "")
-            # The second chunk shows whether the id is steady, and whether each names the role.
-            unsure = (self._named == 1 and not self._name_varies) or frame.renamed != "no"
-            settled = self._roles != 1 and not unsure
+            # The second chunk also shows whether each names the role.
+            settled = self._roles != 1 and self.name_is_settled(frame)
             if settled and (field == "text" or isinstance(delta.get(field), str)):
                 track = next(iter(texts))
                 self.more_text = (track, self._same_again(field, track, frame.name))

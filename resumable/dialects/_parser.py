@@ -135,7 +135,7 @@ class TextRun(Frame):
         """A frame for each event."""
         frames = [Frame(e, {self.track: t}) for e, t in zip(self.events, self.pieces, strict=True)]
         for frame in frames:
-            frame.thinking = self.thinking
+            frame.thinking, frame.translator = self.thinking, self.translator
         return frames
 
 
@@ -238,7 +238,7 @@ class Parser(ABC):
             return None
         run = TextRun(events[start : start + len(pieces)], track, pieces, self.thinking)
         self._pieces += len(pieces)
-        self._size += size_of(run.texts[track])
+        self._size += len(text) if (text := run.texts[track]).isascii() else size_of(text)
         return run
 
     @property
@@ -285,6 +285,10 @@ class Parser(ABC):
             self._named = 1
         self._name = frame.name
         self.generation = self.generation or frame.name
+
+    def name_is_settled(self, frame: Frame) -> bool:
+        """Where each event has an id, the second shows whether that is steady."""
+        return frame.renamed == "no" and (self._named != 1 or self._name_varies)
 
     def note(self, content: object, reason: object = None, choice: int = 0) -> None:
         """Record whether an event had content, and its finish reason. Raises if that failed."""

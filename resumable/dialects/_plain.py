@@ -9,88 +9,99 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from msgspec import Struct, defstruct
+from msgspec import defstruct
 from msgspec.json import Decoder
+
+Decode = Callable[[str], Any]
 
 _ABSENT = None | tuple[()]
 _EMPTY = Literal["", None]
 _CHUNK_KINDS = Literal["chat.completion.chunk", "chat.completion", "text_completion", "", None]
-_CHAT_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
-_CHAT_OTHERS = ("tool_calls", "function_call", "audio", "images")
+_CHAT_TEXTS = dict.fromkeys(("content", "refusal", "reasoning", "reasoning_content"), _EMPTY)
+_CHAT_OTHERS = dict.fromkeys(("tool_calls", "function_call", "audio", "images"), _ABSENT)
 
 
-def _shape(required: dict[str, Any], **optional: Any) -> Any:
-    fields: list[Any] = [
-        *required.items(),
-        *((name, kind, None) for name, kind in optional.items()),
-    ]
-    return defstruct("Shape", fields, gc=False)
+def _type_of(shape: Any) -> Any:
+    """A dict is an object, and a list an array of one. What may be null may also be absent."""
+    if isinstance(shape, list):
+        return tuple[_type_of(shape[0])]  # type: ignore[misc]
+    if not isinstance(shape, dict):
+        return shape
+    fields: list[Any] = []
+    for name, kind in shape.items():
+        optional = kind is None or not {None, type(None)}.isdisjoint(get_args(kind))
+        fields.append((name, kind, None) if optional else (name, _type_of(kind)))
+    return defstruct("Shape", fields, kw_only=True, gc=False)
+
+
+def _decoder(shape: dict[str, Any]) -> Decode:
+    return Decoder(_type_of({"error": None, "type": None} | shape)).decode
 
 
 @cache
-def chat(field: str, model_is_known: bool) -> Callable[[str], Any]:
+def chat(field: str, model_is_known: bool) -> Decode:
     """A chunk whose one choice has only this field in its delta, or `text` in place of one."""
-    others = dict.fromkeys(set(_CHAT_TEXTS) - {field}, _EMPTY)
-    delta = _shape({field: str}, **others, **dict.fromkeys(_CHAT_OTHERS, _ABSENT), role=str | None)
-    rest = {"index": Literal[0, None], "finish_reason": _EMPTY, "error": None}
+    choice: dict[str, Any] = {"index": Literal[0, None], "finish_reason": _EMPTY, "error": None}
     if field == "text":
-        choice = _shape({"text": str}, **rest, delta=None, message=None)
+        choice |= {"text": str, "delta": None, "message": None}
     else:
-        choice = _shape({"delta": delta}, **rest)
-    chunk = _shape(
-        {"choices": tuple[choice]},  # type: ignore[valid-type]
-        id=str | None,
-        usage=None,
-        error=None,
-        x_groq=None,
-        type=None,
-        object=_CHUNK_KINDS,
-        **({} if model_is_known else {"model": _EMPTY}),
-    )
-    return Decoder(chunk).decode
+        choice["delta"] = {**_CHAT_TEXTS, **_CHAT_OTHERS, "role": str | None, field: str}
+    rest = {"id": str | None, "object": _CHUNK_KINDS, "usage": None, "x_groq": None}
+    return _decoder({"choices": [choice], **rest, **({} if model_is_known else {"model": _EMPTY})})
 
 
 @cache
-def anthropic(field: str) -> Callable[[str], Any]:
+def anthropic(field: str) -> Decode:
     """A `text_delta` or a `thinking_delta`."""
-    others = dict.fromkeys({"text", "thinking", "partial_json"} - {field}, _EMPTY)
-    event = {"type": Literal["content_block_delta"], "delta": _shape({field: str}, **others)}
-    return Decoder(_shape(event, error=None)).decode
+    delta = {**dict.fromkeys(("text", "thinking", "partial_json"), _EMPTY), field: str}
+    return _decoder({"type": Literal["content_block_delta"], "delta": delta})
 
 
 @cache
-def ollama(field: str, nested: bool) -> Callable[[str], Any]:
+def responses() -> Decode:
+    """Any event with a `delta`."""
+    return _decoder({"type": str, "delta": str, "sequence_number": int | None})
+
+
+@cache
+def ollama(field: str, nested: bool) -> Decode:
     """A line with only this field, at the top or in its `message`."""
-    others: dict[str, Any] = dict.fromkeys({"content", "response", "thinking"} - {field}, _EMPTY)
-    others["tool_calls"] = _ABSENT
-    if nested:
-        message = _shape({field: str}, **others)
-        return Decoder(_shape({"message": message, "done": bool}, error=None, type=None)).decode
-    return Decoder(
-        _shape({field: str, "done": bool}, **others, message=None, error=None, type=None)
-    ).decode
+    texts = dict.fromkeys(("content", "response", "thinking"), _EMPTY)
+    message = {**texts, "tool_calls": _ABSENT, field: str}
+    return _decoder(
+        {"done": bool, **({"message": message} if nested else {"message": None, **message})}
+    )
 
 
 @cache
-def text_at(*path: str, kind: str | None = None) -> Callable[[str], Any]:
-    """Gives the text at this path of an event, whose `type` must be `kind` if that is given."""
+def gemini(thought: bool, model_is_known: bool) -> Decode:
+    """A chunk whose one candidate has one part, which is text."""
+    part = {
+        "text": str,
+        "thought": bool if thought else None,
+        "functionCall": None,
+        "inlineData": None,
+    }
+    candidate = {"content": {"parts": [part]}, "finishReason": _EMPTY}
+    rest = {"responseId": str | None, "usageMetadata": dict | None, "promptFeedback": None}
+    model = {} if model_is_known else {"modelVersion": _EMPTY}
+    return _decoder({"candidates": [candidate], **rest, **model})
+
+
+@cache
+def interactions() -> Decode:
+    """A delta of the type `text`."""
+    delta = {"type": Literal["text"], "text": str}
+    return _decoder({"event_type": Literal["step.delta"], "delta": delta})
+
+
+@cache
+def text_at(*path: str, kind: str | None = None) -> Decode:
+    """Gives the text at this path of an event, whose `type` must be `kind`."""
     shape: Any = str
-    for key in reversed(path[1:]):
-        shape = _shape({key: shape})
-    typed = {"type": Literal[kind]} if kind else {}
-    decode = Decoder(_shape({path[0]: shape, **typed}, error=None)).decode
-    text_in = attrgetter(".".join(path))
+    for key in reversed(path):
+        shape = {key: shape}
+    decode, text_in = _decoder({"type": Literal[kind], **shape}), attrgetter(".".join(path))
     return lambda data: text_in(decode(data))
-
-
-class _ResponsesDelta(Struct, gc=False):
-    type: str
-    delta: str
-    sequence_number: int | None = None
-    error: None = None
-
-
-responses = Decoder(_ResponsesDelta).decode
-"""Any event with a `delta`."""

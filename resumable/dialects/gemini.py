@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from resumable.dialects import _plain
 from resumable.dialects._bodies import is_deterministic, model_in_path
 from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, listed, posted_fields, text_of, with_data
@@ -123,7 +125,26 @@ class _GeminiParser(JsonParser):
         if outcome_of(blocked := dig(data, "promptFeedback", "blockReason")):
             self.note(False, "other")
             self.finished, self.finish_reason = True, str(blocked)
+        plain = len(frame.texts) == self._choices == 1 and not (frame.blocks or self._ever_stopped)
+        if plain and self.name_is_settled(frame):
+            self.more_text = next(iter(frame.texts)), self._same_again(frame.name)
         return frame
+
+    def _same_again(self, name: str) -> Callable[[str], str | None]:
+        thinking, names = self.thinking, (name, name or None)
+        decode = _plain.gemini(thinking, bool(self.model))
+
+        def text_in(data: str) -> str | None:
+            chunk = decode(data)
+            part = chunk.candidates[0].content.parts[0]
+            renamed = chunk.responseId not in names and not self._name_varies
+            if renamed or bool(part.thought) != thinking:
+                return None
+            self.usage = chunk.usageMetadata or self.usage
+            text: str = part.text
+            return text
+
+        return text_in
 
     def _read_candidate(self, candidate: Json, frame: Frame) -> None:
         index = (candidate.get("index") or 0) if self._choices > 1 else 0

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
+from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._jobs import RUNNING, BackgroundJob
@@ -138,6 +139,9 @@ class _InteractionParser(JsonParser):
             return None
         if kind == "step.delta":
             self._read_part(index, data.get("delta") or {}, frame)
+            if ANSWER in frame.texts and not self._background:  # A job's events move its cursor.
+                decode = _plain.interactions()
+                self.more_text = ANSWER, lambda data: decode(data).delta.text
         elif kind == "step.start":
             self._start_step(index, data.get("step") or {}, frame)
         elif kind == "step.stop":

@@ -158,11 +158,11 @@ class _ResponsesParser(JsonParser):
             if not (opening.startswith(text) or text.startswith(opening)):
                 text = opening + text
         frame.texts[track] = text
-        said = self._said[track]
+        said, decode = self._said[track], _plain.responses()
         said.append(text)
 
         def text_in(data: str) -> str | None:
-            event = _plain.responses(data)
+            event = decode(data)
             if event.type != kind or self.resumed or self.failure:
                 return None
             if event.sequence_number is not None:

@@ -72,14 +72,11 @@ def test_reply_has_no_usage_if_the_server_reports_none(rig):
     assert reply.usage is None
 
 
-def test_generation_is_still_a_tuple_of_five(rig):
+def test_generations_can_be_pickled(rig):
     rig = rig(TEXT, proxied=False, diverge=False)
     rig.plan(Cut(events=14))
     reply = rig.generate("openai_chat")
     reply.read()
-    for generation in reply.generations:
-        url, model, name, strategy, usage = generation
-        assert generation == (url, model, name, strategy, usage)
     copies = pickle.loads(pickle.dumps(reply.generations))
     assert [generation.estimated for generation in copies] == [True, False]
 

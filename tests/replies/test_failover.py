@@ -66,8 +66,8 @@ def test_cut_after_progress_tries_the_same_endpoint_and_then_the_next(script):
     reply = ask(first, fallbacks=spare(second, model="big"))
     assert ("".join(reply), reply.spliced, bodies(second)[0]["model"]) == (WHOLE, True, "big")
     assert reply.generations == [
-        (first.url + CHAT, "m", "one", None, {"completion_tokens": 8, "total_tokens": 8}),
-        (second.url + CHAT, "big-2", "two", "Continuation", {"total_tokens": 7}),
+        (first.url + CHAT, "m", "one", None, {"completion_tokens": 8, "total_tokens": 8}, True),
+        (second.url + CHAT, "big-2", "two", "Continuation", {"total_tokens": 7}, False),
     ]
 
 

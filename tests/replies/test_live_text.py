@@ -10,7 +10,7 @@ from resumable.strategies.base import Regeneration
 from resumable.strategies.seams import exact
 from tests.core.support import InLines
 from tests.dialects.support import ALL_PATHS, NO_WAIT, body_for
-from tests.odd.formats import FORMATS, Converse, encode
+from tests.odd.formats import FORMATS, Converse, Gemini, encode
 from tests.replies.support import (
     LLAMA,
     REST,
@@ -54,7 +54,7 @@ def watch(reply, view):
     except resumable.StreamError as error:
         seen.append((type(error), error.partial))
     inside = reader.alive, reader.fresh, reader.state.current.opening
-    return [*seen, ways(reply), inside, reply.text]
+    return [*seen, ways(reply), inside, reply.usage, reply.reasoning, reply.text]
 
 
 @pytest.fixture
@@ -104,6 +104,25 @@ def in_dialect(serve, dialect, *responses):
 def test_in_each_dialect(serve, both_paths, form):
     responses = form().start(START), form("b").whole(WHOLE)
     assert both_paths(lambda: in_dialect(serve, form.dialect, *responses), "events") == WHOLE
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"usageMetadata": {"promptTokenCount": 3, "candidatesTokenCount": 40}},
+        {"candidates": [{"content": {"parts": [{"text": "Hm.", "thought": True}]}}]},
+        {"candidates": [{"content": {"parts": [{"text": "A", "functionCall": {"name": "f"}}]}}]},
+        {"candidates": [{"content": {"parts": [{"text": " A"}, {"text": " B"}]}}]},
+        {"candidates": [{"content": {"parts": [{"text": " A"}]}, "finishReason": "SAFETY"}]},
+        {"promptFeedback": {"blockReason": "OTHER"}},
+        {"responseId": "another"},
+    ],
+)
+def test_geminis_chunk_that_has_more_than_text(serve, both_paths, odd):
+    events = Gemini().start(WHOLE)
+    events[5] |= odd
+    responses = events, Gemini("b").whole(WHOLE)
+    both_paths(lambda: in_dialect(serve, Gemini.dialect, *responses), "__iter__")
 
 
 def test_text_after_a_second_generation_has_reached_its_limit(serve, both_paths):

@@ -12,6 +12,7 @@ from resumable.dialects._chat_events import ChatParser
 from resumable.dialects._ends import Outcome
 from resumable.dialects._forms import as_stream
 from resumable.dialects._json import dig
+from resumable.dialects._parser import TextRun
 from resumable.dialects.base import ANSWER, REFUSAL, Dialect, Frame, Json, Parser, ToolCall
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire.event import Event
@@ -77,7 +78,7 @@ class TranslatedParser(ChatParser):
         earlier = self.usage
         if not (frame := super().parse(event)):
             return None
-        frame.translator, self.more_text = self, None
+        frame.translator = self
         if self.usage and self.usage is not earlier:
             self.usage = self.translation.usage(_counts(self.usage))
         self._refused = self._refused or REFUSAL in frame.texts
@@ -87,7 +88,13 @@ class TranslatedParser(ChatParser):
         self._has_words = self._has_words or bool(words.strip())
         if not (words and self._has_words):
             frame.wait_for_text()
+            self.more_text = None
         return frame
+
+    def read_run(self, events: list[Event], start: int) -> TextRun | None:
+        if run := super().read_run(events, start):
+            run.translator = self
+        return run
 
     def transcriber(self, *, opened: bool = False, goes_on: str | None = None) -> Transcriber:
         """For a stream that may have `opened`, and may be inside a block of the track `goes_on`."""
@@ -152,6 +159,9 @@ class Transcriber(ABC):
 
     def write(self, frame: Frame) -> list[Frame]:
         """The frames that stand for one of the chat's."""
+        if type(frame) is TextRun and frame.track == self._track:
+            events = [self.add_text(piece) for piece in frame.pieces]
+            return [TextRun(events, frame.track, frame.pieces, thinking=False)]
         frames = []
         for track in (ANSWER, REFUSAL):
             if not (text := frame.texts.get(track)):
