@@ -22,7 +22,7 @@ _EXTRAS = {"br": "brotli", "zstd": "zstd"}
 """The extra of urllib3 that brings each other coding."""
 _CODINGS = (*INFLATED, *_EXTRAS, "compress", "x-compress")
 _MAX_LAYERS = 5
-_PIECE = 128 * 1024
+_PIECE = 120 * 1024
 _PADDING = b"\0\r\n\t "
 """What archivers and careless scripts leave after a gzip member."""
 

@@ -5,12 +5,18 @@ from __future__ import annotations
 import base64
 import netrc
 import os
+import ssl
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from urllib3.exceptions import SSLError
+from urllib3.util import ssl_
+
+_HOME = "USERPROFILE" if sys.platform == "win32" else "HOME"
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
@@ -19,10 +25,48 @@ def ca_location() -> str | None:
     return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
 
 
+def tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """One context for all that trust these certificates, or with neither, the system's.
+
+    A bundle that has changed on disk is loaded again.
+    """
+    system = ssl.get_default_verify_paths()[:2] if not (file or folder) else ()
+    try:
+        stamps = [(path, os.stat(path).st_mtime_ns) for path in (file, folder, *system) if path]
+        return _loaded(file, folder, (*stamps, ssl.SSLContext))  # gevent replaces that class.
+    except OSError as error:
+        raise SSLError(error) from error
+
+
+@lru_cache(8)
+def _loaded(file: str | None, folder: str | None, stamp: object) -> ssl.SSLContext:
+    context = ssl_.create_urllib3_context()
+    if file or folder:
+        context.load_verify_locations(file, folder)
+    else:
+        context.load_default_certs()
+    # urllib3 sets these at each connection, which is not safe while another thread connects.
+    context.set_alpn_protocols(ssl_.ALPN_PROTOCOLS)
+    vars(context)["set_alpn_protocols"] = lambda protocols: None
+    return context
+
+
+def netrc_file() -> str | None:
+    """The path of the user's `.netrc`, if there is one."""
+    for path in _netrc_paths(os.environ.get("NETRC"), os.environ.get(_HOME)):
+        if os.access(path, os.F_OK):
+            return path
+    return None
+
+
+@lru_cache(1)
+def _netrc_paths(named: str | None, home: str | None) -> list[str]:
+    return list(map(os.path.expanduser, ["~/.netrc", "~/_netrc"] if named is None else [named]))
+
+
 def netrc_login(host: str) -> str | None:
     """The `Authorization` from this host's own entry. `default` would give it to any host."""
-    paths = [os.environ["NETRC"]] if "NETRC" in os.environ else ["~/.netrc", "~/_netrc"]
-    path = next(filter(os.path.exists, map(os.path.expanduser, paths)), None)
+    path = netrc_file()
     try:
         entries = netrc.netrc(path).hosts if path else {}
     except (netrc.NetrcParseError, OSError, UnicodeError):
@@ -37,7 +81,8 @@ def netrc_login(host: str) -> str | None:
 def may_name_proxy() -> bool:
     """A quick look, since a full search for a proxy takes a third of a small request's CPU."""
     has_system_settings = sys.platform in ("darwin", "win32")
-    return has_system_settings or "_proxy" in " ".join(os.environ).lower()
+    names = getattr(os.environ, "_data", os.environ)  # The mapping would decode each in Python.
+    return has_system_settings or "_proxy" in str(list(names)).lower()
 
 
 def proxy_for(url: str) -> str | None:

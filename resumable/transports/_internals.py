@@ -10,8 +10,8 @@ import http.client
 import io
 import socket
 import ssl
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,10 @@ from urllib3.util import ssl_
 from resumable._windows import WINDOWS
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
-from resumable.transports._tls import tls_context
+from resumable.transports._environment import tls_context
+from resumable.transports._sockets import TLS_RECORD, with_backlog
 from resumable.transports.base import Abort
-from resumable.wire.chunks import whole_chunks
+from resumable.wire.chunks import ChunkDecoder
 
 if TYPE_CHECKING:
     from urllib3 import HTTPConnectionPool as _Pool
@@ -34,13 +35,12 @@ else:
     # The mixins name no real base, since a mock may stand in for it while we are imported.
     _Pool = _Connection = object
 
-READ_SIZE = 128 * 1024
-"""Room for a 64 KiB chunk with its framing, which would otherwise take two reads."""
+READ_SIZE = 120 * 1024
+"""Room for a 64 KiB chunk, and less than the size at which `malloc` asks the system each time."""
 LARGE_READ_SIZE = 1024 * 1024
 """For a body that is known to be larger. Each read allocates its full size first."""
 MAX_INTERIM_RESPONSES = 99
 """Newer releases of `http.client` stop at the next one, and this makes all of them agree."""
-MAX_TRAILERS = 100
 _TLS_SETTINGS = (
     *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
     *("cert_file", "key_file", "ca_cert_data", "assert_hostname", "assert_fingerprint"),
@@ -49,7 +49,7 @@ _TLS_SETTINGS = (
 
 
 class TooManyParts(http.client.HTTPException):
-    """Too many interim responses or trailers, which `http.client` would skip for ever."""
+    """Too many interim responses, which `http.client` would skip for ever."""
 
 
 class _WholeLines(io.BufferedReader):
@@ -66,25 +66,7 @@ class _WholeLines(io.BufferedReader):
         return line
 
 
-class BatchedResponse(http.client.HTTPResponse):
-    """Reads small chunks in batches."""
-
-    def read1(self, n: int = -1) -> bytes:
-        """Return every chunk that has arrived, so that the layers above run once for them all."""
-        # `chunk_left` is 0 before the line break that ends a chunk, and `None` after it.
-        if self.chunk_left == 0 and self.fp is not None and self.fp.peek().startswith(b"\r\n"):
-            self.fp.read(2)  # It would hide from `peek` what has come since.
-            self.chunk_left = None
-        if not self.chunked or self.chunk_left is not None or self.fp is None or n < READ_SIZE:
-            return super().read1(n)
-        data, size = whole_chunks(self.fp.peek())
-        if not size:  # A chunk that has arrived in part, the last one, or a fault.
-            return super().read1(n)
-        self.fp.read(size)
-        return data
-
-
-class StrictResponse(BatchedResponse):
+class StrictResponse(http.client.HTTPResponse):
     """Notices a cut in any line, and skips interim responses."""
 
     def __init__(self, sock: Any, *args: Any, **kwargs: Any) -> None:
@@ -92,16 +74,14 @@ class StrictResponse(BatchedResponse):
         raw: Any = self.fp.detach()
         if type(raw) is socket.SocketIO:  # It only passes each read on, which a live feed feels.
             vars(raw)["readinto"] = sock.recv_into
-        self.fp = _WholeLines(raw, READ_SIZE)
+        self.fp = _WholeLines(raw, TLS_RECORD)
         self._statuses = 0
         self._socket = sock
 
     def begin(self) -> None:
         super().begin()
-        large = (self.length or 0) > LARGE_READ_SIZE
-        in_records = self.chunked and isinstance(self._socket, ssl.SSLSocket)
-        if (large or in_records) and "readinto" in vars(self.fp.raw):
-            vars(self.fp.raw)["readinto"] = partial(sockets.gather, self._socket, large)
+        if (self.length or 0) > LARGE_READ_SIZE and "readinto" in vars(self.fp.raw):
+            vars(self.fp.raw)["readinto"] = partial(sockets.gather, self._socket)
 
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
@@ -110,12 +90,6 @@ class StrictResponse(BatchedResponse):
             raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
         # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
         return version, 100 if 102 <= status < 200 else status, reason
-
-    def _read_and_discard_trailer(self) -> None:
-        for _ in range(MAX_TRAILERS + 1):
-            if self.fp.readline(READ_SIZE) in (b"\r\n", b"\n"):
-                return
-        raise TooManyParts(f"more than {MAX_TRAILERS} trailers")
 
 
 class _WatchedConnection(_Connection):
@@ -276,12 +250,32 @@ def socket_of(raw: Any) -> Any:
     return getattr(getattr(raw, "connection", None), "sock", None) or getattr(body, "_sock", None)
 
 
-def chunk_parser(raw: BaseHTTPResponse) -> BatchedResponse | None:
-    """Our parser beneath urllib3's response, if the body is chunked."""
-    parser = getattr(raw, "_fp", None)
-    if type(parser).__module__ in ("http.client", "botocore.awsrequest"):
-        parser.__class__ = BatchedResponse  # Another client opened it.
-    return parser if isinstance(parser, BatchedResponse) and parser.chunked else None
+def chunk_decoder(raw: BaseHTTPResponse) -> ChunkDecoder | None:
+    """A decoder for the body, if that is chunked and can be read beneath urllib3."""
+    parser: Any = getattr(raw, "_fp", None)
+    usual = type(parser).__module__ in (__name__, "http.client", "botocore.awsrequest")
+    if not (usual and parser.chunked and parser.fp and raw.length_remaining is None):
+        return None
+    return ChunkDecoder(0 if parser.chunk_left is None else parser.chunk_left + 2)
+
+
+def arrivals(raw: Any) -> Iterator[bytes]:
+    """The bytes beneath urllib3's response, as they come. At a close they stop, or are empty."""
+    file, sock = raw._fp.fp, socket_of(raw)
+    yield file.read1()  # This takes all that came with the headers.
+    while type(sock).__module__ != "ssl":
+        yield file.read1(READ_SIZE)
+    # The layers above OpenSSL only pass each read on, which a live feed feels.
+    with suppress(ssl.SSLEOFError):
+        while tls := sock._sslobj:
+            record = tls.read(TLS_RECORD)
+            yield record if len(record) < TLS_RECORD else with_backlog(sock, record, tls.read)
+
+
+def give_back(raw: Any) -> None:
+    """Return the connection to its pool, since the body was read to its end beneath urllib3."""
+    raw._fp.close()
+    raw.release_conn()
 
 
 def decoder_for(coding: str) -> tuple[Any, Callable[[], bool]] | None:

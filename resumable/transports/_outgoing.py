@@ -35,11 +35,12 @@ def unwanted(request: Request) -> frozenset[str]:
 
 def as_sent(request: Request, url: str, headers: Mapping[str, str | bytes]) -> Request | None:
     """The request with this URL and these headers, if they add what may be a credential."""
-    sent = Headers(
-        (name, value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value))
+    sent = [
+        (name, value.decode(errors="replace") if isinstance(value, bytes) else str(value))
         for name, value in headers.items()
-    )
-    added = {name.lower() for name in sent if sent[name] != request.headers.get(name)} - _ROUTINE
-    if added or urlsplit(url).query != urlsplit(request.url).query:
-        return replace(request, url=url, headers=sent)
+    ]
+    given = request.headers.get
+    added = [name for name, value in sent if value != given(name) and name.lower() not in _ROUTINE]
+    if added or (url != request.url and urlsplit(url).query != urlsplit(request.url).query):
+        return replace(request, url=url, headers=Headers(sent))
     return None

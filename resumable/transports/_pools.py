@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+from functools import cache
+from typing import Any, TypeVar, cast
+
 import urllib3
 from urllib3 import PoolManager
 
 from resumable.transports._internals import host_limit, open_pools, watched_pool
-from resumable.transports._overlay import overlay
 
 IDLE_CONNECTIONS = 256
 """How many a default pool keeps for one host. It does not limit how many are in use."""
 HOSTS = 32
+
+T = TypeVar("T")
+
+
+def overlay(original: T, **own: Any) -> T:
+    """An object of the same class that shares every attribute with `original` but those in `own`.
+
+    A copy would not do: it would miss a token that the caller renews later, and whatever the
+    caller's subclass counts or caches would be lost to the caller.
+    """
+    view: Any = object.__new__(_with_slots(cast(type, type(original)), tuple(own)))
+    view.__dict__ = original.__dict__
+    for name, value in own.items():
+        setattr(view, name, value)
+    return cast(T, view)
+
+
+@cache
+def _with_slots(base: type, names: tuple[str, ...]) -> type:
+    # A slot takes precedence over the shared `__dict__`, for reading and for writing.
+    return type(base.__name__, (base,), {"__slots__": names})
 
 
 def private_pools(manager: PoolManager) -> PoolManager:

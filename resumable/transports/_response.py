@@ -8,10 +8,18 @@ from typing import Any
 
 from urllib3 import BaseHTTPResponse, HTTPResponse
 
+from resumable.errors import StreamError
 from resumable.transports._attempt import Attempt
 from resumable.transports._compression import inflate, layers
 from resumable.transports._failures import NETWORK_ERRORS, read_failure
-from resumable.transports._internals import LARGE_READ_SIZE, READ_SIZE, chunk_parser, socket_of
+from resumable.transports._internals import (
+    LARGE_READ_SIZE,
+    READ_SIZE,
+    arrivals,
+    chunk_decoder,
+    give_back,
+    socket_of,
+)
 from resumable.transports._sockets import make_wakeable, shut_down
 from resumable.transports.base import DRAIN_SECONDS, Response
 from resumable.wire.messages import Headers, Request, content_coding
@@ -43,7 +51,7 @@ class Urllib3Response(Response):
         self._inflated = None
         if layers(coding) and raw.length_remaining != 0:
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
-        self._chunks = chunk_parser(raw)
+        self._chunks, self._arrivals = chunk_decoder(raw), arrivals(raw)
         if not attempt.watched:
             make_wakeable(socket_of(raw))
             attempt.abort.on_fire(self._shut_down)
@@ -52,11 +60,17 @@ class Urllib3Response(Response):
         if decode and self._inflated:
             return next(self._inflated, b"")
         try:
-            # On chunks urllib3 only passes the call on, at a third of a live event's cost. It
-            # still gets the last read, at which it gives the connection back.
-            if self._chunks and (data := self._chunks.read1(READ_SIZE)):
-                return data
-            return self._raw.read1(self._size, decode_content=False)
+            if not (chunks := self._chunks):
+                return self._raw.read1(self._size, decode_content=False)
+            while not chunks.over:
+                data = chunks.feed(next(self._arrivals, b""))
+                if chunks.over and not chunks.error:
+                    give_back(self._raw)
+                if data:
+                    return data
+            if chunks.error:
+                raise chunks.error
+            return b""
         except BaseException as exc:
             self.close()
             if isinstance(exc, NETWORK_ERRORS):
@@ -70,8 +84,8 @@ class Urllib3Response(Response):
             # At the end of the body urllib3 gives the connection back, and it is no longer ours.
             while sock and self._raw.connection and (left := deadline - time.monotonic()) > 0:
                 sock.settimeout(left)
-                self._raw.read1(READ_SIZE, decode_content=False)
-        except NETWORK_ERRORS:
+                self.read(False)
+        except StreamError:
             pass
         finally:
             self.close()

@@ -8,9 +8,9 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from resumable import _windows as windows
@@ -21,6 +21,7 @@ _Closeable = TypeVar("_Closeable")
 GATHER_SECONDS = 0.02
 """How long a read of a large body goes on gathering, once its first bytes are here."""
 TLS_RECORD = 16 * 1024
+BACKLOG_RECORDS = 7
 
 _TCP = {
     "TCP_KEEPIDLE": 15,
@@ -43,27 +44,39 @@ def keep_alive(sock: socket.socket, callers_options: Any = None) -> None:
                 sock.setsockopt(level, name, value)
 
 
-def gather(sock: socket.socket, patient: bool, buffer: memoryview) -> int:
-    """Like `recv_into`, but take the rest of a backlog too.
+def gather(sock: socket.socket, buffer: memoryview) -> int:
+    """Like `recv_into`, but wait a moment for more, since the layers above cost more than a read.
 
-    Under TLS one read gives one record, and the layers above cost more than it does. A `patient`
-    read also waits a moment for more. This can hide a reset, so the body must show its own end.
+    This can hide a reset, so the body must show its own end.
     """
     filled = count = sock.recv_into(buffer)
-    if filled < (1 if patient else TLS_RECORD) or filled == (size := len(buffer)):
-        return filled
-    timeout, clock = sock.gettimeout(), time.monotonic
-    deadline = clock() + GATHER_SECONDS
-    sock.settimeout(GATHER_SECONDS if patient else 0)
-    try:
-        while count and filled < size and clock() < deadline:
+    deadline = time.monotonic() + GATHER_SECONDS
+    with _hurried(sock, GATHER_SECONDS):
+        while count and filled < len(buffer) and time.monotonic() < deadline:
             count = sock.recv_into(buffer[filled:])
             filled += count
+    return filled
+
+
+def with_backlog(sock: socket.socket, record: bytes, read: Callable[[int], bytes]) -> bytes:
+    """A TLS record and those that have arrived behind it. This too can hide a reset."""
+    records = [record]
+    with _hurried(sock, 0):
+        while records[-1] and len(records) < BACKLOG_RECORDS:
+            records.append(read(TLS_RECORD))
+    return b"".join(records)
+
+
+@contextmanager
+def _hurried(sock: socket.socket, seconds: float) -> Iterator[None]:
+    timeout = sock.gettimeout()
+    sock.settimeout(seconds)
+    try:
+        yield
     except OSError:
         pass  # If this was more than a lack of bytes, the next read fails too.
     finally:
         sock.settimeout(timeout)
-    return filled
 
 
 def shut_down(sock: Any) -> None:

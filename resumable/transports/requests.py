@@ -17,21 +17,21 @@ from requests.utils import default_headers, get_netrc_auth
 from urllib3 import PoolManager, Retry
 
 from resumable.transports._attempt import Attempt
-from resumable.transports._environment import ca_location, may_name_proxy, netrc_login
+from resumable.transports._environment import ca_location, may_name_proxy, netrc_file, netrc_login
 from resumable.transports._failures import NETWORK_ERRORS, send_failure
 from resumable.transports._internals import was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
-from resumable.transports._overlay import overlay
 from resumable.transports._pools import (
     HOSTS,
     IDLE_CONNECTIONS,
     close_pools,
+    overlay,
     private_pools,
     watch_pools,
 )
 from resumable.transports._response import Urllib3Response
 from resumable.transports.base import Abort, Response, Transport
-from resumable.wire.messages import Headers, Request
+from resumable.wire.messages import Headers, Request, origin
 
 _STOCK_HEADERS = dict(default_headers())
 
@@ -172,7 +172,7 @@ class _Authorizer:
         if auth is None:
             if "Authorization" in headers:
                 return prepared
-            auth = get_netrc_auth(request.url) if session.trust_env else None
+            auth = get_netrc_auth(request.url) if session.trust_env and netrc_file() else None
         explicit = headers.get("Authorization") if "Authorization" in request.headers else None
         if auth is None and "@" not in request.url:
             return prepared
@@ -222,11 +222,23 @@ def _bare_session(idle_connections: int) -> requests.Session:
 def _private_adapter(adapter: HTTPAdapter) -> HTTPAdapter:
     """The adapter, with watched pools of its own and no retries."""
     make_proxy_manager = type(adapter).proxy_manager_for
+    find_pool = type(adapter).get_connection_with_tls_context
+    latest: tuple[object, Any] = None, None
 
     def proxy_manager_for(proxy: str, **settings: Any) -> PoolManager:
         if proxy not in private.proxy_manager and len(private.proxy_manager) >= HOSTS:
             private.proxy_manager.clear()  # Or a program that rotates proxies runs out of sockets.
         return watch_pools(make_proxy_manager(private, proxy, **settings))
+
+    def get_pool(request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        nonlocal latest
+        if proxies or type(adapter) is not HTTPAdapter:
+            return find_pool(private, request, verify, proxies, cert)
+        # The search takes a twentieth of a short call, and mostly ends where the last one did.
+        wanted, (key, pool) = (origin(request.url), verify, cert), latest
+        if wanted != key:
+            latest = wanted, (pool := find_pool(private, request, verify, proxies, cert))
+        return pool
 
     private = overlay(
         adapter,
@@ -234,6 +246,7 @@ def _private_adapter(adapter: HTTPAdapter) -> HTTPAdapter:
         poolmanager=private_pools(adapter.poolmanager),
         proxy_manager={},
         proxy_manager_for=proxy_manager_for,
+        get_connection_with_tls_context=get_pool,
     )
     return private
 

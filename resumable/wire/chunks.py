@@ -1,11 +1,86 @@
-"""HTTP chunks, many at a time. What is unusual or has come in part is left to the HTTP library."""
+"""HTTP chunks, many at a time. The HTTP libraries take several calls for each."""
 
 from __future__ import annotations
 
 import re
 
+from resumable.errors import LimitError, StreamError, TransportError
+
+MAX_LINE_BYTES = 64 * 1024
+MAX_TRAILERS = 100
+_SMALL = 1024
+_ONE_CHUNK = {b"%x" % size: size + 2 for size in range(1, _SMALL)}
+"""For the line that begins a small chunk, the bytes that follow it."""
 _chunk_size = re.compile(rb"(0*[1-9a-fA-F][0-9a-fA-F]{0,7})\r\n").match
 """Matches the line that begins a chunk, unless that is the last one or has extensions."""
+
+
+class ChunkDecoder:
+    """Takes the framing off a chunked body, however its bytes are split into reads."""
+
+    def __init__(self, due: int = 0) -> None:
+        """`due` bytes are still to come of a chunk that has begun, with its line break."""
+        self.over = False
+        """The body has ended, or has an `error`."""
+        self.error: StreamError | None = None
+        self._due = due
+        self._line = b""
+        self._between = not due
+        self._trailers = -1
+        """How many have come. It is negative until the last chunk."""
+
+    def feed(self, arrived: bytes) -> bytes:
+        """Return the content of these bytes. None at all mean that the connection has closed."""
+        if self._between and len(arrived) < _SMALL:
+            line, _, rest = arrived.partition(b"\r\n")
+            if _ONE_CHUNK.get(line) == len(rest):  # As at each read of a live feed.
+                return rest[:-2]
+        if not arrived:
+            self._fail(TransportError("The body broke off: the connection closed early."))
+        elif self._line:
+            arrived, self._line = self._line + arrived, b""
+        at, size = self._due, len(arrived)
+        pieces = [arrived[: at - 2]] if at > 2 else []
+        while at < size and not self.over:
+            start = arrived.find(b"\n", at) + 1
+            line = arrived[at : start or size]
+            try:
+                length = int(line, 16) if 0 < start - at < 32 and self._trailers < 0 else 0
+            except ValueError:
+                length = 0
+            if length > 0 or (length := self._read_other(line)):
+                at = start + length + 2
+                pieces.append(arrived[start : at - 2])
+            else:
+                at = start or size
+        self._due = at - size
+        self._between = not (self._due or self._line) and self._trailers < 0
+        return b"".join(pieces)
+
+    def _read_other(self, line: bytes) -> int:
+        """Take a line that is not just a chunk's size. Return that size, if it holds one."""
+        if len(line) > MAX_LINE_BYTES:
+            self._exceed("a trailer or a chunk's size longer than 64 KiB")
+        elif not line.endswith(b"\n"):
+            self._line = line
+        elif self._trailers >= 0:
+            self._trailers += 1
+            self.over = line in (b"\r\n", b"\n")
+            if not self.over and self._trailers > MAX_TRAILERS:
+                self._exceed(f"more than {MAX_TRAILERS} trailers")
+        elif not (size := re.match(rb"\s*([0-9a-fA-F]+)\s*(;|$)", line)):
+            self._fail(TransportError("The body broke off: a chunk's size is damaged."))
+        elif length := int(size[1], 16):
+            return length
+        else:
+            self._trailers = 0
+        return 0
+
+    def _exceed(self, what: str) -> None:
+        self._fail(LimitError(f"The body broke off: the server sent {what}."))
+
+    def _fail(self, error: StreamError) -> None:
+        self.over, self.error = True, error
 
 
 def whole_chunks(arrived: bytes) -> tuple[bytes, int]:

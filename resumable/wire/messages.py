@@ -50,7 +50,7 @@ class Headers(Mapping[str, str]):
         """The names, in lower case, that were set to `None`: a session must not add them."""
         self.cookie_lines: tuple[str, ...] = ()
         """Each `Set-Cookie` as it was given. A cookie may hold commas, so joining loses that."""
-        self._add(fields.items() if isinstance(fields, Mapping) else fields)
+        self._add(fields.items() if hasattr(fields, "items") else fields)
 
     def __getitem__(self, name: str) -> str:
         return self._fields[name.lower()][1]
@@ -79,16 +79,20 @@ class Headers(Mapping[str, str]):
 
     def merge(self, changes: Mapping[str, str | None]) -> Headers:
         """A copy with these fields set. `None` removes one."""
-        changed = {name.lower() for name in changes}
-        merged = Headers()
-        merged._fields = {key: pair for key, pair in self._fields.items() if key not in changed}
+        merged = Headers.__new__(Headers)
+        merged._fields = fields = self._fields.copy()
+        changed = set(map(str.lower, changes))
+        for key in changed.intersection(fields):
+            del fields[key]
         merged.cookie_lines = () if "set-cookie" in changed else self.cookie_lines
-        merged._add([(k, v) for k, v in changes.items() if v is not None])
-        merged.removed = self.removed.union(changed).difference(merged._fields)
+        merged._add(changes.items())
+        merged.removed = self.removed.union(changed).difference(fields)
         return merged
 
-    def _add(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def _add(self, pairs: Iterable[tuple[str, str | None]]) -> None:
         for name, value in pairs:
+            if value is None:
+                continue
             earlier = self._fields.get(key := name.lower())
             self._fields[key] = (name, f"{earlier[1]}, {value}" if earlier else value)
             if key == "set-cookie":

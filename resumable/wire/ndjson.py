@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
 from contextlib import suppress
 from io import BytesIO
+from itertools import filterfalse, repeat
 
 import msgspec
 
-from resumable.errors import ContentTypeError, LimitError, StreamError
+from resumable.errors import ContentTypeError, StreamError
 from resumable.wire._status import provider_error, quote
 from resumable.wire.decoder import MAX_EVENT_BYTES, Decoder
 from resumable.wire.event import Event
@@ -86,22 +88,20 @@ class StrictNDJSONDecoder(NDJSONDecoder):
         return _not_json(bytes(self._line))
 
     def _events(self, lines: list[bytes]) -> list[Event]:
+        with suppress(ValueError, RecursionError):
+            deque(map(_skim, lines), 0)
+            return list(map(Event, map(str.rstrip, map(bytes.decode, lines), repeat("\r\n"))))
+        # Some line is blank, or wrong, or beyond what the quick check takes, such as `NaN`.
         events = []
-        for line in lines:
+        for line in filterfalse(bytes.isspace, lines):
             try:
-                _skim(line)
-                events.append(Event(line.decode().rstrip("\r\n")))
-            except (ValueError, RecursionError):
-                if line.isspace():
-                    continue
-                try:
-                    event = Event(line.decode().rstrip("\r\n"))
-                    with suppress(LimitError):  # It is too deep to tell, as `json` will say.
-                        event.json()  # This takes a little more, such as `NaN`.
-                except ValueError:
-                    self.error = _not_json(line)
-                    break
-                events.append(event)
+                event = Event(line.decode().rstrip("\r\n"))
+                with suppress(RecursionError):  # It is too deep to tell, as `json` will say.
+                    json.loads(event.data, parse_int=str)
+            except ValueError:
+                self.error = _not_json(line)
+                break
+            events.append(event)
         return events
 
 

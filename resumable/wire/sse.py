@@ -111,9 +111,14 @@ class SSEDecoder(Decoder):
             return events
 
         # The expression does not measure events, so it gets no more than one event may hold.
-        end = chunk.rfind(b"\n\n", start, MAX_EVENT_BYTES) + 2
-        if end > 1:
-            text = chunk[start:end].decode("utf-8", "replace")
+        size = end = len(chunk)
+        if chunk[-2:] != b"\n\n" or size > MAX_EVENT_BYTES:
+            end = chunk.rfind(b"\n\n", start, MAX_EVENT_BYTES) + 2
+        if end > start + 1:
+            try:
+                text = chunk[start:end].decode()  # Its arguments would cost more than the work.
+            except UnicodeDecodeError:
+                text = chunk[start:end].decode(errors="replace")
             start, unusual = end, ""
             if self._blocks_in is None:
                 self._blocks_in = _finder_like(text)
@@ -132,7 +137,7 @@ class SSEDecoder(Decoder):
                         unusual = other
             if unusual:
                 self._blocks_in = _finder_like(unusual)
-        if start < len(chunk):
+        if start < size:
             self._read_lines(chunk[start:], events)
         return events
 
