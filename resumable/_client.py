@@ -50,7 +50,7 @@ class Client:
     def __init__(self, **options: Unpack[SharedOptions]) -> None:
         check("Client", options, SharedOptions)
         self._own_transport = None if options.get("transport") else default_transport()
-        shared = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
+        shared = snapshot(options)
         shared["transport"] = options.get("transport") or self._own_transport
         shared["own_transport"] = self._own_transport
         # ByteRange applies only to files, and any other strategy only to events and replies.

@@ -7,7 +7,7 @@ import json
 import re
 import string
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -37,7 +37,7 @@ class Call:
         url_may_change: bool = False,
     ) -> None:
         """`shared` are the client's options. `headers` are sent unless the caller gives others."""
-        given = snapshot({k: v for k, v in options.items() if v is not None or k == "timeout"})
+        given = snapshot(options)
         self.options = options = {**shared, **given}
         self._url: Callable[[], str] | None = None
         if callable(url) and url_may_change:
@@ -48,7 +48,7 @@ class Call:
         body, content_type = _body(options.get("json"), options.get("data"))
         auth, own_headers = options.get("auth"), given.get("headers")
         if "auth" not in given:  # The call's own credentials win over the client's.
-            if login or _names_authorization(own_headers):
+            if auth and (login or _names_authorization(own_headers)):
                 auth = None
             elif callable(auth) and callable(own_headers):
                 own_headers, auth = _headers_before_auth(own_headers, auth)
@@ -71,7 +71,9 @@ class Call:
             auth=auth if callable(auth) else None,
         )
 
-    def settings(self, *, repeatable: bool = False) -> Settings:
+    def settings(
+        self, *, repeatable: bool = False, headers: Callable[[], Headers] | None = None
+    ) -> Settings:
         """The loop's settings. `repeatable` says that the request may be sent twice, as a GET may.
 
         Only such a request takes a connection from the process's pool, which may have gone stale.
@@ -86,7 +88,7 @@ class Call:
             or (shared_transport() if shares else default_transport(one_stream=True)),
             private=not (given or shares),
             retry=options.get("retry"),
-            headers=self.headers,
+            headers=self.headers and (headers or self.headers),
             url=self._url,
             total_timeout=options.get("total_timeout"),
             progress_timeout=options.get("progress_timeout"),
@@ -95,13 +97,11 @@ class Call:
 
 
 def snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy that later changes to the caller's headers do not reach."""
-    headers = options.get("headers")
-    return (
-        {**options, "headers": dict(headers.items())}
-        if isinstance(headers, Mapping)
-        else dict(options)
-    )
+    """The options that are set, in a copy that later changes to their headers do not reach."""
+    given = {k: v for k, v in options.items() if v is not None or k == "timeout"}
+    if "headers" in given and isinstance(given["headers"], Mapping):
+        given["headers"] = dict(given["headers"].items())
+    return given
 
 
 def default_transport(*, one_stream: bool = False) -> Transport:
@@ -152,9 +152,8 @@ def _merge(layers: list[Any]) -> Headers:
         fields = layer() if callable(layer) else layer
         if not isinstance(fields, Mapping):
             raise UsageError("The function in headers= must return a dict.")
-        headers = headers.merge(
-            {k: None if v is None else checked_header(k, v) for k, v in fields.items()}
-        )
+        changes = {k: None if v is None else checked_header(k, v) for k, v in fields.items()}
+        headers = headers.merge(changes)
     # The transport sets these itself, since a continuation changes the body's length.
     return headers.merge({"Content-Length": None, "Transfer-Encoding": None})
 
@@ -164,6 +163,11 @@ def split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
     if callable(given):
         raise UsageError("Only download(), open_url() and events() take a function as the URL.")
     text = given.decode(errors="replace") if isinstance(given, bytes) else str(given)
+    return _split_url(text, _form(params, "params") if params else "")
+
+
+@lru_cache(128)
+def _split_url(text: str, params: str) -> tuple[str, tuple[str, str] | None]:
     text = text.lstrip("\ufeff").strip()  # The URL may have been read from a file.
     try:
         parts, (scheme, host, _) = urlsplit(text), origin(text)
@@ -174,7 +178,7 @@ def split_url(given: object, params: Any) -> tuple[str, tuple[str, str] | None]:
         raise UsageError(f"The URL {shown!r} has no scheme. Start it with https:// or http://.")
     if scheme not in ("http", "https") or not host:
         raise UsageError(f"The URL {public_url(text)!r} needs http:// or https://, and a host.")
-    query = "&".join(filter(None, [parts.query, _form(params, "params") if params else ""]))
+    query = "&".join(filter(None, [parts.query, params]))
     url = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query, fragment="").geturl()
     if parts.username is None:
         return url, None

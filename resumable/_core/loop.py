@@ -39,7 +39,7 @@ _Result = TypeVar("_Result")
 log = logging.getLogger("resumable")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Settings:
     """How a loop connects, waits and reports."""
 

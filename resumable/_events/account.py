@@ -8,7 +8,7 @@ nothing, it is asked again in the usual way, with a warning.
 from __future__ import annotations
 
 import hashlib
-import secrets
+import os
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,7 +51,7 @@ class Account:
         # An auth object or a session adds credentials that we never see.
         transport = call.options.get("transport")
         self._hidden = bool(request.auth) or transport is not call.options.get("own_transport")
-        self._salt = secrets.token_hex(8)
+        self._salt = os.urandom(8).hex()
         self._hashed: tuple[Headers | None, str] = None, ""
         self._stored: tuple[int, str | None] | None = None
         """The checkpoint's count of events and its hash, which stays until the stream has moved."""

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from operator import attrgetter, countOf
-from typing import Any
-
 from resumable._events.history import FOLD_CHARACTERS, History
 from resumable.wire.event import Event
 
 FOLD_EVENTS = 128
 """Events are hashed before this many wait."""
-
-_Chain = tuple[Any, ...]
-"""Empty, or the earlier chain and then some events. The garbage collector soon ignores a tuple."""
-_TYPE = attrgetter("event")
 
 
 class Delivered:
@@ -24,45 +17,38 @@ class Delivered:
     def __init__(self, count: int, last_id: str | None, history: History | None) -> None:
         self.count = count
         self.last_id = last_id
-        self._parts: tuple[History | None, _Chain, int] = history, (), 0
+        self._parts: tuple[History | None, list[Event], int] = history, [], 0
         """A history, the events that it does not have yet, and their size."""
 
     def plus(self, events: list[Event]) -> Delivered:
         """The same, with these events after it."""
         if not events:
             return self
-        (history, waiting, size), count = self._parts, self.count + len(events)
+        history, waiting, size = self._parts
         if not history:
-            return Delivered(count - countOf(map(_TYPE, events), ""), None, None)
-        size += len(events) * FOLD_CHARACTERS // FOLD_EVENTS
-        if size < FOLD_CHARACTERS:
-            id_only = 0
-            for event in events:
-                size += len(event.data) + len(event.event)
-                id_only += not event.event
+            return Delivered(self.count + _with_data(events), None, None)
+        waiting = waiting + events
+        if len(waiting) < FOLD_EVENTS:
+            size += sum([len(event.data) + len(event.event) for event in events])
             if size < FOLD_CHARACTERS:
-                later = Delivered(count - id_only, events[-1].id, history)
-                later._parts = history, (waiting, *events), size
+                later = Delivered(self.count + _with_data(events), events[-1].id, history)
+                later._parts = history, waiting, size
                 return later
-        batch = _unchained(waiting) + events if waiting else events
-        longer = history.plus(batch)
-        if longer.whole.count - history.whole.count < len(batch):  # Some are silent.
-            count -= countOf(map(_TYPE, events), "")
-        return Delivered(count, events[-1].id, longer)
+        longer = history.plus(waiting)
+        none_silent = longer.whole.count - history.whole.count == len(waiting)
+        count = len(events) if none_silent else _with_data(events)
+        return Delivered(self.count + count, events[-1].id, longer)
 
     @property
     def history(self) -> History | None:
         """The history, with a mark for each event of its window."""
         history, waiting, _ = self._parts
         if history:
-            history = history.plus(_unchained(waiting), marked=True)
-            self._parts = history, (), 0  # This says the same, and spares the next call the work.
+            history = history.plus(waiting, marked=True)
+            self._parts = history, [], 0  # This says the same, and spares the next call the work.
         return history
 
 
-def _unchained(chain: _Chain) -> list[Event]:
-    events: list[Event] = []
-    while chain:
-        events += chain[:0:-1]
-        chain = chain[0]
-    return events[::-1]
+def _with_data(events: list[Event]) -> int:
+    """How many of these are more than an id."""
+    return len([event for event in events if event.event])

@@ -146,7 +146,7 @@ class ReplayFilter:
         if not times and (anchor or self._skipped or self._passed[mark.name] <= self._lead.count):
             if mark == latest.tail_first and not latest.tail_complete:
                 return self._begin_restart(RestartFilter(latest.tail_run), event)
-            times = latest.tail[mark]
+            times = latest.tail.get(mark, 0)
             if times == 1 and not latest.tail_complete and mark.name not in SILENT:
                 self._refuse(NotResumableError("The server replays too many events without an id."))
         replay = self._skipped[mark] < times

@@ -155,7 +155,7 @@ class ExportReader(EventReader):
 
     def feed(self, chunk: bytes, out: list[Event]) -> None:
         if self._offset is None or self._unpacks:
-            return super().feed(chunk, out)
+            return EventReader.feed(self, chunk, out)  # A live feed would feel `super()`.
         self._reach()
         self._offset += len(chunk)
         super().feed(chunk if self._overlap is None else self._compared(self._overlap + chunk), out)

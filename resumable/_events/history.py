@@ -10,10 +10,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
-from typing import Any, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from msgspec import Struct, field
+from msgspec.structs import astuple, replace
 from zlib_ng.zlib_ng import crc32  # The same values as zlib's, several times as fast.
 
 from resumable.wire._shape import require
@@ -24,7 +26,6 @@ SAVED_WINDOW = 64
 FOLD_CHARACTERS = 256 * 1024
 """Events are hashed before this much text waits."""
 
-_Item = TypeVar("_Item")
 _MARK, _RUN = (str | None, str, int), (int, int, int, int)
 _SAVED = {
     "last_id?": str,
@@ -65,8 +66,7 @@ def _checksum(event: Event) -> int:
     return crc32(f"{event.event}\n{event.data}".encode())
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     """A running hash of the types and data of any number of events, silent ones aside."""
 
     count: int = 0
@@ -92,25 +92,23 @@ class Run:
         )
 
 
-class Latest:
+class Latest(Struct):
     """The events under the latest id. A server may send any of them again, or none."""
 
-    def __init__(self) -> None:
-        self.opener: Mark | None = None
-        """The first event that carried the id itself."""
-        self.sharing = 0
-        """How many events carried the id themselves."""
-        self.tail: Counter[Mark] = Counter()
-        """The events that only inherited the id. They are counted, since pings repeat for ever."""
-        self.tail_complete = True
-        self.tail_first: Mark | None = None
-        self.tail_run = Run()
+    opener: Mark | None = None
+    """The first event that carried the id itself."""
+    sharing: int = 0
+    """How many events carried the id themselves."""
+    tail: dict[Mark, int] = field(default_factory=dict)
+    """The events that only inherited the id. They are counted, since pings repeat for ever."""
+    tail_complete: bool = True
+    tail_first: Mark | None = None
+    tail_run: Run = Run()
 
     def plus(self, own: list[Event], inheriting: list[Event]) -> Latest:
         """A copy with more events that carry the id, and that inherit it, each in order."""
-        latest = _copy(self)
-        latest.opener = self.opener or _first_mark(own)
-        latest.sharing += len(own)
+        opener = self.opener or _first_mark(own)
+        latest = replace(self, opener=opener, sharing=self.sharing + len(own))
         if not inheriting:
             return latest
         latest.tail_first = self.tail_first or _first_mark(inheriting)
@@ -118,7 +116,7 @@ class Latest:
         tail = latest.tail = self.tail.copy()
         for mark in map(mark_of, inheriting):
             if mark in tail or len(tail) < WINDOW:
-                tail[mark] += 1
+                tail[mark] = tail.get(mark, 0) + 1
             else:
                 latest.tail_complete = False
         return latest
@@ -131,50 +129,50 @@ class Latest:
             "tail": [[*mark, count] for mark, count in islice(self.tail.items(), SAVED_WINDOW)],
             "tail_complete": self.tail_complete and len(self.tail) <= SAVED_WINDOW,
             "tail_first": self.tail_first and list(self.tail_first),
-            "tail_run": list(vars(self.tail_run).values()),
+            "tail_run": list(astuple(self.tail_run)),
         }
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> Latest:
         """The inverse of `save`."""
-        latest = cls()
-        latest.opener = saved["opener"] and Mark(*saved["opener"])
-        latest.sharing = saved["sharing"]
-        latest.tail.update({Mark(*mark): count for *mark, count in saved["tail"]})
-        latest.tail_complete = saved["tail_complete"]
-        latest.tail_first = saved["tail_first"] and Mark(*saved["tail_first"])
-        latest.tail_run = Run(*saved["tail_run"])
-        return latest
+        return cls(
+            opener=saved["opener"] and Mark(*saved["opener"]),
+            sharing=saved["sharing"],
+            tail={Mark(*mark): count for *mark, count in saved["tail"]},
+            tail_complete=saved["tail_complete"],
+            tail_first=saved["tail_first"] and Mark(*saved["tail_first"]),
+            tail_run=Run(*saved["tail_run"]),
+        )
 
 
-class History:
+class History(Struct):
     """Remembers the first events, a running hash of all events, and a window of the last ones.
 
     Its lists are replaced and never changed, so a shallow copy is a separate history.
     """
 
-    def __init__(self, last_id: str | None = None) -> None:
-        self.head: list[int] = []
-        """The checksums of the first events."""
-        self.first: Mark | None = None
-        """The first event with an id of its own."""
-        self.lead = Run()
-        """The events before that one."""
-        self.whole = Run()
-        self.window: list[Mark] = []
-        """The last events. Those in `latest.tail` are left out, so pings cannot push ids out."""
-        self.complete = last_id is None
-        """Whether the window reaches back to the start of the stream."""
-        self.ids = [last_id] if last_id else []
-        """The last three ids."""
-        self.latest = Latest()
-        self._unmarked: list[list[Event]] = []
-        """The newest events of the window, which have no marks yet, in the lists they came in."""
-        self._unmarked_count = 0
+    head: list[int] = field(default_factory=list)
+    """The checksums of the first events."""
+    first: Mark | None = None
+    """The first event with an id of its own."""
+    lead: Run = Run()
+    """The events before that one."""
+    whole: Run = Run()
+    window: list[Mark] = field(default_factory=list)
+    """The last events. Those in `latest.tail` are left out, so pings cannot push ids out."""
+    complete: bool = True
+    """Whether the window reaches back to the start of the stream."""
+    ids: list[str] = field(default_factory=list)
+    """The last three ids."""
+    latest: Latest = field(default_factory=Latest)
+    _unsummed: list[Event] = field(default_factory=list)
+    """The newest events of the head, which have no checksums yet."""
+    _unmarked: tuple[list[Event], ...] = ()
+    """The newest events of the window, which have no marks yet, in the lists they came in."""
 
     def plus(self, events: list[Event], *, marked: bool = False) -> History:
-        """A copy with these events added. Only one that is `marked` has its whole `window`."""
-        history = _copy(self)
+        """A copy with these events added. Only a `marked` one has its whole `head` and `window`."""
+        history = replace(self)
         if events:
             history._fold(events)
         if marked:
@@ -202,8 +200,8 @@ class History:
         return {
             "head": self.head[:SAVED_WINDOW],
             "first": self.first and list(self.first),
-            "lead": list(vars(self.lead).values()),
-            "whole": list(vars(self.whole).values()),
+            "lead": list(astuple(self.lead)),
+            "whole": list(astuple(self.whole)),
             "window": [list(mark) for mark in self.window[-SAVED_WINDOW:]],
             "complete": self.complete and len(self.window) <= SAVED_WINDOW,
             "ids": list(self.ids),
@@ -214,21 +212,21 @@ class History:
     def load(cls, saved: dict[str, Any]) -> History:
         """The inverse of `save`."""
         require(saved, _SAVED)
-        history = cls()
-        history.head = list(saved["head"])
-        history.first = saved["first"] and Mark(*saved["first"])
-        history.lead = Run(*saved["lead"])
-        history.whole = Run(*saved["whole"])
-        history.window = [Mark(*mark) for mark in saved["window"][-WINDOW:]]
-        history.complete = saved["complete"]
-        history.ids = list(saved["ids"])
-        history.latest = Latest.load(saved["latest"])
-        return history
+        return cls(
+            head=list(saved["head"]),
+            first=saved["first"] and Mark(*saved["first"]),
+            lead=Run(*saved["lead"]),
+            whole=Run(*saved["whole"]),
+            window=[Mark(*mark) for mark in saved["window"][-WINDOW:]],
+            complete=saved["complete"],
+            ids=list(saved["ids"]),
+            latest=Latest.load(saved["latest"]),
+        )
 
     def _fold(self, events: list[Event]) -> None:
-        if len(self.head) == self.whole.count < WINDOW:
-            sums = (_checksum(event) for event in events if event.event not in SILENT)
-            self.head = [*self.head, *islice(sums, WINDOW - len(self.head))]
+        if len(self.head) + len(self._unsummed) == self.whole.count < WINDOW:
+            heard = [event for event in events if event.event not in SILENT]
+            self._unsummed = self._unsummed + heard[: WINDOW - self.whole.count]
         before, self.whole = self.whole, self.whole.plus(events)
         if self.first is None:
             self._find_first(events, before)
@@ -247,7 +245,7 @@ class History:
                 return
 
     def _follow_ids(self, events: list[Event]) -> None:
-        groups = groupby(reversed(events), lambda event: event.id)
+        groups = groupby(reversed(events), attrgetter("id"))
         last_id, group = next(groups)
         current = list(group)[::-1] if last_id else []
         if len(current) < len(events) or [last_id] != self.ids[-1:]:
@@ -263,8 +261,9 @@ class History:
         latest, self.latest = self.latest, Latest()
         if latest.tail:
             self._mark()
-            self._expect(latest.tail.total())
-            self.window = _last(self.window, list(islice(latest.tail.elements(), WINDOW)))
+            tail = Counter(latest.tail)
+            self._expect(tail.total())
+            self.window = [*self.window, *islice(tail.elements(), WINDOW)][-WINDOW:]
         if not latest.tail_complete:  # A window with a hole would take a replay for new events.
             self.complete, self.window = False, []
 
@@ -272,35 +271,20 @@ class History:
         if not events:
             return
         self._expect(len(events))
-        lists, count = [*self._unmarked, events[-WINDOW:]], self._unmarked_count
-        count += len(lists[-1])
-        while count - len(lists[0]) >= WINDOW:
-            count -= len(lists.pop(0))
-        self._unmarked, self._unmarked_count = lists, count
+        lists = (*self._unmarked, events[-WINDOW:])
+        while sum(map(len, lists[1:])) >= WINDOW:
+            lists = lists[1:]
+        self._unmarked = lists
 
     def _expect(self, count: int) -> None:
-        self.complete = self.complete and len(self.window) + self._unmarked_count + count <= WINDOW
+        if self.complete:
+            self.complete = len(self.window) + sum(map(len, self._unmarked)) + count <= WINDOW
 
     def _mark(self) -> None:
         events = [event for events in self._unmarked for event in events][-WINDOW:]
-        self.window = _last(self.window, list(map(mark_of, events)))
-        self._unmarked, self._unmarked_count = [], 0
-
-
-def _copy(original: _Item) -> _Item:
-    """`copy.copy` goes through pickling's hooks, and takes several times as long."""
-    twin = object.__new__(type(original))
-    vars(twin).update(vars(original))
-    return twin
-
-
-def _last(old: list[_Item], new: list[_Item]) -> list[_Item]:
-    """The last `WINDOW` items of the two lists."""
-    if len(new) >= WINDOW:
-        return new[-WINDOW:]
-    kept = old[len(new) - WINDOW :]
-    kept += new
-    return kept
+        self.window, self._unmarked = [*self.window, *map(mark_of, events)][-WINDOW:], ()
+        if self._unsummed:
+            self.head, self._unsummed = [*self.head, *map(_checksum, self._unsummed)], []
 
 
 def _join(texts: list[str]) -> str:

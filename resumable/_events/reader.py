@@ -227,17 +227,20 @@ class EventReader(Reader[Event]):
             raise both.advise(*refusal.advice, *error.advice) from error
 
     def _take(self, events: list[Event], out: list[Event]) -> None:
-        new = self.subscription.sift(events)
+        new = self.subscription.sift(events) if self.subscription.sifts else events
         if new is events and not self._predicate:
-            notable = self._notable
+            # All that comes before the first notable event needs no closer look.
+            notable, usual = self._notable, events
             for event in events:
                 if event.event in notable or event.data == "[DONE]":
+                    usual = events[: events.index(event)]
                     break
-            else:
-                out += events
-                self.fresh += len(events)
-                self.alive += len(events)
+            out += usual
+            self.fresh += (count := len(usual))
+            self.alive += count
+            if usual is events:
                 return
+            new = events = events[count:]
         # What a screen takes out is known only after it, and a heartbeat must not count.
         screened = self.subscription.screen and not (self._watch and self._watch.preparing)
         before = self.fresh + self.replayed

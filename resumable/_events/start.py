@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,7 +13,7 @@ from typing import Any
 from resumable._core.call import Call, checked_header
 from resumable._core.checkpoint import damage_reported
 from resumable._core.checkpoint_file import Checkpoints
-from resumable._core.feed import Feed, Test, is_end
+from resumable._core.feed import Test, is_end
 from resumable._events import feeds
 from resumable._events.account import Account, AccountReader
 from resumable._events.export import ExportReader, ExportStrategy
@@ -45,7 +45,7 @@ def event_stream(
     headers = {"Accept": ACCEPT_ANY if framing == "ndjson" else ACCEPT, "Cache-Control": "no-cache"}
     call = Call(url, given, shared, headers=headers, read_timeout=READ_TIMEOUT, url_may_change=True)
     request, options = call.request, call.options
-    feed = feeds.choose(request, options) or Feed(options.get("strategy") or Auto(), until=None)
+    feed = feeds.choose(request, options)
     strategy = feed.cursor
     if isinstance(strategy, WatchCursor):
         if strategy.watch.sends_lines and request.headers.get("Accept", ACCEPT) == ACCEPT:
@@ -68,25 +68,24 @@ def event_stream(
     names_a_get = isinstance(strategy, Auto | LastEventId)
     named = request.method == "POST" or (request.method == "GET" and names_a_get)
     if not stream_id and named and last_id is None:
-        stream_id = uuid.uuid4().hex
+        stream_id = os.urandom(16).hex()
     request = request.with_headers({header: stream_id, "Last-Event-ID": None})
 
     with damage_reported() if saved else nullcontext():
         state = saved["state"] if saved else None
         spec = StreamSpec(request, saved=state, last_id=last_id, stream_id_header=header)
         may_be_file = type(strategy) is Auto and request.method == "GET"
+        heartbeat = _either(feed.heartbeat, options.get("heartbeat"))
+        expired = _either(feed.expired, options.get("expired"))
         subscription = Subscription(
             ExportStrategy() if may_be_file else strategy,
             spec,
             partial(strict, decoder_factory(framing)),
+            partial(screen, heartbeat, expired) if heartbeat or expired else None,
         )
         if isinstance(watch := subscription.state, Watch):
             subscription.next = watch.request_after(None)
             subscription.decoder_for = partial(watch.decoder_for, subscription.decoder_for)
-        heartbeat = _either(feed.heartbeat, options.get("heartbeat"))
-        expired = _either(feed.expired, options.get("expired"))
-        if heartbeat or expired:
-            subscription.screen = partial(screen, heartbeat, expired)
         until = options.get("until") or feed.until
         if isinstance(subscription.state, CursorState):
             subscription.state.is_last = _either(expired, partial(is_end, until))
@@ -103,7 +102,7 @@ def event_stream(
             reader = (ExportReader if may_be_file else EventReader)(subscription, until, stream_id)
         if saved or last_id:
             reader.restore(saved)
-    settings = replace(call.settings(), headers=call.headers and account.headers)
+    settings = call.settings(headers=account.headers)
     return EventStream(reader, settings, checkpoints, public_url(request.url), account)
 
 

@@ -40,7 +40,11 @@ class Subscription:
     """
 
     def __init__(
-        self, strategy: Strategy, spec: StreamSpec, framing: str | DecoderFactory | None
+        self,
+        strategy: Strategy,
+        spec: StreamSpec,
+        framing: str | DecoderFactory | None,
+        screen: Callable[[Iterable[Event]], Iterable[Event]] | None = None,
     ) -> None:
         self.state = strategy.start(replace(spec, request=own_request(spec.request)))
         self.decoder: Decoder = SSEDecoder()
@@ -59,7 +63,7 @@ class Subscription:
         """Whether HTTP framing shows where the current response ends."""
         self._name = type(strategy).__name__
         self.decoder_for = decoder_factory(framing)
-        self.screen: Callable[[Iterable[Event]], Iterable[Event]] | None = None
+        self.screen = screen
         """Takes out what is not data, once the state has given each event its position."""
         self._sent = self._in_flight = self._stepped_back = False
         self._deduplicate = self.state.deduplicate
@@ -71,6 +75,8 @@ class Subscription:
         self._feeds = getattr(self.state.feed, "__func__", None) is not State.feed
         advances = getattr(self.state.advance, "__func__", None) is not State.advance
         self.advance_state = self.state.advance if advances else None
+        self.sifts = bool(self._feeds or screen)
+        """Whether `sift` may give anything but the events that it is given."""
 
     @property
     def sent(self) -> bool:
@@ -99,11 +105,6 @@ class Subscription:
     def replayed(self) -> int:
         """How many events were dropped as repeats."""
         return self._dropped_before + (self._filter.dropped if self._filter else 0)
-
-    @property
-    def sifts(self) -> bool:
-        """Whether `sift` may give anything but the events that it is given."""
-        return bool(self._feeds or self.screen or self._filter)
 
     @property
     def awaits_repeat(self) -> bool:
@@ -164,6 +165,7 @@ class Subscription:
     def expect(self, filter_: _Filter | None) -> None:
         """Check what comes next with this filter."""
         self._dropped_before, self._filter = self.replayed, filter_
+        self.sifts = bool(self._feeds or self.screen or filter_)
 
     def advance(self, taken: list[Event]) -> None:
         """Record that these events went to the caller."""
@@ -266,7 +268,8 @@ def _delivered_before(state: State, spec: StreamSpec) -> Delivered:
     if state.deduplicate not in ("by_id", "lenient", "by_content"):
         raise UsageError("A state's deduplicate is 'by_id', 'lenient', 'by_content' or None.")
     if not spec.saved:
-        return Delivered(0, spec.last_id, History(spec.last_id))
+        ids = [spec.last_id] if spec.last_id else []
+        return Delivered(0, spec.last_id, History(complete=spec.last_id is None, ids=ids))
     if not state.opens(spec.saved.get("positions")):
         raise CheckpointError("This checkpoint was made under another kind of strategy.")
     saved = spec.saved["history"]

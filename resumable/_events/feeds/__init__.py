@@ -6,31 +6,43 @@ from collections.abc import Mapping
 from typing import Any
 
 from resumable._core.feed import Feed
-from resumable._events.feeds import couchdb, etcd, kubernetes, langgraph, ntfy, wikimedia
+from resumable._events.feeds.couchdb import CouchDB
+from resumable._events.feeds.etcd import Etcd
+from resumable._events.feeds.kubernetes import Kubernetes
+from resumable._events.feeds.langgraph import LangGraph
+from resumable._events.feeds.ntfy import Ntfy
+from resumable._events.feeds.watch import Watch
+from resumable._events.feeds.wikimedia import Wikimedia
 from resumable.errors import UsageError
+from resumable.strategies._auto import Auto
 from resumable.wire.messages import Request
 
-FEEDS = {
-    "kubernetes": kubernetes,
-    "etcd": etcd,
-    "couchdb": couchdb,
-    "ntfy": ntfy,
-    "wikimedia": wikimedia,
-    "langgraph": langgraph,
+FEEDS: dict[str, type[Watch]] = {
+    "kubernetes": Kubernetes,
+    "etcd": Etcd,
+    "couchdb": CouchDB,
+    "ntfy": Ntfy,
+    "wikimedia": Wikimedia,
+    "langgraph": LangGraph,
 }
+_PLAIN = Feed(Auto(), until=None)
 
 
 def detect(request: Request) -> str | None:
     """The name of the known feed that a request is surely for."""
-    return next((name for name, known in FEEDS.items() if known.recognizes(request)), None)
+    for name, known in FEEDS.items():
+        if known.sign in request.url and known.recognizes(request):
+            return name
+    return None
 
 
-def choose(request: Request, options: Mapping[str, Any]) -> Feed | None:
-    """The feed that a call names, or else that of its URL, unless it has a strategy."""
-    given = options.get("feed") or (None if options.get("strategy") else detect(request))
-    if given is None or isinstance(given, Feed):
+def choose(request: Request, options: Mapping[str, Any]) -> Feed:
+    """The feed that a call names, or else that of its strategy, or else that of its URL."""
+    if options.get("strategy") and not options.get("feed"):
+        return Feed(options["strategy"], until=None)
+    given = options.get("feed") or detect(request) or _PLAIN
+    if isinstance(given, Feed):
         return given
-    if not (isinstance(given, str) and (known := FEEDS.get(given.strip().lower()))):
+    if not (known := FEEDS.get(given.strip().lower())):
         raise UsageError(f"feed= takes a Feed object, or one of: {', '.join(FEEDS)}.")
-    feed: Feed = known.feed(request)
-    return feed
+    return known.feed_for(request)

@@ -20,21 +20,22 @@ from resumable.wire.messages import Request
 _STREAMS = ("continuous", "live", "eventsource")
 
 
-def recognizes(request: Request) -> bool:
-    query, path = query_of(request), urlsplit(request.url).path
-    in_order = not is_true(query.get("descending"))
-    return path.rstrip("/").endswith("/_changes") and query.get("feed") in _STREAMS and in_order
-
-
-def feed(request: Request) -> Feed:
-    if is_true(query_of(request).get("descending")):
-        raise UsageError("CouchDB cannot resume a feed with descending=true.")
-    return _CouchDB.entry(lambda event: '"last_seq"' in event.data and "last_seq" in event.json())
-
-
-class _CouchDB(Watch):
+class CouchDB(Watch):
     server = "CouchDB"
+    sign = "/_changes"
     parameter = "since"
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        query, path = query_of(request), urlsplit(request.url).path
+        in_order = not is_true(query.get("descending"))
+        return path.rstrip("/").endswith("/_changes") and query.get("feed") in _STREAMS and in_order
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        if is_true(query_of(request).get("descending")):
+            raise UsageError("CouchDB cannot resume a feed with descending=true.")
+        return cls.entry(lambda event: '"last_seq"' in event.data and "last_seq" in event.json())
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

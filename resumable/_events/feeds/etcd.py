@@ -33,24 +33,25 @@ _TRIES_BEHIND = 5
 """A member that lags may be behind the position for a while. A restored cluster stays so."""
 
 
-def recognizes(request: Request) -> bool:
-    return bool(_PATH.search(urlsplit(request.url).path)) and _creation(request) is not None
-
-
-def feed(request: Request) -> Feed:
-    if _creation(request) is None:
-        raise UsageError('An etcd watch needs json={"create_request": {"key": BASE64}}.')
-    return _Etcd.entry(
-        heartbeat=lambda event: '"events"' not in event.data,
-        expired=lambda event: '"compact_revision"' in event.data,
-    )
-
-
-class _Etcd(Watch):
+class Etcd(Watch):
     server = "etcd"
+    sign = "/watch"
     parameter = "start_revision"
     # Only a heartbeat keeps a quiet watch ahead of compaction, and the first may take 22 minutes.
     read_timeout = 1500.0
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        return bool(_PATH.search(urlsplit(request.url).path)) and _creation(request) is not None
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        if _creation(request) is None:
+            raise UsageError('An etcd watch needs json={"create_request": {"key": BASE64}}.')
+        return cls.entry(
+            heartbeat=lambda event: '"events"' not in event.data,
+            expired=lambda event: '"compact_revision"' in event.data,
+        )
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

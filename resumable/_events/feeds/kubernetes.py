@@ -42,21 +42,24 @@ _START = dict.fromkeys(("resourceVersion", "resourceVersionMatch", "sendInitialE
 _ONLY_FOR_A_WATCH = dict.fromkeys(("watch", "allowWatchBookmarks", "timeoutSeconds"))
 
 
-def recognizes(request: Request) -> bool:
-    watches = request.method == "GET" and is_true(query_of(request).get("watch"))
-    return watches and bool(_PATH.search(urlsplit(request.url).path))
-
-
-def feed(request: Request) -> Feed:
-    return _Kubernetes.entry(
-        heartbeat=lambda event: '"BOOKMARK"' in event.data and event.json()["type"] == "BOOKMARK",
-        expired=lambda event: '"ERROR"' in event.data and event.json()["type"] == "ERROR",
-    )
-
-
-class _Kubernetes(Watch):
+class Kubernetes(Watch):
     server = "Kubernetes"
+    sign = "/api"
     parameter = "resourceVersion"
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        watches = request.method == "GET" and is_true(query_of(request).get("watch"))
+        return watches and bool(_PATH.search(urlsplit(request.url).path))
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        return cls.entry(
+            heartbeat=lambda event: (
+                '"BOOKMARK"' in event.data and event.json()["type"] == "BOOKMARK"
+            ),
+            expired=lambda event: '"ERROR"' in event.data and event.json()["type"] == "ERROR",
+        )
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

@@ -28,24 +28,25 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FROM_THE_START = "-1"
 
 
-def recognizes(request: Request) -> bool:
-    if not (path := _PATH.fullmatch(urlsplit(request.url).path)):
-        return False
-    if request.method == "GET":
-        return bool(path[2] and _UUID.fullmatch(path[3] or ""))
-    return not path[3] and b'"assistant_id"' in (request.body or b"")
-
-
-def feed(request: Request) -> Feed:
-    if not _PATH.fullmatch(urlsplit(request.url).path):
-        raise UsageError("A LangGraph run's path ends in /runs/stream or /runs/ID/stream.")
-    return _LangGraph.entry(until=Until.EOF)
-
-
-class _LangGraph(Watch):
+class LangGraph(Watch):
     server = "LangGraph"
+    sign = "/runs"
     parameter = ""
     sends_lines = needs_id = False
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        if not (path := _PATH.fullmatch(urlsplit(request.url).path)):
+            return False
+        if request.method == "GET":
+            return bool(path[2] and _UUID.fullmatch(path[3] or ""))
+        return not path[3] and b'"assistant_id"' in (request.body or b"")
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        if not _PATH.fullmatch(urlsplit(request.url).path):
+            raise UsageError("A LangGraph run's path ends in /runs/stream or /runs/ID/stream.")
+        return cls.entry(until=Until.EOF)
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

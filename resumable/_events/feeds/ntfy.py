@@ -41,17 +41,6 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SINCE, _POLL = ("since", "si", "x-since"), ("poll", "po", "x-poll")
 
 
-def recognizes(request: Request) -> bool:
-    return False  # `/TOPIC/json` could be anyone's path.
-
-
-def feed(request: Request) -> Feed:
-    return _Ntfy.entry(
-        heartbeat=lambda event: event.json()["event"] in ("open", "keepalive"),
-        until=Until.EOF if is_true(_setting(request, _POLL)) else Until.FOREVER,
-    )
-
-
 class _Position(NamedTuple):
     message: str = ""
     """The id of the last message."""
@@ -69,9 +58,18 @@ class _Position(NamedTuple):
         return f"{self.message}@{self.since}-{self.latest}+{self.kept}"
 
 
-class _Ntfy(Watch):
+class Ntfy(Watch):
+    """No URL is taken for it, since `/TOPIC/json` could be anyone's path."""
+
     server = "ntfy"
     parameter = "since"
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        return cls.entry(
+            heartbeat=lambda event: event.json()["event"] in ("open", "keepalive"),
+            until=Until.EOF if is_true(_setting(request, _POLL)) else Until.FOREVER,
+        )
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)

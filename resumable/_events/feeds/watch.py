@@ -26,6 +26,8 @@ class Watch(CursorState):
 
     server: ClassVar[str]
     """The server's name, for errors."""
+    sign: ClassVar[str] = ""
+    """Only a URL that holds this text is worth a look by `recognizes`."""
     parameter: ClassVar[str]
     """The query parameter or field that takes the position."""
     read_timeout: ClassVar[float | None] = None
@@ -43,6 +45,16 @@ class Watch(CursorState):
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)
         self._query = query_of(source.request)
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        """Whether this request is surely for such a feed."""
+        return False
+
+    @classmethod
+    def feed_for(cls, request: Request) -> Feed:
+        """The feed for this request. Raises `UsageError` if the request cannot be resumed."""
+        return cls.entry()
 
     @classmethod
     def entry(cls, heartbeat: Test | None = None, expired: Test | None = None, **rest: Any) -> Feed:

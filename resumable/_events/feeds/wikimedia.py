@@ -14,7 +14,6 @@ from datetime import datetime, timezone
 from time import time as clock
 from typing import Any, NamedTuple
 
-from resumable._core.feed import Feed
 from resumable._events.feeds.watch import Watch
 from resumable.errors import ExpiredError, UsageError
 from resumable.strategies._cursor import Cursor
@@ -36,15 +35,6 @@ _URL = re.compile(
 )
 
 
-def recognizes(request: Request) -> bool:
-    wants_ids = "json" not in request.headers.get("Accept", "")
-    return request.method == "GET" and wants_ids and bool(_URL.search(request.url))
-
-
-def feed(request: Request) -> Feed:
-    return _Wikimedia.entry()
-
-
 class _Partition(NamedTuple):
     since: int
     """The time to resume from."""
@@ -63,11 +53,17 @@ class _Partition(NamedTuple):
         return _Partition(since, recent, forgotten)
 
 
-class _Wikimedia(Watch):
+class Wikimedia(Watch):
     server = "EventStreams"
+    sign = "/v2/stream/"
     parameter = "since"
     sends_lines = False
     deduplicate = "lenient"  # A new event may have the id of an old one.
+
+    @classmethod
+    def recognizes(cls, request: Request) -> bool:
+        wants_ids = "json" not in request.headers.get("Accept", "")
+        return request.method == "GET" and wants_ids and bool(_URL.search(request.url))
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)
