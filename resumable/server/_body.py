@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 from resumable.server._admission import StreamRequest
 from resumable.server._ending import DONE, FAILURES, REPAIRABLE, Ending
-from resumable.server._follower import Follower, Tail
+from resumable.server._follower import Follower, Page, Tail
 from resumable.server._http import Sink, StreamedBody
 from resumable.server._leases import page_after
 from resumable.server._records import Record, event_id
 from resumable.server._threads import Signal
-from resumable.server.stores import Entry, State, Store, StoreError
+from resumable.server.stores import State, Store, StoreError
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
 
@@ -59,7 +59,7 @@ class Reading:
         """Held by whichever thread may move the position. The reader's own lends it as it waits."""
         self._turn.acquire()
 
-    def body(self, first: list[Entry], follower: Follower, local: Tail | None) -> StreamedBody:
+    def body(self, first: Page, follower: Follower, local: Tail | None) -> StreamedBody:
         """The SSE, from this page on. To close it stops the reading, and the producer goes on."""
         chunks, running = self._chunks(first, follower, local), threading.Lock()
 
@@ -79,7 +79,7 @@ class Reading:
         return StreamedBody(iter(take, None), close, push_to, lambda: self._whole)
 
     def _chunks(
-        self, first: list[Entry], follower: Follower, local: Tail | None
+        self, first: Page, follower: Follower, local: Tail | None
     ) -> Generator[bytes, None, None]:
         wanted, ending = self.wanted, self.ending
         bookmark = encode_event(Event("", "", event_id(wanted.stream_id, self._run, 0)))
@@ -103,7 +103,7 @@ class Reading:
             if not (ending.end or wanted.resumes):
                 yield encode_event(ending.failure("interrupted", FAILURES["interrupted"]))
 
-    def _wait_for_page(self, tail: Tail) -> list[Entry] | None:
+    def _wait_for_page(self, tail: Tail) -> Page | None:
         """The next entries, none if a heartbeat is due, or `None` if the response must stop."""
         while not (self._closed or self._whole) and (now := time.monotonic()) < self.deadline:
             if self._sink_is_full:  # Any write makes the server send what the sink has kept.
@@ -137,7 +137,7 @@ class Reading:
                 self._turn.release()
         self._signal.set()
 
-    def _render(self, page: list[Entry]) -> bytes:
+    def _render(self, page: Page) -> bytes:
         """Move past the page, and return it as SSE."""
         blocks = []
         for position, text in page:

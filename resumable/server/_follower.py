@@ -10,13 +10,13 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from resumable.server._leases import Leases, end_stream
 from resumable.server._limits import Limits
 from resumable.server._threads import Signal, start_thread
-from resumable.server.stores import Entry, Ref, State, Store, StoreError
+from resumable.server.stores import Ref, State, Store, StoreError
 
 log = logging.getLogger("resumable.server")
 
@@ -24,6 +24,8 @@ RECENT = 64
 """How many entries a tail keeps from before its latest page."""
 
 Wakeup = Callable[["Tail"], None]
+Page = Sequence[tuple[int, str]]
+"""Positions and texts, as in `Entry`. The writer spares itself the making of those."""
 
 
 class Tail:
@@ -36,21 +38,21 @@ class Tail:
         self.broken = False
         """The tail is no longer updated. Its readers must reconnect to learn why."""
         self.wakeups: set[Wakeup] = set()
-        self._recent: list[Entry] = []
+        self._recent: Page = []
 
-    def after(self, position: int) -> list[Entry] | None:
+    def after(self, position: int) -> Page | None:
         """The entries after a position, or `None` if they are only in the store."""
         if position >= self.length:
             return []
         recent = self._recent
-        count = recent[-1].position - position if recent else 0
-        has_all = 0 < count <= len(recent) and recent[-count].position == position + 1
+        count = recent[-1][0] - position if recent else 0
+        has_all = 0 < count <= len(recent) and recent[-count][0] == position + 1
         return recent[-count:] if has_all else None
 
-    def extend(self, page: list[Entry]) -> None:
+    def extend(self, page: Page) -> None:
         """Add a page that is in the store."""
-        self._recent = self._recent[-RECENT:] + page
-        self.length = page[-1].position
+        self._recent = [*self._recent[-RECENT:], *page]
+        self.length = page[-1][0]
         self._wake_readers()
 
     def abort(self) -> None:

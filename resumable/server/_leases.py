@@ -19,7 +19,6 @@ producing: set[tuple[int, Ref]] = set()
 
 
 def is_produced_here(ref: Ref) -> bool:
-    """Whether the stream's producer is alive in this process."""
     return (os.getpid(), ref) in producing
 
 

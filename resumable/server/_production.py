@@ -23,7 +23,7 @@ from resumable.server._leases import Silence
 from resumable.server._limits import Limits
 from resumable.server._records import Record
 from resumable.server._threads import Beat, start_thread
-from resumable.server.stores import PAGE, Entry, Ref, StoreError, Write
+from resumable.server.stores import PAGE, Ref, StoreError, Write
 from resumable.wire.event import Event
 from resumable.wire.sse import encode_event
 
@@ -252,4 +252,4 @@ class Production:
         if entries := write.entries:
             with self._lock:
                 del self.pending[: len(entries)]
-            self.tail.extend([*map(Entry._make, enumerate(entries, self.tail.length + 1))])
+            self.tail.extend(list(enumerate(entries, self.tail.length + 1)))

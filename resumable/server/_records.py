@@ -84,12 +84,10 @@ class Meta(NamedTuple):
     """For a task's stream, its first run. Event ids hold this one, so that they outlast a retry."""
 
     def dump(self) -> str:
-        """The stored form."""
         return json.dumps({"version": VERSION, **self._asdict()})
 
     @classmethod
     def load(cls, text: str) -> Meta:
-        """Read the stored form."""
         fields = json.loads(text)
         if fields["version"] != VERSION:
             raise StoreError(
@@ -109,7 +107,6 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     """A gateway has joined two generations, at this event or before it."""
 
     def dump(self) -> str:
-        """The stored form."""
         try:
             return _encode(self).decode()
         except (UnicodeEncodeError, TypeError):  # msgspec takes no lone surrogate or str subclass.
@@ -117,7 +114,6 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
 
     @staticmethod
     def load(text: str) -> Record:
-        """Read the stored form."""
         try:
             return _decode(text)
         except msgspec.DecodeError:

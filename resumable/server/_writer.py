@@ -59,8 +59,7 @@ class Writer:
 
     def tail(self, ref: Ref) -> Tail | None:
         """The newest entries of a stream, if it is produced here."""
-        production = self._live.get(ref)
-        return production.tail if production else None
+        return production.tail if (production := self._live.get(ref)) else None
 
     def renew_now(self) -> None:
         """Renew every lease, so that a producer learns at once that its stream was ended."""
@@ -113,18 +112,17 @@ class Writer:
 
     def _write(self, productions: list[Production]) -> None:
         writes = [production.next_write() for production in productions]
-        taken, refused = self._store.append(writes) if writes else set(), []
+        taken = self._store.append(writes) if writes else set()
         for production, write in zip(productions, writes, strict=True):
-            if write.ref not in taken:
-                refused.append(production)
-                continue
-            production.confirm(write)
-            if write.last:
-                self.remove(production, production.outcome)
-            elif production.pending:
-                self._work.set()
-        for production in refused:
-            self._handle_refusal(production)
+            if write.ref in taken:
+                production.confirm(write)
+                if write.last:
+                    self.remove(production, production.outcome)
+                elif production.pending:
+                    self._work.set()
+        for production in productions:
+            if production.ref not in taken:
+                self._handle_refusal(production)
 
     def _handle_refusal(self, production: Production) -> None:
         ref = production.ref
@@ -135,7 +133,7 @@ class Writer:
             self._give_up(production, stored_outcome(self._store, state) or "lost")
         elif forgotten := production.tail.after(state.length):
             # A failover has undone our latest writes.
-            texts = [entry.text for entry in forgotten]
+            texts = [text for _, text in forgotten]
             again = production.next_write()._replace(after=state.length, entries=texts, last=False)
             self._store.append([again])
             self._work.set()

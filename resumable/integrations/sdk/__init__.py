@@ -5,12 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from resumable.integrations.sdk._client import (
-    AsyncHealingClient,
-    ClientTransport,
-    HealingClient,
-    configure,
-)
+from resumable.integrations.sdk import _client
 from resumable.integrations.sdk._install import install, uninstall
 from resumable.integrations.sdk._library import mixed
 
@@ -36,8 +31,8 @@ def http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
         client = groq.Groq(http_client=http_client(httpx))
         client = openai.OpenAI(http_client=http_client(fallbacks=[resumable.Endpoint(url)]))
     """
-    httpx, ours, theirs = configure("http_client", library, options)
-    return mixed(HealingClient, httpx.Client)(httpx, ours, theirs)
+    httpx, ours, theirs = _client.configure("http_client", library, options)
+    return mixed(_client.HealingClient, httpx.Client)(httpx, ours, theirs)
 
 
 def async_http_client(library: ModuleType | None = None, /, **options: Any) -> Any:
@@ -45,14 +40,11 @@ def async_http_client(library: ModuleType | None = None, /, **options: Any) -> A
 
     Each streamed reply has a thread of its own, on which `on_recovery` is called.
 
-    Raises:
-        UsageError: If an option is unknown, or its value cannot work.
-
     Example:
         client = openai.AsyncOpenAI(http_client=async_http_client())
     """
-    httpx, ours, theirs = configure("async_http_client", library, options)
-    return mixed(AsyncHealingClient, httpx.AsyncClient)(httpx, ours, theirs)
+    httpx, ours, theirs = _client.configure("async_http_client", library, options)
+    return mixed(_client.AsyncHealingClient, httpx.AsyncClient)(httpx, ours, theirs)
 
 
 def http_transport(library: ModuleType | None = None, /, **options: Any) -> Any:
@@ -61,12 +53,9 @@ def http_transport(library: ModuleType | None = None, /, **options: Any) -> Any:
     It takes the arguments of `http_client`. Give it `verify`, `proxy` and the like, since a client
     ignores its own once it has a transport.
 
-    Raises:
-        UsageError: If an option is unknown, or its value cannot work.
-
     Example:
         client = ollama.Client(transport=http_transport(httpx))
     """
-    httpx, ours, theirs = configure("http_transport", library, options)
-    kind = mixed(ClientTransport, httpx.BaseTransport, httpx.AsyncBaseTransport)
+    httpx, ours, theirs = _client.configure("http_transport", library, options)
+    kind = mixed(_client.ClientTransport, httpx.BaseTransport, httpx.AsyncBaseTransport)
     return kind(httpx, ours, theirs)

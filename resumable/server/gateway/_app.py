@@ -24,10 +24,9 @@ from resumable.server._records import EventId
 from resumable.server._relay import Relay
 from resumable.server._resets import reset_if_cut
 from resumable.server._slots import shutting_down
-from resumable.server.gateway._caller import owner_of, read_body
 from resumable.server.gateway._leg import Answered, Leg, as_lines, forward, kept_headers, reads_of
 from resumable.server.gateway._load import Load
-from resumable.server.gateway._upstream import App, Upstream
+from resumable.server.gateway._upstream import App, Upstream, owner_of, read_body
 from resumable.server.stores import Store, StoreError
 from resumable.transports.urllib3 import Urllib3Transport
 from resumable.wire.framing import DECODERS

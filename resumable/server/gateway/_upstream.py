@@ -1,35 +1,60 @@
-"""What crosses the gateway: the request that goes up, and an answer that comes back unchanged."""
+"""What crosses the gateway: a caller's request, and an answer that comes back unchanged."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import responses
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from resumable._core.call import CONNECT_TIMEOUT
+from resumable._core.secrets import CREDENTIAL_NAME
 from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import TransportError, UsageError
 from resumable.server._http import HEADER_VALUE, Incoming, Refusal, StreamedBody
 from resumable.transports.base import Response
-from resumable.wire.messages import (
-    RESUME_ONLY,
-    STREAM_ID,
-    TOKEN,
-    UNFRAMED,
-    Head,
-    Headers,
-    Request,
-    origin,
-)
+from resumable.wire import messages
+from resumable.wire.messages import RESUME_ONLY, STREAM_ID, TOKEN, UNFRAMED, Head, Headers, Request
 
 App = Callable[[Mapping[str, Any], Callable[..., object]], Iterable[bytes]]
 
+MAX_BODY_BYTES = 64 * 1024 * 1024
+
+_VARIES = re.compile(r"idempotency|^cookie$|^x-goog-api-client$")
+"""Named like credentials, but they differ between one caller's requests."""
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
     *("TE", "Trailer", "Trailers", "Transfer-Encoding", "Upgrade"),
 )
+
+
+def read_body(environ: Mapping[str, Any]) -> bytes:
+    """The request's body, within the limit."""
+    declared = environ.get("CONTENT_LENGTH") or ""
+    if not re.fullmatch(r"[0-9]{0,18}", declared):
+        raise Refusal(400, "bad_length", "Content-Length is not a number.")
+    unknown = not declared and environ.get("wsgi.input_terminated")
+    size, body = int(declared or 0), b""
+    if size <= MAX_BODY_BYTES:
+        body = environ["wsgi.input"].read(MAX_BODY_BYTES + 1 if unknown else size)
+    if max(size, len(body)) > MAX_BODY_BYTES:
+        raise Refusal(413, "body_too_large", f"A request's body is limited to {MAX_BODY_BYTES:,}.")
+    if len(body) < size:
+        raise Refusal(400, "body_cut_short", "The request's body ended early.")
+    return body
+
+
+def owner_of(headers: Mapping[str, str], query: str) -> str | None:
+    """A hash of the caller's credentials, or `None` if there are none."""
+    sent = [(name.lower(), value) for name, value in headers.items()]
+    fields = sent + parse_qsl(query, encoding="latin-1")
+    found = [(k, v) for k, v in fields if CREDENTIAL_NAME.search(k) and not _VARIES.search(k)]
+    # Load balancers change cookies between two requests, so they count only when nothing else does.
+    found = found or [pair for pair in sent if pair[0] == "cookie"]
+    return hashlib.sha256(json.dumps(sorted(found)).encode()).hexdigest() if found else None
 
 
 class Upstream:
@@ -38,7 +63,7 @@ class Upstream:
     def __init__(self, url: str) -> None:
         url = str(url).strip()
         try:
-            self._url, (scheme, host, _) = urlsplit(url), origin(url)
+            self._url, (scheme, host, _) = urlsplit(url), messages.origin(url)
         except ValueError:
             raise UsageError("The upstream URL is malformed: check its host and port.") from None
         if scheme not in ("http", "https") or not host:
