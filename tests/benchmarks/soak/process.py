@@ -73,5 +73,6 @@ class Holdings(NamedTuple):
                 targets.append(os.readlink(f"/proc/self/fd/{descriptor}"))
         sockets = sum(target.startswith("socket:") for target in targets)
         gc.collect()  # Only now: a socket that waits for the collector counts as left over.
+        sys._clear_type_cache()  # Python keeps up to 4,096 names of attributes that it looked up.
         threads, blocks = threading.active_count(), sys.getallocatedblocks()
         return cls(threads, sockets, len(targets) - sockets, blocks, memory())
