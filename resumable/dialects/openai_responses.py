@@ -168,7 +168,7 @@ class _ResponsesParser(JsonParser):
             if event.sequence_number is not None:
                 self.cursor = event.sequence_number
             said.append(event.delta)
-            return event.delta
+            return said[-1]
 
         self.more_text = track, text_in
 
