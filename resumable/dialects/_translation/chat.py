@@ -7,6 +7,7 @@ a hint that changes no answer's meaning, or else the request is not translated.
 from __future__ import annotations
 
 import hashlib
+from functools import cache
 from typing import Any, NoReturn
 
 from resumable.dialects._json import Json
@@ -24,6 +25,10 @@ _DEFAULTS = {
 """Values that ask for nothing, in fields that could not be carried otherwise."""
 
 
+Content = str | list[Json]
+"""Text, or the parts of a chat's message."""
+
+
 class UncarriedError(Exception):
     """The request has something that the chat format has no place for. The message names it."""
 
@@ -35,10 +40,15 @@ def refuse(what: str, name: object) -> NoReturn:
 
 def check(holder: Json, carried: str, hints: str = "") -> None:
     """Refuse any field that asks for something and is in neither of these lists of names."""
-    known = f"{carried} {hints}".split()
+    known = _names(carried, hints)
     for name, value in holder.items():
         if name not in known and value not in (None, [], _DEFAULTS.get(name)):
             refuse("the field", name)
+
+
+@cache
+def _names(carried: str, hints: str) -> frozenset[str]:
+    return frozenset(f"{carried} {hints}".split())
 
 
 def given(holder: Json, *names: str) -> Json:
@@ -83,17 +93,19 @@ class Conversation:
         self._images: list[Json] = []
         """From tools' results. A result has no place for them, so a user's turn shows them."""
 
-    def say(self, role: str, parts: list[Json]) -> None:
+    def say(self, role: str, said: Content) -> None:
         """Add a turn of the system, the user or the model."""
-        if not parts:
+        if not said:
             return
-        if role != "user" and any(part["type"] != "text" for part in parts):
+        content = _simplest(said)
+        if role != "user" and not isinstance(content, str):
             refuse("an image in a turn of the role", role)
         if role == "assistant":
-            turn, text = self._models_turn(), "".join(part["text"] for part in parts)
+            text = said if isinstance(said, str) else "".join(part["text"] for part in said)
+            turn = self._models_turn()
             turn["content"] = f"{turn['content']}\n\n{text}" if turn["content"] else text
         else:
-            self._add({"role": role, "content": _content(parts)})
+            self._add({"role": role, "content": content})
 
     def call(self, id_: str, name: str, arguments: str) -> None:
         """Add a tool call to the model's turn."""
@@ -101,9 +113,10 @@ class Conversation:
         call = {"id": _fitting(id_), "type": "function", "function": function}
         self._models_turn().setdefault("tool_calls", []).append(call)
 
-    def result(self, id_: str, parts: list[Json], *, failed: bool = False) -> None:
+    def result(self, id_: str, said: Content, *, failed: bool = False) -> None:
         """Add what a tool returned."""
-        text = _content([part for part in parts if part["type"] == "text"])
+        parts = [text_part(said)] if isinstance(said, str) else said
+        text = _simplest([part for part in parts if part["type"] == "text"])
         content = f"Error: {text}" if failed else text
         self._messages.append({"role": "tool", "tool_call_id": _fitting(id_), "content": content})
         self._images += [part for part in parts if part["type"] != "text"]
@@ -142,10 +155,10 @@ def _fitting(id_: str) -> str:
     return id_ if len(id_) <= MAX_CALL_ID else short_id(id_)
 
 
-def _content(parts: list[Json]) -> str | list[Json]:
-    if any(part["type"] != "text" for part in parts):
-        return parts
-    return "\n\n".join(part["text"] for part in parts)
+def _simplest(said: Content) -> Content:
+    if isinstance(said, str) or any(part["type"] != "text" for part in said):
+        return said
+    return "\n\n".join(part["text"] for part in said)
 
 
 def _strictness(schema: Json, strict: object) -> Json:

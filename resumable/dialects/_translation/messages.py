@@ -39,8 +39,11 @@ def _request(body: Json) -> Json:
 
 
 def _add_turn(conversation: Conversation, turn: Json) -> None:
+    if isinstance(content := turn.get("content"), str):
+        conversation.say(turn["role"], content)
+        return
     said = []
-    for block in _blocks(turn.get("content")):
+    for block in content or ():
         if block["type"] == "tool_use":
             check(block, "type id name input", "cache_control")
             arguments = json.dumps(block["input"], ensure_ascii=False)
@@ -56,12 +59,8 @@ def _add_turn(conversation: Conversation, turn: Json) -> None:
     conversation.say(turn["role"], _parts(said))
 
 
-def _blocks(content: Any) -> list[Json]:
-    return [chat.text_part(content)] if content and isinstance(content, str) else content or []
-
-
-def _parts(content: Any) -> list[Json]:
-    return [_part(block) for block in _blocks(content)]
+def _parts(content: Any) -> chat.Content:
+    return content if isinstance(content, str) else [_part(block) for block in content or ()]
 
 
 def _part(block: Json) -> Json:

@@ -66,10 +66,8 @@ def _add_item(conversation: Conversation, item: Json) -> None:
         refuse("an item of the type", kind)
 
 
-def _parts(content: Any) -> list[Json]:
-    if content and isinstance(content, str):
-        return [chat.text_part(content)]
-    return [_part(part) for part in content or ()]
+def _parts(content: Any) -> chat.Content:
+    return content if isinstance(content, str) else [_part(part) for part in content or ()]
 
 
 def _part(part: Json) -> Json:
