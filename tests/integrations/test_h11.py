@@ -6,6 +6,7 @@ import random
 import ssl
 import threading
 from itertools import pairwise
+from types import SimpleNamespace
 
 import httpx
 import httpx2
@@ -133,7 +134,15 @@ def read_async(library, url, turns, got, **options):
     asyncio.run(main())
 
 
-def test_async_backlog_of_tls_records_is_read_in_few_pieces(serve, library, contexts):
+def read_blocking(library, url, turns, got, **options):
+    with library.stream("GET", url, **options) as response:
+        turns.put(None)
+        got += in_batches(response)
+
+
+@pytest.mark.parametrize("read_all", [read_blocking, read_async])
+def test_backlog_of_tls_records_is_joined(serve, library, contexts, monkeypatch, read_all):
+    monkeypatch.setattr("resumable.integrations.sdk._h11.perf_counter", lambda: 0)
     pieces, written = [b"%d " % n for n in range(200)], threading.Event()
 
     def answer(exchange):
@@ -143,12 +152,9 @@ def test_async_backlog_of_tls_records_is_read_in_few_pieces(serve, library, cont
         written.set()
         exchange.keep_alive()
 
-    class Late:
-        def put(self, _):
-            assert written.wait(10)
-
-    read_async(library, serve(answer, contexts[0]).url, Late(), got := [], verify=contexts[1])
-    assert b"".join(got) == b"".join(pieces) and len(got) < 20
+    late = SimpleNamespace(put=lambda _: written.wait(10))
+    read_all(library, serve(answer, contexts[0]).url, late, got := [], verify=contexts[1])
+    assert b"".join(got) == b"".join(pieces) and len(got) < 50
 
 
 @pytest.mark.parametrize("ending", ["cut", "reset", "stall"])

@@ -11,8 +11,10 @@ from __future__ import annotations
 import ssl
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
+from time import perf_counter
 from typing import Any
 
+from resumable.transports._sockets import with_backlog
 from resumable.wire.chunks import whole_chunks
 
 _INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive_buffer")
@@ -20,6 +22,8 @@ _INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive
 _PASS_BYTES_ON = ("httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable")
 _CHUNK_END = b"\r\n"
 _READ_SIZE = 64 * 1024
+_NO_WAIT = 100e-6
+"""A TLS record that came within these seconds was there already, and may have others behind it."""
 
 
 def _unparsed_in(response: Any, stream: Any) -> bytearray:
@@ -53,7 +57,13 @@ def in_batches(response: Any) -> Iterator[bytes]:
         if is_plain and unparsed == _CHUNK_END:
             sock = network.get_extra_info("socket")
             sock.settimeout(timeout)
-            while unparsed == _CHUNK_END and (arrived := sock.recv(_READ_SIZE)):
+            is_tls = isinstance(sock, ssl.SSLSocket)
+            while unparsed == _CHUNK_END:
+                began = perf_counter()
+                if not (arrived := sock.recv(_READ_SIZE)):
+                    break
+                if is_tls and perf_counter() - began < _NO_WAIT:
+                    arrived = with_backlog(sock, arrived, sock.recv)
                 piece, size = whole_chunks(arrived)
                 unparsed += arrived[size:]
                 yield piece
