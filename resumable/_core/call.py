@@ -76,17 +76,16 @@ class Call:
     ) -> Settings:
         """The loop's settings. `repeatable` says that the request may be sent twice, as a GET may.
 
-        Only such a request takes a connection from the process's pool, which may have gone stale.
-        One with an auth object does not either, since NTLM and the like log the connection in. Nor
-        does one with fallbacks, which would take a stale connection for its endpoint's failure.
+        A call with an auth object avoids the process's pool, since NTLM and the like log the
+        connection in.
         """
         options, given = self.options, self.options.get("transport")
-        repeatable = repeatable or self.request.method == "GET"
-        shares = repeatable and not (self.request.auth or options.get("fallbacks"))
+        private = not given and bool(self.request.auth)
         return Settings(
             transport=given
-            or (shared_transport() if shares else default_transport(one_stream=True)),
-            private=not (given or shares),
+            or (default_transport(one_stream=True) if private else shared_transport()),
+            private=private,
+            repeatable=repeatable,
             retry=options.get("retry"),
             headers=self.headers and (headers or self.headers),
             url=self._url,

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from resumable._core.secrets import Secrets
@@ -14,7 +15,7 @@ from resumable.errors import StreamError, TransportError
 from resumable.transports._compression import inflate, layers
 from resumable.transports._cookies import Cookies
 from resumable.transports._redirects import follow
-from resumable.transports.base import Abort, Response, Transport
+from resumable.transports.base import Abort, Response, StaleError, Transport
 from resumable.wire.messages import Head, Request, content_coding
 
 MAX_ERROR_BODY = 64 * 1024
@@ -40,9 +41,11 @@ class Connection:
         secrets: Secrets,
         opened: Opened | None = None,
         cookies: Cookies | None = None,
+        repeatable: bool = False,
     ) -> None:
         self._transport = transport
         self._secrets = secrets
+        self._repeatable = repeatable
         self._cookies = cookies or Cookies()
         self._abort = opened.abort if opened else Abort()
         self._answer = opened.answer if opened else None
@@ -67,7 +70,7 @@ class Connection:
             answer, self._answer = self._answer, None
             if isinstance(answer, StreamError):
                 raise answer
-            response = self._response = answer or self._transport.send(hop, self._abort)
+            response = self._response = answer or self._send(hop)
             if response.sent:
                 self._secrets.learn(response.sent)
             return response
@@ -83,7 +86,7 @@ class Connection:
         return head
 
     def judge(self, error: StreamError) -> None:
-        """Clear `refused` if a POST was redirected to a GET, since the POST has then run."""
+        """Clear `refused` if an earlier request may have run, as a POST that was redirected has."""
         error.refused = error.refused and not self._acted
 
     def pass_through(self, unpack: Callable[[Iterator[bytes]], Iterator[bytes]]) -> None:
@@ -143,6 +146,17 @@ class Connection:
         """From the reading thread. If the stream is `whole`, the connection may be used again."""
         with self._busy:
             self._release(whole=whole and not self._abort.fired)
+
+    def _send(self, request: Request) -> Response:
+        """A stale connection is no failure of the server, so it must not count as one."""
+        if self._repeatable or request.method == "GET":
+            try:
+                return self._transport.send(request, self._abort)
+            except StaleError as error:
+                if self._abort.fired:
+                    raise
+                self._acted = self._acted or not error.refused
+        return self._transport.send(replace(request, new_connection=True), self._abort)
 
     def _release(self, *, whole: bool) -> None:
         if self._watchdog:

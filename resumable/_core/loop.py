@@ -46,6 +46,8 @@ class Settings:
     transport: Transport
     private: bool = False
     """The transport was made for this stream, and is closed with it."""
+    repeatable: bool = False
+    """The request may be sent twice, as a GET always may."""
     retry: tenacity.Retrying | None = None
     headers: Callable[[], Headers] | None = None
     """Gives the headers anew for each connection."""
@@ -266,7 +268,10 @@ class Loop(Generic[Item]):
         return self._connection
 
     def _new_connection(self, opened: Opened | None = None) -> Connection:
-        return Connection(self.settings.transport, self._secrets, opened, self.settings.cookies)
+        settings = self.settings
+        return Connection(
+            settings.transport, self._secrets, opened, settings.cookies, settings.repeatable
+        )
 
     def _ask(self, request: Request) -> str:
         """Send a request beside the stream, once, and return the start of a successful answer."""

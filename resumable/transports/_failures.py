@@ -9,12 +9,15 @@ import http.client
 import re
 import ssl
 from collections.abc import Iterator
+from typing import NoReturn
 
 from urllib3 import exceptions
 from urllib3.util.ssl_match_hostname import CertificateError
 
 from resumable.errors import LimitError, StreamError, TransportError, UsageError
+from resumable.transports._attempt import Attempt
 from resumable.transports._internals import TooManyParts
+from resumable.transports.base import StaleError
 from resumable.wire._status import PROXY_LOGIN
 from resumable.wire.messages import public_url
 
@@ -25,19 +28,24 @@ _OWN_CA = "If it is from a CA that you trust, set REQUESTS_CA_BUNDLE to that CA'
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
 """OpenSSL's codes for a certificate that is self-signed, or whose issuer was not found."""
 _BAD_CERTIFICATE = (ssl.SSLCertVerificationError, CertificateError)
+_TIMEOUTS = (TimeoutError, exceptions.ReadTimeoutError)
 _BAD_RESPONSE = (http.client.HTTPException, exceptions.InvalidHeader)
 
 
-def send_failure(exc: Exception, url: str, *, refused: bool) -> StreamError:
-    """The error for a request that got no response."""
+def raise_send_failure(exc: Exception, url: str, attempt: Attempt) -> NoReturn:
+    """Raise the error for a request that got no response."""
     causes = list(_causes(exc))
     if isinstance(exc, ValueError) and not _find(causes, *_BAD_RESPONSE, *_BAD_CERTIFICATE):
-        return UsageError(
+        # The library's error for a bad setting quotes its value, which may be a credential.
+        raise UsageError(
             f"The request cannot be sent ({type(exc).__name__}). "
             "Check its URL, method, headers and timeout, and any proxy setting."
-        )
+        ) from None
     route = " through the proxy" if _find(causes, exceptions.ProxyError) else ""
-    return _failure(f"No response from {public_url(url)}{route}", causes, refused)
+    error = _failure(f"No response from {public_url(url)}{route}", causes, attempt.refused)
+    if attempt.may_be_stale and error.transient and not _find(causes, *_TIMEOUTS):
+        error = StaleError(error.problem, refused=error.refused)
+    raise error from exc
 
 
 def read_failure(exc: Exception) -> StreamError:
@@ -62,7 +70,7 @@ def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamErr
         why, transient = "a certificate file or CA bundle does not exist", False
     elif _find(causes, exceptions.DecodeError):
         why, transient = "its compressed data is corrupt", False
-    elif _find(causes, TimeoutError, exceptions.ReadTimeoutError):
+    elif _find(causes, *_TIMEOUTS):
         why, timed_out = "timed out", True
     elif _find(causes, http.client.RemoteDisconnected, http.client.IncompleteRead):
         why = "the connection closed early"

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import http.client
 import io
+import math
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -86,6 +88,8 @@ class StrictResponse(http.client.HTTPResponse):
     def _read_status(self) -> tuple[str, int, str]:
         version, status, reason = super()._read_status()  # type: ignore[misc]
         self._statuses += 1
+        if attempt := current_attempt.get(None):
+            attempt.reused_at = -math.inf
         if self._statuses > MAX_INTERIM_RESPONSES and status < 200:
             raise TooManyParts(f"more than {MAX_INTERIM_RESPONSES} interim responses")
         # Only 100 is skipped, so "103 Early Hints" would pass for the final response.
@@ -178,6 +182,9 @@ class _WatchedPool(_Pool):
         attempt.watched = isinstance(connection, _WatchedConnection)
         if attempt.watched:
             connection.attempt = attempt
+            if attempt.new_connection and not attempt.sent:  # A login may take several requests.
+                connection.close()
+            attempt.reused_at = time.monotonic() if connection.sock else -math.inf
         return connection
 
     def _put_conn(self, conn: Any) -> None:

@@ -7,10 +7,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from resumable.errors import TransportError
 from resumable.wire.messages import Headers, Request
 
 DRAIN_SECONDS = 0.05
 """How long `Response.finish` may wait for the end of a body."""
+
+
+class StaleError(TransportError):
+    """A pooled connection closed as soon as it was used, so a new one will probably work."""
 
 
 class Abort:
@@ -99,7 +104,8 @@ class Transport(ABC):
     def send(self, request: Request, abort: Abort) -> Response:
         """Return once the headers have arrived, whatever the status.
 
-        Send header values as UTF-8, and add no credentials if `request.foreign` is set.
+        Send header values as UTF-8, and add no credentials if `request.foreign` is set. If
+        `request.new_connection` is set, avoid a pooled connection.
 
         Args:
             request: What to send.

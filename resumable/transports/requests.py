@@ -18,7 +18,7 @@ from urllib3 import PoolManager, Retry
 
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location, may_name_proxy, netrc_file, netrc_login
-from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._failures import NETWORK_ERRORS, raise_send_failure
 from resumable.transports._internals import was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports._pools import (
@@ -31,6 +31,7 @@ from resumable.transports._pools import (
 )
 from resumable.transports._response import Urllib3Response
 from resumable.transports.base import Abort, Response, Transport
+from resumable.wire._status import TRANSIENT
 from resumable.wire.messages import Headers, Request, origin
 
 _STOCK_HEADERS = dict(default_headers())
@@ -61,9 +62,9 @@ class RequestsTransport(Transport):
     def send(self, request: Request, abort: Abort) -> Response:
         session = self._bare if request.foreign else self._session
         auth = _Authorizer(request, session)
-        attempt = Attempt(abort)
+        attempt = Attempt(abort, request.new_connection)
         try:
-            with attempt.sending():
+            with attempt:
                 response = self._request(request, session, auth)
                 sent = as_sent(request, response.request.url or "", response.request.headers)
                 headers = Headers(response.headers)
@@ -77,9 +78,7 @@ class RequestsTransport(Transport):
         except (*NETWORK_ERRORS, ValueError) as exc:
             if auth.failed:
                 raise
-            error = send_failure(exc, request.url, refused=attempt.refused)
-            # The library's error for a bad setting quotes its value, which may be a credential.
-            raise error from (None if isinstance(error, ValueError) else exc)
+            raise_send_failure(exc, request.url, attempt)
 
     def login_at(self, host: str) -> str | None:
         return netrc_login(host) if self._session.trust_env else None
@@ -93,11 +92,15 @@ class RequestsTransport(Transport):
         self, request: Request, session: requests.Session, auth: _Authorizer
     ) -> requests.Response:
         network = self._session
+        answers: list[requests.Response] = []
+        hooks: Any = session.hooks.get("response") or []
+        hooks = [hooks] if callable(hooks) else hooks
         view = overlay(
             session,
             # Certificates are looked up below, and netrc by `auth`, so only proxies are left.
             trust_env=network.trust_env and (network.verify is None or may_name_proxy()),
             get_adapter=self._adapter,
+            hooks={"response": [lambda answer, **_: answers.append(answer), *hooks]},
             # Even with redirects off, this would read the whole body of a 3xx.
             resolve_redirects=lambda *args, **kwargs: iter(()),
         )
@@ -132,11 +135,17 @@ class RequestsTransport(Transport):
                 auth=auth,
                 **settings,
             )
-        except requests.HTTPError as exc:
-            if auth.failed or exc.response is None:
-                raise
-            # A hook called `raise_for_status`, but the status is for our caller to judge.
-            return exc.response
+        except Exception as exc:
+            # A hook has raised for the status, which is for our caller to judge. An error of the
+            # hook's own kind is passed on, unless another try may help.
+            if not auth.failed:
+                if isinstance(exc, requests.HTTPError) and exc.response is not None:
+                    return exc.response
+                if answers and answers[-1].status_code in TRANSIENT:
+                    return answers[-1]
+            raise
+        finally:
+            answers.clear()  # A response holds its hooks, so this would be a reference cycle.
 
     def _adapter(self, url: str) -> BaseAdapter:
         adapter = self._session.get_adapter(url)

@@ -12,7 +12,7 @@ from urllib3.util import Url, make_headers, parse_url
 from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location, proxy_for
-from resumable.transports._failures import NETWORK_ERRORS, send_failure
+from resumable.transports._failures import NETWORK_ERRORS, raise_send_failure
 from resumable.transports._internals import has_proxy
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
 from resumable.transports._pools import (
@@ -58,13 +58,13 @@ class Urllib3Transport(Transport):
                 "credentials in `headers`, which may be a callable too."
             )
         own = encode_headers(request.headers)
-        attempt = Attempt(abort)
+        attempt = Attempt(abort, request.new_connection)
         try:
             url = parse_url(request.url)
             if url.scheme not in ("http", "https"):
                 raise ValueError("The URL must start with http:// or https://")
             headers = self._headers(request, url, own)
-            with attempt.sending():
+            with attempt:
                 raw = self._manager(request.url).urlopen(
                     request.method.upper(),
                     url._replace(auth=None, fragment=None).url,
@@ -80,9 +80,7 @@ class Urllib3Transport(Transport):
                 received = Headers(raw.headers.items())  # vcrpy's are not always a mapping.
                 return Urllib3Response(raw, attempt, raw.status, received, sent)
         except (*NETWORK_ERRORS, ValueError) as exc:
-            error = send_failure(exc, request.url, refused=attempt.refused)
-            # The library's error for a bad setting quotes its value, which may be a credential.
-            raise error from (None if isinstance(error, UsageError) else exc)
+            raise_send_failure(exc, request.url, attempt)
 
     def close(self) -> None:
         for manager in list(self._managers.pop(os.getpid(), {}).values()):

@@ -121,6 +121,8 @@ class Request:
     foreign: bool = False
     """It is for a fallback or for another origin, so a transport must add no headers, cookies,
     auth or query of its own."""
+    new_connection: bool = False
+    """It cannot be sent again, so it must not risk a pooled connection that has gone stale."""
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {public_url(self.url)}>"
@@ -131,10 +133,8 @@ class Request:
 
     def with_headers(self, changes: Mapping[str, str | None]) -> Request:
         """A copy with these headers set. `None` removes one."""
-        headers = self.headers.merge(changes)
-        return Request(
-            self.method, self.url, headers, self.body, self.timeout, self.auth, self.foreign
-        )
+        fields: dict[str, Any] = {**vars(self), "headers": self.headers.merge(changes)}
+        return Request(**fields)  # `replace` takes three times as long.
 
     def under_headers(self, headers: Headers) -> Request:
         """A copy with these headers beneath its own, which win."""

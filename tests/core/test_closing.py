@@ -117,7 +117,7 @@ def test_finished_streams_share_a_connection(transport):
 
 def test_stream_with_a_transport_of_its_own_keeps_no_connection(serve):
     server = serve(script(tidy(END)))
-    stream = resumable.events(server.url, json={})
+    stream = resumable.events(server.url, auth=lambda request: request)
     assert list(stream) == []
     assert eventually(lambda: not server._open)
 
