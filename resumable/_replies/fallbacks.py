@@ -100,7 +100,7 @@ class Fallback:
             self.dialect, self._json = _translated(endpoint, first.body, first.dialect, own_list)
         elif elsewhere and endpoint.json is None and (stored := stored_context(first.body)):
             raise _LeftOutError(f"only the first endpoint knows {stored}")
-        elif elsewhere and first.dialect.job(first.request, "id"):
+        elif elsewhere and first.has_job:
             raise _LeftOutError("a background job would be looked for at the first endpoint")
         if endpoint.json is not None:
             self.route()  # A fault in a body of its own must not wait for an outage to show.

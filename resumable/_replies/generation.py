@@ -6,7 +6,7 @@ import time
 from typing import Any, NamedTuple
 
 from resumable._core.reader import Plan
-from resumable._events.delivered import FOLD_EVENTS, Delivered
+from resumable._events.delivered import Delivered
 from resumable._events.subscription import Subscription
 from resumable._replies.joiner import Joiner
 from resumable._replies.route import Route, Setup
@@ -46,13 +46,13 @@ class GenerationFeed(Subscription):
     """A generation's events, with the ways back into them that only a reply has."""
 
     _uncounted: list[Event]
-    """Events that `taken` has yet to learn of. To tell it of each would slow a live reply."""
+    """Events that `taken` has yet to learn of. Only a resume needs them hashed."""
 
     @property
     def taken(self) -> Delivered:
         """What has been read."""
         if self._uncounted:
-            self.taken = self._taken.plus(self._uncounted)
+            self.count()
         return self._taken
 
     @taken.setter
@@ -63,8 +63,10 @@ class GenerationFeed(Subscription):
         self._uncounted += taken
         if self.advance_state:
             self.advance_state(taken)
-        if len(self._uncounted) >= FOLD_EVENTS:
-            self.taken = self._taken.plus(self._uncounted)
+
+    def count(self) -> None:
+        """Hash the events that were read, and let go of them."""
+        self.taken = self._taken.plus(self._uncounted)
 
     def decode_with(self, kind: type[Decoder]) -> None:
         """The body's first bytes have shown its framing."""

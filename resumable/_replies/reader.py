@@ -40,6 +40,8 @@ from resumable.wire.messages import SPLICED, Head, Request
 LINGER_SECONDS = 7.0
 """How long a reply that has given its finish reason waits for its usage and its end marker."""
 POLL_SECONDS = 1.0
+MAX_UNCOUNTED_BYTES = 1 << 20
+"""The events of so much of a body are kept unhashed. Most replies are shorter."""
 DOUBLINGS = 3
 """How many stalls at one endpoint are tried again, however long they took."""
 
@@ -69,6 +71,7 @@ class ReplyReader(Reader[Any]):
         self._sifts = False
         """The current response may bring events that an earlier one has brought."""
         self._result_is_framed = False
+        self._uncounted = 0
         self._asked: Request | None = None
         """The request that awaits its response. A handover asks for the first one twice."""
         self._text_event = ""
@@ -140,7 +143,12 @@ class ReplyReader(Reader[Any]):
     def feed(self, chunk: bytes, out: list[Any]) -> None:
         if not self._body.streams and self._body.keeps(chunk):
             return
-        decoder = self.state.current.feed.decoder
+        feed = self.state.current.feed
+        self._uncounted += len(chunk)
+        if self._uncounted > MAX_UNCOUNTED_BYTES:
+            self._uncounted = 0
+            feed.count()
+        decoder = feed.decoder
         if not (events := decoder.feed(chunk)):
             self._body.check_stray()
         if self._sifts:
@@ -211,7 +219,7 @@ class ReplyReader(Reader[Any]):
             if check.verdict:
                 self._resume_check = None
             if check.verdict in (Whose.NEW, Whose.UNCLEAR):
-                self.state.id_was_ignored()
+                self.state.found_out(self.state.at, ids_work=False)
                 self._adopt(_ID_IGNORED, check.verdict)
                 events, new = check.events, None
         if new is None:

@@ -109,7 +109,7 @@ def after_output(state: ReplyState) -> None:
     accepted = current.parser.had_content or output_in(current.usage)
     if state.setup.guards_fallbacks and state.at == 0 and accepted:
         endpoints.accepted.set(keys.caller_key(route), True)
-    state.turn_ended()
+    state.hold_turn(None)
 
 
 def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
@@ -124,7 +124,7 @@ def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
                 return Plan("Resend", public_url(state.routes[at].request.url), wait=wait)
             case ChangeBody(changes):
                 _warn_of_dropped(changes - state.endpoints[state.at].changes, state.current.route)
-                state.body_rejected(changes)
+                state.found_out(state.at, changes=changes)
                 return Plan("Resend", "portable body", wait=None)
             case Regenerate(at, how, wait):
                 state.begin(at, send_as_asked(how.request, state.routes[at]), how)
@@ -140,11 +140,13 @@ def _go_on(state: ReplyState, failure: Failure, ask: probes.Ask) -> Plan:
                 state.current.poll_job()
                 return Plan("Cursor", "polling", wait=wait)
             case SendProbe(at, "prefill"):
-                state.prefill_probed(at, *probes.prefill(state.endpoints[at], state.setup, ask))
+                prefill, probed = probes.prefill(there := state.endpoints[at], state.setup, ask)
+                state.found_out(at, prefill=prefill, probes=there.probes + probed)
             case SendProbe(at, "space"):
-                state.space_probed(at, probes.keeps_space(state.endpoints[at], state.setup, ask))
+                kept = probes.keeps_space(state.endpoints[at], state.setup, ask)
+                state.found_out(at, keeps_space=kept)
             case LeaveOut(at):
-                state.ran_out_of_steps(at)
+                state.found_out(at, usable=False)
             case GiveUp(error, cause, out_of_steps):
                 state.gave_up(out_of_steps=out_of_steps)
                 if error is failure.error:
@@ -157,7 +159,7 @@ def _may_ask(state: ReplyState, at: int) -> bool:
     if not health.outages or state.endpoints[at].in_outage:
         return True
     turn = health.take_turn(keys.account_key(state.routes[at]))
-    state.turn_taken(turn)
+    state.hold_turn(turn)
     return turn is not None
 
 

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
-
 from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
-from resumable._replies import notebook, report
+from resumable._replies import notebook, report, saving
 from resumable._replies.cancel import cancel
 from resumable._replies.fallbacks import Fallback
 from resumable._replies.generation import GenerationRecord
@@ -341,7 +339,7 @@ class Reply(Stream[Any, int]):
 
     def _ended(self) -> None:
         """Call `on_finish`, once. A fault in it must not cost the caller an answer."""
-        self._state.turn_ended()
+        self._state.hold_turn(None)
         while self._to_tell:
             try:
                 self._to_tell.pop()(self)
@@ -367,29 +365,13 @@ class Reply(Stream[Any, int]):
 
     def _note_read(self) -> None:
         held = self._holdback
-        self._released = held.released, held.pieces, held.mid_reasoning, self._state.whole
+        self._noted = held.released, held.pieces, held.mid_reasoning, self._state.whole
 
     def _position(self) -> Checkpoint:
-        fields, lengths = self._fields()
-        tracks = {track: self._holdback.text(track)[:size] for track, size in lengths.items()}
-        return {**fields, "tracks": tracks}
+        return saving.checkpoint(self._state, self._noted, self._characters_taken())
 
     def _store(self, file: CheckpointFile) -> None:
-        (fields, lengths), stored = self._fields(), file.lengths
-        if stored is None or any(lengths.get(track, 0) < stored[track] for track in stored):
-            file.store(self._position())
-            return
-        new = {track: size - stored.get(track, 0) for track, size in lengths.items()}
-        since = self._holdback.since
-        file.extend(fields, {k: since(k, stored.get(k, 0))[:n] for k, n in new.items() if n})
-
-    def _fields(self) -> tuple[Checkpoint, dict[str, int]]:
-        """A checkpoint but for its text, and the length of each track."""
-        lengths, pieces, mid_reasoning, whole = self._released
-        saved = self._state.saved(self._characters_taken(), pieces, mid_reasoning, whole)
-        fields = msgspec.to_builtins(saved)
-        del fields["tracks"]
-        return fields, lengths
+        saving.store(file, self._state, self._noted, self._characters_taken())
 
     def _describe(self, error: StreamError) -> None:
         super()._describe(error)

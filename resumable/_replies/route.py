@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from resumable._core.call import Call
@@ -94,6 +95,11 @@ class Route:
     def can_fold(self) -> bool:
         """Whether its stream would add up to its plain answer."""
         return forms.can_fold(self.dialect.name, self.body)
+
+    @cached_property
+    def has_job(self) -> bool:
+        """Whether the request starts a job, which goes on at the server while nobody reads it."""
+        return self.dialect.job(self.request, "id") is not None
 
     def in_form(self, *, plain: bool) -> Route:
         """For a plain call: the route that asks for a whole answer, or for a stream to fold."""

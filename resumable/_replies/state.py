@@ -1,4 +1,4 @@
-"""All that a reply knows beyond its current generation, and its checkpoint.
+"""All that a reply knows beyond its current generation.
 
 Only this file changes it, in methods that are named for what happened. It has no rule for what to
 do next: those are in `decide`, which sees the state as a `Situation`.
@@ -35,7 +35,6 @@ from resumable.dialects.base import (
     Dialect,
     Job,
     Json,
-    Prefill,
     Server,
     ToolCall,
 )
@@ -130,14 +129,36 @@ class ReplyState:
     @property
     def usage(self) -> Json | None:
         """The sum over all generations, those of earlier runs included."""
-        total: Json | None = add(self._past_usage(), self.current.record().usage)
+        total: Json | None = add(self.past_usage(), self.current.record().usage)
         # Estimates alone would pass for the whole, at a server that reports nothing.
         return total if self.current.usage or counts_input(total) else None
 
+    def server(self) -> Server:
+        """Who has answered at the current endpoint, as far as any generation has told."""
+        (host, software, model), parser = self.endpoints[self.at].server, self.current.parser
+        # The stream comes first, since a proxy puts its own name in the header.
+        return Server(host, parser.software or software, parser.model or model)
+
+    def job_id(self) -> str:
+        """The provider's id for the current generation, in this run or an earlier one."""
+        return self.current.parser.generation or self._earlier_job
+
+    def past_usage(self) -> Json | None:
+        """The sum over the generations before the current one."""
+        total: Json | None = reduce(add, (past.usage for past in self._past), self._earlier_usage)
+        return total
+
+    def means(self) -> str:
+        """Names what a run may try. One with the same means as a run that failed is not begun."""
+        routes = [(public_url(route.request.url), route.model) for route in self.routes]
+        strategy = re.sub(r" at 0x\w+", "", repr(self.setup.strategy))
+        means = repr((strategy, routes, self.setup.max_generations))
+        return hashlib.sha256(means.encode()).hexdigest()[:16]
+
     def job(self) -> Job | None:
         """The server's job, once its id is known."""
-        route, name = self.current.route, self._job_id()
-        return route.dialect.job(route.request, name) if name else None
+        route, name = self.current.route, self.job_id()
+        return route.dialect.job(route.request, name) if name and route.has_job else None
 
     def situation(self, now: float) -> Situation:
         """A snapshot for `decide`."""
@@ -175,7 +196,7 @@ class ReplyState:
             return False
         self.holdback.restore({})
         self.calling = self.spliced = self.refused = False
-        self._note(0, tried=(), failed_before=())
+        self.found_out(0, tried=(), failed_before=())
         return True
 
     # What a response brought.
@@ -184,7 +205,7 @@ class ReplyState:
         """The current endpoint has accepted a request."""
         server = self.endpoints[self.at].server
         software = server.software or head.headers.get("Server", "")
-        self._note(self.at, opened=True, server=server._replace(software=software))
+        self.found_out(self.at, opened=True, server=server._replace(software=software))
         if changes := self.endpoints[self.at].changes:
             key = account_key(route := self.current.route)
             learned = body_changes.get(key) or {}
@@ -202,10 +223,6 @@ class ReplyState:
     def joined_text_released(self) -> None:
         """The caller's text now comes from two generations."""
         self.spliced = True
-
-    def id_was_ignored(self) -> None:
-        """The endpoint answered a resume with a new generation."""
-        self._note(self.at, ids_work=False)
 
     def hung_up_on_another(self) -> None:
         """A server began a generation, of which nothing will be read."""
@@ -247,11 +264,11 @@ class ReplyState:
         grew = reach > self._reach_at_failure
         self._reach_at_failure = max(reach, self._reach_at_failure)
         for at, endpoint in enumerate(self.endpoints):
-            self._note(at, prefill=None, keeps_space=None)
+            self.found_out(at, prefill=None, keeps_space=None)
             if grew:  # A model that ignored one prompt may obey the next.
                 tried = tuple(step for step in endpoint.tried if not _was_disobeyed(step))
                 before = tuple(form for form in endpoint.failed_before if not form)
-                self._note(at, tried=tried, failed_before=before)
+                self.found_out(at, tried=tried, failed_before=before)
         if grew or self.first_failure is None:
             self.first_failure = error
         return grew
@@ -260,59 +277,42 @@ class ReplyState:
         """Keep what a failure shows about the current endpoint."""
         at, step, error = self.at, self.current.step, failure.error
         down = failure.blame is Blame.WEATHER and not failure.grew
-        self._note(at, down=down, not_before=now + (error.retry_after or 0), last_failure=error)
         here, self._turn = self.endpoints[at], None
-        in_a_row = (0 if failure.grew else here.stalls_in_a_row) + failure.stalled
-        self._note(at, stalls=here.stalls + failure.stalled, stalls_in_a_row=in_a_row)
+        found: dict[str, Any] = {}
         if failure.blame is Blame.STEP and step:
-            self._note(
-                at, tried=(*self.endpoints[at].tried, Tried(step.strategy, step.form, error))
-            )
+            found["tried"] = (*here.tried, Tried(step.strategy, step.form, error))
         elif failure.blame is Blame.IGNORED_LIMIT:
-            self._note(at, changes=self.endpoints[at].changes | {portable.OLDER_LIMIT})
+            found["changes"] = here.changes | {portable.OLDER_LIMIT}
         elif failure.blame is Blame.LOWERED_LIMIT:
-            self._note(at, keep_limit=True)
+            found["keep_limit"] = True
         elif failure.blame is Blame.PINNED_MODEL:
-            self._note(at, may_pin=False)
+            found["may_pin"] = False
         elif failure.blame is Blame.FORM:
             route = self.current.route
             other = route.in_form(plain=not route.plain)
-            other = other.asking(without_idempotency_keys(other.request))
-            silence = self.current.seconds if route.plain else 0.0
-            self._note(at, route=other, changed_form=True, silence=silence)
+            found["route"] = other.asking(without_idempotency_keys(other.request))
+            found |= {"changed_form": True, "silence": self.current.seconds if route.plain else 0.0}
         elif failure.blame is Blame.ENDPOINT:
-            self._note(at, usable=False)
+            found["usable"] = False
+        self.found_out(at, down=down, not_before=now + (error.retry_after or 0), last_failure=error)
+        in_a_row = (0 if failure.grew else here.stalls_in_a_row) + failure.stalled
+        self.found_out(at, stalls=here.stalls + failure.stalled, stalls_in_a_row=in_a_row, **found)
+
+    def found_out(self, at: int, **found: Any) -> None:
+        """These fields of an endpoint's `Standing` are now known."""
+        before = self.endpoints
+        self.endpoints = (*before[:at], replace(before[at], **found), *before[at + 1 :])
 
     def heard(self, in_outage: list[bool], *, vouched: bool) -> None:
         """This is what other calls have found of each endpoint, and of the caller."""
         self._vouched = vouched
         for at, down in enumerate(in_outage):
             if down != self.endpoints[at].in_outage:
-                self._note(at, in_outage=down)
+                self.found_out(at, in_outage=down)
 
-    def turn_taken(self, turn: Turn | None) -> None:
-        """This call is the one that tries an endpoint which was down."""
+    def hold_turn(self, turn: Turn | None) -> None:
+        """This call is the one that tries an endpoint which was down. `None` ends its turn."""
         self._turn = turn
-
-    def turn_ended(self) -> None:
-        """The try has shown what it could, so another call may have the turn."""
-        self._turn = None
-
-    def body_rejected(self, changes: portable.Changes) -> None:
-        """The current endpoint is to be asked with these changes from now on."""
-        self._note(self.at, changes=changes)
-
-    def prefill_probed(self, at: int, support: Prefill, by_requests: bool) -> None:
-        """It is known what an endpoint does with a prefill."""
-        self._note(at, prefill=support, probes=self.endpoints[at].probes + by_requests)
-
-    def space_probed(self, at: int, keeps_space: bool) -> None:
-        """It is known whether an endpoint's model sees the whitespace at a prefill's end."""
-        self._note(at, keeps_space=keeps_space)
-
-    def ran_out_of_steps(self, at: int) -> None:
-        """The strategy has nothing more to try at an endpoint."""
-        self._note(at, usable=False)
 
     def gave_up(self, *, out_of_steps: bool) -> None:
         """The reply has failed for good."""
@@ -338,8 +338,8 @@ class ReplyState:
     def replay(self, request: Request, job: Job | None = None) -> None:
         """Read the current generation again from its start, and skip what was released."""
         old, holdback = self.current, self.holdback
-        self._note(self.at, server=self._server())
-        self._earlier_job = self._job_id()
+        self.found_out(self.at, server=self.server())
+        self._earlier_job = self.job_id()
         holdback.discard()
         # Where generations can be replaced, the reasoning may be that of an earlier one.
         delivered = self._to_verify() if self.replaceable else holdback.tracks()
@@ -356,61 +356,17 @@ class ReplyState:
         self.current.resume_job(job)
         return str(cursor)
 
-    # The checkpoint.
-
-    def saved(self, position: int, pieces: int, mid_reasoning: bool, whole: bool) -> Saved:
-        """The checkpoint, without its text. It changes nothing, so any thread may ask."""
-        current, first = self.current, self.endpoints[0]
-        at_home = current.route is first.route
-        # A continuation's stream holds only the end of the text, so it cannot be replayed.
-        replayable = at_home and not (current.step and current.step.changes_request)
-        calling = self.calling or (current.parser.calling and not current.joiner)
-        failed = {*first.failed_before, *(tried.form for tried in first.tried)}
-        return Saved(
-            position=position,
-            finished=whole,
-            tracks={},
-            pieces=pieces,
-            mid_reasoning=mid_reasoning,
-            calling=calling and not self.parallel,
-            sent=bool(self.records),
-            stream_id=current.stream_id if replayable else None,
-            opened=current.feed.opened,
-            confirmed=current.feed.state.confirmed and replayable,
-            job=self._job_id() if at_home and self.job() else None,
-            seed=self.seed,
-            server=list(self._server() if at_home else first.server),
-            by_prompt_only=not failed.isdisjoint(("", "prefill")),
-            refused=self._means() if self.refused else None,
-            spliced=self.spliced,
-            earlier_usage=self._past_usage(),
-            usage=current.usage,
-            finish_reason=self.finish_reason,
-            tool_calls=[list(call) for call in self.tool_calls] if whole else [],
-        )
-
     def _restore(self, saved: Saved) -> None:
         self.fallbacks_needed()
         self.holdback.restore(saved.tracks, saved.pieces, mid_reasoning=saved.mid_reasoning)
         self.current.restore(saved)
         server = Server(self.endpoints[0].server.host, *saved.server[1:])
-        self._note(0, server=server, failed_before=("", "prefill") * saved.by_prompt_only)
+        self.found_out(0, server=server, failed_before=("", "prefill") * saved.by_prompt_only)
         self._earlier_usage, self._earlier_job = saved.earlier_usage, saved.job or ""
         self.calling, self.spliced, self.whole = saved.calling, saved.spliced, saved.finished
-        self.understood, self.refused = bool(saved.tracks), saved.refused == self._means()
+        self.understood, self.refused = bool(saved.tracks), saved.refused == self.means()
         self.finish_reason = saved.finish_reason
         self.tool_calls = [ToolCall(*call) for call in saved.tool_calls]
-
-    def _means(self) -> str:
-        """Names what a run may try. One with the same means as a run that failed is not begun."""
-        routes = [(public_url(route.request.url), route.model) for route in self.routes]
-        strategy = re.sub(r" at 0x\w+", "", repr(self.setup.strategy))
-        means = repr((strategy, routes, self.setup.max_generations))
-        return hashlib.sha256(means.encode()).hexdigest()[:16]
-
-    def _note(self, at: int, **found: Any) -> None:
-        before = self.endpoints
-        self.endpoints = (*before[:at], replace(before[at], **found), *before[at + 1 :])
 
     def _begin(self, at: int, request: Request, step: Regeneration | None, name: str) -> None:
         self._take_stock()
@@ -433,7 +389,7 @@ class ReplyState:
 
     def _take_stock(self) -> None:
         current = self.current
-        self._note(self.at, server=self._server())
+        self.found_out(self.at, server=self.server())
         self.understood = self.understood or current.parser.understood
         if not current.joiner:
             self.calling = self.calling or (current.parser.calling and not self.parallel)
@@ -441,19 +397,6 @@ class ReplyState:
             ids += [call[0] for call in current.parser.calls.values()][len(ids) : count]
         if self.holdback.reach() > self._reach_at_start:
             self._author = current.route.model
-
-    def _server(self) -> Server:
-        """Who has answered at the current endpoint, as far as any generation has told."""
-        (host, software, model), parser = self.endpoints[self.at].server, self.current.parser
-        # The stream comes first, since a proxy puts its own name in the header.
-        return Server(host, parser.software or software, parser.model or model)
-
-    def _job_id(self) -> str:
-        return self.current.parser.generation or self._earlier_job
-
-    def _past_usage(self) -> Json | None:
-        total: Json | None = reduce(add, (past.usage for past in self._past), self._earlier_usage)
-        return total
 
     def _to_verify(self) -> dict[str, str]:
         """A whole block of reasoning stands as it is. All else must be matched to be extended."""

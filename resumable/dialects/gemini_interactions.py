@@ -13,7 +13,7 @@ from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._jobs import RUNNING, BackgroundJob
-from resumable.dialects._json import dig, listed, text_of, with_data
+from resumable.dialects._json import dig, listed, posted_object, text_of, with_data
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.dialects._unsigners import InteractionUnsigner
 from resumable.dialects.base import (
@@ -98,7 +98,8 @@ class GeminiInteractions(Dialect):
         ]
 
     def job(self, request: Request, generation: str) -> Job | None:
-        return _InteractionJob(request, generation) if request.json().get("background") else None
+        job = BackgroundJob(request, generation, "last_event_id", _events_of)
+        return job if posted_object(request).get("background") else None
 
     def failure(self, message: str) -> Event:
         return self.error_event({"code": STREAM_FAILED, "message": message})
@@ -260,13 +261,6 @@ class _InteractionSplicer(BlockSplicer):
             moved = len(self.answer[: max(0, len(self.answer) - self.skipped)].encode())
             for key in note.keys() & {"start_index", "end_index"}:
                 note[key] += moved
-
-
-class _InteractionJob(BackgroundJob):
-    cursor_name = "last_event_id"
-
-    def events_of(self, result: Json) -> list[Event]:
-        return list(_events_of(result))
 
 
 def _events_of(result: Json) -> Iterator[Event]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from resumable.dialects import _plain
 from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._jobs import BackgroundJob
-from resumable.dialects._json import dig, listed, paired, text_of, typed_event
+from resumable.dialects._json import dig, listed, paired, posted_object, text_of, typed_event
 from resumable.dialects._responses_events import (
     TERMINAL,
     TRACKS,
@@ -93,7 +92,11 @@ class OpenAIResponses(Dialect):
 
     def job(self, request: Request, generation: str) -> Job | None:
         # Servers that cannot resume send sequence numbers too, so only the request tells.
-        return _ResponseJob(request, generation) if request.json().get("background") else None
+        if not (body := posted_object(request)).get("background"):
+            return None
+        # A reading does not inherit the `include` of the request that began the job.
+        include = urlencode({"include[]": listed(body.get("include"))}, doseq=True)
+        return BackgroundJob(request, generation, "starting_after", events_of, include)
 
     def failure(self, message: str) -> Event:
         return self.error_event({"code": STREAM_FAILED, "message": message})
@@ -231,17 +234,3 @@ class _ResponsesParser(JsonParser):
 
 def _call_in(item: Json) -> tuple[Any, Any, Any]:
     return item.get("call_id"), item.get("name"), item.get("arguments", item.get("input"))
-
-
-class _ResponseJob(BackgroundJob):
-    cursor_name = "starting_after"
-
-    def events_of(self, result: Json) -> list[Event]:
-        return events_of(result)
-
-    def read(self) -> Request:
-        """It does not inherit the `include` of the request that began the job."""
-        request, include = super().read(), listed(self.request.json().get("include"))
-        url = urlsplit(request.url)
-        query = "&".join(filter(None, [url.query, urlencode({"include[]": include}, doseq=True)]))
-        return replace(request, url=url._replace(query=query).geturl())
