@@ -182,11 +182,12 @@ class Download:
 
     def _team_size(self, lead: LeadWriter, lane: Lane) -> int:
         """The most connections for a team, or 0 for no team. A team of one replaces a trickle."""
-        if self._wishes.connections == 1 or self._setbacks >= MAX_SETBACKS or not lead.can_share:
+        large = (lead.transfer.state.size or 0) - self._partial.size >= WORTH_SHARING
+        if self._wishes.connections == 1 or self._setbacks >= MAX_SETBACKS:
             return 0
-        if sum(map(len, self._partial.missing)) >= WORTH_SHARING:
-            return self._wishes.connections
-        return 1 if lane.trickles else 0
+        if not ((large or lane.trickles) and lead.can_share):
+            return 0
+        return self._wishes.connections if large else 1
 
     def _share(self, lead: LeadWriter, lane: Lane, most: int) -> None:
         partial, size = self._partial, self._transfer.state.size or 0

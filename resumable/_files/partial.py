@@ -20,29 +20,30 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from resumable._files.byte_range import Edition
 from resumable._files.digest import Digest
 from resumable._files.disk import (
-    EVERYONE,
     cannot_write,
-    excludes,
     is_at,
-    locked,
     mode_of,
     new_file,
     open_own,
     reported,
-    reserve,
     resolve_target,
     sync_directory,
 )
+from resumable._files.lock import EVERYONE, excludes, locked, reserve
 from resumable._files.record import PartialRecord, identity, read_record
 from resumable._files.spans import gaps, with_span
 from resumable._windows import WINDOWS, when_free
 from resumable.errors import DownloadError
 from resumable.wire.messages import Request
+
+SMALL = 1024 * 1024
+"""A file of this size gets its record only at the first `sync`, since most are whole by then."""
 
 _MAX_STEM = 200
 _PIECE = 1024 * 1024
@@ -69,7 +70,7 @@ class Partial:
             self.target.with_name(f"{stem}.resumable.{suffix}")
             for suffix in ("part", "json", "lock", "new")
         )
-        self._request = identity(request)
+        self._request = request
         self._checksum = str(digest) if digest else None
         self._busy = threading.RLock()
         self.edition: Edition | None = None
@@ -79,7 +80,12 @@ class Partial:
         """The bytes are from more than one response."""
         self._listed: list[range] | None = None
         """What the record lists, once the file may have holes."""
+        self._record_is_due = False
         self._written_behind = 0
+
+    @cached_property
+    def _identity(self) -> str:
+        return identity(self._request)
 
     @property
     def size(self) -> int:
@@ -135,7 +141,7 @@ class Partial:
                 self._create()
             elif not (excludes(self._scope, record.scope) and reserve(earlier)):
                 self._copy()
-            elif (record.request, record.checksum) != (self._request, self._checksum):
+            elif (record.request, record.checksum) != (self._identity, self._checksum):
                 self._store_record()
             if self._file is earlier:
                 unless_kept.pop_all()
@@ -143,7 +149,7 @@ class Partial:
     def _adopt(self, record: PartialRecord, length: int) -> bool:
         """Take the record's word for a file of this length, unless it is of another download."""
         edition = record.edition
-        if record.request != self._request:
+        if record.request != self._identity:
             if not self._checksum or record.checksum not in (None, self._checksum):
                 return False
             edition = edition.unvalidated()  # A validator is for one URL. The digest will judge.
@@ -184,7 +190,8 @@ class Partial:
         when_free(self._record.unlink, missing_ok=True)
         self._file = self._new_data(self.data)
         self.edition, self.held, self._listed = None, [], None
-        self.joined, self._written_behind = False, 0
+        self.joined = self._record_is_due = False
+        self._written_behind = 0
 
     def _new_data(self, path: Path) -> io.FileIO:
         # It gets the target's permissions, so that a private file is never exposed.
@@ -203,8 +210,10 @@ class Partial:
     def record(self, edition: Edition) -> None:
         """Store the edition of the bytes. If a power cut tears the record, a rerun starts over."""
         if edition != self.edition and not edition.encoded:
-            self.edition = edition
-            self._store_record()
+            self.edition, self._record_is_due = edition, True
+            small = 0 < (edition.size or 0) <= SMALL
+            if self.joined or not small or self._scope != EVERYONE:
+                self._store_record()
 
     def join(self, edition: Edition) -> None:
         """Another response adds to the bytes. If one has had no validator, they have none."""
@@ -214,10 +223,13 @@ class Partial:
             self.record(edition if vouched else edition.unvalidated())
 
     def sync(self) -> None:
-        """Have the record list the bytes so far, if it needs such a list."""
+        """Bring the record up to date, with a list of the bytes so far if it needs one."""
         held = self.held
         if self._listed not in (None, held):
             self._list(held)
+        with self._busy:
+            if self._record_is_due:
+                self._store_record()
 
     def _list(self, held: list[range]) -> None:
         with reported(self.data):
@@ -228,8 +240,9 @@ class Partial:
 
     def _store_record(self) -> None:
         assert self.edition
+        self._record_is_due = False
         record = PartialRecord(
-            self._request, self._checksum, self._scope, self.edition, self._listed
+            self._identity, self._checksum, self._scope, self.edition, self._listed
         )
         with reported(self._record):
             if not is_at(self._file, self.data):
@@ -259,6 +272,9 @@ class Partial:
         """Keep the bytes, and return how many were new, or `None` if they contradict those held."""
         stop = at + len(chunk)
         with self._busy:
+            if at == self.prefix == self.size:  # The usual case: at the end.
+                self._write(at, memoryview(chunk))
+                return len(chunk)
             new = gaps(self.held, at, stop)
             for old in gaps(new, at, stop):
                 if (
@@ -317,8 +333,10 @@ class Partial:
                 when_free(staged.replace, self.target)
             except OSError:
                 staged.replace(self.data) if ours else staged.unlink()
+                if ours and self._record_is_due:  # It is stored as the claim ends.
+                    self._file = open_own(self.data, "r+", 0)
                 raise
-        if ours:
+        if ours and not self._record_is_due:
             with suppress(OSError):
                 when_free(self._record.unlink)
 

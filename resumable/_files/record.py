@@ -14,7 +14,7 @@ from urllib.parse import unquote_plus, urlsplit
 from resumable._core.checkpoint import fingerprint
 from resumable._files.byte_range import VALIDATOR, Edition
 from resumable._files.digest import Digest
-from resumable._files.disk import EVERYONE
+from resumable._files.lock import EVERYONE
 from resumable.errors import CheckpointError
 from resumable.wire.messages import Request
 

@@ -142,6 +142,11 @@ class LeadWriter(RangeWriter):
         """From now on, others may write too."""
         self._alone = False
 
+    def recover(self, error: StreamError, transient: bool) -> Plan | None:
+        if self._alone:
+            self._partial.sync()  # The wait may be long.
+        return super().recover(error, transient)
+
     def _adopt(self) -> None:
         """Go on from the bytes held. Their tail is compared, since a crash may have torn it."""
         self._tail = b"".join(self._partial.read(max(0, self.offset - OVERLAP), self.offset))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import resumable
-from resumable._files import download, lane, ramp, team
+from resumable._files import download, lane, partial, ramp, team
 from resumable._files.ramp import Ramp
 from resumable._files.spans import gaps, with_span
 from resumable.testing._file_server import _span
@@ -46,6 +46,7 @@ def scale_down(monkeypatch):
     for module, values in {
         download: {"WORTH_SHARING": SIZE // 4, "TICK": 0.002, "SYNC_SECONDS": 0.02},
         lane: {"RATE_SECONDS": 0.06, "SETTLED_SECONDS": 0.03},
+        partial: {"SMALL": PIECE},
         ramp: {"TRIAL_SECONDS": 0.005, "WORTHWHILE": -1, "BUSY": 99},
         team: {"MIN_SAVING": -1, "MIN_RANGE": 2 * PIECE},
     }.items():

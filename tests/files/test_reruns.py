@@ -1,6 +1,5 @@
 """What one process leaves for the next, and two at once."""
 
-import contextlib
 import errno
 import functools
 import hashlib
@@ -21,7 +20,7 @@ import pytest
 
 import resumable
 from resumable import CheckpointError, TotalTimeoutError
-from resumable._files import disk
+from resumable._files import lock
 from resumable.testing import FileServer
 from tests.files.support import (
     NEW,
@@ -105,6 +104,7 @@ def test_sigkill_at_fifty_points_ends_with_the_right_file(serve, tmp_path):
     def first_run(target):
         return lambda: client.download(server.url, target, headers={"Run": "first"})
 
+    first_run(tmp_path / "whole")()  # The lines that import the package run only once.
     lines = itertools.count()
     traced(first_run(tmp_path / "whole"), lambda: next(lines))
     points = random.Random(4).sample(range(next(lines)), 50)
@@ -155,8 +155,14 @@ def weak_lock(request, monkeypatch):
     if request.param == "reaches one host":
         hosts = itertools.count()
         monkeypatch.setattr(socket, "gethostname", lambda: f"host-{next(hosts)}")
-        monkeypatch.setattr(disk, "_is_local", lambda directory: False)
-        monkeypatch.setattr(disk, "_held", lambda path, _: contextlib.nullcontext(path.unlink()))
+        monkeypatch.setattr(lock, "_is_local", lambda directory: False)
+        wait_for = lock._wait_for
+
+        def on_a_file_of_its_own(path, deadline):
+            path.unlink(missing_ok=True)
+            return wait_for(path, deadline)
+
+        monkeypatch.setattr(lock, "_wait_for", on_a_file_of_its_own)
     else:
         stub = unsupported if request.param == "is not supported" else lambda *arguments: None
         monkeypatch.setattr("fcntl.flock", stub)
@@ -268,6 +274,46 @@ def test_new_container_copies_nothing_on_a_local_file_system(serve, monkeypatch)
             assert partial.read() == OLD
 
 
+def test_small_file_has_a_record_only_once_it_is_cut(serve, target, monkeypatch):
+    monkeypatch.setattr(lock, "_is_local", lambda directory: True)
+    record, seen = Path(f"{target}.resumable.json"), []
+
+    def look(*_):
+        seen.append(record.exists())
+
+    resumable.download(serve(whole()).url, target, progress=look)
+    assert set(seen) == {False}
+    url, seen = serve(in_turn(whole(cut=THIRD), ranged())).url, []
+    resumable.download(url, target, on_recovery=look, retry=no_wait())
+    assert (seen, names(target.parent)) == ([True], ["file.bin"])
+
+
+@needs_fork
+def test_forked_child_does_not_hold_the_lock_of_a_parent_that_died(serve, target):
+    url, (reader, writer) = serve(whole()).url, os.pipe()
+
+    def child():
+        os.close(writer)
+        os.read(reader, 1)
+
+    def die_leaving_a_child(done, total):
+        fork(child)
+        os._exit(0)
+
+    try:
+        assert (
+            wait(fork(lambda: resumable.download(url, target, progress=die_leaving_a_child))) == 0
+        )
+        assert resumable.download(url, target, total_timeout=5).read_bytes() == OLD
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def test_file_that_cannot_be_renamed_is_kept_where_the_lock_works(serve, target):
+    test_file_that_cannot_be_renamed_is_kept_for_a_rerun(None, serve, target)
+
+
 def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, target):
     server = serve(ranged())
     with pytest.raises(resumable.DownloadError, match="30,000 bytes are kept"):
@@ -298,7 +344,7 @@ def test_partial_file_from_another_host_goes_on_in_a_copy(serve, target):
 def test_partial_file_that_this_host_left_needs_no_copy(serve, target, monkeypatch):
     server = serve(in_turn(whole(cut=THIRD), ranged()))
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "_is_local", lambda directory: False)  # As 0.2.0 did on an overlay.
+        patch.setattr(lock, "_is_local", lambda directory: False)  # As 0.2.0 did on an overlay.
         interrupt(server.url, target)
     with open(f"{target}.resumable.part", "rb") as earlier:
         assert resumable.download(server.url, target).read_bytes() == OLD
@@ -307,13 +353,13 @@ def test_partial_file_that_this_host_left_needs_no_copy(serve, target, monkeypat
 
 def test_download_that_waited_for_the_same_digest_sends_no_request(serve, target, monkeypatch):
     server = serve(whole())
-    held = disk._held
+    held = lock._wait_for
 
     def after_another_download(*arguments):
         target.write_bytes(OLD)
         return held(*arguments)
 
-    monkeypatch.setattr(disk, "_held", after_another_download)
+    monkeypatch.setattr(lock, "_wait_for", after_another_download)
     resumable.download(server.url, target, sha256=DIGEST)
     assert (server.requests, names(target.parent)) == ([], ["file.bin"])
 
