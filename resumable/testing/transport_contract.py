@@ -14,7 +14,8 @@ from typing import Any
 import pytest
 
 from resumable.errors import TransportError
-from resumable.testing._server import Exchange, Handler, LoopbackServer
+from resumable.testing._exchange import Exchange
+from resumable.testing._server import Handler, LoopbackServer
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request
 

@@ -35,14 +35,7 @@ def read(body: Json, path: str) -> Prompt:
         raise RejectedError("messages: final assistant content cannot end with trailing whitespace")
     if role == "assistant" and (body.get("thinking") or {}).get("type", "disabled") != "disabled":
         raise RejectedError("This model does not support assistant message prefill with thinking.")
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=turns,
-        stream=bool(body.get("stream")),
-        limit=body.get("max_tokens"),
-        temperature=body.get("temperature"),
-    )
+    return Prompt.of(body, turns, body, "max_tokens", seed=None)
 
 
 def frames(generation: Generation) -> Iterator[str]:

@@ -36,14 +36,8 @@ def read(body: Json, path: str) -> Prompt:
     model, config = unquote(path.split("/")[-2]), body.get("inferenceConfig") or {}
     if "anthropic_version" in body:
         return replace(anthropic.read(body, path), model=model, stream=True)
-    return Prompt(
-        body=body,
-        model=model,
-        turns=turns_of(body["messages"]),
-        stream=True,
-        limit=config.get("maxTokens"),
-        temperature=config.get("temperature"),
-    )
+    turns = turns_of(body["messages"])
+    return Prompt.of(body, turns, config, "maxTokens", model=model, stream=True)
 
 
 def frames(generation: Generation) -> Iterator[str]:

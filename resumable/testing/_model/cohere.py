@@ -22,15 +22,7 @@ _FIELDS = {"text": "text", "reasoning": "thinking"}
 
 
 def read(body: Json, path: str) -> Prompt:
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=turns_of(body["messages"]),
-        stream=bool(body.get("stream")),
-        limit=body.get("max_tokens"),
-        temperature=body.get("temperature"),
-        seed=body.get("seed"),
-    )
+    return Prompt.of(body, turns_of(body["messages"]), body, "max_tokens")
 
 
 def frames(generation: Generation) -> Iterator[str]:

@@ -26,18 +26,12 @@ _STATUSES = {401: "UNAUTHENTICATED", 404: "NOT_FOUND", 500: "INTERNAL", 503: "UN
 def read(body: Json, path: str) -> Prompt:
     model, _, action = path.rpartition("/")[2].rpartition(":")
     config = body.get("generationConfig") or {}
-    return Prompt(
-        body=body,
-        model=model,
-        turns=[
-            Turn("assistant" if turn.get("role") == "model" else "user", text_of(turn["parts"]))
-            for turn in body["contents"]
-        ],
-        stream=action == "streamGenerateContent",
-        limit=config.get("maxOutputTokens"),
-        temperature=config.get("temperature"),
-        seed=config.get("seed"),
-    )
+    turns = [
+        Turn("assistant" if turn.get("role") == "model" else "user", text_of(turn["parts"]))
+        for turn in body["contents"]
+    ]
+    stream = action == "streamGenerateContent"
+    return Prompt.of(body, turns, config, "maxOutputTokens", model=model, stream=stream)
 
 
 def frames(generation: Generation) -> Iterator[str]:

@@ -30,18 +30,8 @@ error = gemini.error
 def read(body: Json, path: str) -> Prompt:
     config, given = body.get("generation_config") or {}, body["input"]
     steps = [{"type": "text", "text": given}] if isinstance(given, str) else given
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=[
-            Turn(_ROLES.get(step["type"], "tool"), text_of(step.get("content") or [step]))
-            for step in steps
-        ],
-        stream=bool(body.get("stream")),
-        limit=config.get("max_output_tokens"),
-        temperature=config.get("temperature"),
-        seed=config.get("seed"),
-    )
+    turns = [Turn(_ROLES.get(s["type"], "tool"), text_of(s.get("content") or [s])) for s in steps]
+    return Prompt.of(body, turns, config, "max_output_tokens")
 
 
 def frames(generation: Generation) -> Iterator[str]:

@@ -62,6 +62,13 @@ class Prompt:
     template_tokens: int = 0
     """What a template adds when it closes the last turn, or wraps a bare prompt."""
 
+    @classmethod
+    def of(cls, body: Json, turns: list[Turn], settings: Json, limit: str, **other: Any) -> Prompt:
+        """`settings` is the part of the body that has the sampling, and the field `limit`."""
+        usual: Json = {name: settings.get(name) for name in ("temperature", "seed")}
+        usual |= {"model": body.get("model", "fake"), "stream": bool(body.get("stream"))}
+        return cls(body=body, turns=turns, limit=settings.get(limit), **usual | other)
+
     @property
     def tokens(self) -> int:
         return sum(len(turn.text.split()) for turn in self.turns) + self.template_tokens

@@ -22,18 +22,12 @@ CONTENT_TYPE = "application/x-ndjson"
 
 
 def read(body: Json, path: str) -> Prompt:
-    options = body.get("options") or {}
-    limit = options.get("num_predict", -1)
+    options = dict(body.get("options") or {})
+    if options.get("num_predict", -1) <= 0:  # These stand for no limit.
+        options["num_predict"] = None
     chat = path.endswith("/chat")
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=turns_of(body["messages"]) if chat else [Turn("prompt", body["prompt"])],
-        stream=body.get("stream") is not False,
-        limit=limit if limit > 0 else None,
-        temperature=options.get("temperature"),
-        seed=options.get("seed"),
-    )
+    turns = turns_of(body["messages"]) if chat else [Turn("prompt", body["prompt"])]
+    return Prompt.of(body, turns, options, "num_predict", stream=body.get("stream") is not False)
 
 
 def frames(generation: Generation) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 
 from resumable.testing._model.generation import (
@@ -22,29 +22,18 @@ DONE = "data: [DONE]\n\n"
 
 
 def read(body: Json, path: str) -> Prompt:
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=turns_of(body["messages"]),
-        stream=bool(body.get("stream")),
-        limit=body.get("max_completion_tokens", body.get("max_tokens")),
-        temperature=body.get("temperature"),
-        seed=body.get("seed"),
-        choices=body.get("n") or 1,
-    )
+    limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+    return Prompt.of(body, turns_of(body["messages"]), body, limit, choices=body.get("n") or 1)
 
 
 def frames(generation: Generation) -> Iterator[str]:
     envelope = _envelope(generation, "chat.completion.chunk")
-    return interleave(
-        generation,
-        envelope,
-        [_frames(envelope, index, choice) for index, choice in enumerate(generation.choices)],
-    )
+    choices = [_frames(envelope, index, choice) for index, choice in enumerate(generation.choices)]
+    return interleave(generation, envelope, choices)
 
 
 def interleave(
-    generation: Generation, envelope: Json, choices: list[Iterable[str]]
+    generation: Generation, envelope: Json, choices: list[Iterator[str]]
 ) -> Iterator[str]:
     """The choices' frames in turn, and then the stream's ending."""
     for turn in zip_longest(*choices):

@@ -28,11 +28,8 @@ def read(body: Json, path: str) -> Prompt:
 
 def frames(generation: Generation) -> Iterator[str]:
     envelope = _envelope(generation)
-    return openai_chat.interleave(
-        generation,
-        envelope,
-        [_frames(envelope, index, choice) for index, choice in enumerate(generation.choices)],
-    )
+    choices = [_frames(envelope, index, choice) for index, choice in enumerate(generation.choices)]
+    return openai_chat.interleave(generation, envelope, choices)
 
 
 def whole(generation: Generation) -> Json:

@@ -26,14 +26,8 @@ _Events = Iterator[tuple[str, Json]]
 
 def read(body: Json, path: str) -> Prompt:
     given = body["input"]
-    return Prompt(
-        body=body,
-        model=body.get("model", "fake"),
-        turns=[Turn("user", given)] if isinstance(given, str) else turns_of(given),
-        stream=bool(body.get("stream")),
-        limit=body.get("max_output_tokens"),
-        temperature=body.get("temperature"),
-    )
+    turns = [Turn("user", given)] if isinstance(given, str) else turns_of(given)
+    return Prompt.of(body, turns, body, "max_output_tokens", seed=None)
 
 
 def frames(generation: Generation) -> Iterator[str]:
