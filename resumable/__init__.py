@@ -14,90 +14,50 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resumable._core.version import __version__
-from resumable.errors import (
-    CheckpointError,
-    ContentTypeError,
-    DivergedError,
-    DownloadError,
-    ExpiredError,
-    GapError,
-    HTTPStatusError,
-    LimitError,
-    NotResumableError,
-    ProviderError,
-    RetriesExhaustedError,
-    StreamError,
-    TotalTimeoutError,
-    TransportError,
-    UsageError,
-)
+from resumable._core.version import __version__ as __version__
+from resumable.errors import CheckpointError as CheckpointError
+from resumable.errors import ContentTypeError as ContentTypeError
+from resumable.errors import DivergedError as DivergedError
+from resumable.errors import DownloadError as DownloadError
+from resumable.errors import ExpiredError as ExpiredError
+from resumable.errors import GapError as GapError
+from resumable.errors import HTTPStatusError as HTTPStatusError
+from resumable.errors import LimitError as LimitError
+from resumable.errors import NotResumableError as NotResumableError
+from resumable.errors import ProviderError as ProviderError
+from resumable.errors import RetriesExhaustedError as RetriesExhaustedError
+from resumable.errors import StreamError as StreamError
+from resumable.errors import TotalTimeoutError as TotalTimeoutError
+from resumable.errors import TransportError as TransportError
+from resumable.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
-    from resumable._client import Client, download, events, generate, open_url
-    from resumable._core.endpoint import Endpoint
-    from resumable._core.feed import Feed, Until
-    from resumable._core.reader import Recovery
-    from resumable._events.stream import EventStream
-    from resumable._files.byte_range import ByteRange
-    from resumable._files.remote import RemoteFile
-    from resumable._replies.reply import Reply
-    from resumable.dialects.base import Dialect, ToolCall
-    from resumable.strategies._auto import Auto
-    from resumable.strategies._continuation import Continuation
-    from resumable.strategies._cursor import Cursor
-    from resumable.strategies._last_event_id import LastEventId, Rejoin
-    from resumable.strategies._restart import Restart
-    from resumable.strategies.base import Strategy
-    from resumable.transports.base import Transport
-    from resumable.transports.requests import RequestsTransport
-    from resumable.transports.urllib3 import Urllib3Transport
-    from resumable.wire.event import Event
-
-__all__ = [
-    "Auto",
-    "ByteRange",
-    "CheckpointError",
-    "Client",
-    "ContentTypeError",
-    "Continuation",
-    "Cursor",
-    "Dialect",
-    "DivergedError",
-    "DownloadError",
-    "Endpoint",
-    "Event",
-    "EventStream",
-    "ExpiredError",
-    "Feed",
-    "GapError",
-    "HTTPStatusError",
-    "LastEventId",
-    "LimitError",
-    "NotResumableError",
-    "ProviderError",
-    "Recovery",
-    "Rejoin",
-    "RemoteFile",
-    "Reply",
-    "RequestsTransport",
-    "Restart",
-    "RetriesExhaustedError",
-    "Strategy",
-    "StreamError",
-    "ToolCall",
-    "TotalTimeoutError",
-    "Transport",
-    "TransportError",
-    "Until",
-    "Urllib3Transport",
-    "UsageError",
-    "__version__",
-    "download",
-    "events",
-    "generate",
-    "open_url",
-]
+    from resumable._client import Client as Client
+    from resumable._client import download as download
+    from resumable._client import events as events
+    from resumable._client import generate as generate
+    from resumable._client import open_url as open_url
+    from resumable._core.endpoint import Endpoint as Endpoint
+    from resumable._core.feed import Feed as Feed
+    from resumable._core.feed import Until as Until
+    from resumable._core.reader import Recovery as Recovery
+    from resumable._events.stream import EventStream as EventStream
+    from resumable._files.byte_range import ByteRange as ByteRange
+    from resumable._files.remote import RemoteFile as RemoteFile
+    from resumable._replies.reply import Reply as Reply
+    from resumable.dialects.base import Dialect as Dialect
+    from resumable.dialects.base import ToolCall as ToolCall
+    from resumable.strategies._auto import Auto as Auto
+    from resumable.strategies._continuation import Continuation as Continuation
+    from resumable.strategies._cursor import Cursor as Cursor
+    from resumable.strategies._last_event_id import LastEventId as LastEventId
+    from resumable.strategies._last_event_id import Rejoin as Rejoin
+    from resumable.strategies._restart import Restart as Restart
+    from resumable.strategies.base import Strategy as Strategy
+    from resumable.transports.base import Transport as Transport
+    from resumable.transports.requests import RequestsTransport as RequestsTransport
+    from resumable.transports.urllib3 import Urllib3Transport as Urllib3Transport
+    from resumable.wire.event import Event as Event
 
 _MODULES = {
     "_client": ("Client", "download", "events", "generate", "open_url"),
@@ -122,6 +82,8 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = ["__version__", *(name for name in list(globals()) if name.endswith("Error"))]
+    __all__ += [name for names in _MODULES.values() for name in names]
 
     def __getattr__(name: str) -> Any:
         """Import each name at its first use, so that a program pays only for what it uses."""

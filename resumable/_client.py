@@ -1,4 +1,7 @@
-"""The entry points: four functions, and a `Client` that has the same four as methods."""
+"""The entry points: four functions, and a `Client` that has the same four as methods.
+
+Each kind of stream is imported at its first use, since most programs read only one kind.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,9 @@ class Client:
                 print(event.data)
     """
 
+    _shared: Mapping[str, Any] = {}
+    _for_files: Mapping[str, Any] = {}
+
     def __init__(self, **options: Unpack[SharedOptions]) -> None:
         check("Client", options, SharedOptions)
         self._own_transport = None if options.get("transport") else default_transport()
@@ -67,29 +73,42 @@ class Client:
     @lists_options(EventOptions)
     def events(self, url: Url, **options: Unpack[EventOptions]) -> EventStream:
         """Read an SSE or NDJSON endpoint, as `resumable.events` does."""
-        return _events(url, options, self._shared)
+        from resumable._events.start import event_stream
+
+        check("events", options, EventOptions)
+        return event_stream(url, options, self._shared)
 
     @lists_options(ReplyOptions)
     def generate(self, url: str, **options: Unpack[ReplyOptions]) -> Reply:
         """Read a model's reply, as `resumable.generate` does."""
-        return _generate(url, options, self._shared)
+        from resumable._replies.start import start_reply
+
+        return start_reply(url, options, self._shared)
 
     @lists_options(DownloadOptions)
     def download(
         self, url: Url, path: str | os.PathLike[str], **options: Unpack[DownloadOptions]
     ) -> Path:
         """Save a file and return its path, as `resumable.download` does."""
-        return _download(url, path, options, self._for_files)
+        from resumable._files import start
+
+        return start.download(url, path, options, self._for_files)
 
     @lists_options(FileOptions)
     def open_url(self, url: Url, **options: Unpack[FileOptions]) -> RemoteFile:
         """Open a file for reading and seeking, as `resumable.open_url` does."""
-        return _open_url(url, options, self._for_files)
+        from resumable._files import start
+
+        return start.open_url(url, options, self._for_files)
 
     def close(self) -> None:
         """Close idle connections, unless the transport is the caller's."""
         if self._own_transport:
             self._own_transport.close()
+
+
+_NO_CLIENT = Client.__new__(Client)
+"""With no options and no transport, its calls use the process's."""
 
 
 @lists_options(EventOptions)
@@ -114,7 +133,7 @@ def events(url: Url, **options: Unpack[EventOptions]) -> EventStream:
             for event in stream:
                 print(event.id, event.data)
     """
-    return _events(url, options, {})
+    return _NO_CLIENT.events(url, **options)
 
 
 @lists_options(ReplyOptions)
@@ -139,7 +158,7 @@ def generate(url: str, **options: Unpack[ReplyOptions]) -> Reply:
         for piece in resumable.generate(f"{base}/v1/chat/completions", json=body):
             print(piece, end="")
     """
-    return _generate(url, options, {})
+    return _NO_CLIENT.generate(url, **options)
 
 
 @lists_options(DownloadOptions)
@@ -163,7 +182,7 @@ def download(url: Url, path: str | os.PathLike[str], **options: Unpack[DownloadO
     Example:
         path = resumable.download(file_url, "cities.csv", progress=True)
     """
-    return _download(url, path, options, {})
+    return _NO_CLIENT.download(url, path, **options)
 
 
 @lists_options(FileOptions)
@@ -187,37 +206,11 @@ def open_url(url: Url, **options: Unpack[FileOptions]) -> RemoteFile:
         with resumable.open_url(file_url) as file:
             header = file.readline()
     """
-    return _open_url(url, options, {})
+    return _NO_CLIENT.open_url(url, **options)
 
 
 def open_in_ranges(client: Client, url: str) -> RemoteFile:
     """Open a file for fsspec, whose callers open one often and may read only a few bytes."""
-    return _open_url(url, {}, client._for_files, frugal=True)
-
-
-# Each kind of stream is imported at its first use, since most programs read only one kind.
-
-
-def _events(url: Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> EventStream:
-    from resumable._events.start import event_stream
-
-    check("events", given, EventOptions)
-    return event_stream(url, given, shared)
-
-
-def _generate(url: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Reply:
-    from resumable._replies.start import start_reply
-
-    return start_reply(url, given, shared)
-
-
-def _download(*call: Any) -> Path:
     from resumable._files import start
 
-    return start.download(*call)
-
-
-def _open_url(*call: Any, frugal: bool = False) -> RemoteFile:
-    from resumable._files import start
-
-    return start.open_url(*call, frugal=frugal)
+    return start.open_url(url, {}, client._for_files, frugal=True)

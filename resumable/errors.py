@@ -27,13 +27,7 @@ if TYPE_CHECKING:
 
 
 class Advice(NamedTuple):
-    """One way out of an error: a condition that only the caller can judge, and what to pass.
-
-    Example:
-        >>> advice = Advice("it is a live feed", "strategy=Rejoin()")
-        >>> print(NotResumableError("The stream was cut.").advise(advice))
-        The stream was cut. If it is a live feed, pass strategy=Rejoin().
-    """
+    """One way out of an error: a condition that only the caller can judge, and what to pass."""
 
     when: str
     """The condition, as it reads after the word "if"."""
@@ -88,16 +82,6 @@ class StreamError(Exception):
 
     def __str__(self) -> str:
         return self.explain()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The default calls the class with `args`, which loses keyword-only fields.
-        return _rebuild, (type(self), self.args), self.__dict__
-
-
-def _rebuild(kind: type[StreamError], args: tuple[Any, ...]) -> StreamError:
-    error = kind.__new__(kind)
-    error.args = args
-    return error
 
 
 class TransportError(StreamError):

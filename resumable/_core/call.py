@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import re
 import string
@@ -15,7 +14,7 @@ from resumable._core.loop import Settings
 from resumable._core.version import __version__
 from resumable.errors import LimitError, UsageError
 from resumable.transports.base import Transport
-from resumable.wire.messages import TOKEN, Headers, Request, origin, public_url
+from resumable.wire.messages import TOKEN, Headers, Request, basic_login, origin, public_url
 
 CONNECT_TIMEOUT = 10.0
 MAX_STREAMED_BODY = 256 * 1024 * 1024
@@ -55,9 +54,11 @@ class Call:
 
         defaults = {"User-Agent": f"resumable/{__version__}", "Content-Type": content_type}
         layers = [defaults | dict(headers), shared.get("headers")]
-        layers += [login and {"Authorization": _basic(*login)}, own_headers]
+        layers += [login and {"Authorization": basic_login(*login)}, own_headers]
         if auth and not callable(auth):
-            layers.insert(len(layers) if "auth" in given else 2, {"Authorization": _basic(*auth)})
+            layers.insert(
+                len(layers) if "auth" in given else 2, {"Authorization": basic_login(*auth)}
+            )
         self.headers = (lambda: _merge(layers)) if any(map(callable, layers)) else None
         """Gives the headers anew for each connection, if any layer of them is a function."""
 
@@ -255,11 +256,6 @@ def _form(fields: Any, option: str) -> str:
 
 def _each(value: Any) -> Iterable[Any]:
     return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-
-
-def _basic(user: Any, password: Any) -> str:
-    login = b":".join(p if isinstance(p, bytes) else str(p).encode() for p in (user, password))
-    return f"Basic {base64.b64encode(login).decode()}"
 
 
 def _pair(timeout: Any) -> tuple[float | None, float | None]:

@@ -25,6 +25,7 @@ _ROTATING = re.compile(
 )
 """Query parameters that surely are credentials. `key`, `code` or `session_id` may name the stream,
 and it is better to refuse a checkpoint than to take another stream's."""
+SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
 
 
 class Envelope:
@@ -71,7 +72,6 @@ class Envelope:
         return sealed
 
     def check_age(self, sealed: Checkpoint, name: str) -> None:
-        """Raise if the checkpoint is older than `max_age`."""
         with damage_reported(name):
             age = time.time() - sealed["created"]
         if self._max_age is not None and age > self._max_age:
@@ -107,6 +107,11 @@ def damage_reported(name: str = "The checkpoint") -> Iterator[None]:
 
 def _damaged(name: str, cause: str) -> CheckpointError:
     return CheckpointError(f"{name} is damaged{cause}. To start afresh, remove it.")
+
+
+def is_signed(request: Request) -> bool:
+    """Whether the URL's query holds a signature."""
+    return not SIGNATURES.isdisjoint(map(str.lower, request.query()))
 
 
 def fingerprint(request: Request) -> str:

@@ -84,7 +84,6 @@ class StallClock:
 
 
 def stalled_error(seconds: float, limit: StallLimit) -> TransportError:
-    """The error for a response that has passed its limit."""
     problem = f"Nothing but heartbeats came for {round(seconds, 1):g} s ({limit.option})."
     return StalledError(problem, timed_out=True)
 

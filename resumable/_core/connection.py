@@ -57,7 +57,6 @@ class Connection:
 
     @property
     def expired(self) -> bool:
-        """Whether a deadline has passed."""
         return bool(self._watchdog and self._watchdog.expired)
 
     def open(self, request: Request) -> Head:

@@ -21,8 +21,6 @@ from resumable.wire.messages import STREAM_ID_RULE, STREAM_ID_VALUE, TOKEN
 
 Progress = Callable[[int, "int | None"], object]
 """A function of the bytes that have arrived, and of the file's size if that is known."""
-
-
 HeaderValues = Mapping[str, "str | bytes | None"]
 
 

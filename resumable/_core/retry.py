@@ -11,7 +11,6 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
 
 import tenacity
 
@@ -163,25 +162,19 @@ class Budget:
         limit = self._limit if self._policy.stop is _UNSET.stop else math.inf
         return min(self._default_wait(state), max(0.0, limit - (state.seconds_since_start or 0)))
 
-    def _stops(self) -> dict[str, Callable[[tenacity.RetryCallState], bool]]:
-        """The rules for giving up that apply now, each under the reason that the error gives."""
+    def _reason_to_stop(self, state: tenacity.RetryCallState) -> str | None:
         if self._policy.stop is not _UNSET.stop:
             reason = f"as the retry policy says, at failure {self.attempt} in a row"
-            return {reason: self._policy.stop}
-        replays = (
-            f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived. "
-            "The server does not resume, or it has no end marker"
-        )
-        first_tries = tenacity.stop_after_attempt(MAX_FIRST_TRIES)
-        reached = self.accepted or self._rate_limited
-        return {
-            replays: lambda _: self._replays >= MAX_REPLAYS,
-            f"after {self.attempt} tries": tenacity.stop_never if reached else first_tries,
-            f"after {self._limit:g} s without progress": tenacity.stop_after_delay(self._limit),
-        }
-
-    def _reason_to_stop(self, state: tenacity.RetryCallState) -> str | None:
-        return next((reason for reason, stop in self._stops().items() if stop(state)), None)
+            return reason if self._policy.stop(state) else None
+        if self._replays >= MAX_REPLAYS:
+            return (
+                f"after {MAX_REPLAYS} reconnects in a row that only repeated what had arrived. "
+                "The server does not resume, or it has no end marker"
+            )
+        if not (self.accepted or self._rate_limited) and self.attempt >= MAX_FIRST_TRIES:
+            return f"after {self.attempt} tries"
+        late = tenacity.stop_after_delay(self._limit)(state)
+        return f"after {self._limit:g} s without progress" if late else None
 
     def _outlasts_budget(self, state: tenacity.RetryCallState, wait: float) -> bool:
         """Whether the policy would have stopped by the end of this wait."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from operator import length_hint
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -23,27 +24,25 @@ from resumable.wire.messages import Head
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-SPAN_BYTES = 4096
+SPAN_BYTES = 16 * 1024
 """The reader is told the position after this much. To tell it after each would slow a live feed."""
 
 Place = TypeVar("Place")
 _Yielded = TypeVar("_Yielded")
 
 
+@dataclass(slots=True)
 class _Span(Generic[Item, Place]):
     """The items of some reads in a row, on their way to the caller."""
 
-    __slots__ = ("counted", "ends_at", "items", "latest")
-
-    def __init__(self, items: list[Item], before: Place, last: bool, ends_at: float) -> None:
-        self.items = items
-        """Later reads only add to this."""
-        self.latest = iter(items[:]), len(items), last
-        """The latest read: what is left of it, its end in `items`, and if it ends the stream."""
-        self.counted = 0, before
-        """A number of taken items, and the place after them. Any true pair will do."""
-        self.ends_at = ends_at
-        """The loop's `body_bytes` at which the next span begins."""
+    items: list[Item]
+    """Later reads only add to this."""
+    latest: tuple[Iterator[Item], int, bool]
+    """The latest read: what is left of it, its end in `items`, and if it ends the stream."""
+    counted: tuple[int, Place]
+    """A number of taken items, and the place after them. Any true pair will do."""
+    ends_at: float
+    """The loop's `body_bytes` at which the next span begins."""
 
 
 class Stream(ABC, Generic[Item, Place]):
@@ -232,8 +231,9 @@ class Stream(ABC, Generic[Item, Place]):
         """Begin a span with these items."""
         loop = self._loop
         self._note_read()
-        self._span = _Span(items, self._committed(), loop.reader.done, loop.body_bytes + SPAN_BYTES)
-        self._pending = self._span.latest[0]
+        latest = iter(items[:]), len(items), loop.reader.done
+        self._span = _Span(items, latest, (0, self._committed()), loop.body_bytes + SPAN_BYTES)
+        self._pending = latest[0]
 
     def _reached(self) -> Place:
         """The place after the items that the caller has taken."""

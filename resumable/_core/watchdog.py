@@ -29,11 +29,9 @@ class Alarm:
             _watchdog.poke.set()
 
     def stop(self) -> None:
-        """It is no longer needed."""
         _watchdog.alarms.discard(self)
 
     def expire(self) -> None:
-        """The deadline has passed."""
         self.expired = True
         self.stop()
         self._expire()

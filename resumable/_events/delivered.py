@@ -21,7 +21,6 @@ class Delivered:
         """A history, the events that it does not have yet, and their size."""
 
     def plus(self, events: list[Event]) -> Delivered:
-        """The same, with these events after it."""
         if not events:
             return self
         history, waiting, size = self._parts

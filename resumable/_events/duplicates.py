@@ -35,7 +35,7 @@ class ReplayFilter:
         self._last_id = last_id
         self._first, self._lead, self._whole = history.first, history.lead, history.whole
         self._head, self._complete = history.head, history.complete
-        self._latest = history.latest
+        self._latest, self._tail = history.latest, history.latest.tail_counts()
 
         self._with_ids: list[Mark] = []
         """The window's events that have an id of their own."""
@@ -146,7 +146,7 @@ class ReplayFilter:
         if not times and (anchor or self._skipped or self._passed[mark.name] <= self._lead.count):
             if mark == latest.tail_first and not latest.tail_complete:
                 return self._begin_restart(RestartFilter(latest.tail_run), event)
-            times = latest.tail.get(mark, 0)
+            times = self._tail[mark]
             if times == 1 and not latest.tail_complete and mark.name not in SILENT:
                 self._refuse(NotResumableError("The server replays too many events without an id."))
         replay = self._skipped[mark] < times
@@ -255,7 +255,7 @@ class ReplayFilter:
 
     def _is_early(self, mark: Mark) -> bool:
         """Whether this is one of the first events, and neither a ping nor an expected replay."""
-        return self._head.count(mark.crc) == 1 and mark not in (*self._with_ids, *self._latest.tail)
+        return self._head.count(mark.crc) == 1 and mark not in (*self._with_ids, *self._tail)
 
     def _begin_restart(self, restart: RestartFilter, event: Event) -> bool:
         self._restart = restart

@@ -15,11 +15,11 @@ from resumable._core.reader import Plan
 from resumable._events.history import Run
 from resumable._events.reader import EventReader
 from resumable._events.restart import RestartFilter
-from resumable._events.unpack import Unpacker
 from resumable._files.byte_range import BodyKind, Edition, RangeState
 from resumable.errors import DivergedError, StreamError, TransportError
 from resumable.strategies._last_event_id import IdState
 from resumable.strategies.base import Cut, State, Strategy, StreamSpec
+from resumable.transports._compression import Unpacker
 from resumable.wire._shape import require
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request, content_coding

@@ -8,17 +8,17 @@ Any thread may work out a checkpoint at any time, so nothing here changes once i
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby, islice, pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import Struct, field
-from msgspec.structs import astuple, replace
+from msgspec import Meta, Struct, field, to_builtins
+from msgspec.structs import replace
 from zlib_ng.zlib_ng import crc32  # The same values as zlib's, several times as fast.
 
-from resumable.wire._shape import require
 from resumable.wire.event import SILENT, Event
 
 WINDOW = 1024
@@ -26,25 +26,7 @@ SAVED_WINDOW = 64
 FOLD_CHARACTERS = 256 * 1024
 """Events are hashed before this much text waits."""
 
-_MARK, _RUN = (str | None, str, int), (int, int, int, int)
-_SAVED = {
-    "last_id?": str,
-    "head": [int],
-    "first?": _MARK,
-    "lead": _RUN,
-    "whole": _RUN,
-    "window": [_MARK],
-    "complete": bool,
-    "ids": [str],
-    "latest": {
-        "opener?": _MARK,
-        "sharing": int,
-        "tail": [(*_MARK, int)],
-        "tail_complete": bool,
-        "tail_first?": _MARK,
-        "tail_run": _RUN,
-    },
-}
+_Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Mark(NamedTuple):
@@ -53,7 +35,7 @@ class Mark(NamedTuple):
     id: str | None
     """Its own id, not one that it inherited."""
     name: str
-    crc: int
+    crc: _Count
     """The checksum of its type and data."""
 
 
@@ -66,13 +48,13 @@ def _checksum(event: Event) -> int:
     return crc32(f"{event.event}\n{event.data}".encode())
 
 
-class Run(Struct, frozen=True):
+class Run(Struct, frozen=True, array_like=True):
     """A running hash of the types and data of any number of events, silent ones aside."""
 
-    count: int = 0
-    characters: int = 0
-    names: int = 0
-    data: int = 0
+    count: _Count = 0
+    characters: _Count = 0
+    names: _Count = 0
+    data: _Count = 0
 
     def plus(self, events: list[Event]) -> Run:
         """The hash with these events added. It does not depend on how they are batched."""
@@ -97,13 +79,16 @@ class Latest(Struct):
 
     opener: Mark | None = None
     """The first event that carried the id itself."""
-    sharing: int = 0
+    sharing: _Count = 0
     """How many events carried the id themselves."""
-    tail: dict[Mark, int] = field(default_factory=dict)
-    """The events that only inherited the id. They are counted, since pings repeat for ever."""
+    tail: tuple[tuple[str | None, str, _Count, _Count], ...] = ()
+    """The marks of events that only inherited the id, each with a count, since pings repeat."""
     tail_complete: bool = True
     tail_first: Mark | None = None
     tail_run: Run = Run()
+
+    def tail_counts(self) -> Counter[Mark]:
+        return Counter({Mark(id_, name, crc): count for id_, name, crc, count in self.tail})
 
     def plus(self, own: list[Event], inheriting: list[Event]) -> Latest:
         """A copy with more events that carry the id, and that inherit it, each in order."""
@@ -113,36 +98,14 @@ class Latest(Struct):
             return latest
         latest.tail_first = self.tail_first or _first_mark(inheriting)
         latest.tail_run = self.tail_run.plus(inheriting)
-        tail = latest.tail = self.tail.copy()
+        tail = self.tail_counts()
         for mark in map(mark_of, inheriting):
             if mark in tail or len(tail) < WINDOW:
-                tail[mark] = tail.get(mark, 0) + 1
+                tail[mark] += 1
             else:
                 latest.tail_complete = False
+        latest.tail = tuple((*mark, count) for mark, count in tail.items())
         return latest
-
-    def save(self) -> dict[str, Any]:
-        """As JSON values, with a shorter tail."""
-        return {
-            "opener": self.opener and list(self.opener),
-            "sharing": self.sharing,
-            "tail": [[*mark, count] for mark, count in islice(self.tail.items(), SAVED_WINDOW)],
-            "tail_complete": self.tail_complete and len(self.tail) <= SAVED_WINDOW,
-            "tail_first": self.tail_first and list(self.tail_first),
-            "tail_run": list(astuple(self.tail_run)),
-        }
-
-    @classmethod
-    def load(cls, saved: dict[str, Any]) -> Latest:
-        """The inverse of `save`."""
-        return cls(
-            opener=saved["opener"] and Mark(*saved["opener"]),
-            sharing=saved["sharing"],
-            tail={Mark(*mark): count for *mark, count in saved["tail"]},
-            tail_complete=saved["tail_complete"],
-            tail_first=saved["tail_first"] and Mark(*saved["tail_first"]),
-            tail_run=Run(*saved["tail_run"]),
-        )
 
 
 class History(Struct):
@@ -151,7 +114,7 @@ class History(Struct):
     Its lists are replaced and never changed, so a shallow copy is a separate history.
     """
 
-    head: list[int] = field(default_factory=list)
+    head: list[_Count] = field(default_factory=list)
     """The checksums of the first events."""
     first: Mark | None = None
     """The first event with an id of its own."""
@@ -196,32 +159,13 @@ class History(Struct):
         return last, next((mark.id for mark in marks if last and mark.id != last.id), None)
 
     def save(self) -> dict[str, Any]:
-        """As JSON values, with a shorter window."""
-        return {
-            "head": self.head[:SAVED_WINDOW],
-            "first": self.first and list(self.first),
-            "lead": list(astuple(self.lead)),
-            "whole": list(astuple(self.whole)),
-            "window": [list(mark) for mark in self.window[-SAVED_WINDOW:]],
-            "complete": self.complete and len(self.window) <= SAVED_WINDOW,
-            "ids": list(self.ids),
-            "latest": self.latest.save(),
-        }
-
-    @classmethod
-    def load(cls, saved: dict[str, Any]) -> History:
-        """The inverse of `save`."""
-        require(saved, _SAVED)
-        return cls(
-            head=list(saved["head"]),
-            first=saved["first"] and Mark(*saved["first"]),
-            lead=Run(*saved["lead"]),
-            whole=Run(*saved["whole"]),
-            window=[Mark(*mark) for mark in saved["window"][-WINDOW:]],
-            complete=saved["complete"],
-            ids=list(saved["ids"]),
-            latest=Latest.load(saved["latest"]),
-        )
+        """A marked history as JSON values, with shorter lists. `msgspec.convert` reads them."""
+        latest = replace(self.latest, tail=self.latest.tail[:SAVED_WINDOW])
+        latest.tail_complete &= latest.tail == self.latest.tail
+        short = replace(self, head=self.head[:SAVED_WINDOW], window=self.window[-SAVED_WINDOW:])
+        short.latest, short.complete = latest, self.complete and len(self.window) <= SAVED_WINDOW
+        saved: dict[str, Any] = json.loads(json.dumps(to_builtins(short)))  # No tuple is left.
+        return {name: value for name, value in saved.items() if not name.startswith("_")}
 
     def _fold(self, events: list[Event]) -> None:
         if len(self.head) + len(self._unsummed) == self.whole.count < WINDOW:
@@ -261,7 +205,7 @@ class History(Struct):
         latest, self.latest = self.latest, Latest()
         if latest.tail:
             self._mark()
-            tail = Counter(latest.tail)
+            tail = latest.tail_counts()
             self._expect(tail.total())
             self.window = [*self.window, *islice(tail.elements(), WINDOW)][-WINDOW:]
         if not latest.tail_complete:  # A window with a hole would take a replay for new events.

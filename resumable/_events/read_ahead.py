@@ -30,7 +30,6 @@ class ReadAhead:
         """Whoever acquires this decides whether the idle thread works again or ends."""
 
     def start(self) -> None:
-        """Begin the next read."""
         self.started = True
         self._orders.put(None)
         if not self._idle.acquire(blocking=False):

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from msgspec.structs import astuple
 
@@ -15,7 +14,6 @@ from resumable._core.reader import Plan, Reader
 from resumable._events.delivered import Delivered
 from resumable._events.feeds.watch import Watch
 from resumable._events.subscription import Subscription
-from resumable._events.unpack import Unpacker
 from resumable.errors import (
     Advice,
     ExpiredError,
@@ -23,6 +21,7 @@ from resumable.errors import (
     StreamError,
     TransportError,
 )
+from resumable.transports._compression import Unpacker
 from resumable.wire._shape import require
 from resumable.wire._status import error_in, provider_error, quote
 from resumable.wire.event import SILENT, Event
@@ -130,14 +129,11 @@ class EventReader(Reader[Event]):
         """The new URL takes the place of the first, beneath what the strategy has changed."""
         if request.foreign:
             return request
-        first = self.subscription.home.url
-        old, ours, new = (
-            dict(parse_qsl(urlsplit(each).query, keep_blank_values=True))
-            for each in (first, request.url, url)
-        )
+        first, moved = self.subscription.home, replace(request, url=url)
+        old, ours, new = first.query(), request.query(), moved.query()
         changed = {name: ours.get(name) for name in old | ours if old.get(name) != ours.get(name)}
-        if public_url(request.url) == public_url(first):
-            return replace(request, url=url).with_query(changed)
+        if public_url(request.url) == public_url(first.url):
+            return moved.with_query(changed)
         return request.with_query({name: new.get(name) for name in ours if name not in changed})
 
     def wants(self, head: Head) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from resumable._core.call import Call, checked_header
-from resumable._core.checkpoint import damage_reported
+from resumable._core.checkpoint import damage_reported, is_signed
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.feed import Test, is_end
 from resumable._events import feeds
@@ -26,13 +25,10 @@ from resumable.strategies._auto import Auto
 from resumable.strategies._cursor import Cursor, CursorState
 from resumable.strategies._last_event_id import LastEventId
 from resumable.strategies.base import StreamSpec
-from resumable.wire.framing import decoder_factory, strict
+from resumable.wire.framing import strict_decoder_for
 from resumable.wire.messages import STREAM_ID, public_url
 
 READ_TIMEOUT = 300.0
-
-_SIGNED = re.compile(r"[?&]sig(nature)?=", re.IGNORECASE)
-"""The whole query of a signed URL is a credential, so it does not tie a checkpoint to a request."""
 
 
 def event_stream(
@@ -54,7 +50,8 @@ def event_stream(
             request = replace(request, timeout=(request.timeout[0], strategy.watch.read_timeout))
     unpositioned = strategy.unpositioned(request) if isinstance(strategy, Cursor) else None
     account = Account(call, unpositioned or request)
-    if callable(url) and _SIGNED.search(request.url) and not isinstance(strategy, WatchCursor):
+    # The whole query of a signed URL is a credential, so it does not tie a checkpoint to a request.
+    if callable(url) and is_signed(request) and not isinstance(strategy, WatchCursor):
         unpositioned = replace(request, url=public_url(request.url))
     checkpoints = Checkpoints("events", request, options, unpositioned)
     start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
@@ -80,7 +77,7 @@ def event_stream(
         subscription = Subscription(
             ExportStrategy() if may_be_file else strategy,
             spec,
-            partial(strict, decoder_factory(framing)),
+            partial(strict_decoder_for, framing),
             partial(screen, heartbeat, expired) if heartbeat or expired else None,
         )
         if isinstance(watch := subscription.state, Watch):

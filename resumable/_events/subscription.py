@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+from msgspec import convert
 
 from resumable._core.reader import Plan
 from resumable._events.delivered import Delivered
@@ -25,7 +28,7 @@ from resumable.strategies.base import Cut, State, Strategy, StreamSpec
 from resumable.wire._status import quote, status_error
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
-from resumable.wire.framing import DecoderFactory, decoder_factory
+from resumable.wire.framing import DecoderFactory, decoder_for
 from resumable.wire.messages import Head, Request, public_url
 from resumable.wire.sse import SSEDecoder
 
@@ -62,7 +65,7 @@ class Subscription:
         self.framed = False
         """Whether HTTP framing shows where the current response ends."""
         self._name = type(strategy).__name__
-        self.decoder_for = decoder_factory(framing)
+        self.decoder_for = framing if callable(framing) else partial(decoder_for, framing)
         self.screen = screen
         """Takes out what is not data, once the state has given each event its position."""
         self._sent = self._in_flight = self._stepped_back = False
@@ -273,7 +276,7 @@ def _delivered_before(state: State, spec: StreamSpec) -> Delivered:
     if not state.opens(spec.saved.get("positions")):
         raise CheckpointError("This checkpoint was made under another kind of strategy.")
     saved = spec.saved["history"]
-    return Delivered(0, saved["last_id"], History.load(saved))
+    return Delivered(0, convert(saved["last_id"], str | None), convert(saved, History))
 
 
 def _filtered(events: Iterable[Event], filter_: _Filter) -> Iterator[Event]:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from resumable.errors import Advice, DownloadError, UsageError
 from resumable.transports._compression import layers
-from resumable.transports._redirects import Redirected
 from resumable.wire.messages import Head, content_coding
 
 # `sha256sum` puts the file's name after the digits. OpenSSL and BSD put it in brackets before them.
@@ -97,7 +96,7 @@ def _offers(head: Head) -> Iterator[Digest]:
                 value = base64.b64decode(encoded.strip(" \t:"), validate=True)
                 yield Digest(algorithm, value.hex(), header)
     # The Hugging Face Hub names a large file by its SHA-256, and a small one by its id in git.
-    for hop in head.hops if isinstance(head, Redirected) else ():
+    for hop in head.hops:
         linked = hop.headers.get("X-Linked-ETag", "").strip().removeprefix("W/").strip('"').lower()
         if re.fullmatch("[0-9a-f]{64}", linked):
             yield Digest("sha256", linked, "X-Linked-ETag")

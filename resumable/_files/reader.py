@@ -26,7 +26,6 @@ from resumable.errors import (
     TransportError,
 )
 from resumable.transports._compression import UNFINISHED
-from resumable.transports._redirects import Redirected
 from resumable.wire._status import quote
 from resumable.wire.messages import Head, Request, content_coding, public_url
 
@@ -228,7 +227,7 @@ class FileReader(Reader[None]):
 
     def _is_sent_to_a_page(self, head: Head) -> bool:
         """Whether a first answer is HTML that came by a redirect, for a file of another type."""
-        if self._state.edition or self._state.has_digest or not isinstance(head, Redirected):
+        if self._state.edition or self._state.has_digest or not head.hops:
             return False
         # A script that offers a file often leaves the type at its default, which is HTML.
         offered = head.headers.get("Content-Disposition", "").lower().startswith("attachment")

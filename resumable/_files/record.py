@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus, urlsplit
 
-from resumable._core.checkpoint import fingerprint
+from resumable._core.checkpoint import SIGNATURES, fingerprint, is_signed
 from resumable._files.byte_range import VALIDATOR, Edition
 from resumable._files.digest import Digest
 from resumable._files.lock import EVERYONE
@@ -21,7 +21,6 @@ from resumable.wire.messages import Request
 VERSION = 2
 
 _MAX_RECORD = 1024 * 1024
-_SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
 _SIGNED_WITH = frozenset(
     {
         *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
@@ -86,8 +85,8 @@ def identity(request: Request) -> str:
     """A fingerprint of the request that stays the same when its URL is signed again."""
     parts = urlsplit(request.url)
     pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
-    if any(name in _SIGNATURES for name, _ in pairs):
-        kept = (pair for name, pair in pairs if name not in _SIGNATURES | _SIGNED_WITH)
+    if is_signed(request):
+        kept = (pair for name, pair in pairs if name not in SIGNATURES | _SIGNED_WITH)
         request = replace(request, url=parts._replace(query="&".join(kept)).geturl())
     return fingerprint(request)
 

@@ -7,6 +7,7 @@ straight to zlib, because urllib3 drops a damaged gzip member, and all after it,
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from zlib_ng import zlib_ng as zlib
@@ -21,6 +22,8 @@ UNFINISHED = "The body ended in the middle of its compressed data."
 _EXTRAS = {"br": "brotli", "zstd": "zstd"}
 """The extra of urllib3 that brings each other coding."""
 _CODINGS = (*INFLATED, *_EXTRAS, "compress", "x-compress")
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+"""The first two bytes of each format. No JSON begins with the first of either."""
 _MAX_LAYERS = 5
 _PIECE = 120 * 1024
 _PADDING = b"\0\r\n\t "
@@ -53,6 +56,19 @@ def inflate(pieces: Iterable[bytes], label: str) -> Iterator[bytes]:
     for coding in reversed(codings):
         pieces = _undo(pieces, coding)
     yield from pieces
+
+
+class Unpacker:
+    """Undoes the compression that one body's first bytes show, as for a `.jsonl.gz`."""
+
+    coding = ""
+
+    def __call__(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        start = next(pieces, b"")
+        if start in (b"\x1f", b"\x28"):
+            start += next(pieces, b"")
+        self.coding = _MAGIC.get(start[:2], "")
+        yield from inflate(chain([start], pieces), self.coding)
 
 
 def _undo(pieces: Iterable[bytes], coding: str) -> Iterator[bytes]:

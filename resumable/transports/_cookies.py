@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from email.message import Message
+from http.cookiejar import CookieJar
 from types import SimpleNamespace
 from typing import Any
+from urllib.request import Request as JarRequest
 
 from resumable.transports.base import Response
 from resumable.wire.messages import Request, origin
@@ -38,17 +41,13 @@ class Cookies:
             return
         if not redirect.keeps_cookies:
             self._not_kept.add(home)
-        # These are slow to import, and seldom needed.
-        from email.message import Message
-        from http.cookiejar import CookieJar
-
         fields = Message()
         with suppress(UnicodeError):
             header = header.encode("latin-1").decode()
         for cookie in _BETWEEN_COOKIES.split(header):
             fields["Set-Cookie"] = _DOMAIN.sub("", cookie)
         jar = self._jars.setdefault(home, CookieJar())
-        jar.extract_cookies(SimpleNamespace(info=lambda: fields), _for_jar(request))
+        jar.extract_cookies(SimpleNamespace(info=lambda: fields), JarRequest(request.url))
 
     def add_to(self, request: Request) -> Request:
         """The request with its origin's cookies, which win over any of the same name."""
@@ -56,7 +55,7 @@ class Cookies:
             return request
         if not request.foreign and home not in self._not_kept:
             return request  # The session sends them.
-        self._jars[home].add_cookie_header(carrier := _for_jar(request))
+        self._jars[home].add_cookie_header(carrier := JarRequest(request.url))
         if not (learned := carrier.get_header("Cookie")):
             return request
         names = {pair.partition("=")[0] for pair in learned.split("; ")}
@@ -66,9 +65,3 @@ class Cookies:
         pairs = filter(None, map(str.strip, given.split(";")))
         kept = [pair for pair in pairs if pair.partition("=")[0] not in names]
         return request.with_headers({"Cookie": "; ".join([*kept, learned])})
-
-
-def _for_jar(request: Request) -> Any:
-    import urllib.request
-
-    return urllib.request.Request(request.url)

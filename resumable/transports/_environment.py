@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import netrc
 import os
 import ssl
@@ -15,6 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 
 from urllib3.exceptions import SSLError
 from urllib3.util import ssl_
+
+from resumable.wire.messages import basic_login
 
 _HOME = "USERPROFILE" if sys.platform == "win32" else "HOME"
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -73,8 +74,7 @@ def netrc_login(host: str) -> str | None:
         return None  # requests ignores such a file too.
     for machine, (login, account, password) in entries.items():
         if machine.lower() == host != "default":
-            pair = f"{login or account or ''}:{password or ''}"
-            return f"Basic {base64.b64encode(pair.encode()).decode()}"
+            return basic_login(login or account or "", password or "")
     return None
 
 

@@ -238,12 +238,15 @@ def host_limit(manager: PoolManager) -> int | None:
     return getattr(manager.pools, "_maxsize", None)
 
 
-def open_pools(manager: PoolManager) -> list[Any]:
-    """The manager's pools, if its container can list them."""
-    if not hasattr(manager.pools, "keys") or not hasattr(manager.pools, "lock"):
-        return []
-    with manager.pools.lock:
-        return [manager.pools[key] for key in manager.pools.keys()]  # noqa: SIM118 (not iterable)
+def close_pools(manager: PoolManager) -> None:
+    """Close idle connections now. `clear` alone leaves that to the garbage collector."""
+    kept, pools = manager.pools, []
+    if hasattr(kept, "keys") and hasattr(kept, "lock"):
+        with kept.lock:
+            pools = [kept[key] for key in kept.keys()]  # noqa: SIM118 (not iterable)
+    manager.clear()
+    for pool in pools:
+        pool.close()
 
 
 def has_proxy(manager: PoolManager) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import urllib3
 from urllib3 import PoolManager
 
-from resumable.transports._internals import host_limit, open_pools, watched_pool
+from resumable.transports._internals import host_limit, watched_pool
 
 IDLE_CONNECTIONS = 256
 """How many a default pool keeps for one host. It does not limit how many are in use."""
@@ -55,11 +55,3 @@ def watch_pools(manager: PoolManager) -> PoolManager:
         # urllib3-future would share a socket between requests, and an abort would cut them all.
         manager.connection_pool_kw["disabled_svn"] = {versions.h2, versions.h3}
     return manager
-
-
-def close_pools(manager: PoolManager) -> None:
-    """Close idle connections now. `clear` alone leaves that to the garbage collector."""
-    pools = open_pools(manager)
-    manager.clear()
-    for pool in pools:
-        pool.close()

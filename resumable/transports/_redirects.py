@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import quote, urljoin, urlsplit
 
 from resumable.errors import HTTPStatusError, LimitError
@@ -24,14 +24,6 @@ HARMLESS_HEADERS = frozenset(
 """The only headers that follow a redirect to another origin."""
 
 
-@dataclass(frozen=True)
-class Redirected(Head):
-    """A response that came by redirects."""
-
-    hops: tuple[Head, ...]
-    """The redirects, in order."""
-
-
 def follow(
     send: Callable[[Request], Response],
     request: Request,
@@ -44,9 +36,9 @@ def follow(
     may_log_in = not first.foreign and "authorization" not in first.headers.removed
     for _ in range(MAX_REDIRECTS + 1):
         response = send(cookies.add_to(request))
-        head = Head(response.status, response.headers, request)
+        head = Head(response.status, response.headers, request, tuple(hops))
         if head.status not in REDIRECTS or "Location" not in head.headers:
-            return response, Redirected(**vars(head), hops=tuple(hops)) if hops else head
+            return response, head
         response.finish()
         cookies.learn(request, response)
         hops.append(head)

@@ -108,7 +108,6 @@ def shut_down_on_abort(sock: Any, abort: Abort) -> None:
 
 
 def raise_if_aborted(abort: Abort) -> None:
-    """Raise `ConnectionAbortedError` if the request was aborted."""
     if abort.fired:
         raise ConnectionAbortedError("The request was aborted")
 

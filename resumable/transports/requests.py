@@ -7,7 +7,6 @@ import os
 from functools import lru_cache
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakKeyDictionary
 
 import requests
@@ -19,16 +18,9 @@ from urllib3 import PoolManager, Retry
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location, may_name_proxy, netrc_file, netrc_login
 from resumable.transports._failures import NETWORK_ERRORS, raise_send_failure
-from resumable.transports._internals import was_read
+from resumable.transports._internals import close_pools, was_read
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
-from resumable.transports._pools import (
-    HOSTS,
-    IDLE_CONNECTIONS,
-    close_pools,
-    overlay,
-    private_pools,
-    watch_pools,
-)
+from resumable.transports._pools import HOSTS, IDLE_CONNECTIONS, overlay, private_pools, watch_pools
 from resumable.transports._response import Urllib3Response
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire._status import TRANSIENT
@@ -122,14 +114,13 @@ class RequestsTransport(Transport):
         if network is self._bare and not (view.trust_env or request.auth):
             # There is nothing to merge, and merging would take a fifth of a short call.
             return type(session).send(view, _prepared(request, headers, auth), **settings)
-        query = parse_qsl(urlsplit(request.url).query, keep_blank_values=True)
         try:
             # This goes through `request`, because subclasses add their credentials there.
             return type(session).request(
                 view,
                 request.method,
                 request.url,
-                params={name: None for name, _ in query},  # The URL's own win over the session's.
+                params=dict.fromkeys(request.query()),  # The URL's own win over the session's.
                 headers=headers,
                 data=request.body,
                 auth=auth,

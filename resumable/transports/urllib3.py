@@ -13,15 +13,9 @@ from resumable.errors import UsageError
 from resumable.transports._attempt import Attempt
 from resumable.transports._environment import ca_location, proxy_for
 from resumable.transports._failures import NETWORK_ERRORS, raise_send_failure
-from resumable.transports._internals import has_proxy
+from resumable.transports._internals import close_pools, has_proxy
 from resumable.transports._outgoing import ACCEPT_ENCODING, as_sent, encode_headers, unwanted
-from resumable.transports._pools import (
-    HOSTS,
-    IDLE_CONNECTIONS,
-    close_pools,
-    private_pools,
-    watch_pools,
-)
+from resumable.transports._pools import HOSTS, IDLE_CONNECTIONS, private_pools, watch_pools
 from resumable.transports._response import Urllib3Response
 from resumable.transports.base import Abort, Response, Transport
 from resumable.wire.messages import Headers, Request

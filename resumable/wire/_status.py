@@ -17,6 +17,7 @@ REFUSED = frozenset({503, 521, 523, 529})
 
 _TRANSIENT_KINDS = frozenset(
     {
+        *map(str, TRANSIENT),
         *("api_error", "overloaded_error", "rate_limit_error", "timeout_error"),  # Anthropic
         *("server_error", "rate_limit_exceeded", "server_is_overloaded", "slow_down"),  # OpenAI
         *("UNAVAILABLE", "INTERNAL", "RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"),  # Gemini
@@ -64,7 +65,6 @@ _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 
 def status_error(head: Head, body: str) -> HTTPStatusError:
-    """The error for a response whose status is not success."""
     request, status = head.request, head.status
     parts = (
         f"{request.method} {public_url(request.url)} answered {status}.",
@@ -98,7 +98,7 @@ def provider_error(error: Any, *, transient: bool | None = None) -> ProviderErro
     """The error for an object sent inside a stream. Its codes say whether it is transient."""
     kinds = _kinds(error)
     if transient is None:
-        transient = any(kind in _TRANSIENT_KINDS or _is_transient_status(kind) for kind in kinds)
+        transient = not _TRANSIENT_KINDS.isdisjoint(kinds)
     said = error.get("message") or json.dumps(error) if isinstance(error, dict) else error
     label = f" ({quote(kinds[0])[1:-1]})" if kinds else ""
     failure = ProviderError(
@@ -210,7 +210,3 @@ def _retry_delay(error: Any) -> float | None:
         if _SECONDS.fullmatch(seconds := str(delay).removesuffix("s")):
             return float(seconds)
     return None
-
-
-def _is_transient_status(kind: str) -> bool:
-    return kind in map(str, TRANSIENT)

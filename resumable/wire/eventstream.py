@@ -85,7 +85,6 @@ def as_frames(events: list[Event]) -> bytes:
 
 
 def as_chunks(events: list[Event]) -> bytes:
-    """The events as frames of the type `chunk`."""
     return as_frames([e if e.event == "error" else _wrapped(e.data) for e in events])
 
 

@@ -29,21 +29,14 @@ FRAMINGS = {
 """The framing of each content type that is a stream."""
 
 
-def decoder_for(head: Head) -> type[Decoder] | None:
-    """The decoder for a response's content type, or `None` if that type is not a stream."""
-    return DECODERS.get(FRAMINGS.get(head.content_type, ""))
+def decoder_for(framing: str | None, head: Head) -> type[Decoder] | None:
+    """The decoder for a framing, or else for the content type. `None` if that is no stream's."""
+    return DECODERS.get(framing or FRAMINGS.get(head.content_type, ""))
 
 
-def decoder_factory(framing: str | DecoderFactory | None) -> DecoderFactory:
-    """The factory for a framing. A name holds for every response, whatever its content type."""
-    if isinstance(framing, str):
-        return lambda head: DECODERS[framing]
-    return framing or decoder_for
-
-
-def strict(factory: DecoderFactory, head: Head) -> type[Decoder] | None:
-    """The factory's decoder, for events that reach the caller unparsed."""
-    if (kind := factory(head)) is not NDJSONDecoder:
+def strict_decoder_for(framing: str | None, head: Head) -> type[Decoder] | None:
+    """The same, for events that reach the caller unparsed."""
+    if (kind := decoder_for(framing, head)) is not NDJSONDecoder:
         return kind
     return ClickHouseDecoder if "X-ClickHouse-Query-Id" in head.headers else StrictNDJSONDecoder
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 """A header's name, or a method."""
@@ -74,7 +75,6 @@ class Headers(Mapping[str, str]):
         return f"<Headers {', '.join(self)}>"
 
     def items(self) -> ItemsView[str, str]:
-        """The names and values."""
         return dict(self._fields.values()).items()
 
     def merge(self, changes: Mapping[str, str | None]) -> Headers:
@@ -127,6 +127,9 @@ class Request:
     def __repr__(self) -> str:
         return f"<Request {self.method} {public_url(self.url)}>"
 
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(urlsplit(self.url).query, keep_blank_values=True))
+
     def json(self) -> Any:
         """Parse the body into a fresh value."""
         return json.loads(self.body or b"null")
@@ -168,6 +171,8 @@ class Head:
     status: int
     headers: Headers
     request: Request
+    hops: tuple[Head, ...] = ()
+    """The redirects that led here, in order."""
 
     @property
     def content_type(self) -> str:
@@ -180,6 +185,12 @@ class Head:
         chunked = "chunked" in self.headers.get("Transfer-Encoding", "").lower()
         sized = self.headers.get("Content-Length", "").isdecimal()
         return (chunked or sized) and UNFRAMED not in self.headers
+
+
+def basic_login(user: object, password: object) -> str:
+    """The value of an `Authorization` header."""
+    login = b":".join(p if isinstance(p, bytes) else str(p).encode() for p in (user, password))
+    return f"Basic {base64.b64encode(login).decode()}"
 
 
 def content_coding(headers: Mapping[str, str]) -> str:

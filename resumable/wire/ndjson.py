@@ -24,12 +24,7 @@ _CLICKHOUSE_ERROR = re.compile(r'(\{"exception": |\[)"(Code: \d+\. DB::(?:[^"\\]
 
 
 class NDJSONDecoder(Decoder):
-    """Gives each line that is not blank as an event's data, unparsed. There are no ids.
-
-    Example:
-        >>> [event.json() for event in NDJSONDecoder().feed(b'{"n": 1}\\n{"n"')]
-        [{'n': 1}]
-    """
+    """Gives each line that is not blank as an event's data, unparsed. There are no ids."""
 
     @property
     def unfinished(self) -> bool:

@@ -62,15 +62,7 @@ def _finder_like(text: str) -> _Finder:
 
 
 class SSEDecoder(Decoder):
-    """Decodes `text/event-stream`.
-
-    Args:
-        last_id: The id that an earlier connection reached, which events with no id inherit.
-
-    Example:
-        >>> SSEDecoder().feed(b"id: 1\\ndata: hello\\n\\n")
-        [Event(data='hello', event='message', id='1', inherited=False)]
-    """
+    """Decodes `text/event-stream`. Events with no id inherit the last one."""
 
     def __init__(self, last_id: str | None = None) -> None:
         super().__init__(last_id)
@@ -215,17 +207,8 @@ def encode_event(event: Event, *, retry_ms: int | None = None) -> bytes:
     """Write an event as one block. Line breaks in its data arrive as LF, as the format demands.
 
     An event with neither type nor data is a block without a `data` line, as in decoding.
-
-    Args:
-        event: What to write.
-        retry_ms: How long the reader should wait before it reconnects.
-
-    Raises:
-        UsageError: If the id or the type holds a line break or a NUL.
-
-    Example:
-        >>> encode_event(Event("hello", id="1"))
-        b'id: 1\\ndata: hello\\n\\n'
+    `retry_ms` is how long the reader should wait before it reconnects. Raises `UsageError` if the
+    id or the type holds a line break or a NUL.
     """
     lines = []
     if retry_ms is not None:

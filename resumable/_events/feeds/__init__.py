@@ -11,7 +11,7 @@ from resumable._events.feeds.etcd import Etcd
 from resumable._events.feeds.kubernetes import Kubernetes
 from resumable._events.feeds.langgraph import LangGraph
 from resumable._events.feeds.ntfy import Ntfy
-from resumable._events.feeds.watch import Watch
+from resumable._events.feeds.watch import Watch, WatchCursor
 from resumable._events.feeds.wikimedia import Wikimedia
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
@@ -45,4 +45,6 @@ def choose(request: Request, options: Mapping[str, Any]) -> Feed:
         return given
     if not (known := FEEDS.get(given.strip().lower())):
         raise UsageError(f"feed= takes a Feed object, or one of: {', '.join(FEEDS)}.")
-    return known.feed_for(request)
+    # Other keys and resources draw on the same counter, so its jumps are no gaps.
+    cursor = WatchCursor(query=known.parameter, allow_gaps=True, watch=known)
+    return Feed(cursor, known.is_heartbeat, known.is_expiry, until=known.end_of(request))

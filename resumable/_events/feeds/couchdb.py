@@ -5,14 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
-from resumable._core.feed import Feed
-from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable._core.feed import Until
+from resumable._events.feeds.watch import Watch, is_true
 from resumable.errors import UsageError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import StreamSpec
 from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
@@ -27,18 +26,21 @@ class CouchDB(Watch):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        query, path = query_of(request), urlsplit(request.url).path
+        query, path = request.query(), urlsplit(request.url).path
         in_order = not is_true(query.get("descending"))
         return path.rstrip("/").endswith("/_changes") and query.get("feed") in _STREAMS and in_order
 
     @classmethod
-    def feed_for(cls, request: Request) -> Feed:
-        if is_true(query_of(request).get("descending")):
+    def end_of(cls, request: Request) -> Until:
+        if is_true(request.query().get("descending")):
             raise UsageError("CouchDB cannot resume a feed with descending=true.")
-        return cls.entry(lambda event: '"last_seq"' in event.data and "last_seq" in event.json())
+        return Until.FOREVER
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
+    @staticmethod
+    def is_heartbeat(event: Event) -> bool:
+        return '"last_seq"' in event.data and "last_seq" in event.json()
+
+    def begin(self, saved: Mapping[str, Any]) -> None:
         self.starts_now = self._query.get(self.parameter) == "now"
         limit = self._query.get("limit", "")
         self._rows_left = int(limit) if limit.isdecimal() else None

@@ -11,15 +11,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from resumable._core.feed import Feed
+from resumable._core.feed import Until
 from resumable._events.feeds.watch import Watch
 from resumable.errors import ExpiredError, LimitError, UsageError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import StreamSpec
 from resumable.wire._status import TRANSIENT, provider_error
 from resumable.wire.decoder import MAX_EVENT_BYTES
 from resumable.wire.event import Event
@@ -45,17 +43,21 @@ class Etcd(Watch):
         return bool(_PATH.search(urlsplit(request.url).path)) and _creation(request) is not None
 
     @classmethod
-    def feed_for(cls, request: Request) -> Feed:
+    def end_of(cls, request: Request) -> Until:
         if _creation(request) is None:
             raise UsageError('An etcd watch needs json={"create_request": {"key": BASE64}}.')
-        return cls.entry(
-            heartbeat=lambda event: '"events"' not in event.data,
-            expired=lambda event: '"compact_revision"' in event.data,
-        )
+        return Until.FOREVER
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
-        self._fields = _creation(source.request) or {}
+    @staticmethod
+    def is_heartbeat(event: Event) -> bool:
+        return '"events"' not in event.data
+
+    @staticmethod
+    def is_expiry(event: Event) -> bool:
+        return '"compact_revision"' in event.data
+
+    def begin(self, saved: Mapping[str, Any]) -> None:
+        self._fields = _creation(self._request) or {}
         self._first = _revision(self._fields.pop(self.parameter, 0) or 0)
         self.starts_now = not self._first
         self._fields["fragment"] = True

@@ -10,16 +10,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 from zlib import crc32
 
-from resumable._core.feed import Feed
-from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable._events.feeds.watch import Watch, is_true
 from resumable.errors import ExpiredError, LimitError, StreamError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import StreamSpec
 from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 from resumable.wire.messages import Request
@@ -49,20 +46,18 @@ class Kubernetes(Watch):
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
-        watches = request.method == "GET" and is_true(query_of(request).get("watch"))
+        watches = request.method == "GET" and is_true(request.query().get("watch"))
         return watches and bool(_PATH.search(urlsplit(request.url).path))
 
-    @classmethod
-    def feed_for(cls, request: Request) -> Feed:
-        return cls.entry(
-            heartbeat=lambda event: (
-                '"BOOKMARK"' in event.data and event.json()["type"] == "BOOKMARK"
-            ),
-            expired=lambda event: '"ERROR"' in event.data and event.json()["type"] == "ERROR",
-        )
+    @staticmethod
+    def is_heartbeat(event: Event) -> bool:
+        return '"BOOKMARK"' in event.data and event.json()["type"] == "BOOKMARK"
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
+    @staticmethod
+    def is_expiry(event: Event) -> bool:
+        return '"ERROR"' in event.data and event.json()["type"] == "ERROR"
+
+    def begin(self, saved: Mapping[str, Any]) -> None:
         initial = self._query.get("sendInitialEvents")
         self._first = self._query.get(self.parameter, "")
         self.starts_now = self._first in ("", "0") or is_true(initial)

@@ -9,15 +9,14 @@ event again.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from resumable._core.feed import Feed, Until
+from resumable._core.feed import Until
 from resumable._events.feeds.watch import Watch
 from resumable.errors import NotResumableError, ProviderError, TransportError, UsageError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import Cut, StreamSpec
+from resumable.strategies.base import Cut
 from resumable.wire._status import provider_error, quote
 from resumable.wire.event import Event
 from resumable.wire.messages import Head, Request
@@ -43,14 +42,13 @@ class LangGraph(Watch):
         return not path[3] and b'"assistant_id"' in (request.body or b"")
 
     @classmethod
-    def feed_for(cls, request: Request) -> Feed:
+    def end_of(cls, request: Request) -> Until:
         if not _PATH.fullmatch(urlsplit(request.url).path):
             raise UsageError("A LangGraph run's path ends in /runs/stream or /runs/ID/stream.")
-        return cls.entry(until=Until.EOF)
+        return Until.EOF
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
-        path, saved = _PATH.fullmatch(urlsplit(source.request.url).path), source.saved or {}
+    def begin(self, saved: Mapping[str, Any]) -> None:
+        path = _PATH.fullmatch(urlsplit(self._request.url).path)
         assert path
         self._runs, self._has_thread = path[1], bool(path[2])
         self._run = path[3] or _run_in(saved.get("location"))
@@ -58,7 +56,7 @@ class LangGraph(Watch):
         self._status: str | None = None
         """How the run has ended, once that is known."""
         self._error: Any = None
-        self._asks_after = _FROM_THE_START if _is_resumable(source.request) else None
+        self._asks_after = _FROM_THE_START if _is_resumable(self._request) else None
         self._brought_events = False
 
     def request_after(self, position: str | None) -> Request:

@@ -14,16 +14,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from time import monotonic
 from time import time as clock
 from typing import Any, NamedTuple
 
-from resumable._core.feed import Feed, Until
-from resumable._events.feeds.watch import Watch, is_true, query_of
+from resumable._core.feed import Until
+from resumable._events.feeds.watch import Watch, is_true
 from resumable.errors import ExpiredError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import Cut, StreamSpec
+from resumable.strategies.base import Cut
 from resumable.wire._shape import require
 from resumable.wire._status import timestamp
 from resumable.wire.event import Event
@@ -65,22 +64,21 @@ class Ntfy(Watch):
     parameter = "since"
 
     @classmethod
-    def feed_for(cls, request: Request) -> Feed:
-        return cls.entry(
-            heartbeat=lambda event: event.json()["event"] in ("open", "keepalive"),
-            until=Until.EOF if is_true(_setting(request, _POLL)) else Until.FOREVER,
-        )
+    def end_of(cls, request: Request) -> Until:
+        return Until.EOF if is_true(_setting(request, _POLL)) else Until.FOREVER
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
-        saved: dict[str, Any] = {"first": None, "recent": {}, "began": 0} | (source.saved or {})
+    @staticmethod
+    def is_heartbeat(event: Event) -> bool:
+        return event.json()["event"] in ("open", "keepalive")
+
+    def begin(self, saved: Mapping[str, Any]) -> None:
+        saved = {"first": None, "recent": {}, "began": 0, **saved}
         require((saved["first"], list(saved["recent"].values())), (str | None, [int]))
         require(saved["began"], int)
-        self._first: str | None = saved["first"] or _setting(source.request, _SINCE)
+        self._first: str | None = saved["first"] or _setting(self._request, _SINCE)
         self._recent: dict[str, int] = dict(saved["recent"])
         """The time of each delivered message that a resume would bring again, by id."""
         self._untaken: set[str] = set()
-        self._given = source.last_id
         self._pruned_at = self._previous = 0
         self._earliest = math.inf
         self._opened_at = 0
@@ -90,7 +88,7 @@ class Ntfy(Watch):
         self._older: dict[str, int] = {}
         """What the poll has shown of the last second with a message before that."""
         self._heard, self._caught_up = math.inf, 0
-        polls = is_true(_setting(source.request, _POLL))
+        polls = is_true(_setting(self._request, _POLL))
         self.starts_now = not polls and self._first in (None, "none")
 
     @classmethod
@@ -139,7 +137,7 @@ class Ntfy(Watch):
         line, at = event.json(), _Position.parse(self._position)
         time, self._heard = int(line["time"]), monotonic()
         if self.preparing:
-            if time < self._began and line["event"] not in ("open", "keepalive"):
+            if time < self._began and not self.is_heartbeat(event):
                 same_second = self._older if time in self._older.values() else {}
                 self._older = same_second | {line["id"]: time}
             return
@@ -198,5 +196,5 @@ class Ntfy(Watch):
 
 def _setting(request: Request, names: tuple[str, ...]) -> str | None:
     """ntfy takes each setting under several names, in a header or in the query."""
-    places = (request.headers, query_of(request))
+    places = (request.headers, request.query())
     return next((place[name] for place in places for name in names if place.get(name)), None)

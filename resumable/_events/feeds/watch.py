@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
-from urllib.parse import parse_qsl, urlsplit
 
-from resumable._core.feed import Feed, Test
+from resumable._core.feed import Until
 from resumable.errors import ContentTypeError
 from resumable.strategies._cursor import Cursor, CursorState
 from resumable.strategies.base import Cut, State, StreamSpec
@@ -44,7 +43,12 @@ class Watch(CursorState):
 
     def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
         super().__init__(cursor, source)
-        self._query = query_of(source.request)
+        self._query, self._given = source.request.query(), source.last_id
+        self.begin(source.saved or {})
+
+    @abstractmethod
+    def begin(self, saved: Mapping[str, Any]) -> None:
+        """Set the state up, for the request and what `checkpoint` gave in an earlier run."""
 
     @classmethod
     def recognizes(cls, request: Request) -> bool:
@@ -52,20 +56,20 @@ class Watch(CursorState):
         return False
 
     @classmethod
-    def feed_for(cls, request: Request) -> Feed:
-        """The feed for this request. Raises `UsageError` if the request cannot be resumed."""
-        return cls.entry()
+    def end_of(cls, request: Request) -> Until:
+        """Where this request's feed ends. Raises `UsageError` if it could not be resumed."""
+        return Until.FOREVER
 
-    @classmethod
-    def entry(cls, heartbeat: Test | None = None, expired: Test | None = None, **rest: Any) -> Feed:
-        """The feed that is read with this state."""
-        # Other keys and resources draw on the same counter, so its jumps are no gaps.
-        cursor = WatchCursor(query=cls.parameter, allow_gaps=True, watch=cls)
-        return Feed(cursor, heartbeat, expired, **rest)
+    @staticmethod
+    def is_heartbeat(event: Event) -> bool:
+        return False
+
+    @staticmethod
+    def is_expiry(event: Event) -> bool:
+        return False
 
     @classmethod
     def unpositioned(cls, request: Request) -> Request:
-        """The request without its first position."""
         return request.with_query({cls.parameter: None})
 
     @abstractmethod
@@ -144,11 +148,6 @@ class _DocumentDecoder(Decoder):
             return []
         self._line.clear()
         return [Event(text)]
-
-
-def query_of(request: Request) -> dict[str, str]:
-    """A request's query parameters."""
-    return dict(parse_qsl(urlsplit(request.url).query, keep_blank_values=True))
 
 
 def is_true(value: str | None) -> bool:

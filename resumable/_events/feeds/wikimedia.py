@@ -9,15 +9,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from time import time as clock
 from typing import Any, NamedTuple
 
 from resumable._events.feeds.watch import Watch
 from resumable.errors import ExpiredError, UsageError
-from resumable.strategies._cursor import Cursor
-from resumable.strategies.base import StreamSpec
 from resumable.wire._shape import require
 from resumable.wire._status import provider_error, timestamp
 from resumable.wire.event import Event
@@ -65,9 +63,8 @@ class Wikimedia(Watch):
         wants_ids = "json" not in request.headers.get("Accept", "")
         return request.method == "GET" and wants_ids and bool(_URL.search(request.url))
 
-    def __init__(self, cursor: Cursor, source: StreamSpec) -> None:
-        super().__init__(cursor, source)
-        saved: dict[str, Any] = {"start": 0, "partitions": {}} | (source.saved or {})
+    def begin(self, saved: Mapping[str, Any]) -> None:
+        saved = {"start": 0, "partitions": {}, **saved}
         self._partitions = {key: _Partition(*each) for key, each in saved["partitions"].items()}
         for since, recent, forgotten in self._partitions.values():
             require([saved["start"], since, forgotten + 1, *recent.values()], [int])
