@@ -158,7 +158,6 @@ def stream_response(body: StreamedBody | None, headers: Mapping[str, str]) -> Re
 
 
 def check_header_name(name: str) -> None:
-    """Raise `UsageError` if HTTP does not allow this name for a header."""
     if not (isinstance(name, str) and TOKEN.fullmatch(name)):
         raise UsageError(f"{name!r} is not a header's name.")
 

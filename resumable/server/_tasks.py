@@ -26,12 +26,6 @@ class Tasks:
     _limits: Limits
     _leases: Leases
 
-    def reserve(self, key: str, timeout: float) -> bool:
-        """Make a stream that waits for a task."""
-        ref = new_ref(key)
-        meta = Meta("reserved", timeout, None, {}, origin=ref.run)
-        return self._store.create(ref, meta.dump(), timeout + self._limits.ttl)
-
     def take(self, key: str) -> tuple[Ref, int] | None:
         """The stream to produce and the number of events that it has, or `None` to run nothing."""
         store, keep = self._store, self._limits.lease + self._limits.ttl

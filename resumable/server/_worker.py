@@ -130,8 +130,10 @@ class Worker:
 
     def reserve(self, key: str, timeout: float) -> bool:
         """Make a stream that waits for `publish`."""
-        self._writer.expect_expiry(timeout + self._limits.ttl)
-        return self._tasks.reserve(key, timeout)
+        self._writer.expect_expiry(keep := timeout + self._limits.ttl)
+        ref = new_ref(key)
+        meta = Meta("reserved", timeout, None, {}, origin=ref.run)
+        return self._store.create(ref, meta.dump(), keep)
 
     def publish(self, key: str, produce: Produce, ending: Ending) -> bool:
         """Take a stream and run its producer in this thread. Return whether it is now whole."""

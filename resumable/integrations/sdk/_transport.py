@@ -57,7 +57,6 @@ class HttpxTransport(Transport):
         return response
 
     def build(self, request: Request) -> httpx2.Request:
-        """Our request as one of the library's."""
         connect, read = request.timeout
         # The SDK's timeouts stay one shared dict: Anthropic's changes it once the stream is open.
         timeout = self.httpx.Timeout(read, connect=connect).as_dict()
@@ -104,7 +103,6 @@ class HttpxTransport(Transport):
         return bool(sock)
 
     def send_failure(self, exc: Exception, outgoing: httpx2.Request) -> TransportError:
-        """Our error for a request that got no response."""
         httpx = self.httpx
         unsent = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
         # An auth flow or a redirect may have sent another request before the one that failed.
