@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from codecs import BOM_UTF8
 
 from resumable._replies.state import ReplyState
+from resumable.dialects._json import is_json
 from resumable.dialects._malformed import malformed
 from resumable.dialects._parser import DONE
 from resumable.errors import ContentTypeError, LimitError, NotResumableError, StreamError
@@ -136,7 +136,4 @@ class Body:
 
 
 def _is_whole(data: str) -> bool:
-    try:
-        return data.strip() == DONE or isinstance(json.loads(data), dict)
-    except (ValueError, RecursionError):
-        return False
+    return data.strip() == DONE or (data.lstrip().startswith("{") and is_json(data, strict=True))

@@ -55,7 +55,6 @@ class Facts:
         return {key: value for key, (until, value) in self._entries.copy().items() if now < until}
 
     def clear(self) -> None:
-        """Forget everything."""
         self._entries = {}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from resumable._replies import previous_ids
 from resumable._replies.reply import Reply
@@ -15,33 +16,29 @@ _WIRE_HEADERS = dict.fromkeys(("Content-Encoding", "Content-Length", "Transfer-E
 """They describe one response's bytes, and not a body that is written anew."""
 
 
+@dataclass(eq=False, repr=False)
 class Substitute(Response):
     """A response whose body is `pieces`, already decoded. Reading it may raise `StreamError`."""
 
-    def __init__(
-        self,
-        status: int,
-        headers: Headers,
-        pieces: Iterator[bytes],
-        source: Reply | Response | None = None,
-        *,
-        from_first: bool = False,
-    ) -> None:
-        self.status = status
-        self.headers = headers
-        self.pieces = pieces
-        self.from_first = from_first
-        """The status and headers are those of the response that the other client opened."""
-        self.reply = source if isinstance(source, Reply) else None
-        """Set if the body is a reply's events, as one valid stream."""
-        self._source = source
+    status: int
+    headers: Headers
+    pieces: Iterator[bytes]
+    source: Reply | Response | None = None
+    """It is closed with this."""
+    from_first: bool = False
+    """The status and headers are those of the response that the other client opened."""
+
+    @property
+    def reply(self) -> Reply | None:
+        """The source, if the body is a reply's."""
+        return self.source if isinstance(self.source, Reply) else None
 
     def read(self, decode: bool = True) -> bytes:
         return next(self.pieces, b"")
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
+        if self.source:
+            self.source.close()
 
 
 class Peeked(Response):

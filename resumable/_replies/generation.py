@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from resumable._core.reader import Plan
@@ -88,43 +89,35 @@ class GenerationFeed(Subscription):
         self.sent, self.opened, self.state.confirmed = saved.sent, saved.opened, saved.confirmed
 
 
+@dataclass(eq=False, repr=False)
 class Generation:
     """It may span several connections, if its server can resume."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        route: Route,
-        request: Request,
-        stream_id: str,
-        joiner: Joiner | None = None,
-        step: Regeneration | None = None,
-        must_call: bool = False,
-        *,
-        is_replay: bool = False,
-        job: Job | None = None,
-    ) -> None:
-        self.route = route
-        self.request = request
-        self.stream_id = stream_id
-        self.joiner = joiner
-        """Holds the frames until the seam is verified, and is then `None`."""
-        self.step = step
-        """What the strategy asked for. `None` for the first generation."""
+    setup: Setup
+    route: Route
+    request: Request
+    stream_id: str
+    joiner: Joiner | None = None
+    """Holds the frames until the seam is verified, and is then `None`."""
+    step: Regeneration | None = None
+    """What the strategy asked for. `None` for the first generation."""
+    must_call: bool = False
+    is_replay: bool = False
+    """It reads an earlier generation again, from its start."""
+    job: Job | None = None
+    """Set once the events come from a job's own URL."""
+
+    def __post_init__(self) -> None:
+        setup, route, request, step = self.setup, self.route, self.request, self.step
         self.continues = bool(step and step.continues)
-        self.must_call = must_call
         self.passes_through = setup.forwards and not route.translated
         """Another client gets it in the server's own format."""
         self.leaves_parsing = self.passes_through and not setup.plain
         """That client reads the events, and may make sense of what we cannot."""
         self.owes_json = route.request.foreign and asks_for_json(route.body)
         """It is a fallback's, and so its vendor may ignore the format that was asked for."""
-        self.is_replay = is_replay
-        """It reads an earlier generation again, from its start."""
         self.repeated = 0
         """The characters of its answer that lay before the seam."""
-        self.job = job
-        """Set once the events come from a job's own URL."""
         self.polls = False
         """The job's events have expired, so its result is asked for."""
         self.parser = route.dialect.parser(route.body)
@@ -132,7 +125,7 @@ class Generation:
             self.parser.tell_calls()
         header, dialect = setup.stream_id_header, route.dialect
         spec = StreamSpec(
-            request.with_headers({header: stream_id}), route.traits, stream_id_header=header
+            request.with_headers({header: self.stream_id}), route.traits, stream_id_header=header
         )
         framing = setup.framing or (lambda head: dialect.decoder(head, b""))
         self.feed = GenerationFeed(setup.strategy, spec, framing)
@@ -143,7 +136,7 @@ class Generation:
         self.first_id: str | None = None
         self.has_begun = self.had_opening = False
         shares = route.shares_signatures and origin(request.url) == origin(route.request.url)
-        self._origin = Origin(shares, step.form if step else "", is_replay)
+        self._origin = Origin(shares, step.form if step else "", self.is_replay)
         self._closed = self._was_cut = False
         self._saved_output = 0
         self._began = time.monotonic()
@@ -281,13 +274,10 @@ class Generation:
         self.polls = True
         self.feed.go_on_with(self.job.poll())
 
-    def again(
-        self, setup: Setup, request: Request, joiner: Joiner | None, job: Job | None
-    ) -> Generation:
+    def again(self, request: Request, joiner: Joiner | None, job: Job | None) -> Generation:
         """The same generation, to be read from its start by this request."""
-        new = Generation(
-            setup, self.route, request, self.stream_id, joiner, is_replay=True, job=job
-        )
+        same = self.setup, self.route, request, self.stream_id
+        new = Generation(*same, joiner, is_replay=True, job=job)
         new.feed.go_on_with(new.feed.next)
         return new
 

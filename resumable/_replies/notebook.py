@@ -54,7 +54,6 @@ class Cell:
             self.draw()
 
     def draw(self) -> None:
-        """Redraw."""
         self._handle.update(self._shown)
         self._due = time.monotonic() + REDRAW_SECONDS
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from resumable._replies import endpoints, keys
-from resumable._replies.requests import as_probe
+from resumable._replies.requests import ready_to_send, without_idempotency_keys
 from resumable._replies.route import Setup
 from resumable._replies.steps import Standing
 from resumable.dialects._malformed import MALFORMED
@@ -62,7 +62,11 @@ def keeps_space(endpoint: Standing, setup: Setup, ask: Ask) -> bool:
 
 
 def _unnamed(ask: Ask, endpoint: Standing, setup: Setup) -> Ask:
-    return lambda request: ask(as_probe(request, endpoint, setup.stream_id_header))
+    """A probe goes without the names by which a server would take it for the caller's request."""
+    nameless = {setup.stream_id_header: None}
+    return lambda request: ask(
+        ready_to_send(without_idempotency_keys(request).with_headers(nameless), endpoint)
+    )
 
 
 def _plain_request(endpoint: Standing) -> Request | None:

@@ -30,12 +30,6 @@ def without_idempotency_keys(request: Request) -> Request:
     return request.with_headers(dict.fromkeys(_IDEMPOTENCY_KEYS))
 
 
-def as_probe(request: Request, endpoint: Standing, stream_id_header: str) -> Request:
-    """A probe, without the names by which a server would take it for the caller's own request."""
-    names = dict.fromkeys((*_IDEMPOTENCY_KEYS, stream_id_header))
-    return ready_to_send(request.with_headers(names), endpoint)
-
-
 def ready_to_send(request: Request, endpoint: Standing) -> Request:
     """The request, with the changes that a fallback needs, its `edit`, and its current headers."""
     route = endpoint.route

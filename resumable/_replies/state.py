@@ -41,7 +41,7 @@ from resumable.dialects.base import (
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
-from resumable.strategies.base import Regeneration, Seam, Tried
+from resumable.strategies.base import Regeneration, Tried
 from resumable.wire.decoder import Decoder
 from resumable.wire.messages import Head, Request, public_url
 
@@ -343,8 +343,10 @@ class ReplyState:
         holdback.discard()
         # Where generations can be replaced, the reasoning may be that of an earlier one.
         delivered = self._to_verify() if self.replaceable else holdback.tracks()
-        joiner = self._joiner(delivered, seams.exact) if holdback.started else None
-        self.current = old.again(self.setup, request, joiner, job)
+        joiner = (
+            Joiner(delivered, seams.exact, parallel=self.parallel) if holdback.started else None
+        )
+        self.current = old.again(request, joiner, job)
 
     def resume_job(self) -> str:
         """Go on with the server's job, and return the cursor that it goes on from."""
@@ -380,7 +382,9 @@ class ReplyState:
         if not self.spliced:
             self.before_seams = self.holdback.released.get(ANSWER, 0)
         route, delivered = self.routes[at], self._to_verify()
-        joiner = self._joiner(delivered, step.seam) if step and delivered else None
+        joiner = (
+            Joiner(delivered, step.seam, parallel=self.parallel) if step and delivered else None
+        )
         must_call = bool(step and (self.calling or (delivered and route.traits.call_required)))
         self.current = Generation(self.setup, route, request, name, joiner, step, must_call)
         self.at, self._earlier_job = at, ""
@@ -419,9 +423,6 @@ class ReplyState:
         if self.holdback.reach() > self._reach_at_start:
             return 0
         return self._in_vain + bool(self._past and self.current.feed.sent)
-
-    def _joiner(self, delivered: dict[str, str], seam: Seam) -> Joiner:
-        return Joiner(delivered, seam, parallel=self.parallel)
 
     def _standing_of(self, route: Route) -> Standing:
         setup, is_fallback = self.setup, route.request.foreign

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 from resumable.dialects._json import with_data
@@ -15,6 +17,10 @@ Role = Literal["opening", "start", "delta", "stop", "other"]
 class BlockSplicer(Splicer):
     """The block that the seam runs through goes on as the open one. Later ones are renumbered."""
 
+    roles: ClassVar[Mapping[str, Role]]
+    """By an event's kind."""
+    kind: ClassVar[str] = "type"
+    """The field that holds that."""
     index: ClassVar[str] = "index"
     """The field that holds a block's number."""
     has_jobs: ClassVar[bool] = False
@@ -49,9 +55,9 @@ class BlockSplicer(Splicer):
                     self.last_text = index if piece or not pieces else self.last_text
         self.answer = "".join(pieces)
 
-    @abstractmethod
     def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
         """What an event does, and the part of its data that holds its fields."""
+        return self.roles.get(data.get(self.kind, event.event), "other"), data
 
     @abstractmethod
     def answer_in(self, fields: Json) -> str:
@@ -61,9 +67,10 @@ class BlockSplicer(Splicer):
     def trim(self, fields: Json, frame: Frame) -> None:
         """Put the frame's text in place of the event's own."""
 
-    @abstractmethod
     def stop(self, index: int) -> Event:
         """The event that ends a block."""
+        name = next(name for name, role in self.roles.items() if role == "stop")
+        return Event(json.dumps({self.kind: name, self.index: index}), name)
 
     def adjust(self, fields: Json) -> None:
         """Change whatever else refers to the new generation alone, such as ids and offsets."""

@@ -1,4 +1,4 @@
-"""Rules for request bodies that hold in every dialect."""
+"""Reading and changing request bodies, in the ways that dialects share."""
 
 from __future__ import annotations
 
@@ -66,3 +66,32 @@ def model_in_path(request: Request, model: str) -> Request | None:
     name = quote(model.removeprefix("models/"), "@")
     url, found = re.subn(r"(?<=/models/)[^/:?]+(?=(:|%3A)stream)", name, request.url, count=1)
     return replace(request, url=url) if found else None
+
+
+def greeting() -> list[Json]:
+    """The conversation of a probe."""
+    return [{"role": "user", "content": "Hi"}]
+
+
+def extend_turn(messages: list[Json], text: str) -> Json:
+    """Add to the model's final turn, which is made if need be: two in a row are rejected."""
+    if not messages or messages[-1].get("role") != "assistant":
+        messages.append({"role": "assistant"})
+    turn = messages[-1]
+    content: Any = turn.get("content") or ""
+    turn["content"] = content + (
+        [{"type": "text", "text": text}] if isinstance(content, list) else text
+    )
+    return turn
+
+
+def add_exchange(messages: list[Json], text: str, message: str) -> Json:
+    """Add the model's text and the user's message after it. Return the model's turn."""
+    turn = extend_turn(messages, text)
+    messages.append({"role": "user", "content": message})
+    return turn
+
+
+def extend_prompt(prompt: str, text: str, message: str) -> str:
+    """A bare prompt that also shows the model its text and a message, for want of turns."""
+    return f"{prompt}\n\nYour answer so far:\n{text}\n\n---\n{message}"

@@ -13,7 +13,7 @@ import re
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from resumable.dialects._json import Json, paired
+from resumable.dialects._json import Json, is_json, paired
 from resumable.errors import LimitError
 
 MAX_CALLS = 1000
@@ -105,7 +105,7 @@ class Calls(dict[Any, _Call]):
         """
         name, text = _function_in(entry)
         earlier_name, earlier = _function_in(before)
-        finished = _is_json(earlier) or not (earlier or text)
+        finished = is_json(earlier) or not (earlier or text)
         take = self.open if name and earlier_name and finished else self.add
         take(entry.get("index"), entry.get("id"), name, text)
 
@@ -132,7 +132,6 @@ class Calls(dict[Any, _Call]):
             del self[key]
 
     def clear(self) -> None:
-        """Forget every call."""
         super().clear()
         self._by_slot, self._by_id, self.latest = {}, {}, None
 
@@ -178,11 +177,11 @@ def whole_calls(calls: dict[Any, _Call], *, stopped_short: bool) -> list[ToolCal
         made = [
             call
             for number, call in enumerate(made, 1)
-            if _is_json(call.arguments) or (number < len(made) and call.arguments[:1] != "{")
+            if is_json(call.arguments) or (number < len(made) and call.arguments[:1] != "{")
         ]
     guessed = isinstance(calls, Calls) and calls.guessed
     for call in made:
-        doubtful = guessed and call.arguments and not _is_json(call.arguments)
+        doubtful = guessed and call.arguments and not is_json(call.arguments)
         if doubtful or not call.name or _holds_two(call.arguments):
             raise ValueError("fragments of tool calls that cannot be told apart")
     return [
@@ -214,13 +213,13 @@ def _joined(call: _Call) -> str:
     """The arguments. Fragments usually add up, but some repeat or replace those before them."""
     fragments = call[2:]
     text = "".join(fragments)
-    if len(fragments) < 2 or _is_json(text):
+    if len(fragments) < 2 or is_json(text):
         return text
     first, rest = fragments[0].strip(), "".join(fragments[1:])
     before, last = "".join(fragments[:-1]), fragments[-1]
-    if first == "{}" or (_is_json(first) and _is_json(rest) and _covers(rest, first)):
+    if first == "{}" or (is_json(first) and is_json(rest) and _covers(rest, first)):
         return _joined([*call[:2], *fragments[1:]])
-    if last.strip() == "{}" and _is_json(before):
+    if last.strip() == "{}" and is_json(before):
         return before
     cumulative = all(_covers(later, earlier) for earlier, later in pairwise(fragments))
     return last if cumulative or _covers(last, before) else text
@@ -239,15 +238,7 @@ def _covers(later: str, earlier: str) -> bool:
 def _is_whole(call: _Call) -> bool:
     if len(call) == 2 or (call[2].startswith("{") and call[-1].rstrip()[-1:] not in "}"):
         return False  # This spares a long call from being parsed anew at each fragment.
-    return _is_json(_joined(call))
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    return is_json(_joined(call))
 
 
 def _holds_two(text: str) -> bool:

@@ -25,6 +25,20 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def given(holder: Json, *names: str) -> Json:
+    """Those of these fields that have a value."""
+    return {name: holder[name] for name in names if holder.get(name) is not None}
+
+
+def is_json(text: str, *, strict: bool = False) -> bool:
+    """Unless `strict`, a string may hold raw line breaks, as models write them."""
+    try:
+        json.loads(text, strict=strict)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def listed(value: Any) -> list[Any]:
     """The members of a list, without nulls. Some APIs take one object in place of a list."""
     return [value] if isinstance(value, dict) else [item for item in value or () if item]

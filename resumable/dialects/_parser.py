@@ -11,6 +11,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from resumable.dialects._calls import OPENS, Calls, ToolCall, are_whole, breaks_off, whole_calls
@@ -41,6 +42,7 @@ class Origin(NamedTuple):
     is_replay: bool
 
 
+@dataclass(eq=False)
 class Frame:
     """One of a provider's events, with what it adds to the reply.
 
@@ -52,6 +54,11 @@ class Frame:
         opaque: The event is an end marker, or of an unknown kind. A splicer never sees it.
     """
 
+    event: Event
+    texts: dict[str, str]
+    blocks: bool = False
+    opens: bool = False
+    opaque: bool = False
     name = ""
     """The provider's id for the generation, if this event has one."""
     renamed: Literal["no", "once", "after_many", "by_clock"] = "no"
@@ -74,20 +81,10 @@ class Frame:
     translator: Parser | None = None
     """The parser that made it, if its event is not in the caller's format."""
 
-    def __init__(
-        self,
-        event: Event,
-        texts: dict[str, str],
-        blocks: bool = False,
-        opens: bool = False,
-        *,
-        opaque: bool = False,
-    ) -> None:
-        self.event = event
-        self.texts = texts
-        self.blocks = blocks
-        self.opens = opens
-        self.opaque = opaque
+    def as_opaque(self) -> Frame:
+        """Mark it so, and return it."""
+        self.opaque = True
+        return self
 
     def wait_for_text(self) -> None:
         """Have it released only with the next text, or at the end."""
@@ -120,8 +117,6 @@ class Frame:
 
 class TextRun(Frame):
     """Events in a row that each add a piece to one track and do nothing else, as most do."""
-
-    blocks = opens = opaque = False
 
     def __init__(self, events: list[Event], track: str, pieces: list[str], thinking: bool) -> None:
         self.events = events
@@ -184,8 +179,8 @@ class Parser(ABC):
     def __init__(self, choices: int = 1) -> None:
         self.calls = Calls()
         """For each tool call: its id, its name, and the fragments of its arguments."""
-        self.event: Event | None = None
-        """The event that `parse` was last given."""
+        self._kind = ""
+        """The name of the event that `parse` was last given."""
         self._call_news: list[str] = []
         self._halves: dict[str, str] = {}
         self._choices = choices
@@ -207,7 +202,7 @@ class Parser(ABC):
 
     def read(self, event: Event) -> Frame | None:
         """Parse an event, and complete its frame from what the parser then knows."""
-        self.event, self.more_text = event, None
+        self._kind, self.more_text = event.event, None
         if not (frame := self.parse(event)):
             return None
         self.understood = self.understood or not frame.opaque
@@ -225,8 +220,8 @@ class Parser(ABC):
 
     def read_run(self, events: list[Event], start: int) -> TextRun | None:
         """The events from `start` on that `more_text` can read, if there are any."""
-        assert self.more_text and self.event
-        (track, text_in), kind, pieces = self.more_text, self.event.event, []
+        assert self.more_text
+        (track, text_in), kind, pieces = self.more_text, self._kind, []
         try:
             for at in range(start, len(events)):
                 if (event := events[at]).event != kind or not (piece := text_in(event.data)):
@@ -385,8 +380,7 @@ class JsonParser(Parser):
         frame = Frame(event, {})
         if text.startswith(DONE):
             self.mark_end()
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         try:
             data = event.json()
         except ValueError:
@@ -400,8 +394,7 @@ class JsonParser(Parser):
                 raise provider_error(data)
             if isinstance(data, list) and any(map(self._is_of_the_format, data)):
                 raise ValueError("the format's events, wrapped in a list")
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         kind = data.get("type") or event.event
         if data.get("error") or kind == "error" or event.event == "error":
             raise self.error(data.get("error") or data)

@@ -24,10 +24,8 @@ def prompt_size(answer: str) -> int:
 
 
 def models_in(answer: str) -> list[str]:
-    """The models that an answer names."""
     return re.findall(r'"model":\s*"([^"]*)"', answer)
 
 
 def begins_with(answer: str, word: str) -> bool:
-    """Whether an answer's text begins with this word."""
     return bool(re.search(rf'"(?:content|text)":\s*"{word}', answer))

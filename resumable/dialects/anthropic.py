@@ -11,10 +11,13 @@ from msgspec.structs import replace
 
 from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
-from resumable.dialects._bodies import is_deterministic, model_in_path
-from resumable.dialects._json import dig, listed, posted_fields, text_of, typed_event
-from resumable.dialects._tools import demands_call, side_effects
-from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
+from resumable.dialects._bodies import (
+    add_exchange,
+    extend_turn,
+    greeting,
+    model_in_path,
+)
+from resumable.dialects._json import dig, given, listed, posted_fields, text_of, typed_event
 from resumable.dialects._unsigners import BlockUnsigner
 from resumable.dialects.base import (
     ANSWER,
@@ -78,14 +81,9 @@ class Anthropic(Dialect):
         return first if message and not message.get("content") else None
 
     def traits(self, body: Json) -> Traits:
-        return Traits(
-            side_effects=side_effects(body),
-            deterministic=is_deterministic(body),
-            call_required=demands_call(body),
-            structured=bool(body.get("output_format") or dig(body, "output_config", "format")),
-            # A resumption token is good only for the request that was paused.
-            promptable=not dig(body, "resumption", "token"),
-        )
+        structured = body.get("output_format") or dig(body, "output_config", "format")
+        paused = dig(body, "resumption", "token")  # That is good only for the request as it was.
+        return Traits.of(body, body, structured=bool(structured), promptable=not paused)
 
     def with_model(self, request: Request, model: str) -> Request:
         if "fallback_credit_token" in (posted_fields(request) or ()):
@@ -104,7 +102,7 @@ class Anthropic(Dialect):
         return Prefill.HONOURED if TAKES_PREFILL.search(model) else Prefill.NEVER
 
     def probe(self, body: Json) -> Json | None:
-        kept = fields_of(body, "model", "anthropic_version")
+        kept = given(body, "model", "anthropic_version")
         return kept | {"messages": greeting(), "max_tokens": 1}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
@@ -165,8 +163,7 @@ class MessagesParser(JsonParser):
             self.mark_end()
             return frame
         else:
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         self.note(frame.texts or frame.blocks, reason)
         return frame
 
@@ -202,8 +199,7 @@ class MessagesParser(JsonParser):
 
 
 class _MessagesSplicer(BlockSplicer):
-    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
-        return _ROLES.get(data.setdefault("type", event.event), "other"), data
+    roles = _ROLES
 
     def answer_in(self, fields: Json) -> str:
         return text_of(_holder(fields).get("text"))
@@ -214,12 +210,9 @@ class _MessagesSplicer(BlockSplicer):
             if field in holder:
                 holder[field] = frame.texts.get(track, "")
 
-    def stop(self, index: int) -> Event:
-        return typed_event("content_block_stop", index=index)
-
     def rewrite(self, frame: Frame) -> list[Event]:
-        role, data = self.describe(frame.event, frame.event.json())
-        if role == "opening":
+        data = frame.event.json()
+        if data.setdefault("type", frame.event.event) == "message_start":
             return self._unpack(data["message"], frame)
         block = data.get("content_block") or {}
         if frame.joins and (block.get("text") or block.get("thinking")):  # It opens with its text.

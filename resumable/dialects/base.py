@@ -7,13 +7,14 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from resumable.dialects._bodies import reasoning_budget
+from resumable.dialects._bodies import is_deterministic, reasoning_budget
 from resumable.dialects._calls import ToolCall
 from resumable.dialects._json import Json, dig, listed, posted_fields, with_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
+from resumable.dialects._tools import demands_call, side_effects
 from resumable.errors import NotResumableError
 from resumable.wire.decoder import Decoder
 from resumable.wire.event import Event
@@ -59,6 +60,13 @@ class Traits:
     choices: int = 1
     promptable: bool = True
     """There is a conversation, and a message may be added to it."""
+
+    @classmethod
+    def of(cls, body: Json, sampling: Any, **own: Any) -> Traits:
+        """What all formats show alike, with what a dialect finds in its own way."""
+        return replace(
+            cls(side_effects(body), is_deterministic(sampling), demands_call(body)), **own
+        )
 
 
 class Server(NamedTuple):

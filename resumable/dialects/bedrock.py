@@ -249,8 +249,7 @@ class _ConverseParser(JsonParser):
         wrapped, (kind, data) = kind == "chunk", _unwrapped(kind, data)
         index = data.get("contentBlockIndex")
         if kind not in _ROLES:
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         frame.opens = kind == "messageStart"
         if kind == "contentBlockDelta":
             self._read_delta(index, data.get("delta") or {}, frame)
@@ -312,8 +311,7 @@ class _OwnFormatParser(ChatParser):
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         holders = _holders(data)
         if not (holders or "choices" in data or (self.understood and _METRICS in data)):
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         guarded = data.get("amazon-bedrock-guardrailAction") == "INTERVENED"
         choices = [_as_choice(holder, "guardrail_intervened" * guarded) for holder in holders]
         super().parse_object(data | {"choices": choices}, kind, frame)

@@ -6,11 +6,9 @@ from typing import Any
 
 from resumable.dialects import _plain
 from resumable.dialects._blocks import BlockSplicer, Role
-from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._bodies import add_exchange
 from resumable.dialects._ends import Outcome, outcome_of
 from resumable.dialects._json import dig, listed, text_of, typed_event
-from resumable.dialects._tools import demands_call, side_effects
-from resumable.dialects._turns import add_exchange
 from resumable.dialects.base import (
     ANSWER,
     CALLS,
@@ -69,12 +67,8 @@ class Cohere(Dialect):
         return first if first.json().get("type", first.event) == "message-start" else None
 
     def traits(self, body: Json) -> Traits:
-        return Traits(
-            side_effects=side_effects(body),
-            deterministic=is_deterministic(body),
-            call_required=demands_call(body),
-            structured=dig(body, "response_format", "type") not in (None, "text"),
-        )
+        structured = dig(body, "response_format", "type") not in (None, "text")
+        return Traits.of(body, body, structured=structured)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
         add_exchange(body["messages"], text, message)
@@ -110,8 +104,7 @@ class _CohereParser(JsonParser):
             self._finish(data.get("delta") or {})
             return frame
         elif kind not in ("tool-call-end", "citation-start", "citation-end"):
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         self.note(frame.texts or frame.blocks)
         return frame
 
@@ -138,12 +131,11 @@ class _CohereParser(JsonParser):
 class _CohereSplicer(BlockSplicer):
     """Citations are numbered apart from the blocks, and hold offsets into the text."""
 
+    roles = _ROLES
+
     def __init__(self, written: list[Event]) -> None:
         super().__init__(written)
         self._citations = sum(event.json().get("type") == "citation-start" for event in written)
-
-    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
-        return _ROLES.get(data.get("type", event.event), "other"), data
 
     def answer_in(self, fields: Json) -> str:
         return text_of(dig(fields, "delta", "message", "content", "text"))
@@ -156,9 +148,6 @@ class _CohereSplicer(BlockSplicer):
             message["tool_plan"] = frame.texts.get(REASONING, "")
         for field in _TEXT_FIELDS.keys() & message.get("content", {}).keys():
             message["content"][field] = frame.texts.get(_TEXT_FIELDS[field], "")
-
-    def stop(self, index: int) -> Event:
-        return typed_event("content-end", index=index)
 
     def adjust(self, fields: Json) -> None:
         if fields.get("type") in ("citation-start", "citation-end"):

@@ -9,12 +9,10 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import is_deterministic, model_in_path
+from resumable.dialects._bodies import model_in_path
 from resumable.dialects._ends import Outcome, outcome_of
-from resumable.dialects._json import dig, listed, posted_fields, text_of, with_data
+from resumable.dialects._json import dig, given, listed, posted_fields, text_of, with_data
 from resumable.dialects._parser import track_of
-from resumable.dialects._tools import demands_call, side_effects
-from resumable.dialects._turns import fields_of
 from resumable.dialects._unsigners import GeminiUnsigner
 from resumable.dialects.base import (
     ANSWER,
@@ -63,16 +61,15 @@ class Gemini(Dialect):
     def heartbeat(self, first: Event, last: Event | None) -> Event:
         # The SDK leaves a turn out of a chat's history if one of its chunks has no part.
         candidate = {"content": {"role": "model", "parts": [{"text": ""}]}, "index": 0}
-        identity = fields_of(first.json(), "responseId", "modelVersion")
+        identity = given(first.json(), "responseId", "modelVersion")
         return Event(json.dumps({"candidates": [candidate], **identity}))
 
     def traits(self, body: Json) -> Traits:
         config = _settings(body)
         modalities = {str(kind).upper() for kind in config.get("responsemodalities") or ()}
-        return Traits(
-            side_effects=side_effects(body),
-            deterministic=is_deterministic(config),
-            call_required=demands_call(body),
+        return Traits.of(
+            body,
+            config,
             structured=config.get("responsemimetype") not in (None, "text/plain")
             or bool(config.get("responseformat")),
             choices=int(config.get("candidatecount") or 1),
@@ -113,8 +110,7 @@ class _GeminiParser(JsonParser):
 
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame:
         if data.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata")):
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         self.note_name(frame, data.get("responseId"))
         frame.opens = frame.renamed == "after_many"
         self.model = self.model or str(data.get("modelVersion") or "")

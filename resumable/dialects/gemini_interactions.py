@@ -134,8 +134,7 @@ class _InteractionParser(JsonParser):
     def parse_object(self, data: Json, kind: str, frame: Frame) -> Frame | None:
         kind, index = data.get("event_type", kind), data.get("index")
         if kind not in _ROLES:
-            frame.opaque = True
-            return frame
+            return frame.as_opaque()
         if self._background and self._is_repeat(kind, data, frame):
             return None
         if kind == "step.delta":
@@ -227,14 +226,13 @@ class _InteractionParser(JsonParser):
 
 
 class _InteractionSplicer(BlockSplicer):
+    roles = _ROLES
+    kind = "event_type"
     has_jobs = True
 
     def __init__(self, written: list[Event]) -> None:
         super().__init__(written)
         self._id = dig(written[0].json(), "interaction", "id")
-
-    def describe(self, event: Event, data: Json) -> tuple[Role, Json]:
-        return _ROLES.get(data.get("event_type", event.event), "other"), data
 
     def answer_in(self, fields: Json) -> str:
         parts = listed(fields.get("delta") or dig(fields, "step", "content"))
@@ -248,9 +246,6 @@ class _InteractionSplicer(BlockSplicer):
         else:
             holder, key = _text_in(fields["delta"])
             holder[key] = text
-
-    def stop(self, index: int) -> Event:
-        return _event("step.stop", index=index)
 
     def adjust(self, fields: Json) -> None:
         if self._id and (own := dig(fields, "interaction", "id")) not in (None, self._id):

@@ -7,11 +7,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._bodies import (
+    add_exchange,
+    extend_prompt,
+    extend_turn,
+    greeting,
+    is_deterministic,
+)
 from resumable.dialects._ends import outcome_of
-from resumable.dialects._json import listed, posted_fields, text_of, with_data
+from resumable.dialects._json import given, listed, posted_fields, text_of, with_data
 from resumable.dialects._tools import side_effects
-from resumable.dialects._turns import add_exchange, extend_prompt, extend_turn, fields_of, greeting
 from resumable.dialects.base import (
     ANSWER,
     REASONING,
@@ -59,7 +64,7 @@ class Ollama(Dialect):
     def heartbeat(self, first: Event, last: Event | None) -> Event:
         line, said = first.json(), {"role": "assistant", "content": ""}
         nothing: Json = {"message": said} if "message" in line else {"response": ""}
-        return Event(json.dumps(fields_of(line, "model", "created_at") | nothing | {"done": False}))
+        return Event(json.dumps(given(line, "model", "created_at") | nothing | {"done": False}))
 
     def traits(self, body: Json) -> Traits:
         return Traits(
@@ -75,7 +80,7 @@ class Ollama(Dialect):
 
     def probe(self, body: Json) -> Json | None:
         # Other options would make the server load the model again.
-        kept = fields_of(body, "model", "keep_alive", "think")
+        kept = given(body, "model", "keep_alive", "think")
         options = (body.get("options") or {}) | {"num_predict": 1}
         return kept | {"messages": greeting(), "stream": False, "options": options}
 

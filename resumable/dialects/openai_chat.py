@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
-from resumable.dialects._bodies import is_deterministic
+from resumable.dialects._bodies import add_exchange, extend_turn, greeting, is_deterministic
 from resumable.dialects._chat_events import ChatParser, ChatSplicer
-from resumable.dialects._json import dig, with_data
+from resumable.dialects._json import dig, given, with_data
 from resumable.dialects._parser import DONE
 from resumable.dialects._signed import fill_reasoning
 from resumable.dialects._tools import demands_call, side_effects
-from resumable.dialects._turns import add_exchange, extend_turn, fields_of, greeting
 from resumable.dialects._unsigners import ChatUnsigner
 from resumable.dialects.base import (
     Dialect,
@@ -70,7 +69,7 @@ class OpenAIChat(Dialect):
         chunk = first.json()
         nothing: Json = {"text": ""} if self.name == "openai_completions" else {"delta": {}}
         choices = [{"index": 0, **nothing, "finish_reason": None}]
-        identity = fields_of(chunk, "id", "object", "created", "model")
+        identity = given(chunk, "id", "object", "created", "model")
         return with_data(Event("", first.event), identity | {"choices": choices})
 
     def choices(self, body: Json) -> int:
@@ -98,7 +97,7 @@ class OpenAIChat(Dialect):
         return _PREFILL_BY_HOST.get(server.host, Prefill.UNKNOWN)
 
     def probe(self, body: Json) -> Json | None:
-        kept = fields_of(body, "model", "chat_template_kwargs")
+        kept = given(body, "model", "chat_template_kwargs")
         limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
         return kept | {"messages": greeting(), limit: 1}
 

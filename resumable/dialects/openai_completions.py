@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from resumable.dialects._turns import extend_prompt, fields_of
+from resumable.dialects._bodies import extend_prompt
+from resumable.dialects._json import given
 from resumable.dialects.base import Dialect, Json, Prefill, Server, Traits
 from resumable.dialects.openai_chat import OpenAIChat
 from resumable.wire.messages import Request
@@ -32,7 +33,7 @@ class OpenAICompletions(OpenAIChat):
         return Prefill.HONOURED if server.host == "api.openai.com" else Prefill.UNKNOWN
 
     def probe(self, body: Json) -> Json | None:
-        return fields_of(body, "model") | {"prompt": "Hi", "max_tokens": 1}
+        return given(body, "model") | {"prompt": "Hi", "max_tokens": 1}
 
     def prefill(self, request: Request, text: str, server: Server) -> Request:
         body = request.json()

@@ -7,9 +7,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from resumable.dialects import _plain
-from resumable.dialects._bodies import is_deterministic
 from resumable.dialects._jobs import BackgroundJob
-from resumable.dialects._json import dig, listed, paired, posted_object, text_of, typed_event
+from resumable.dialects._json import dig, given, listed, paired, posted_object, text_of, typed_event
 from resumable.dialects._responses_events import (
     TERMINAL,
     TRACKS,
@@ -17,8 +16,6 @@ from resumable.dialects._responses_events import (
     events_of,
     texts_in,
 )
-from resumable.dialects._tools import demands_call, side_effects
-from resumable.dialects._turns import fields_of
 from resumable.dialects._unsigners import ResponsesUnsigner
 from resumable.dialects.base import (
     ANSWER,
@@ -71,21 +68,17 @@ class OpenAIResponses(Dialect):
         # OpenAI's own event, which its SDK takes for a kind of delta. A new number would be a
         # cursor that the server does not know.
         if last:
-            return typed_event("keepalive", delta="", **fields_of(last.json(), "sequence_number"))
+            return typed_event("keepalive", delta="", **given(last.json(), "sequence_number"))
         return first if first.json().get("type", first.event) == "response.created" else None
 
     def traits(self, body: Json) -> Traits:
-        return Traits(
-            side_effects=side_effects(body),
-            deterministic=is_deterministic(body),
-            call_required=demands_call(body),
-            structured=dig(body, "text", "format", "type") not in (None, "text"),
-        )
+        structured = dig(body, "text", "format", "type") not in (None, "text")
+        return Traits.of(body, body, structured=structured)
 
     def prompt(self, body: Json, text: str, message: str) -> None:
-        given = body.get("input") or []
+        asked = body.get("input") or []
         body["input"] = [
-            *([{"role": "user", "content": given}] if isinstance(given, str) else given),
+            *([{"role": "user", "content": asked}] if isinstance(asked, str) else asked),
             {"role": "assistant", "content": text},
             {"role": "user", "content": message},
         ]

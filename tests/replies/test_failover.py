@@ -16,7 +16,7 @@ from resumable.strategies import seams
 from resumable.strategies.base import Regeneration
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.dialects.assemblers import assemble
-from tests.dialects.support import PATHS, body_for
+from tests.dialects.support import NO_WAIT, PATHS, body_for
 from tests.integrations.support import APIS, Api
 from tests.replies.support import (
     CHAT,
@@ -58,6 +58,13 @@ def stalls(exchange):
 def all_that_went_to(server):
     sent = [*server.requests, *server.probes]
     return json.dumps([(r.url, dict(r.headers), r.body.decode()) for r in sent])
+
+
+def test_fallback_that_cannot_take_the_body_is_left_out_when_it_is_needed(script):
+    first, second = script(refuses(503), finishes(WHOLE)), script(finishes(WHOLE))
+    odd = {"model": "m", "messages": [{"role": "assistant", "tool_calls": ["call"]}]}
+    reply = resumable.generate(first.url + CHAT, json=odd, fallbacks=spare(second), retry=NO_WAIT)
+    assert (reply.read(), len(first.requests), second.requests) == (WHOLE, 2, [])
 
 
 def test_cut_after_progress_tries_the_same_endpoint_and_then_the_next(script):

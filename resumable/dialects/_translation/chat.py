@@ -10,7 +10,7 @@ import hashlib
 from functools import cache
 from typing import Any, NoReturn
 
-from resumable.dialects._json import Json
+from resumable.dialects._json import Json, given
 from resumable.wire._status import quote
 
 MAX_CALL_ID = 40
@@ -49,11 +49,6 @@ def check(holder: Json, carried: str, hints: str = "") -> None:
 @cache
 def _names(carried: str, hints: str) -> frozenset[str]:
     return frozenset(f"{carried} {hints}".split())
-
-
-def given(holder: Json, *names: str) -> Json:
-    """Those of these fields that have a value."""
-    return {name: holder[name] for name in names if holder.get(name) is not None}
 
 
 def text_part(text: str) -> Json:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 
-from resumable.dialects._json import Json, dig, listed
+from resumable.dialects._json import Json, dig, is_json, listed
 
 _FORMATS = (
     *("response_format", "text.format", "output_format", "output_config.format"),
@@ -33,8 +32,4 @@ def opens_as_json(text: str) -> bool:
 
 def is_prose(answer: str) -> bool:
     """Whether a whole answer neither opens as JSON, nor is a value such as `42` or `[]`."""
-    try:
-        json.loads(answer)
-    except (ValueError, RecursionError):
-        return not opens_as_json(answer)
-    return False
+    return not (opens_as_json(answer) or is_json(answer, strict=True))

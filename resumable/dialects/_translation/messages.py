@@ -6,10 +6,10 @@ import json
 from typing import Any
 
 from resumable.dialects._ends import Outcome
-from resumable.dialects._json import typed_event
+from resumable.dialects._json import given, typed_event
 from resumable.dialects._translation import chat
 from resumable.dialects._translation.base import Counts, Transcriber, Translation, new_id
-from resumable.dialects._translation.chat import Conversation, check, given, refuse
+from resumable.dialects._translation.chat import Conversation, check, refuse
 from resumable.dialects.base import Json, ToolCall
 from resumable.wire.event import Event
 

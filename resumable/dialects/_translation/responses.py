@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from resumable.dialects._ends import Outcome
-from resumable.dialects._json import typed_event
+from resumable.dialects._json import given, typed_event
 from resumable.dialects._responses_events import steps_of
 from resumable.dialects._translation import chat
 from resumable.dialects._translation.base import (
@@ -17,7 +17,7 @@ from resumable.dialects._translation.base import (
     Translation,
     new_id,
 )
-from resumable.dialects._translation.chat import Conversation, check, given, refuse
+from resumable.dialects._translation.chat import Conversation, check, refuse
 from resumable.dialects.base import ANSWER, Json, ToolCall
 from resumable.wire.event import Event
 
