@@ -5,7 +5,7 @@ from resumable.testing import Cut, FakeModel, FlakyProxy
 
 
 def test_chat_finishes_at_a_fallback_with_the_key_that_its_variable_holds(cli, monkeypatch):
-    faults = [Cut(events=9), Cut(bytes=0)]
+    faults = [Cut(events=9), *[Cut(bytes=0)] * 2]  # The first passes for a stale connection.
     with FakeModel() as one, FakeModel(api_key="sk-two") as two, FlakyProxy(one.url, faults) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url.url}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "sk-one")

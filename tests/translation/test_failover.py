@@ -54,7 +54,7 @@ def down(always):
 @both
 @pytest.mark.parametrize("view", ["pieces", "events"])
 def test_chat_endpoint_finishes_an_answer_in_mid_sentence(dialect, view):
-    faults = [Cut(events=8), Cut(bytes=0)]
+    faults = [Cut(events=8), *[Cut(bytes=0)] * 2]  # The first passes for a stale connection.
     with FakeModel(TEXT) as one, FakeModel(TEXT) as two, FlakyProxy(one.url, faults) as proxy:
         reply = generate(proxy, dialect, [chat(two)])
         text = "".join(reply) if view == "pieces" else assemble(dialect, list(reply.events())).text
