@@ -115,18 +115,25 @@ class Answer(NamedTuple):
     """Why the body does not continue the file, if a range was asked for."""
 
 
+@dataclass(repr=False)
 class RangeState:
-    """What one transfer knows of its file and its server."""
+    """What one transfer knows of its file and its server. A reader in another thread has a copy."""
 
-    def __init__(self, request: Request, *, repeatable: bool, has_digest: bool = False) -> None:
-        self.edition: Edition | None = None
-        self.repeatable = repeatable or request.method == "GET"
-        self.ranges_ignored = False
-        self._request = request
-        self.has_digest = has_digest
-        self.conditional = True
-        """A range is asked for with `If-Range`."""
-        self._last_held: Edition | None = None
+    first_request: Request
+    repeatable: bool
+    """The request may be sent again."""
+    names: tuple[str, ...] = ()
+    """What the file is called, at any target and in its URL. That says what kind it is."""
+    has_digest: bool = False
+    ends_at_close: bool = False
+    """The caller takes a closed connection for the end of the file."""
+    edition: Edition | None = None
+    ranges_ignored: bool = False
+    conditional: bool = True
+    """A range is asked for with `If-Range`."""
+    keeps_coding: bool | None = None
+    """Whether the `Content-Encoding` is part of the file, if its bytes have overruled its name."""
+    _last_held: Edition | None = None
 
     @property
     def resumable(self) -> bool:
@@ -140,21 +147,28 @@ class RangeState:
     def size(self) -> int | None:
         return self.edition.size if self.edition else None
 
+    def how_far(self, count: int) -> str:
+        """A count of the file's bytes, for an error's message."""
+        return f"{count:,}{'' if self.size is None else f' of {self.size:,}'} bytes"
+
     def request(self, start: int | None, stop: int | None = None) -> Request:
         """The request, to the original URL, for these offsets. `None` asks for the whole file."""
         if start is None or not self.edition:
-            return self._request
+            return self.first_request
         last = "" if stop is None else stop - 1
         validator = self.edition.validator if self.conditional else None
-        return self._request.with_headers({"Range": f"bytes={start}-{last}", "If-Range": validator})
+        return self.first_request.with_headers(
+            {"Range": f"bytes={start}-{last}", "If-Range": validator}
+        )
 
     def permit_another_request(self, failure: StreamError | None = None) -> None:
         """Raise if sending the request again could run a side effect twice."""
         if self.repeatable or (failure and failure.refused):
             return
         problem = failure.problem if failure else "The file needs another request."
+        method = self.first_request.method
         raise NotResumableError(
-            f"{problem} A {self._request.method} is not sent twice, since it may have side effects."
+            f"{problem} A {method} is not sent twice, since it may have side effects."
         ).advise(Advice("this one has none", "strategy=ByteRange()")) from failure
 
     def is_login_page(self, head: Head) -> bool:
@@ -183,8 +197,7 @@ class RangeState:
         counts_bytes = head.headers.get("Content-Range", "").strip().lower().startswith("bytes")
         sliced = head.status == 206 or counts_bytes
         span, size = _slice(head) if sliced else (None, _length(head))
-        edition = Edition(encoded=True) if encoded else _edition(head, size)
-        edition = replace(edition, media_type=head.content_type, coding=kept, time=_time(head))
+        edition = _edition(head, None if encoded else size, encoded=encoded, kept=kept)
         # Offsets, sizes and validators count for one coding only.
         recoded = encoded or (self.edition is not None and kept != held.coding)
         named = None if recoded else held.matches(head)
@@ -248,25 +261,25 @@ def _may_be_a_slice(held: Edition, offered: Edition, named: bool | None, asked: 
     return bool(named) and offered.size != held.size
 
 
-def _edition(head: Head, size: int | None) -> Edition:
+def _edition(head: Head, size: int | None, *, encoded: bool = False, kept: str = "") -> Edition:
     etag = head.headers.get("ETag", "").strip()
     modified = head.headers.get("Last-Modified", "").strip()
-    now = timestamp(head.headers.get("Date", ""))
-    if etag:
-        weak = etag[:2].upper() == "W/" or etag == '""' or not VALIDATOR.fullmatch(etag)
-        # Until its second is over, nginx gives this tag to any rewrite of the same size.
-        nginx = _NGINX_ETAG.fullmatch(etag)
-        young = nginx and now is not None and abs(now - int(nginx[1], 16)) <= 1
-        return Edition(etag=None if weak or young else etag, size=size)
+    now, then = timestamp(head.headers.get("Date", "")), timestamp(modified)
+    weak = etag[:2].upper() == "W/" or etag == '""' or not VALIDATOR.fullmatch(etag)
+    # Until its second is over, nginx gives this tag to any rewrite of the same size.
+    nginx = _NGINX_ETAG.fullmatch(etag)
+    young = nginx and now is not None and abs(now - int(nginx[1], 16)) <= 1
     # RFC 9110, 8.8.2.2 and 13.1.5: a date serves only without an ETag, once its second is over.
-    then = timestamp(modified) if VALIDATOR.fullmatch(modified) else None
-    settled = now is not None and then is not None and now > then
-    return Edition(modified=modified if settled else None, size=size)
-
-
-def _time(head: Head) -> int | None:
-    then = timestamp(head.headers.get("Last-Modified", ""))
-    return None if then is None or then == timestamp(head.headers.get("Date", "")) else int(then)
+    settled = now is not None and then is not None and now > then and VALIDATOR.fullmatch(modified)
+    return Edition(
+        etag=None if encoded or weak or young else etag,
+        modified=None if encoded or etag or not settled else modified,
+        size=size,
+        encoded=encoded,
+        media_type=head.content_type,
+        coding=kept,
+        time=None if then is None or then == now else int(then),
+    )
 
 
 def _slice(head: Head) -> tuple[range | None, int | None]:

@@ -12,17 +12,16 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from resumable._core.loop import Settings
+from resumable._core.call import Call
 from resumable._core.options import Progress
-from resumable._files.byte_range import Edition
+from resumable._files.byte_range import Edition, RangeState
 from resumable._files.digest import Digest
 from resumable._files.disk import require_room
 from resumable._files.inbox import Inbox
 from resumable._files.lane import Lane
 from resumable._files.partial import Partial
-from resumable._files.reader import Transfer
 from resumable._files.team import Team
 from resumable._files.verifier import Verifier
 from resumable._files.writers import LeadWriter, RangeWriter
@@ -39,18 +38,8 @@ HASHED_RANGE = 64 * 1024 * 1024
 """A digest is taken in order, so its ranges are this long, or a sixteenth of a larger file."""
 
 
-class Wishes(NamedTuple):
-    """The caller's options for one download."""
-
-    digest: Digest | None
-    trusts_server: bool
-    if_changed: bool
-    connections: int
-    report: Progress
-
-
-def is_finished(target: Path, digest: Digest | None, report: Progress | None = None) -> bool:
-    """Whether the target already has the digest. If so, progress is reported as complete."""
+def is_finished(target: Path, digest: Digest | None) -> bool:
+    """Whether the target already has the digest."""
     if not digest:
         return False
     found = digest.new_hash()
@@ -58,34 +47,30 @@ def is_finished(target: Path, digest: Digest | None, report: Progress | None = N
         with target.open("rb") as file:
             while piece := file.read(1 << 20):
                 found.update(piece)
-            size = file.tell()
     except OSError:
         return False
-    finished: bool = found.hexdigest() == digest.value
-    if finished and report:
-        report(size, size)
-    return finished
+    return bool(found.hexdigest() == digest.value)
 
 
-def _stamp(path: Path) -> object:
-    """A value that changes when the file is replaced."""
+def _stamp(path: Path) -> tuple[Any, ...]:
+    """The file's size, time and number, if it is there."""
     try:
         status = path.stat()
     except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
+        return ()
+    return status.st_size, status.st_mtime, status.st_ino
 
 
 class Download:
     """One run, from the partial file as it was found to the target."""
 
-    def __init__(
-        self, transfer: Transfer, partial: Partial, settings: Settings, wishes: Wishes
-    ) -> None:
-        self._transfer, self._partial, self._settings = transfer, partial, settings
-        self._wishes, self._report = wishes, wishes.report
-        self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
-        self._verifier = Verifier(partial, wishes.digest, trusts_server=wishes.trusts_server)
+    def __init__(self, state: RangeState, partial: Partial, call: Call, report: Progress) -> None:
+        self._state, self._partial, self._report = state, partial, report
+        self._settings = call.settings()
+        self._connections = call.options.get("connections") or CONNECTIONS
+        self._if_changed = call.options.get("if_changed")
+        self._deadline = time.monotonic() + (self._settings.total_timeout or math.inf)
+        self._verifier = Verifier(partial, trusts_server=call.options.get("checksum") is not False)
         self._inbox = Inbox()
         self._cause: StreamError | None = None
         """Why another round is needed, if that is a failure."""
@@ -96,14 +81,17 @@ class Download:
         self._setbacks = self._furthest = 0
 
     def run(self) -> None:
-        target, digest = self._partial.target, self._wishes.digest
+        target, digest = self._partial.target, self._partial.digest
         # The first look needs no lock, so it works in a directory that cannot be written.
         before = _stamp(target)
-        if not is_finished(target, digest, self._report):
+        if not is_finished(target, digest):
             with self._partial.claim(self._deadline):
-                replaced = _stamp(target) != before  # By a download that we waited for.
-                if not (replaced and is_finished(target, digest, self._report)):
+                # A download that we waited for may have brought the file.
+                if _stamp(target) == before or not is_finished(target, digest):
                     self._fetch()
+                    return
+        size = target.stat().st_size
+        self._report(size, size)
 
     def _fetch(self) -> None:
         partial = self._partial
@@ -111,28 +99,29 @@ class Download:
             lead = self._round()
             while not self._unchanged and (self._cause or partial.missing or self._refetch(lead)):
                 lead = self._round()
-            edition = self._transfer.state.edition
+            edition = self._state.edition
             if not self._unchanged:
-                partial.publish(edition.time if edition and self._wishes.if_changed else None)
+                partial.publish(edition.time if edition and self._if_changed else None)
         except StreamError as error:
             if partial.held:
-                error.restate(f"{error.problem} {self._what_is_kept()}")
+                then = "goes on from there" if self._state.resumable else "starts over"
+                kept = f"{self._state.how_far(partial.size)} are kept in {partial.data}"
+                error.restate(f"{error.problem} {kept}, and a rerun {then}.")
             raise
         finally:
             if self._settings.private:
                 self._settings.transport.close()
 
     def _round(self) -> LeadWriter:
-        lead = LeadWriter(self._transfer, self._partial, self._verifier, self._cause)
-        self._transfer, self._cause, self._inbox = lead.transfer, None, Inbox()
+        lead = LeadWriter(self._state, self._partial, self._verifier, self._cause)
+        self._state, self._cause, self._inbox = lead.state, None, Inbox()
         with closing(self._new_lane(lead)) as lane:
             head = None
             while lane.step():
-                state = lead.transfer.state
-                if not state.edition or not lane.loop.head:
+                if not lead.state.edition or not lane.loop.head:
                     continue
                 fresh, head = lane.loop.head is not head, lane.loop.head
-                if fresh and not self._wants(state.edition):
+                if fresh and not self._wants(lead.state.edition):
                     return lead
                 self._attend()
                 lane.measure(time.monotonic())
@@ -151,7 +140,8 @@ class Download:
     def _wants(self, edition: Edition) -> bool:
         """After a response's headers: whether to fetch this edition. Raises if it cannot fit."""
         self._answered = True
-        if self._wishes.if_changed and not self._wishes.digest and self._is_at_target(edition):
+        compares = self._if_changed and not self._partial.digest
+        if compares and _stamp(self._partial.target)[:2] == (edition.size, edition.time):
             self._unchanged = True
             self._verifier.discard()
             self._report(edition.size or 0, edition.size)
@@ -159,16 +149,9 @@ class Download:
         require_room(self._partial.target, (edition.size or 0) - self._partial.room_taken)
         return True
 
-    def _is_at_target(self, edition: Edition) -> bool:
-        try:
-            status = self._partial.target.stat()
-        except OSError:
-            return False
-        return (status.st_size, status.st_mtime) == (edition.size, edition.time)
-
     def _attend(self) -> bool:
         """Report, sync and hash what has come. Return whether there is more to hash."""
-        counts = self._partial.size, self._transfer.state.size
+        counts = self._partial.size, self._state.size
         if counts != self._reported:
             self._reported = counts
             self._report(*counts)
@@ -182,15 +165,15 @@ class Download:
 
     def _team_size(self, lead: LeadWriter, lane: Lane) -> int:
         """The most connections for a team, or 0 for no team. A team of one replaces a trickle."""
-        large = (lead.transfer.state.size or 0) - self._partial.size >= WORTH_SHARING
-        if self._wishes.connections == 1 or self._setbacks >= MAX_SETBACKS:
+        large = (lead.state.size or 0) - self._partial.size >= WORTH_SHARING
+        if self._connections == 1 or self._setbacks >= MAX_SETBACKS:
             return 0
         if not ((large or lane.trickles) and lead.can_share):
             return 0
-        return self._wishes.connections if large else 1
+        return self._connections if large else 1
 
     def _share(self, lead: LeadWriter, lane: Lane, most: int) -> None:
-        partial, size = self._partial, self._transfer.state.size or 0
+        partial, size = self._partial, self._state.size or 0
         # NTFS holds up a write until it has filled the hole before it with zeros.
         stays_near = self._verifier.expected or WINDOWS
         longest = max(HASHED_RANGE, size // 16) if stays_near else size
@@ -220,19 +203,12 @@ class Download:
             return False
         joined = self._partial.joined
         self._verifier.discard()
-        transfer = self._transfer
         if joined and self._may_refetch:  # The file may have changed unnoticed.
             self._may_refetch, self._setbacks = False, MAX_SETBACKS
-        elif lead.decode and transfer.state.repeatable and not transfer.keeps_coding:
+        elif lead.decode and self._state.repeatable and not self._state.keeps_coding:
             # The digest may be of the bytes as they are stored.
-            self._transfer = replace(transfer, keeps_coding=True)
+            self._state = replace(self._state, keeps_coding=True)
         else:
             raise error.restate(f"{error.problem} The new bytes were discarded.")
         self._cause = DivergedError(error.problem)
         return True
-
-    def _what_is_kept(self) -> str:
-        partial, state = self._partial, self._transfer.state
-        of = "" if state.size is None else f" of {state.size:,}"
-        then = "goes on from there" if state.resumable else "starts over"
-        return f"{partial.size:,}{of} bytes are kept in {partial.data}, and a rerun {then}."

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from resumable._core.reader import Plan
-from resumable._files.byte_range import Answer, BodyKind
+from resumable._files.byte_range import Answer, BodyKind, RangeState
 from resumable._files.cache import Cache
 from resumable._files.handed_out import ComparingReader, Prefix
-from resumable._files.reader import Transfer
 from resumable.errors import StreamError
 from resumable.wire.messages import Head, Request, content_coding
 
@@ -15,9 +14,9 @@ class Fetch(ComparingReader):
     """Fills the cache from `offset` to `stop`, or with the whole file if the server sends that."""
 
     def __init__(
-        self, transfer: Transfer, cache: Cache, prefix: Prefix, offset: int, stop: int | None
+        self, state: RangeState, cache: Cache, prefix: Prefix, offset: int, stop: int | None
     ) -> None:
-        super().__init__(transfer, prefix, offset, stop)
+        super().__init__(state, prefix, offset, stop)
         self._cache = cache
         self._wants_old = False
         """The caller has gone back into the prefix, which a range from `offset` would omit."""
@@ -75,7 +74,7 @@ class FirstByte(Fetch):
         whole = head.status == 200 and "Content-Range" not in head.headers
         if not probing or (whole and head.headers.get("Content-Length", "1") != "1"):
             return super().accept(head, out)
-        answer = self._state.judge(head, None, encoded=bool(content_coding(head.headers)))
+        answer = self.state.judge(head, None, encoded=bool(content_coding(head.headers)))
         edition = answer.edition
         if (
             answer.kind is BodyKind.FROM_START
@@ -83,7 +82,7 @@ class FirstByte(Fetch):
             and edition.validator
             and edition.size
         ):
-            self._state.edition, self.done = edition, True
+            self.state.edition, self.done = edition, True
         else:
             self._asking_again, self.pause = True, 0
         return None

@@ -6,8 +6,8 @@ hash, and nothing new is handed out until the two have proved the same.
 
 from __future__ import annotations
 
-from resumable._files.byte_range import Answer, Edition
-from resumable._files.reader import FileReader, Transfer
+from resumable._files.byte_range import Answer, Edition, RangeState
+from resumable._files.reader import FileReader
 from resumable.errors import DivergedError, NotResumableError, StreamError
 
 
@@ -45,9 +45,9 @@ class ComparingReader(FileReader):
     """Goes on by a range if it can. Otherwise it reads the file again, and compares the start."""
 
     def __init__(
-        self, transfer: Transfer, prefix: Prefix, offset: int = 0, stop: int | None = None
+        self, state: RangeState, prefix: Prefix, offset: int = 0, stop: int | None = None
     ) -> None:
-        super().__init__(transfer, offset, stop)
+        super().__init__(state, offset, stop)
         self._prefix = prefix
         self._again: Prefix | None = None
         """The file as it is being read again, until that has reached the end of the prefix."""
@@ -56,19 +56,19 @@ class ComparingReader(FileReader):
         """The current response is the file once more, from its first byte."""
 
     def _open(self, answer: Answer) -> None:
-        held, prefix = self._state.edition, self._prefix
+        held, prefix = self.state.edition, self._prefix
         if answer.same is False and not prefix.untouched:
             raise self._reject_held(answer.reason)
         if held:
             self._announce_start_over(answer)
         if not held or prefix.untouched:
-            self._state.edition = answer.edition
+            self.state.edition = answer.edition
             return
         if not answer.same:
             if not prefix.covers_all:
                 raise NotResumableError("The server no longer says which version it is sending.")
             # A cut during the comparison must not lead to a range.
-            self._state.edition = held.unvalidated()
+            self.state.edition = held.unvalidated()
         self._reopened = True
         self._offered = None if answer.same else answer.edition
         self._again = Prefix() if prefix.length else None
@@ -94,7 +94,7 @@ class ComparingReader(FileReader):
                 raise self._reject_held("The file changed on the server.")
             self._again = None
             if self._offered and self._offered.validator and self._offered.size is not None:
-                self._state.edition = self._offered
+                self.state.edition = self._offered
 
     def _reject_held(self, reason: str) -> StreamError:
         return DivergedError(f"{reason} What was read cannot be taken back: ask for it again.")

@@ -25,6 +25,8 @@ class Inbox:
 
     def route(self, settings: Settings) -> Settings:
         """The settings, with functions that any thread may call."""
+        if not (settings.url or settings.headers or settings.on_recovery):
+            return settings
         return replace(
             settings,
             url=settings.url and partial(self._ask, settings.url),

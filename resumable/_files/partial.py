@@ -71,6 +71,8 @@ class Partial:
             for suffix in ("part", "json", "lock", "new")
         )
         self._request = request
+        self.digest = digest
+        """The caller's."""
         self._checksum = str(digest) if digest else None
         self._busy = threading.RLock()
         self.edition: Edition | None = None

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from resumable._core.reader import Plan, Reader
 from resumable._files.byte_range import WHOLE, Answer, BodyKind, Edition, RangeState
@@ -40,33 +39,15 @@ _SUCCESS = (*WHOLE, 206)
 _GIVE_DIGEST = Advice("this is a download and you know its digest", "sha256=DIGEST")
 
 
-@dataclass
-class Transfer:
-    """What the readers of one call share."""
-
-    state: RangeState
-    names: tuple[str, ...]
-    """What the file is called, at any target and in its URL. That says what kind it is."""
-    ends_at_close: bool = False
-    """The caller takes a closed connection for the end of the file."""
-    keeps_coding: bool | None = None
-    """Whether the `Content-Encoding` is part of the file, if its bytes have overruled its name."""
-
-    def fork(self) -> Transfer:
-        """A copy for a reader in another thread, which learns for itself."""
-        return replace(self, state=copy.copy(self.state))
-
-
 class FileReader(Reader[None]):
     """Reads from `offset` to `stop`, or to the end of the file."""
 
-    def __init__(self, transfer: Transfer, offset: int = 0, stop: int | None = None) -> None:
+    def __init__(self, state: RangeState, offset: int = 0, stop: int | None = None) -> None:
         super().__init__()
         self.offset = offset
         """The offset of the next new byte."""
         self.stop = stop
-        self.transfer = transfer
-        self._state = transfer.state
+        self.state = state
         self._tail = b""
         """The last bytes before `offset`."""
         self._overlap = b""
@@ -90,25 +71,25 @@ class FileReader(Reader[None]):
     @property
     def goal(self) -> int | None:
         """The offset at which this reader is done, if that is known."""
-        return self._state.size if self.stop is None else self.stop
+        return self.state.size if self.stop is None else self.stop
 
     def request(self) -> Request:
         self._asked = self._resume_point()
-        return self._state.request(self._asked, self.stop)
+        return self.state.request(self._asked, self.stop)
 
     def wants(self, head: Head) -> bool:
         refused_range = head.status == 416 and self._asked is not None
-        login = self._state.is_login_page(head) or self._is_sent_to_a_page(head)
+        login = self.state.is_login_page(head) or self._is_sent_to_a_page(head)
         return refused_range or (head.status in _SUCCESS and not login)
 
     def reject(self, head: Head, body: str) -> StreamError:
         if head.status == 412 and "If-Range" in head.request.headers:
             # Some stores refuse a changed file where they should send it. Its answer will show.
-            self._state.conditional = False
+            self.state.conditional = False
             return worth_another_try(super().reject(head, body))
         if head.status not in _SUCCESS:
             return super().reject(head, body)
-        if not self._state.is_login_page(head):
+        if not self.state.is_login_page(head):
             return ContentTypeError(
                 f"The request was redirected to a web page, {public_url(head.request.url)}, in "
                 f"place of the file, as a login does: {quote(body)}. Check the key or token. "
@@ -127,17 +108,18 @@ class FileReader(Reader[None]):
             self._inspector = None
         if head.status != 416:
             self._label = content_coding(head.headers)
-            kept = kept_coding(head, self.transfer.names, self.transfer.keeps_coding)
+            kept = kept_coding(head, self.state.names, self.state.keeps_coding)
             self.decode = not kept and bool(compressions(head))
-        answer = self._state.judge(head, self._asked, encoded=self.decode, kept=kept)
+        answer = self.state.judge(head, self._asked, encoded=self.decode, kept=kept)
         self._span, self._framed, self._is_progress = answer.span, head.framed, True
         self._at = answer.span.start if answer.span else 0
         if answer.kind is BodyKind.FROM_START:
             self._ask_for_all, self.stop = False, None
-            decided = bool(self.transfer.keeps_coding)
+            decided = bool(self.state.keeps_coding)
             self._inspector = Inspector(kept, decided=decided) if kept else None
-            digest = None if answer.span else offered_digest(head)
-            self._open(answer._replace(edition=replace(answer.edition, digest=digest)))
+            if not answer.span and (digest := offered_digest(head)):
+                answer = answer._replace(edition=replace(answer.edition, digest=digest))
+            self._open(answer)
         elif answer.kind is BodyKind.CONTINUES:
             self._go_on()
         elif answer.kind is BodyKind.MAYBE_RENAMED:
@@ -158,12 +140,12 @@ class FileReader(Reader[None]):
         if self._inspector:
             chunk = self._inspector.feed(self._at, chunk)
             if self._inspector.doubled:
-                self.transfer.keeps_coding = False
+                self.state.keeps_coding = False
                 self._forget_offsets()
                 raise TransportError("The server compressed a compressed file a second time.")
         at = self._at
         self._at += len(chunk)
-        limit = self._span.stop if self._span else self._state.size
+        limit = self._span.stop if self._span else self.state.size
         if limit is not None and self._at > limit:
             raise self._reject_held("The server sent more than it announced.")
         if at < self.offset:
@@ -183,11 +165,11 @@ class FileReader(Reader[None]):
             raise TransportError(UNFINISHED)
         elif self._span and self._at == self._span.stop > (self._asked or 0):
             # Only a slice that moved us on may be followed by a pause, which renews the budget.
-            self._state.permit_another_request()
+            self.state.permit_another_request()
             self.pause = 0
         elif self._span or self.goal is not None:
             raise TransportError("The response ended before the file did.")
-        elif self._framed or self.decode or trailer or self.transfer.ends_at_close:
+        elif self._framed or self.decode or trailer or self.state.ends_at_close:
             if self._at < self.offset:
                 raise self._reject_held("The file is shorter than it was.")
             self._finish()
@@ -197,17 +179,12 @@ class FileReader(Reader[None]):
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
         if not transient:
             raise error
-        self._state.permit_another_request(error)
-        edition = self._state.edition
+        self.state.permit_another_request(error)
+        edition = self.state.edition
         if edition and (edition.is_timestamp or self.offset == self.goal):
             self._step_back()
         start = self._resume_point()
         return FROM_THE_START if start is None else Plan("ByteRange", f"bytes={start}-")
-
-    def how_far(self) -> str:
-        """The position, for an error's message."""
-        size = self._state.size
-        return f"{self.offset:,}{'' if size is None else f' of {size:,}'} bytes"
 
     @abstractmethod
     def _open(self, answer: Answer) -> None:
@@ -227,12 +204,12 @@ class FileReader(Reader[None]):
 
     def _is_sent_to_a_page(self, head: Head) -> bool:
         """Whether a first answer is HTML that came by a redirect, for a file of another type."""
-        if self._state.edition or self._state.has_digest or not head.hops:
+        if self.state.edition or self.state.has_digest or not head.hops:
             return False
         # A script that offers a file often leaves the type at its default, which is HTML.
         offered = head.headers.get("Content-Disposition", "").lower().startswith("attachment")
         page = head.content_type == "text/html" and not offered
-        return page and names_other_than_html(self.transfer.names)
+        return page and names_other_than_html(self.state.names)
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
         """The error for an answer that cannot be joined to what we hold."""
@@ -250,19 +227,19 @@ class FileReader(Reader[None]):
 
     def _forget_offsets(self) -> None:
         """The server's offsets have proved not to be the file's, so it is fetched whole."""
-        held = self._state.edition
-        self._state.edition = Edition(encoded=True, media_type=held.media_type if held else "")
+        held = self.state.edition
+        self.state.edition = Edition(encoded=True, media_type=held.media_type if held else "")
 
     def _finish(self) -> None:
-        if self.goal in (None, self._state.size):
+        if self.goal in (None, self.state.size):
             self._check_ending()
-        if self._state.edition and self.goal is None:
-            self._state.edition = replace(self._state.edition, size=self.offset)
+        if self.state.edition and self.goal is None:
+            self.state.edition = replace(self.state.edition, size=self.offset)
         self.done = True
 
     def _check_ending(self) -> None:
         """The server says that the file ends here. Raise if its own bytes say otherwise."""
-        if self._inspector and self._inspector.whole is False and self._state.size != 0:
+        if self._inspector and self._inspector.whole is False and self.state.size != 0:
             self._forget_offsets()
             raise TransportError(UNFINISHED)
         if has_upload_framing(self._label, self._tail):
@@ -274,7 +251,7 @@ class FileReader(Reader[None]):
     def _end_unproven(self) -> None:
         """Handle a body with no length that ended by closing, which a cut also looks like."""
         problem = "The server closed the connection without saying how long the file is"
-        if self._state.resumable and not self._state.ranges_ignored and self.offset:
+        if self.state.resumable and not self.state.ranges_ignored and self.offset:
             raise TransportError(f"{problem}.")  # The answer to a range will say.
         raise NotResumableError(f"{problem}, so it may be cut short.").advise(
             Advice("closing is how this server ends a file", "until=Until.EOF"),
@@ -282,7 +259,7 @@ class FileReader(Reader[None]):
         )
 
     def _resume_point(self) -> int | None:
-        if self._ask_for_all or not self._state.resumable or (not self.offset and not self.stop):
+        if self._ask_for_all or not self.state.resumable or (not self.offset and not self.stop):
             return None
         return self.offset - len(self._overlap)
 
@@ -299,7 +276,7 @@ class FileReader(Reader[None]):
             error = RetriesExhaustedError(
                 f"Gave up after starting over {MAX_STARTS_OVER} times. {reason}"
             )
-            state = self._state
+            state = self.state
             if state.edition and not (
                 state.edition.encoded or state.has_digest or state.ranges_ignored
             ):

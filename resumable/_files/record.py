@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus, urlsplit
 
+import msgspec
+
 from resumable._core.checkpoint import SIGNATURES, fingerprint, is_signed
 from resumable._files.byte_range import VALIDATOR, Edition
-from resumable._files.digest import Digest
 from resumable._files.lock import EVERYONE
 from resumable.errors import CheckpointError
 from resumable.wire.messages import Request
@@ -21,6 +22,11 @@ from resumable.wire.messages import Request
 VERSION = 2
 
 _MAX_RECORD = 1024 * 1024
+_EDITION = {
+    "type": "media_type",
+    **{name: name for name in ("etag", "modified", "size", "coding", "time", "digest")},
+}
+"""The record's name for each field of an `Edition`."""
 _SIGNED_WITH = frozenset(
     {
         *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
@@ -44,20 +50,13 @@ class PartialRecord(NamedTuple):
     """The bytes that are surely on the disk, if the file may have holes."""
 
     def dump(self) -> bytes:
-        edition = self.edition
-        fields: dict[str, object] = {
+        fields = {
             "version": 1,
             "request": self.request,
             "checksum": self.checksum,
             "lock": self.scope,
-            "etag": edition.etag,
-            "modified": edition.modified,
-            "size": edition.size,
-            "type": edition.media_type,
-            "coding": edition.coding,
-            "time": edition.time,
-            "digest": edition.digest,
         }
+        fields |= {key: getattr(self.edition, name) for key, name in _EDITION.items()}
         if self.held is not None:
             fields |= {"version": 2, "held": [[span.start, span.stop] for span in self.held]}
         return json.dumps(fields).encode()
@@ -77,7 +76,7 @@ def read_record(path: Path) -> PartialRecord | None:
         held = _held(fields["held"], edition.size) if fields["version"] == 2 else None
         scope = fields.get("lock", EVERYONE)
         return PartialRecord(fields["request"], fields.get("checksum"), scope, edition, held)
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError):
         return None  # Starting over is always right.
 
 
@@ -92,15 +91,8 @@ def identity(request: Request) -> str:
 
 
 def _edition(fields: dict[str, Any]) -> Edition:
-    edition = Edition(
-        etag=fields["etag"],
-        modified=fields["modified"],
-        size=None if fields["size"] is None else int(fields["size"]),
-        media_type=fields["type"],
-        coding=str(fields.get("coding", "")),
-        time=None if fields.get("time") is None else int(fields["time"]),
-        digest=Digest(*fields["digest"]) if fields.get("digest") else None,
-    )
+    given = {name: fields[key] for key, name in _EDITION.items() if key in fields}
+    edition = msgspec.convert(given, Edition)
     if edition.validator is not None and not VALIDATOR.fullmatch(edition.validator):
         raise ValueError("The validator cannot be sent.")
     if edition.digest and not edition.digest.well_formed:

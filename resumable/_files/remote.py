@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from resumable._core.loop import MAX_RECOVERIES, Settings
 from resumable._core.reader import Recovery
+from resumable._files.byte_range import RangeState
 from resumable._files.cache import Cache
 from resumable._files.digest import Digest
 from resumable._files.fetch import Fetch, FirstByte
 from resumable._files.handed_out import Prefix
 from resumable._files.range_loop import RangeLoop
 from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
-from resumable._files.reader import Transfer
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import timestamp
 from resumable.wire.messages import Head
@@ -53,10 +53,10 @@ class RemoteFile(io.BufferedReader):
     """
 
     def __init__(
-        self, transfer: Transfer, settings: Settings, name: str, *, frugal: bool = False
+        self, state: RangeState, settings: Settings, name: str, *, frugal: bool = False
     ) -> None:
         """If it is `frugal`, even the first request is for a range, and small reads stay small."""
-        self._raw_file = _RawFile(transfer, settings, name, frugal)
+        self._raw_file = _RawFile(state, settings, name, frugal)
         super().__init__(self._raw_file, BUFFER)
         try:
             self._headers = self._raw_file.connect().headers
@@ -67,7 +67,7 @@ class RemoteFile(io.BufferedReader):
     @property
     def size(self) -> int | None:
         """The file's length, if the server has said it or the end was reached."""
-        return self._raw_file.size
+        return self._raw_file.fact(self._raw_file.state.size)
 
     @property
     def etag(self) -> str | None:
@@ -97,7 +97,7 @@ class RemoteFile(io.BufferedReader):
 def server_digest(file: RemoteFile) -> Digest | None:
     """The digest that came with the file. Until the first read, a cut may bring another file."""
     file.peek(1)
-    edition = file._raw_file._state.edition
+    edition = file._raw_file.state.edition
     return edition.digest if edition else None
 
 
@@ -106,11 +106,10 @@ class _RawFile(io.RawIOBase):
 
     mode = "rb"
 
-    def __init__(self, transfer: Transfer, settings: Settings, name: str, frugal: bool) -> None:
+    def __init__(self, state: RangeState, settings: Settings, name: str, frugal: bool) -> None:
         self.name = name
         self.recoveries: deque[Recovery] = deque(maxlen=MAX_RECOVERIES)
-        self._transfer, self._state = transfer, transfer.state
-        self._settings = settings
+        self.state, self._settings = state, settings
         self._deadline = time.monotonic() + (settings.total_timeout or math.inf)
         self._cache, self._prefix = Cache(), Prefix()
         self._position = 0
@@ -121,10 +120,6 @@ class _RawFile(io.RawIOBase):
         self._pid = os.getpid()
         self._failure: StreamError | None = None
         self._begin(0, None, FirstByte if frugal else Fetch)
-
-    @property
-    def size(self) -> int | None:
-        return self.fact(self._state.size)
 
     def fact(self, value: _Fact) -> _Fact:
         """Hand out something that is known of the file, which must then stay this one."""
@@ -183,7 +178,7 @@ class _RawFile(io.RawIOBase):
     def _take(self, most: int) -> bytes | memoryview:
         self._check()
         while not (data := self._cache.read(self._position, most)):
-            size = self._state.size
+            size = self.state.size
             if size is not None and self._position >= size:
                 break
             if not self._is_on_its_way():
@@ -196,14 +191,13 @@ class _RawFile(io.RawIOBase):
     def _measure(self) -> int:
         self._check()
         self._random_access = True
-        while self._state.size is None:
+        while self.state.size is None:
             self._pull()
-        self._prefix.touch()
-        return self._state.size
+        return self.fact(self.state.size)
 
     @property
     def _has_ranges(self) -> bool:
-        state = self._state
+        state = self.state
         return state.resumable and state.size is not None and not state.ranges_ignored
 
     def _is_on_its_way(self) -> bool:
@@ -216,11 +210,11 @@ class _RawFile(io.RawIOBase):
         return ahead <= worth_skipping or not self._has_ranges
 
     def _jump(self, wanted: int) -> None:
-        self._state.permit_another_request()
+        self.state.permit_another_request()
         self._random_access |= self._position != self._fetch.offset
         start, stop = 0, None
         if self._has_ranges:
-            size = self._state.size or 0
+            size = self.state.size or 0
             reached = self._fetch.offset if self._fetch.done else None
             start, stop = self._chooser.choose(self._position, wanted, size, reached)
         self._loop.close()
@@ -228,8 +222,8 @@ class _RawFile(io.RawIOBase):
         self._begin(start, stop)
 
     def _begin(self, start: int, stop: int | None, kind: type[Fetch] = Fetch) -> None:
-        answered = self._state.edition is not None
-        self._fetch = kind(self._transfer, self._cache, self._prefix, start, stop)
+        answered = self.state.edition is not None
+        self._fetch = kind(self.state, self._cache, self._prefix, start, stop)
         self._loop = RangeLoop(self._fetch, self._settings, self._deadline, answered=answered)
         self._loop.recoveries = self.recoveries
         self._batches = self._loop.batches()
@@ -250,8 +244,10 @@ class _RawFile(io.RawIOBase):
                     return
         except StreamError as error:
             if not self._aborted and not self._failure:
-                if self._state.edition:
-                    error.restate(f"{error.problem} The read stopped at {fetch.how_far()}.")
+                if self.state.edition:
+                    error.restate(
+                        f"{error.problem} The read stopped at {self.state.how_far(fetch.offset)}."
+                    )
                 self._failure = copy.copy(error)
             raise
         except BaseException as error:

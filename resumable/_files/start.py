@@ -13,10 +13,9 @@ from resumable._core.options import DownloadOptions, FileOptions, check
 from resumable._files.byte_range import ByteRange, RangeState
 from resumable._files.coding import name_in
 from resumable._files.digest import parse_digest
-from resumable._files.download import CONNECTIONS, Download, Wishes
+from resumable._files.download import Download
 from resumable._files.partial import Partial
 from resumable._files.progress import reporter
-from resumable._files.reader import Transfer
 from resumable._files.remote import RemoteFile
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
@@ -37,16 +36,9 @@ def download(
     call = _file_call(url, given, shared)
     digest = parse_digest(given.get("sha256"), given.get("checksum"))
     partial = Partial(path, call.request, digest)
-    transfer = _transfer(call, partial.path.name, has_digest=bool(digest))
+    state = _state(call, partial.path.name, has_digest=bool(digest))
     with reporter(given.get("progress"), partial.path.name) as report:
-        wishes = Wishes(
-            digest=digest,
-            trusts_server=given.get("checksum") is not False,
-            if_changed=bool(given.get("if_changed")),
-            connections=given.get("connections") or CONNECTIONS,
-            report=report,
-        )
-        Download(transfer, partial, call.settings(), wishes).run()
+        Download(state, partial, call, report).run()
     return partial.path
 
 
@@ -56,7 +48,7 @@ def open_url(
     """What a call of `open_url` does. `frugal` is for callers that may read only a few bytes."""
     check("open_url", given, FileOptions)
     call = _file_call(url, given, shared)
-    return RemoteFile(_transfer(call), call.settings(), public_url(call.request.url), frugal=frugal)
+    return RemoteFile(_state(call), call.settings(), public_url(call.request.url), frugal=frugal)
 
 
 def _file_call(url: _Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:
@@ -74,8 +66,10 @@ def _file_call(url: _Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -
     return call
 
 
-def _transfer(call: Call, *names: str, has_digest: bool = False) -> Transfer:
-    repeatable = isinstance(call.options.get("strategy"), ByteRange)
-    state = RangeState(call.request, repeatable=repeatable, has_digest=has_digest)
+def _state(call: Call, *names: str, has_digest: bool = False) -> RangeState:
+    request = call.request
+    repeatable = request.method == "GET" or isinstance(call.options.get("strategy"), ByteRange)
     ends_at_close = call.options.get("until") is Until.EOF
-    return Transfer(state, (*names, name_in(call.request.url)), ends_at_close)
+    return RangeState(
+        request, repeatable, (*names, name_in(request.url)), has_digest, ends_at_close
+    )

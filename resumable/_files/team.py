@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from resumable._files.inbox import Inbox
@@ -66,7 +67,7 @@ class Team:
         """`longest` limits what a lane keeps when its range is split."""
         self._partial, self._inbox, self._new_lane = partial, inbox, new_lane
         self._most, self._longest, self._began = most, longest, lead.began
-        self._transfer = lead.writer.transfer.fork()
+        self._state = replace(lead.writer.state)
         self._ramp = Ramp(most)
         self._lanes = [lead]
         self._bid: _Bid | None = None
@@ -124,7 +125,7 @@ class Team:
             self._hang_up(lane)
             _raise_if_final(lane.error)
             if ended:  # It may have learned how to ask this server.
-                self._transfer = lane.writer.transfer
+                self._state = lane.writer.state
             self._ramp.refuse(now, len(self._lanes), getattr(lane.error, "retry_after", None))
 
     def _retire(self, lane: Lane, now: float) -> None:
@@ -149,7 +150,7 @@ class Team:
         elif len(self._lanes) >= self._ramp.wanted:
             return
         elif orphan := self._orphan():
-            self._ask(orphan.start, min(orphan.stop + OVERLAP, self._transfer.state.size or 0))
+            self._ask(orphan.start, min(orphan.stop + OVERLAP, self._state.size or 0))
         else:
             self._split(now)
 
@@ -185,7 +186,7 @@ class Team:
     def _ask(
         self, start: int, stop: int, holder: Lane | None = None, cause: StreamError | None = None
     ) -> None:
-        writer = RangeWriter(self._transfer, self._partial, max(0, start - OVERLAP), stop, cause)
+        writer = RangeWriter(self._state, self._partial, max(0, start - OVERLAP), stop, cause)
         self._bid = _Bid(self._new_lane(writer), holder, start)
         self._bid.lane.start(self._inbox.wake)
 

@@ -15,9 +15,8 @@ STEP = 8 * 1024 * 1024
 class Verifier:
     """Reads the bytes back in order, since ranges and reruns do not bring them in order."""
 
-    def __init__(self, partial: Partial, given: Digest | None, *, trusts_server: bool) -> None:
+    def __init__(self, partial: Partial, *, trusts_server: bool) -> None:
         self._partial = partial
-        self.given = given
         self._trusts_server = trusts_server
         self._hash: Any = None
         self._length = 0
@@ -25,7 +24,7 @@ class Verifier:
     @property
     def expected(self) -> Digest | None:
         edition = self._partial.edition
-        return self.given or (edition.digest if edition and self._trusts_server else None)
+        return self._partial.digest or (edition.digest if edition and self._trusts_server else None)
 
     def discard(self) -> None:
         """Empty the partial file, and forget what was hashed of it."""

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import threading
 import time
+from dataclasses import replace
 
 from resumable._core.reader import Plan
-from resumable._files.byte_range import Answer
+from resumable._files.byte_range import Answer, RangeState
 from resumable._files.coding import Inspector
 from resumable._files.partial import Partial
 from resumable._files.reader import (
     FROM_THE_START,
     OVERLAP,
     FileReader,
-    Transfer,
     worth_another_try,
 )
 from resumable._files.verifier import Verifier
@@ -35,14 +35,14 @@ class RangeWriter(FileReader):
 
     def __init__(
         self,
-        transfer: Transfer,
+        state: RangeState,
         partial: Partial,
         offset: int = 0,
         stop: int | None = None,
         cause: StreamError | None = None,
     ) -> None:
         """`cause` is the failure that this reader makes up for, to be reported as a recovery."""
-        super().__init__(transfer.fork(), offset, stop)
+        super().__init__(replace(state), offset, stop)
         self._partial = partial
         self.proven = False
         """The server has agreed to send these bytes."""
@@ -59,7 +59,7 @@ class RangeWriter(FileReader):
     @property
     def has_its_part(self) -> bool:
         """Whether the response goes on with bytes that another has taken over."""
-        sent_to = self._span.stop if self._span else self._state.size
+        sent_to = self._span.stop if self._span else self.state.size
         reached = self.stop is not None and self.offset >= self.stop
         return reached and self._at != sent_to
 
@@ -89,13 +89,13 @@ class RangeWriter(FileReader):
         raise self._reject_answer(answer.reason, changed=bool(changed))
 
     def _go_on(self) -> None:
-        assert self._state.edition
+        assert self.state.edition
         if not self.proven and self._span and self._span.stop < (self.stop or 0):
             # The rest would take more requests, and by then the URL may have expired.
             raise NotResumableError("The server sent only a part of the range.")
         with self._writing:
             if not self._dismissed:
-                self._partial.join(self._state.edition)
+                self._partial.join(self.state.edition)
         self.proven = True
 
     def _store(self, chunk: bytes) -> None:
@@ -119,14 +119,14 @@ class LeadWriter(RangeWriter):
     """Fetches the whole file, or fills the first hole that earlier readers have left."""
 
     def __init__(
-        self, transfer: Transfer, partial: Partial, verifier: Verifier, cause: StreamError | None
+        self, state: RangeState, partial: Partial, verifier: Verifier, cause: StreamError | None
     ) -> None:
-        super().__init__(transfer, partial, partial.prefix, cause=cause)
+        super().__init__(state, partial, partial.prefix, cause=cause)
         self.proven = self._alone = True
         self._verifier = verifier
         self._doubted_end: int | None = None
-        self._state.edition = partial.edition
-        if partial.held and self._state.resumable:
+        self.state.edition = partial.edition
+        if partial.held and self.state.resumable:
             self._adopt()
 
     @property
@@ -134,8 +134,8 @@ class LeadWriter(RangeWriter):
         """Whether other connections could fetch other parts of the file."""
         if self.offset <= OVERLAP:
             return False  # A request from byte 0 would start the file over.
-        state = self._state
-        plain = not self._label and state.request(None).method == "GET"
+        state = self.state
+        plain = not self._label and state.first_request.method == "GET"
         return plain and state.resumable and bool(state.size) and not state.ranges_ignored
 
     def share(self) -> None:
@@ -151,11 +151,11 @@ class LeadWriter(RangeWriter):
         """Go on from the bytes held. Their tail is compared, since a crash may have torn it."""
         self._tail = b"".join(self._partial.read(max(0, self.offset - OVERLAP), self.offset))
         self._step_back()
-        missing, size = self._partial.missing, self._state.size
+        missing, size = self._partial.missing, self.state.size
         if missing and size and missing[0].stop < size:
             self.stop = min(missing[0].stop + OVERLAP, size)
-        if self._state.edition and self._state.edition.coding:
-            self._inspector, at = Inspector(self._state.edition.coding, decided=True), 0
+        if self.state.edition and self.state.edition.coding:
+            self._inspector, at = Inspector(self.state.edition.coding, decided=True), 0
             for piece in self._partial.read(0, self.offset):
                 self._inspector.feed(at, piece)
                 at += len(piece)
@@ -167,8 +167,8 @@ class LeadWriter(RangeWriter):
             self._announce_start_over(answer)
         self._is_progress = not self._starts_over
         self._discard()
-        self._state.edition = answer.edition
-        return self._partial.record(self._state.edition)
+        self.state.edition = answer.edition
+        return self._partial.record(self.state.edition)
 
     def _reject_answer(self, reason: str, *, changed: bool) -> StreamError:
         rules = FileReader if self._alone else RangeWriter
@@ -182,7 +182,7 @@ class LeadWriter(RangeWriter):
         return worth_another_try(DivergedError(reason))
 
     def _finish(self) -> None:
-        can_ask = self._state.resumable and not self._state.ranges_ignored
+        can_ask = self.state.resumable and not self.state.ranges_ignored
         may_be_short = self.goal is None and can_ask and self._doubted_end != self.offset
         if may_be_short and self._verifier.problem():
             # A proxy can end a body tidily although its own upstream was cut.
@@ -191,7 +191,7 @@ class LeadWriter(RangeWriter):
         super()._finish()
 
     def _end_unproven(self) -> None:
-        if not self._verifier.given:
+        if not self._partial.digest:
             super()._end_unproven()
         elif self._verifier.problem():
             raise TransportError(_SHORT_OF_DIGEST)
@@ -200,5 +200,5 @@ class LeadWriter(RangeWriter):
 
     def _discard(self) -> None:
         self._verifier.discard()
-        self._state.edition = self._overlapped_at = self.stop = None
+        self.state.edition = self._overlapped_at = self.stop = None
         self.offset, self._tail, self._overlap = 0, b"", b""

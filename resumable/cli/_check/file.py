@@ -80,7 +80,7 @@ def _ask(probe: Probe, state: RangeState, offset: int, stop: int) -> tuple[Answe
 def _judge(state: RangeState, head: Head, asked: int | None) -> Answer:
     kept = ""
     with suppress(ContentTypeError):  # A compression that cannot be undone does not resume either.
-        kept = kept_coding(head, (name_in(state.request(None).url),))
+        kept = kept_coding(head, (name_in(state.first_request.url),))
     return state.judge(head, asked, encoded=not kept and bool(compressions(head)), kept=kept)
 
 

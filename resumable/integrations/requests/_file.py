@@ -8,7 +8,6 @@ from resumable._core.call import Call
 from resumable._files.byte_range import RangeState
 from resumable._files.coding import compressions, kept_coding
 from resumable._files.handed_out import ComparingReader, Prefix
-from resumable._files.reader import Transfer
 from resumable.errors import ContentTypeError
 from resumable.wire.messages import Head, content_coding
 
@@ -38,7 +37,7 @@ class StreamedFile(ComparingReader):
 
     def __init__(self, call: Call) -> None:
         request = call.request.with_headers({"Accept-Encoding": "identity"})
-        super().__init__(Transfer(RangeState(request, repeatable=True), ()), Prefix())
+        super().__init__(RangeState(request, repeatable=True), Prefix())
         self._prefix.touch()  # The caller gets the first response's headers.
         self._out: list[Any] = []
 
