@@ -18,15 +18,7 @@ from resumable.cli import _failures as failures
 from resumable.cli._output import abandon_stdout, say
 from resumable.errors import StreamError, UsageError
 
-COMMANDS = [
-    "events",
-    "chat",
-    "download",
-    "check",
-    "proxy",
-    "gateway",
-    "demo",
-]
+COMMANDS = ["events", "chat", "download", "check", "proxy", "gateway", "demo"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

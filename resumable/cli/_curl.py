@@ -140,10 +140,8 @@ def _text(word: str, flag: str) -> str:
 
 
 def _body(arguments: argparse.Namespace) -> tuple[bytes | None, str | None]:
-    if (
-        sum(map(bool, (arguments.json, arguments.data, arguments.data_binary, arguments.data_raw)))
-        > 1
-    ):
+    bodies = arguments.json, arguments.data, arguments.data_binary, arguments.data_raw
+    if sum(map(bool, bodies)) > 1:
         raise UsageError("Give the body with one of -d, --data-binary, --data-raw and --json.")
     if words := arguments.json:
         text = "".join(_text(word, "--json") for word in words)

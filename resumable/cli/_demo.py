@@ -100,10 +100,8 @@ def _play(scene: Scene, session: Session, out: Output) -> bool:
     naive = _through_a_cut(scene, lambda urls: _read_naively(scene, urls, session))
     recoveries: list[resumable.Recovery] = []
     ours = _through_a_cut(scene, lambda urls: _read(scene, urls, session, recoveries))
-    out.write(f"\n{scene.name}: {scene.subject}\n")
-    out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
-    for recovery in recoveries[-1:]:
-        out.write(f"{'':16}({scene.how.format_map(vars(recovery))})\n")
+    how = scene.how.format_map(vars(recoveries[-1])) if recoveries else "it was never cut"
+    _show(out, f"{scene.name}: {scene.subject}", naive, ours, how)
     ways = [recovery.strategy for recovery in recoveries]
     return _is_right(ours) and (len(ways) > 1 if scene.fails_over else ways == [scene.name])
 
@@ -120,9 +118,8 @@ def _play_plain_call(session: Session, out: Output) -> bool:
         naive = " ".join(ask(down.url + _CHAT) for _ in range(_NAIVE_TRIES))
         session.mount(down.url, Adapter(fallbacks=[resumable.Endpoint(spare.url + _CHAT)]))
         ours = ask(down.url + _CHAT)
-    out.write("\nPlain: a call that does not stream, to a provider that is down\n")
-    out.write(f" {_row('naive retry', naive)}\n {_row('resumable', ours)}\n")
-    out.write(f"{'':16}(sent the same request to the spare)\n")
+    title = "Plain: a call that does not stream, to a provider that is down"
+    _show(out, title, naive, ours, "sent the same request to the spare")
     return _is_right(ours)
 
 
@@ -190,5 +187,8 @@ def _is_right(text: str) -> bool:
     return text.replace(CUT, "") == TEXT
 
 
-def _row(label: str, text: str) -> str:
-    return f"{'✓' if _is_right(text) else '✗'} {label:13}{text}"
+def _show(out: Output, title: str, naive: str, ours: str, how: str) -> None:
+    out.write(f"\n{title}\n")
+    for label, text in (("naive retry", naive), ("resumable", ours)):
+        out.write(f" {'✓' if _is_right(text) else '✗'} {label:13}{text}\n")
+    out.write(f"{'':16}({how})\n")

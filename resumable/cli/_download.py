@@ -7,8 +7,6 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
@@ -34,9 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("url", type=values.text, metavar="URL")
     add("--sha256", metavar="HEX", help="fail unless the file has this digest")
-    add(
-        "--checksum", metavar="NAME:HEX", help="the same for any algorithm; none skips the server's"
-    )
+    add("--checksum", metavar="NAME:HEX", help="the same, by any hash; none skips the server's")
     add("--if-changed", action="store_true", help="keep a file that has the server's time and size")
     add("--connections", type=int, metavar="N", help=f"at most this many ({CONNECTIONS})")
     add("--until", choices=["eof"], help="a closed connection ends a file of unknown size")
@@ -68,7 +64,9 @@ def run(arguments: argparse.Namespace) -> int:
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         _pour(arguments.url, path, digest, options, trusts_server=checksum is not False)
         return 0
-    with _waits_reported():
+    log = logging.getLogger("resumable")
+    log.addHandler(printer := _WaitPrinter(logging.WARNING))
+    try:
         resumable.download(
             arguments.url,
             path,
@@ -79,6 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
             progress=bar,
             **options,
         )
+    finally:
+        log.removeHandler(printer)
     return 0
 
 
@@ -118,18 +118,9 @@ def _say_above_bar(message: str) -> None:
         say(message)
 
 
-class _LogPrinter(logging.Handler):
+class _WaitPrinter(logging.Handler):
+    """Shows the library's log, which alone says when we wait for another download of the file."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if not hasattr(record, "strategy"):  # Recoveries are reported already.
             say(record.getMessage())
-
-
-@contextmanager
-def _waits_reported() -> Iterator[None]:
-    """Show the library's log, which alone says when we wait for another download of the file."""
-    log, messenger = logging.getLogger("resumable"), _LogPrinter(logging.WARNING)
-    log.addHandler(messenger)
-    try:
-        yield
-    finally:
-        log.removeHandler(messenger)

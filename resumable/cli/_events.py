@@ -69,15 +69,15 @@ def run(arguments: argparse.Namespace) -> int:
     path = arguments.output
     if checkpoint and path and os.path.realpath(checkpoint) == os.path.realpath(path):
         raise resumable.UsageError("-o and --checkpoint need two different files.")
-    strategy = arguments.cursor or STRATEGIES.get(arguments.strategy)
-    if arguments.inclusive:
-        if not arguments.cursor:
-            raise resumable.UsageError("--inclusive is for --cursor.")
-        strategy = replace(arguments.cursor, inclusive=True)
+    strategy = STRATEGIES.get(arguments.strategy)
+    if arguments.cursor:
+        strategy = replace(
+            arguments.cursor, inclusive=arguments.inclusive, allow_gaps=arguments.allow_gaps
+        )
+    elif arguments.inclusive:
+        raise resumable.UsageError("--inclusive is for --cursor.")
     elif arguments.allow_gaps:
-        if not arguments.cursor:
-            raise resumable.UsageError("--allow-gaps is for --cursor. Try --strategy allow-gaps.")
-        strategy = replace(arguments.cursor, allow_gaps=True)
+        raise resumable.UsageError("--allow-gaps is for --cursor. Try --strategy allow-gaps.")
     request = curl.request_options(arguments)
     with Output(path, durable=bool(checkpoint)) as out:
         stream = resumable.events(

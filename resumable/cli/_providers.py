@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from resumable.errors import UsageError
 
 
-class ChatAddress(NamedTuple):
-    """Where to send a chat, and with which credentials."""
-
-    url: str
-    headers: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Provider:
+class Provider(NamedTuple):
     """An API, and the variables that its own SDK reads."""
 
     name: str
     url_variable: str
     default_url: str
     path: str
-    keys: Mapping[str, tuple[str, str]] = field(repr=False)
+    keys: Mapping[str, tuple[str, str]]
     """For each variable, the header that carries it and what comes before it there."""
 
     @property
@@ -67,8 +58,10 @@ def choose(model: str, environment: Mapping[str, str]) -> Provider:
     return ANTHROPIC if model.lower().startswith("claude") else OPENAI
 
 
-def endpoint(provider: Provider, environment: Mapping[str, str], *, own_key: bool) -> ChatAddress:
-    """`own_key` says that the user gave credentials on the command line, which replace these."""
+def endpoint(
+    provider: Provider, environment: Mapping[str, str], *, own_key: bool
+) -> tuple[str, dict[str, str]]:
+    """The URL and the credentials, unless the user gave their `own_key` on the command line."""
     base = environment.get(provider.url_variable, "").strip() or provider.default_url
     try:
         parts = urlsplit(base)
@@ -83,24 +76,21 @@ def endpoint(provider: Provider, environment: Mapping[str, str], *, own_key: boo
         path = path.removesuffix("/v1")
     url = parts._replace(path=path + provider.path).geturl()
     if own_key:
-        return ChatAddress(url, {})
+        return url, {}
 
     host = parts.hostname.rstrip(".")
     for variable, (header, prefix) in provider.keys.items():
         if key := environment.get(variable, "").strip():
-            _keep_from_rival(ANTHROPIC if key.startswith(_ANTHROPIC_KEY_PREFIX) else provider, host)
-            return ChatAddress(url, {header: prefix + key})
+            owner = ANTHROPIC if key.startswith(_ANTHROPIC_KEY_PREFIX) else provider
+            if any(host == other.host for other in PROVIDERS.values() if other is not owner):
+                raise UsageError(
+                    f"The key in the environment is for {owner.host}, and was not sent to {host}. "
+                    "Check the variables for the key and the base URL, or pass a key with -H."
+                )
+            return url, {header: prefix + key}
     if host == provider.host:
         raise UsageError(
             f"Set {provider.key_variable}, or for another server, such as a local one, "
             f"{provider.url_variable}."
         )
-    return ChatAddress(url, {})
-
-
-def _keep_from_rival(owner: Provider, host: str) -> None:
-    if any(host == other.host for other in PROVIDERS.values() if other is not owner):
-        raise UsageError(
-            f"The key in the environment is for {owner.host}, and was not sent to {host}. Check "
-            "the variables for the key and the base URL, or pass a key with -H."
-        )
+    return url, {}

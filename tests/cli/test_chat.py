@@ -118,7 +118,7 @@ def test_the_provider_that_is_set_up_wins_over_the_models_name():
 )
 def test_base_url_is_taken_as_people_write_it(provider, given, path):
     environment = {provider.url_variable: f"http://127.0.0.1:1{given}"}
-    assert endpoint(provider, environment, own_key=False).url == f"http://127.0.0.1:1{path}"
+    assert endpoint(provider, environment, own_key=False)[0] == f"http://127.0.0.1:1{path}"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from resumable.cli._check.comparison import held_back
-from resumable.cli._check.probe import Arrival, Sample
+from resumable.cli._check.probe import Sample
 from resumable.testing import Cut, FakeModel, FeedServer, FileServer, FlakyProxy
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_ID, Head, Headers, Request
@@ -224,7 +224,7 @@ def test_credentials_stay_out_of_the_report(cli, serve):
 def test_times_of_arrival_show_buffering(arrivals, finding):
     head = Head(200, Headers(), Request("GET", ""))
     seen = [Event("x")] * sum(count for _, count in arrivals)
-    assert held_back(Sample(head, seen, [Arrival(*pair) for pair in arrivals])).startswith(finding)
+    assert held_back(Sample(head, seen, [at for at, _ in arrivals])).startswith(finding)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,10 @@ It says yes only for what it saw happen, and "could not tell" wherever two readi
 from __future__ import annotations
 
 import argparse
+import uuid
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from resumable._core.call import Call, default_transport
 from resumable._events import feeds
@@ -17,13 +20,12 @@ from resumable.cli import _values as values
 from resumable.cli._check.feed import FEW, check_feed
 from resumable.cli._check.file import check_file
 from resumable.cli._check.probe import MAX_BYTES, OpenResponse, Probe, Stop
-from resumable.cli._check.report import Report, Verdict
+from resumable.cli._check.report import Findings, Verdict, unknown
 from resumable.cli._check.watch import check_watch, greets_as_ntfy
 from resumable.cli._output import Output, one_line
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import quote
-from resumable.wire.framing import FRAMINGS
-from resumable.wire.messages import Request, public_url
+from resumable.wire.messages import STREAM_ID, Request, public_url
 
 SUMMARY = "find out whether an endpoint really resumes (exit 0 yes, 1 no, 2 could not tell)"
 
@@ -52,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     headers = {"Accept": accept, "Cache-Control": "no-cache"}
     options = curl.request_options(arguments)
     call = Call(arguments.url, options, {}, headers=headers, read_timeout=1e6)
-    request, report = call.request, Report()
+    request, findings = call.request, Findings()
     with Output(arguments.output) as out, closing(default_transport()) as transport:
         feed = arguments.feed or feeds.detect(request)
         feed = None if feed == "langgraph" else feed  # A run is no change feed: it has plain ids.
@@ -62,39 +64,39 @@ def run(arguments: argparse.Namespace) -> int:
                 "may run, and be billed, each time."
             )
         probe = Probe(transport, arguments.wait, arguments.framing)
+        watch = partial(check_watch, arguments.url, options, arguments.wait, findings)
         try:
-            if feed := feed or _examine(probe, request, report):
-                check_watch(feed, arguments.url, options, arguments.wait, report)
+            verdict = watch(feed) if feed else _examine(probe, request, findings, watch)
         except UsageError:
             raise
         except StreamError as error:
-            report.conclude(Verdict.UNKNOWN, failures.describe(error))
-        lines = [f"{request.method} {public_url(request.url)}", *report.lines()]
-        out.write("".join(f"{one_line(probe.hide(line))}\n" for line in lines))
-    return report.verdict.value
+            verdict = unknown(failures.describe(error))
+        lines = [f"{request.method} {public_url(request.url)}", *verdict.lines(findings)]
+        out.write("".join(f"{one_line(probe.secrets.hide(line))}\n" for line in lines))
+    return verdict.status
 
 
-def _examine(probe: Probe, request: Request, report: Report) -> str | None:
-    """Fill in the report, or return the name of the known feed that this turns out to be."""
-    request = probe.with_stream_id(request)
+def _examine(
+    probe: Probe, request: Request, findings: Findings, watch: Callable[[str], Verdict]
+) -> Verdict:
+    """`watch` checks a known feed, which this may turn out to be."""
+    if request.method == "POST" and STREAM_ID not in request.headers:
+        # As `events()` does, so that a relay can confirm the stream.
+        request = request.with_headers({STREAM_ID: uuid.uuid4().hex})
     with probe.open(request) as first:
         if first.head.status == 406 and request.method == "GET":
-            check_file(probe, request, report)  # It has nothing to offer as a stream.
-            return None
+            return check_file(probe, request, findings)  # It has nothing to offer as a stream.
         first.require_success()
         if first.head.status == 204:
-            report.conclude(Verdict.UNKNOWN, "It answered 204, so there is nothing to read.")
-        elif probe.framing or first.head.content_type in FRAMINGS:
+            return unknown("It answered 204, so there is nothing to read.")
+        if first.framing:
             sample = first.sample(FEW)
             if sample.events and greets_as_ntfy(sample.events[0]):
-                return "ntfy"
-            check_feed(probe, request, sample, report)
-        elif doubt := _doubt_about_file(request, first):
-            report.conclude(Verdict.UNKNOWN, doubt)
-        else:
-            first.hang_up()
-            check_file(probe, request, report)
-    return None
+                return watch("ntfy")
+            return check_feed(probe, request, sample, findings)
+        if doubt := _doubt_about_file(request, first):
+            return unknown(doubt)
+    return check_file(probe, request, findings)
 
 
 def _doubt_about_file(request: Request, first: OpenResponse) -> str | None:

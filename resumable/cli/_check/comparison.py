@@ -47,12 +47,12 @@ def compare(first: Sequence[Event], point: int, again: Sample) -> Landing:
         got = got[1:]
     if not got:
         return Landing.GAP if again.stop is Stop.MARKER else Landing.NOTHING
-    if _agree(seen[after:], got):
+    if agree(seen[after:], got):
         if again.stop is Stop.MARKER and len(got) < len(seen) - after:
             return Landing.GAP
         return Landing.UNNAMED_LOST if _lost_unnamed(first[point + 1 :], again) else Landing.EXACT
 
-    start = next((index for index in range(after) if _agree(seen[index:], got)), None)
+    start = next((index for index in range(after) if agree(seen[index:], got)), None)
     if start is not None:
         if seen[start].id != first[point].id:
             return Landing.FROM_EARLIER if start else Landing.FROM_START
@@ -78,8 +78,8 @@ def held_back(sample: Sample) -> str:
         return "likely: the response has a Content-Length, so it was whole before it was sent"
     if not arrivals:
         return "cannot tell: nothing arrived"
-    bursts = 1 + sum(b.seconds - a.seconds > SAME_BURST for a, b in pairwise(arrivals))
-    count, silence = len(sample.events), arrivals[0].seconds
+    bursts = 1 + sum(b - a > SAME_BURST for a, b in pairwise(arrivals))
+    count, silence = len(sample.events), arrivals[0]
     if bursts > 1 and count < 3 * bursts:
         return "no: events arrived as separate pieces"
     if count >= 3 and bursts > 1:
@@ -89,7 +89,8 @@ def held_back(sample: Sample) -> str:
     return "cannot tell: what was read came at once, as stored events do"
 
 
-def _agree(expected: Sequence[Event], got: Sequence[Event]) -> bool:
+def agree(expected: Sequence[object], got: Sequence[object]) -> bool:
+    """Whether the two are the same, as far as both go."""
     return all(a == b for a, b in zip(expected, got, strict=False))
 
 

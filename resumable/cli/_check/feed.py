@@ -5,9 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 
 from resumable import dialects
-from resumable.cli._check.comparison import Landing, compare, held_back, repeats, resume_points
+from resumable.cli._check.comparison import (
+    Landing,
+    agree,
+    compare,
+    held_back,
+    repeats,
+    resume_points,
+)
 from resumable.cli._check.probe import Probe, Sample, Stop
-from resumable.cli._check.report import Report, Verdict
+from resumable.cli._check.report import Findings, Verdict, does_not, resumes, unknown
 from resumable.errors import HTTPStatusError, NotResumableError, TransportError
 from resumable.strategies._auto import Auto
 from resumable.strategies._last_event_id import LastEventId
@@ -38,43 +45,40 @@ _FINDINGS = {
     Landing.NOTHING: ("", "", ""),
 }
 _FAILURES = {
-    Landing.FROM_START: (Verdict.DOES_NOT, "It starts over.", _RESTART),
-    Landing.FROM_EARLIER: (Verdict.DOES_NOT, "It sends recent events, whatever the id.", _REJOIN),
-    Landing.GAP: (Verdict.DOES_NOT, "Events sent during a cut are lost.", _REJOIN),
-    Landing.CHANGED: (Verdict.DOES_NOT, "Each connection is another stream.", _NONE),
-    Landing.UNNAMED_LOST: (Verdict.UNKNOWN, "It resumes if those events are only pings.", ""),
-    Landing.NOTHING: (Verdict.UNKNOWN, f"The reconnect brought too little. {_LONGER}", ""),
+    Landing.FROM_START: does_not("It starts over.", _RESTART),
+    Landing.FROM_EARLIER: does_not("It sends recent events, whatever the id.", _REJOIN),
+    Landing.GAP: does_not("Events sent during a cut are lost.", _REJOIN),
+    Landing.CHANGED: does_not("Each connection is another stream.", _NONE),
+    Landing.UNNAMED_LOST: unknown("It resumes if those events are only pings."),
+    Landing.NOTHING: unknown(f"The reconnect brought too little. {_LONGER}"),
 }
-_RESUMED = (Landing.EXACT, Landing.OVERLAP)
 
 
-def check_feed(probe: Probe, request: Request, first: Sample, report: Report) -> None:
+def check_feed(probe: Probe, request: Request, first: Sample, findings: Findings) -> Verdict:
     """`first` is what the first connection brought."""
     named = first.named
-    report.findings["kind"] = (probe.framing or FRAMINGS[first.head.content_type]).upper()
-    report.findings["held back"] = held_back(first)
+    findings["kind"] = (probe.framing or FRAMINGS[first.head.content_type]).upper()
+    findings["held back"] = held_back(first)
     if not first.events:
         quiet = f"It is quiet, or a proxy holds its events back. {_LONGER}"
         reason = quiet if first.stop is Stop.TIME else "The stream ended without any."
-        report.conclude(Verdict.UNKNOWN, f"No event arrived. {reason}")
-        return
-    report.findings["end marker"] = _ending(first)
-    report.findings["ids"] = f"on {len(named)} of {len(first.events)} events" if named else "none"
+        return unknown(f"No event arrived. {reason}")
+    findings["end marker"] = _ending(first)
+    findings["ids"] = f"on {len(named)} of {len(first.events)} events" if named else "none"
     if points := resume_points(first.events):
-        _check_ids(probe, request, first, points, report)
-    elif named and len(named) < FEW:
-        report.conclude(Verdict.UNKNOWN, f"It takes two different ids, and one arrived. {_LONGER}")
-    elif named:
-        report.conclude(Verdict.UNKNOWN, "Every event read has the same id, so none marks a place.")
-    elif len(first.events) < 2 and first.stop is not Stop.MARKER:
-        report.conclude(Verdict.UNKNOWN, f"One event arrived, perhaps only a greeting. {_LONGER}")
-    else:
-        _check_without_ids(probe, request, first, report)
+        return _check_ids(probe, request, first, points, findings)
+    if named and len(named) < FEW:
+        return unknown(f"It takes two different ids, and one arrived. {_LONGER}")
+    if named:
+        return unknown("Every event read has the same id, so none marks a place.")
+    if len(first.events) < 2 and first.stop is not Stop.MARKER:
+        return unknown(f"One event arrived, perhaps only a greeting. {_LONGER}")
+    return _check_without_ids(probe, request, first, findings)
 
 
 def _check_ids(
-    probe: Probe, request: Request, first: Sample, points: list[int], report: Report
-) -> None:
+    probe: Probe, request: Request, first: Sample, points: list[int], findings: Findings
+) -> Verdict:
     # A server that always sends its latest events can match one id by chance, but not then an
     # earlier one too. The very first id is avoided: from there, a replay looks like an overlap.
     later, earlier = points[-1], points[max(min(1, len(points) - 1), len(points) - 4)]
@@ -85,53 +89,46 @@ def _check_ids(
             with probe.open(_resume(LastEventId(), request, first, point)) as response:
                 again = response.sample(MANY if point == earlier else FEW)
         except HTTPStatusError as error:
-            if (
-                error.transient
-                or not 400 <= error.status_code < 500
-                or error.status_code in (401, 403)
-            ):
+            status = error.status_code
+            if error.transient or not 400 <= status < 500 or status in (401, 403):
                 raise
-            report.findings["Last-Event-ID"] = f"refused (sent {asked[-1]})"
-            report.conclude(Verdict.DOES_NOT, error.problem, _fallback(request, _NONE))
-            return
+            findings["Last-Event-ID"] = f"refused (sent {asked[-1]})"
+            return does_not(error.problem, _fallback(request, _NONE))
         outcome = compare(first.events, point, again)
         use, replay, gap = _FINDINGS[outcome]
         sent = use and f"{use} (sent {', then '.join(asked)})"
-        report.findings |= {"Last-Event-ID": sent, "replay": replay, "gap": gap}
+        findings |= {"Last-Event-ID": sent, "replay": replay, "gap": gap}
         if first.stop is not Stop.MARKER and (again.stop is not Stop.ENOUGH or point == earlier):
-            report.findings["end marker"] = _ending(again)
-        if outcome not in _RESUMED:
-            verdict, reason, strategy = _FAILURES[outcome]
-            report.conclude(verdict, reason, strategy and _fallback(request, strategy))
-            return
-    report.conclude(Verdict.RESUMES, "", _strategy(request, first, earlier))
+            findings["end marker"] = _ending(again)
+        if verdict := _FAILURES.get(outcome):
+            strategy = verdict.strategy and _fallback(request, verdict.strategy)
+            return verdict._replace(strategy=strategy)
+    return resumes(_strategy(request, first, earlier))
 
 
-def _check_without_ids(probe: Probe, request: Request, first: Sample, report: Report) -> None:
+def _check_without_ids(
+    probe: Probe, request: Request, first: Sample, findings: Findings
+) -> Verdict:
     if dialects.detect(request.url):
+        reason = "A background job resumes by a cursor, which generate() uses and this does not."
         if _is_background(request):
-            reason = (
-                "A background job resumes by a cursor, which generate() uses and this does not."
-            )
-            report.conclude(Verdict.UNKNOWN, reason)
-        else:
-            report.conclude(Verdict.DOES_NOT, "There is no id to resume from.", _REGENERATE)
-        return
+            return unknown(reason)
+        return does_not("There is no id to resume from.", _REGENERATE)
     with probe.open(request) as response:
         again = response.sample(MANY)
     if first.stop is not Stop.MARKER:
-        report.findings["end marker"] = _ending(again)
+        findings["end marker"] = _ending(again)
     whole = first.stop in (Stop.MARKER, Stop.CLOSED) and first.events == again.events
     if whole or repeats(first.events, again.events):
         replay, strategy = "everything, from the start", _RESTART
-    elif all(a == b for a, b in zip(first.events, again.events, strict=False)):
+    elif agree(first.events, again.events):
         replay, strategy = "cannot tell: too few different events arrived", ""
     else:
         replay = "none: a second connection brought other events"
         strategy = _REJOIN if request.method == "GET" else _NONE
-    report.findings["replay"] = replay
+    findings["replay"] = replay
     reason = "There is no id to resume from. If it takes a position in the request, use Cursor."
-    report.conclude(Verdict.DOES_NOT, reason, strategy)
+    return does_not(reason, strategy)
 
 
 def _resume(strategy: Strategy, request: Request, first: Sample, point: int) -> Request:

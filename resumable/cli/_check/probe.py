@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import enum
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +17,7 @@ from resumable.transports.base import Transport
 from resumable.wire._status import quote, status_error
 from resumable.wire.event import HEARTBEATS, Event
 from resumable.wire.framing import DECODERS, FRAMINGS
-from resumable.wire.messages import STREAM_ID, Head, Request
+from resumable.wire.messages import Head, Request
 
 MAX_BYTES = 16 * 1024 * 1024
 """The most that is read of one response."""
@@ -35,14 +33,6 @@ class Stop(enum.Enum):
     TIME = enum.auto()
 
 
-class Arrival(NamedTuple):
-    """One read that completed events."""
-
-    seconds: float
-    """The time since the request was sent."""
-    events: int
-
-
 @dataclass
 class Sample:
     """What one connection brought. Heartbeats and empty events are left out."""
@@ -50,7 +40,8 @@ class Sample:
     head: Head
     events: list[Event] = field(default_factory=list)
     """An event's id is `None` unless the server gave it one."""
-    arrivals: list[Arrival] = field(default_factory=list)
+    arrivals: list[float] = field(default_factory=list)
+    """For each read that completed events, the seconds since the request was sent."""
     stop: Stop = Stop.ENOUGH
     marker: Event | None = None
 
@@ -74,36 +65,25 @@ class Sample:
                 # Some servers send an event's id in a block of its own, after it.
                 self.events[-1] = replace(self.events[-1], id=event.id)
         if len(self.events) > before:
-            self.arrivals.append(Arrival(seconds, len(self.events) - before))
+            self.arrivals.append(seconds)
 
 
+@dataclass
 class Probe:
     """Makes the requests of one check. None lasts longer than `wait`."""
 
-    def __init__(self, transport: Transport, wait: float, framing: str | None) -> None:
-        self.wait = wait
-        self.framing = framing
-        self._transport = transport
-        self._secrets = Secrets()
-
-    def hide(self, text: str) -> str:
-        """The text without the credentials that were sent."""
-        return self._secrets.hide(text)
-
-    @staticmethod
-    def with_stream_id(request: Request) -> Request:
-        """Give a POST a stream id, as `events()` does, so that a relay can confirm the stream."""
-        if request.method != "POST" or STREAM_ID in request.headers:
-            return request
-        return request.with_headers({STREAM_ID: uuid.uuid4().hex})
+    transport: Transport
+    wait: float
+    framing: str | None
+    secrets: Secrets = field(default_factory=Secrets)
 
     @contextmanager
     def open(self, request: Request) -> Iterator[OpenResponse]:
         """Send a request, and hang up afterwards."""
-        connection = Connection(self._transport, self._secrets)
+        connection = Connection(self.transport, self.secrets)
         started = time.monotonic()
         connection.limit(started + self.wait)
-        try:
+        with closing(connection):
             try:
                 head = connection.open(request)
             except StreamError:
@@ -113,31 +93,24 @@ class Probe:
                     f"No answer came within {self.wait:g} s: the server is slow, or a proxy holds "
                     "the response back. Try a longer --wait."
                 ) from None
-            yield OpenResponse(connection, head, started, self.framing)
-        finally:
-            connection.close()
+            framing = self.framing or FRAMINGS.get(head.content_type)
+            yield OpenResponse(connection, head, started, framing)
 
 
+@dataclass
 class OpenResponse:
     """A response whose headers have arrived, and whose body is still to be read."""
 
-    def __init__(
-        self, connection: Connection, head: Head, started: float, framing: str | None
-    ) -> None:
-        self.head = head
-        self.stop = Stop.ENOUGH
-        self._connection = connection
-        self._started = started
-        self._framing = framing or FRAMINGS.get(head.content_type)
-
-    def hang_up(self) -> None:
-        """Close the connection, without reading the rest of the body."""
-        self._connection.close()
+    connection: Connection
+    head: Head
+    started: float
+    framing: str | None
+    stop: Stop = Stop.ENOUGH
 
     def require_success(self) -> None:
         """Raise the library's own error for any other status."""
         if not 200 <= self.head.status < 300:
-            raise status_error(self.head, self._connection.excerpt(whole=True))
+            raise status_error(self.head, self.connection.excerpt(whole=True))
 
     def body(self, size: int, *, decode: bool = False) -> bytes:
         """Read at least this many bytes, or all that come."""
@@ -155,32 +128,32 @@ class OpenResponse:
         if self.head.status == 204:
             sample.stop = Stop.MARKER
             return sample
-        if not self._framing:
+        if not self.framing:
             kind = quote(self.head.content_type or "no type")
             raise ContentTypeError(f"A reconnect was answered with {kind}, not a stream.")
-        decoder = DECODERS[self._framing](None)
+        decoder = DECODERS[self.framing](None)
         for chunk in self._chunks(True):
-            sample.add(decoder.feed(chunk), time.monotonic() - self._started)
+            sample.add(decoder.feed(chunk), time.monotonic() - self.started)
             if decoder.error:
                 raise decoder.error
             if sample.marker or len(sample.events) >= count:
                 break
         else:
             if self.stop is Stop.CLOSED:
-                sample.add(decoder.finish(self.head.framed), time.monotonic() - self._started)
+                sample.add(decoder.finish(self.head.framed), time.monotonic() - self.started)
             if not sample.marker:
                 torn = self.stop is Stop.CLOSED and decoder.unfinished
                 sample.stop = Stop.CUT if torn else self.stop
-        self.hang_up()
+        self.connection.close()
         return sample
 
     def _chunks(self, decode: bool) -> Iterator[bytes]:
         size = 0
         while size < MAX_BYTES:
             try:
-                chunk = self._connection.read(decode)
+                chunk = self.connection.read(decode)
             except TransportError:
-                self.stop = Stop.TIME if self._connection.expired else Stop.CUT
+                self.stop = Stop.TIME if self.connection.expired else Stop.CUT
                 return
             if not chunk:
                 self.stop = Stop.CLOSED

@@ -11,7 +11,7 @@ import tenacity
 
 import resumable
 from resumable.cli._check.feed import FEW
-from resumable.cli._check.report import Report, Verdict
+from resumable.cli._check.report import Findings, Verdict, does_not, resumes, unknown
 from resumable.errors import DivergedError, TotalTimeoutError
 from resumable.wire._status import quote
 from resumable.wire.event import Event
@@ -28,7 +28,9 @@ def greets_as_ntfy(event: Event) -> bool:
     return False
 
 
-def check_watch(feed: str, url: str, options: dict[str, Any], wait: float, report: Report) -> None:
+def check_watch(
+    url: str, options: dict[str, Any], wait: float, findings: Findings, feed: str
+) -> Verdict:
     """`options` are those of the request."""
 
     def read(after: str | None = None) -> Iterator[list[tuple[str, str]]]:
@@ -43,13 +45,11 @@ def check_watch(feed: str, url: str, options: dict[str, Any], wait: float, repor
         first += changes
         if len(first) >= FEW:
             break
-    report.findings["kind"] = f"the {feed} feed"
+    findings["kind"] = f"the {feed} feed"
     position = first[0][0] if first else ""
     delivered = {change for at, change in first if at == position}
     if not (missing := {change for _, change in first} - delivered):
-        reason = f"It takes two changes, and {len(first)} came. {_LONGER}"
-        report.conclude(Verdict.UNKNOWN, reason)
-        return
+        return unknown(f"It takes two changes, and {len(first)} came. {_LONGER}")
     sent, came = f"sent {quote(position[:40])}", set()
     try:
         for changes in read(position):
@@ -59,16 +59,15 @@ def check_watch(feed: str, url: str, options: dict[str, Any], wait: float, repor
     except DivergedError:
         came = delivered
     if came & delivered:
-        report.findings |= {"position": f"ignored ({sent})", "replay": "earlier changes"}
-        report.conclude(Verdict.DOES_NOT, "It sends changes from before the position.")
-    elif came >= missing:
-        report.findings |= {"position": f"honoured ({sent})", "replay": "none", "gap": "none"}
-        report.conclude(Verdict.RESUMES, "", f"feed={feed!r} (--feed {feed})")
-    elif came and feed != "couchdb":  # CouchDB leaves out a change that a later one has replaced.
-        report.findings["gap"] = f"yes: changes that followed the position were skipped ({sent})"
-        report.conclude(Verdict.DOES_NOT, "Changes made during a cut are lost.")
-    else:
-        report.conclude(Verdict.UNKNOWN, "The reconnect brought too little. Try a longer --wait.")
+        findings |= {"position": f"ignored ({sent})", "replay": "earlier changes"}
+        return does_not("It sends changes from before the position.")
+    if came >= missing:
+        findings |= {"position": f"honoured ({sent})", "replay": "none", "gap": "none"}
+        return resumes(f"feed={feed!r} (--feed {feed})")
+    if came and feed != "couchdb":  # CouchDB leaves out a change that a later one has replaced.
+        findings["gap"] = f"yes: changes that followed the position were skipped ({sent})"
+        return does_not("Changes made during a cut are lost.")
+    return unknown("The reconnect brought too little. Try a longer --wait.")
 
 
 def _changes(event: Event) -> list[tuple[str, str]]:
