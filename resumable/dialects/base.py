@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import is_deterministic, reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, listed, posted_fields, with_fields
+from resumable.dialects._json import Json, dig, fields_in, listed, posted_fields, with_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.errors import NotResumableError
@@ -42,6 +42,7 @@ __all__ = [
 
 Path = tuple[str, ...]
 
+_BODY_END = 32 * 1024
 _SSE_START = re.compile(rb"[deir:]")
 """The first letter of an SSE field, or a comment."""
 
@@ -301,4 +302,12 @@ class Dialect(ABC):
 
 
 def _sets_stream(request: Request) -> bool:
-    return bytes((posted_fields(request) or {}).get("stream", b"")) == b"true"
+    """SDKs put it after the conversation, which then need not be scanned.
+
+    What follows a key makes an object of its own only if that key is at the top level.
+    """
+    end = (request.body or b"")[-_BODY_END:]
+    before, key, after = end.rpartition(b'"stream"')
+    is_key = request.method == "POST" and before.rstrip().endswith(b",")
+    fields = (is_key and fields_in(b"{" + key + after)) or posted_fields(request) or {}
+    return bytes(fields.get("stream", b"")) == b"true"

@@ -97,3 +97,19 @@ def test_users_own_dialect_is_recovered(scripted):
 def test_wrong_dialect_is_named(scripted):
     with pytest.raises(resumable.ProviderError, match="not in the tokens format"):
         resumable.generate(scripted([{"a": 1}]).url, json={}, dialect=Tokens()).read()
+
+
+@pytest.mark.parametrize(
+    ("body", "streams"),
+    [
+        (rb'{"model": "m", "stream": true, "n": 1}', True),
+        (rb'{"stream": true, "metadata": {"a": 1, "stream": false}}', True),
+        (rb'{"stream": false, "metadata": {"a": 1, "stream": true}}', False),
+        (rb'{"model": "m", "a, \"stream": true}', False),
+        (rb'{"stream": true, "stop": ["a", "stream"]}', True),
+        (rb'[{"model": "m", "stream": true}]', False),
+    ],
+)
+def test_only_the_bodys_own_field_asks_for_a_stream(body, streams):
+    request = Request("POST", "http://127.0.0.1/v1/chat/completions", body=body)
+    assert dialects.detect(request.url).asks_for_stream(request) == streams
