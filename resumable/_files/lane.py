@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from resumable._core.loop import Settings
-from resumable._files.range_loop import RangeLoop
+from resumable._files.reader import RangeLoop
 from resumable._files.writers import RangeWriter
 from resumable.errors import NotResumableError
 

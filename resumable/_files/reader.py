@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from dataclasses import replace
 
+from resumable._core.loop import Loop, Settings
 from resumable._core.reader import Plan, Reader
 from resumable._files.byte_range import WHOLE, Answer, BodyKind, Edition, RangeState
 from resumable._files.coding import (
@@ -295,3 +297,15 @@ def worth_another_try(error: StreamError) -> StreamError:
     """Mark an error after which the file is asked for from its start."""
     error.transient = True
     return error
+
+
+class RangeLoop(Loop[None]):
+    """The loop of one range. A call may run many, which share its transport and deadline."""
+
+    def __init__(
+        self, reader: Reader[None], settings: Settings, deadline: float, *, answered: bool
+    ) -> None:
+        """If the server has `answered` before, an outage gets the whole retry budget."""
+        left = settings.total_timeout and max(deadline - time.monotonic(), 1e-9)
+        super().__init__(reader, replace(settings, private=False, total_timeout=left))
+        self._budget.accepted = answered

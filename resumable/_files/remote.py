@@ -20,8 +20,8 @@ from resumable._files.cache import Cache
 from resumable._files.digest import Digest
 from resumable._files.fetch import Fetch, FirstByte
 from resumable._files.handed_out import Prefix
-from resumable._files.range_loop import RangeLoop
 from resumable._files.read_ahead import BLOCK, BUFFER, HOP, RangeChooser
+from resumable._files.reader import RangeLoop
 from resumable.errors import StreamError, UsageError
 from resumable.wire._status import timestamp
 from resumable.wire.messages import Head

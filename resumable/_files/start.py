@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from resumable._core.call import Call
 from resumable._core.feed import Until
-from resumable._core.options import DownloadOptions, FileOptions, check
+from resumable._core.options import DownloadOptions, FileOptions, Progress, check
 from resumable._files.byte_range import ByteRange, RangeState
 from resumable._files.coding import name_in
 from resumable._files.digest import parse_digest
 from resumable._files.download import Download
 from resumable._files.partial import Partial
-from resumable._files.progress import reporter
 from resumable._files.remote import RemoteFile
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
@@ -37,7 +37,7 @@ def download(
     digest = parse_digest(given.get("sha256"), given.get("checksum"))
     partial = Partial(path, call.request, digest)
     state = _state(call, partial.path.name, has_digest=bool(digest))
-    with reporter(given.get("progress"), partial.path.name) as report:
+    with _reporter(given.get("progress"), partial.path.name) as report:
         Download(state, partial, call, report).run()
     return partial.path
 
@@ -73,3 +73,31 @@ def _state(call: Call, *names: str, has_digest: bool = False) -> RangeState:
     return RangeState(
         request, repeatable, (*names, name_in(request.url)), has_digest, ends_at_close
     )
+
+
+@contextmanager
+def _reporter(progress: bool | Progress | None, name: str) -> Iterator[Progress]:
+    """The function to call with the counts: the caller's, or one that draws a bar."""
+    if progress is not True:
+        yield progress or (lambda done, total: None)
+        return
+    from tqdm.auto import tqdm
+
+    label = "".join(c if c.isprintable() else "?" for c in name)
+    bar: Any = None
+
+    def draw(done: int, total: int | None) -> None:
+        nonlocal bar
+        if bar is None:  # It starts late, so that an earlier run's bytes do not count as speed.
+            bar = tqdm(desc=label, initial=done, total=total, unit="B", unit_scale=True)
+        if done < bar.n:
+            bar.initial = 0
+            bar.reset(total)
+        bar.total = total
+        bar.update(done - bar.n)
+
+    try:
+        yield draw
+    finally:
+        if bar is not None:
+            bar.close()
