@@ -25,9 +25,9 @@ def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:
 def new_file(path: Path, permissions: int) -> io.FileIO:
     """Create a file that nobody else has open, in place of any that has this name."""
     while True:
+        when_free(path.unlink, missing_ok=True)  # Windows would create a file through a link.
         with suppress(FileExistsError):
             return open_own(path, "x+", permissions)
-        when_free(path.unlink, missing_ok=True)
 
 
 def resolve_target(given: str | os.PathLike[str]) -> tuple[Path, Path]:

@@ -149,7 +149,7 @@ class Lane:
 def _queued(thread: threading.Thread | None) -> float:
     """Only Linux tells this."""
     if thread:
-        with suppress(OSError):
+        with suppress(OSError, IndexError):
             counts = Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes()
             return int(counts.split()[1]) / 1e9
     return 0.0
