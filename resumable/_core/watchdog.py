@@ -51,10 +51,16 @@ class _Watchdog:
 
     def add(self, alarm: Alarm) -> None:
         with self._lock:
-            if not self._running:
-                threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
-                self._running = True
             self.alarms.add(alarm)
+            was_running, self._running = self._running, True
+        # Under gevent a start lets others run, and a lock from before its patching blocks them all.
+        if not was_running:
+            try:
+                threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
+            except RuntimeError:
+                self.alarms.discard(alarm)
+                self._running = False
+                raise
 
     def _run(self) -> None:
         while self._is_needed():
