@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache, partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import urllib3.response
@@ -26,7 +27,7 @@ from resumable._windows import WINDOWS
 from resumable.transports import _sockets as sockets
 from resumable.transports._attempt import Attempt, current_attempt
 from resumable.transports._environment import tls_context
-from resumable.transports._sockets import TLS_RECORD, with_backlog
+from resumable.transports._sockets import NO_WAIT, TLS_RECORD, with_backlog
 from resumable.transports.base import Abort
 from resumable.wire.chunks import ChunkDecoder
 
@@ -278,8 +279,10 @@ def arrivals(raw: Any) -> Iterator[bytes]:
     # The layers above OpenSSL only pass each read on, which a live feed feels.
     with suppress(ssl.SSLEOFError):
         while tls := sock._sslobj:
+            began = perf_counter()
             record = tls.read(TLS_RECORD)
-            yield record if len(record) < TLS_RECORD else with_backlog(sock, record, tls.read)
+            is_live = len(record) < TLS_RECORD and perf_counter() - began > NO_WAIT
+            yield record if is_live else with_backlog(sock, record, tls.read)
 
 
 def give_back(raw: Any) -> None:

@@ -21,7 +21,9 @@ _Closeable = TypeVar("_Closeable")
 GATHER_SECONDS = 0.02
 """How long a read of a large body goes on gathering, once its first bytes are here."""
 TLS_RECORD = 16 * 1024
-BACKLOG_RECORDS = 7
+BACKLOG_BYTES = 6 * TLS_RECORD
+NO_WAIT = 100e-6
+"""A TLS record that came within these seconds was there already, and may have others behind it."""
 
 _TCP = {
     "TCP_KEEPIDLE": 15,
@@ -60,10 +62,11 @@ def gather(sock: socket.socket, buffer: memoryview) -> int:
 
 def with_backlog(sock: socket.socket, record: bytes, read: Callable[[int], bytes]) -> bytes:
     """A TLS record and those that have arrived behind it. This too can hide a reset."""
-    records = [record]
+    records, size = [record], len(record)
     with _hurried(sock, 0):
-        while records[-1] and len(records) < BACKLOG_RECORDS:
-            records.append(read(TLS_RECORD))
+        while record and size <= BACKLOG_BYTES:
+            records.append(record := read(TLS_RECORD))
+            size += len(record)
     return b"".join(records)
 
 

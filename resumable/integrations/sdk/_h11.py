@@ -14,7 +14,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
-from resumable.transports._sockets import with_backlog
+from resumable.transports._sockets import NO_WAIT, with_backlog
 from resumable.wire.chunks import whole_chunks
 
 _INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive_buffer")
@@ -22,8 +22,6 @@ _INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive
 _PASS_BYTES_ON = ("httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable")
 _CHUNK_END = b"\r\n"
 _READ_SIZE = 64 * 1024
-_NO_WAIT = 100e-6
-"""A TLS record that came within these seconds was there already, and may have others behind it."""
 
 
 def _unparsed_in(response: Any, stream: Any) -> bytearray:
@@ -62,7 +60,7 @@ def in_batches(response: Any) -> Iterator[bytes]:
                 began = perf_counter()
                 if not (arrived := sock.recv(_READ_SIZE)):
                     break
-                if is_tls and perf_counter() - began < _NO_WAIT:
+                if is_tls and perf_counter() - began < NO_WAIT:
                     arrived = with_backlog(sock, arrived, sock.recv)
                 piece, size = whole_chunks(arrived)
                 unparsed += arrived[size:]
