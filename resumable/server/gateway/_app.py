@@ -6,15 +6,17 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from resumable import dialects
+from resumable._core.endpoint import Endpoint
 from resumable._core.options import ReplyOptions, check
 from resumable._replies import previous_ids
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.plain import PlainHandover, plain_dialect_of
+from resumable._replies.reply import Reply
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
 from resumable.server._ending import Ending
@@ -28,6 +30,7 @@ from resumable.server.gateway._leg import Answered, Leg, as_lines, forward, kept
 from resumable.server.gateway._load import Load
 from resumable.server.gateway._upstream import App, Upstream, owner_of, read_body
 from resumable.server.stores import Store, StoreError
+from resumable.strategies.base import Strategy
 from resumable.transports.urllib3 import Urllib3Transport
 from resumable.wire.framing import DECODERS
 from resumable.wire.messages import CANCEL, RESUME_ONLY, STREAM_ID, Headers, Request
@@ -43,10 +46,6 @@ _RELAY_DEFAULTS: dict[str, Any] = {
     "max_response_time": math.inf,  # A stock SDK takes a response's end for the reply's.
     "batch_time": 0.05,  # A reader sees 20 updates a second as smooth.
 }
-_REPLY_OPTIONS = (
-    *("strategy", "fallbacks", "live_reasoning", "live_tools"),
-    *("progress_timeout", "first_token_timeout", "on_finish"),
-)
 MAX_READERS = 500
 LAST_WORDS_SECONDS = 1.0
 """How long `close` lets responses tell their readers that their streams have failed."""
@@ -80,18 +79,28 @@ class Gateway:
         upstream: str,
         store: str | Store | Redis = "memory://",
         *,
+        strategy: Strategy | None = None,
+        live_reasoning: bool = False,
+        live_tools: bool = False,
+        fallbacks: Sequence[Endpoint] = (),
+        progress_timeout: float | None = None,
+        first_token_timeout: float | None = None,
+        on_finish: Callable[[Reply], object] | None = None,
         always_stream: bool = False,
         max_readers: int = MAX_READERS,
-        **options: Any,
+        **relay_options: Any,
     ) -> None:
-        self._options = {name: options.pop(name) for name in _REPLY_OPTIONS if name in options}
+        self._options: dict[str, Any] = {"strategy": strategy, "fallbacks": fallbacks}
+        self._options |= {"live_reasoning": live_reasoning, "live_tools": live_tools}
+        self._options |= {"progress_timeout": progress_timeout, "on_finish": on_finish}
+        self._options |= {"first_token_timeout": first_token_timeout}
         check("Gateway", self._options, ReplyOptions)
         self._upstream = Upstream(upstream)
         self._always_stream = always_stream
         self._load = Load(max_readers)
         self._closing = False
-        self._id_header = options.get("id_header", STREAM_ID)
-        self._relay = Relay(store, **_RELAY_DEFAULTS | options)
+        self._id_header = relay_options.get("id_header", STREAM_ID)
+        self._relay = Relay(store, **_RELAY_DEFAULTS | relay_options)
         # Not requests, which would lend this machine's .netrc to callers that have no key.
         self._transport = Urllib3Transport()
 
