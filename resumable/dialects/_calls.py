@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -74,10 +75,7 @@ class Calls(dict[Any, _Call]):
     def add(self, slot: Any, id_: Any = "", name: Any = "", arguments: Any = "") -> None:
         """Take a fragment, which may begin a call or go on with one."""
         id_, name, text = str(id_ or ""), str(name or ""), _as_text(arguments)
-        in_slot = self.latest if slot is None else self._by_slot.get(slot)
-        # Some servers give every call the same id, so a slot that is new counts for more.
-        call = self._by_id.get(id_) if slot is None or (in_slot and in_slot[0] != id_) else None
-        call = call or in_slot
+        call = self._named_by(slot, id_)
         if call is None and not name:  # Some servers count fragments in the index.
             latest = self.latest
             call = self._by_id.get(id_) or (latest if latest and not _is_whole(latest) else None)
@@ -101,13 +99,17 @@ class Calls(dict[Any, _Call]):
     def add_from_chat(self, entry: Json, before: Json) -> None:
         """Take an entry of a chat's `tool_calls`. `before` is the one before it in its chunk.
 
-        No server repeats a call inside one chunk, so there a name after a finished call is another.
+        No server repeats a call inside one chunk. So if the entry before has a finished call, a
+        name under the same id and index is another.
         """
-        name, text = _function_in(entry)
-        earlier_name, earlier = _function_in(before)
-        finished = is_json(earlier) or not (earlier or text)
-        take = self.open if name and earlier_name and finished else self.add
-        take(entry.get("index"), entry.get("id"), name, text)
+        slot, id_ = entry.get("index"), str(entry.get("id") or "")
+        (name, text), (earlier_name, earlier) = _function_in(entry), _function_in(before)
+        take: Callable[..., None] = self.add
+        if name and earlier_name and (call := self.latest) and call is self._named_by(slot, id_):
+            without_arguments = len(call) == 2 and not text
+            if without_arguments or (is_json(earlier) and _is_whole(call)):
+                take = self.open
+        take(slot, id_, name, text)
 
     def close(self, slot: Any, id_: Any, name: Any, arguments: Any) -> None:
         """Take a closing event, which repeats the call, or is all that the server sends of it."""
@@ -134,6 +136,12 @@ class Calls(dict[Any, _Call]):
     def clear(self) -> None:
         super().clear()
         self._by_slot, self._by_id, self.latest = {}, {}, None
+
+    def _named_by(self, slot: Any, id_: str) -> _Call | None:
+        in_slot = self.latest if slot is None else self._by_slot.get(slot)
+        # Some servers give every call the same id, so a slot that is new counts for more.
+        call = self._by_id.get(id_) if slot is None or (in_slot and in_slot[0] != id_) else None
+        return call or in_slot
 
     def _tell(self, text: str) -> None:
         if self.news is not None:

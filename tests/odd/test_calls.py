@@ -28,6 +28,11 @@ def more(arguments, **keys):
     return part(arguments, **{"index": 0} | keys)
 
 
+def second(arguments):
+    return opener(arguments, "g", id="b", index=1)
+
+
+BOTH = [opener(A), second(B)]
 CHAT = [
     chat("no index or id", [part(A, "f"), part(B, "g")], F, G),
     chat(
@@ -72,6 +77,16 @@ CHAT = [
     chat("both shared, in pieces", [opener(""), more(A), opener(""), more(B)], F, ("f", B)),
     chat("a call's pieces in one chunk", [[opener(""), opener('{"a":'), opener("1}")]], F),
     chat("a whole call again", [opener(A), opener(A)], F),
+    chat("two whole calls again, in one chunk", [*BOTH, BOTH], F, G),
+    chat("two whole calls again, a shared index", [[opener(A), opener(B, "g", id="b")]] * 2, F, G),
+    chat("two closers with the names", [*BOTH, [opener(""), second("")]], F, G),
+    chat(
+        "two calls side by side, each piece with its name",
+        [[opener(x), second(y)] for x, y in [("{", "{"), ('"a"', '"b"'), (":1}", ":2}")]],
+        F,
+        G,
+    ),
+    chat("pieces in one chunk, one a string", [[opener("{"), opener('"a"'), opener(":1}")]], F),
     chat("a closer with the name", [opener(""), more(A), opener("")], F),
     chat(
         "interleaved",
