@@ -48,9 +48,8 @@ class Body:
 
     def check_stray(self) -> None:
         """A read has completed no event. Raise if its bytes show that this is no stream."""
-        if (stray := self._state.current.feed.decoder.stray()) and (
-            error := self._in_stray(stray, False)
-        ):
+        stray = self._state.current.feed.decoder.stray()
+        if stray and (error := self._in_stray(stray, False)):
             raise error
 
     def end(self) -> tuple[list[Event], bool]:
@@ -90,9 +89,8 @@ class Body:
         if self._unknown:
             return malformed(current.route.dialect, self._unknown.data)
         is_page = self.head and self.head.content_type in ("text/html", "application/json")
-        return (
-            self._not_a_stream("") if is_page and not self.streams and self.answer is None else None
-        )
+        is_blank = not self.streams and self.answer is None
+        return self._not_a_stream("") if is_page and is_blank else None
 
     def _choose_decoder(self, chunk: bytes) -> None:
         current, start = self._state.current, chunk.lstrip(BOM_UTF8 + b" \t\r\n")

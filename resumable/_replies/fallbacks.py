@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from resumable._core.call import snapshot
 from resumable._core.endpoint import Endpoint
 from resumable._replies import keys
 from resumable._replies.route import Route, Setup, model_call
@@ -68,11 +69,10 @@ class Spares:
         for fallback in waiting:
             with self._unless_left_out(fallback.endpoint):
                 try:
-                    routes.append(fallback.route())
+                    routes.append(fallback.route)
                 except UsageError as error:
-                    raise _LeftOutError(
-                        f"it cannot be asked: {error.problem.rstrip('.')}"
-                    ) from None
+                    why = f"it cannot be asked: {error.problem.rstrip('.')}"
+                    raise _LeftOutError(why, logging.WARNING) from None
         return routes
 
     @contextmanager
@@ -93,8 +93,11 @@ class Fallback:
         self.dialect, self._json = endpoint.dialect_beside(first.dialect), endpoint.json
         self.translated = _needs_translation(endpoint, first.dialect)
         self.has_credentials = bool(endpoint.headers or endpoint.auth or {"?", "@"} & set(url))
+        # The caller may change the endpoint's dicts for its next call, before this one has failed.
+        self._own = snapshot({"headers": endpoint.headers, "auth": endpoint.auth})
+        self._model = endpoint.model_for(first.model)
         elsewhere = not is_same_origin(url, asked.url)
-        if endpoint.model_for(first.model) is None:
+        if self._model is None:
             raise _LeftOutError(f"no pattern in its model= fits {first.model!r}")
         if self.translated:
             self.dialect, self._json = _translated(endpoint, first.body, first.dialect, own_list)
@@ -102,16 +105,20 @@ class Fallback:
             raise _LeftOutError(f"only the first endpoint knows {stored}")
         elif elsewhere and first.has_job:
             raise _LeftOutError("a background job would be looked for at the first endpoint")
-        if endpoint.json is not None:
-            self.route()  # A fault in a body of its own must not wait for an outage to show.
+        # A body of its own is such a dict too, and a fault in it must not wait for an outage.
+        self._route = None if endpoint.json is None else self._make_route()
 
+    @property
     def route(self) -> Route:
         """How to ask it. Raises `UsageError` if its dialect trips over the body."""
+        return self._route or self._make_route()
+
+    def _make_route(self) -> Route:
         endpoint, dialect, first = self.endpoint, self.dialect, self._first
         body: Json = {"data": self._asked.body} if self._json is None else {"json": self._json}
-        own = {"headers": endpoint.headers, "auth": endpoint.auth, "timeout": self._asked.timeout}
+        own = self._own | {"timeout": self._asked.timeout}
         call = model_call(stream_url(self._url), own | body, {}, dialect)
-        request, model = replace(call.request, foreign=True), endpoint.model_for(first.model)
+        request, model = replace(call.request, foreign=True), self._model
         with body_checked(dialect, UsageError):
             route = Route(
                 dialect.prepare(dialect.with_model(request, model) if model else request),
@@ -124,9 +131,7 @@ class Fallback:
             same_maker = maker_of(route.model) == maker_of(first.model)
             if same_maker and not self.translated and keys.is_same_account(first, route):
                 return route
-            request = (
-                route.request if endpoint.json else for_another_server(route.request, route.body)
-            )
+            request = route.request if endpoint.json else for_another_server(route.request)
             return replace(route, request=request, shares_signatures=False)
 
 

@@ -28,6 +28,10 @@ _ROUTINE = re.compile(
 _ACCOUNT = re.compile(r"organi[sz]ation|project|tenant|workspace|account")
 _SIGNATURE = re.compile(r"(?<=Credential=)([^/]+)/.*")
 """All but the key's id in a signed `Authorization` differs from one request to the next."""
+_BESIDE_A_KEY = re.compile(r"^cookie$|session-?id$")
+"""A client adds these by itself, as an SDK does with a CDN's cookie. The key says whose it is."""
+_OF_THE_FORMAT = {"alt", "api-version", "beta"}
+"""Query parameters that SDKs add, and that name no caller."""
 _CHOOSES_BACKEND = ("provider", "user", "chat_template", "chat_template_kwargs")
 
 _Fields = list[tuple[str, str]]
@@ -62,8 +66,8 @@ def is_same_account(first: Route, fallback: Route) -> bool:
     """Whether one server is sure to take both for the same caller. Another key may be another's."""
     if origin(first.request.url) != origin(fallback.request.url):
         return False
-    one, other = (_digest(route, _of_account(_headers_now(route))) for route in (first, fallback))
-    return one == other and all(signer in first.signers for signer in fallback.signers)
+    same_signers = all(signer in first.signers for signer in fallback.signers)
+    return same_signers and _credentials(first) == _credentials(fallback)
 
 
 def place_of(url: str, model: str) -> Hashable:
@@ -91,6 +95,12 @@ def _telling(headers: Headers) -> _Fields:
 def _of_account(headers: Headers) -> _Fields:
     fields = ((name.lower(), value) for name, value in headers.items() if _names_account(name))
     return sorted((name, _SIGNATURE.sub(r"\1", value)) for name, value in fields)
+
+
+def _credentials(route: Route) -> tuple[_Fields, dict[str, str]]:
+    fields, query = _of_account(_headers_now(route)), route.request.query()
+    keys = [field for field in fields if not _BESIDE_A_KEY.search(field[0])]
+    return keys or fields, {name: query[name] for name in query.keys() - _OF_THE_FORMAT}
 
 
 @lru_cache(maxsize=256)

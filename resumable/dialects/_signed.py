@@ -11,7 +11,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from resumable.dialects._json import Json, dig, listed
+from resumable.dialects._json import Json, dig, listed, posted_object
 from resumable.wire.messages import Request
 
 STAND_IN = "skip_thought_signature_validator"
@@ -31,12 +31,9 @@ _FAMILY = re.compile("claude|gemini|gpt|grok|deepseek")
 _REJECTS_REASONING = ("api.groq.com",)
 
 
-def for_another_server(request: Request, parsed: Json) -> Request:
-    """The request, with earlier turns that are good at its host and for its model.
-
-    `parsed` is its body, and is left as it is.
-    """
-    body, host = dict(parsed), urlsplit(request.url).hostname
+def for_another_server(request: Request) -> Request:
+    """The request, with earlier turns that are good at its host and for its model."""
+    body, host = posted_object(request), urlsplit(request.url).hostname
     body.pop("fallback_credit_token", None)
     for key in ("messages", "input", "contents"):
         if isinstance(body.get(key), list):
@@ -49,7 +46,7 @@ def for_another_server(request: Request, parsed: Json) -> Request:
             fill_reasoning(turn, body)
             if host in _REJECTS_REASONING:
                 turn.pop("reasoning_content", None)
-    return request if body == parsed else request.with_json(body)
+    return request if body == posted_object(request) else request.with_json(body)
 
 
 def maker_of(model: str) -> str:

@@ -182,9 +182,13 @@ def test_cut_in_a_format_that_is_not_protected_is_called_a_cut(stage):
 
 def carried(body, host):
     request = Request("POST", f"https://{host}/").with_json(body)
-    changed = for_another_server(request, body)
-    assert body == request.json()
-    return changed.json()
+    return for_another_server(request).json()
+
+
+def test_one_part_in_place_of_a_list_gets_the_stand_in_too():
+    part = {"functionCall": {"name": "f"}, "thoughtSignature": "theirs"}
+    body = {"contents": [{"role": "model", "parts": part}]}
+    assert carried(body, "b")["contents"][0]["parts"]["thoughtSignature"] == STAND_IN
 
 
 def test_earlier_turns_lose_what_depends_on_dropped_reasoning():

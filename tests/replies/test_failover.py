@@ -60,11 +60,47 @@ def all_that_went_to(server):
     return json.dumps([(r.url, dict(r.headers), r.body.decode()) for r in sent])
 
 
-def test_fallback_that_cannot_take_the_body_is_left_out_when_it_is_needed(script):
+def test_fallback_that_cannot_take_the_body_is_left_out_when_it_is_needed(script, caplog):
     first, second = script(refuses(503), finishes(WHOLE)), script(finishes(WHOLE))
     odd = {"model": "m", "messages": [{"role": "assistant", "tool_calls": ["call"]}]}
     reply = resumable.generate(first.url + CHAT, json=odd, fallbacks=spare(second), retry=NO_WAIT)
     assert (reply.read(), len(first.requests), second.requests) == (WHOLE, 2, [])
+    assert any(r.levelname == "WARNING" and "cannot be asked" in r.message for r in caplog.records)
+
+
+@pytest.mark.parametrize("own_body", [False, True])
+def test_fallback_is_asked_as_it_stood_when_the_call_was_made(script, own_body):
+    first, second = script(refuses(503)), script(finishes(WHOLE))
+    headers, models = {"Authorization": "ours"}, {"*": "big"}
+    body = {"messages": list(MESSAGES)} if own_body else None
+    reply = ask(first, fallbacks=spare(second, headers=headers, model=models, json=body))
+    headers["Authorization"], models["*"] = "the next caller's", "small"
+    if body:
+        body["messages"][:] = [{"role": "user", "content": "The next question."}]
+    assert reply.read() == WHOLE
+    assert second.requests[0].headers["Authorization"] == "ours"
+    assert (bodies(second)[0]["model"], bodies(second)[0]["messages"]) == ("big", MESSAGES)
+
+
+@pytest.mark.parametrize(
+    ("query", "ours", "theirs", "kept"),
+    [
+        ("?beta=true", {"x-api-key": "k"}, {"x-api-key": "k"}, True),
+        ("", {"x-api-key": "k", "Cookie": "__cf_bm=1"}, {"x-api-key": "k"}, True),
+        ("", {"x-api-key": "k", "X-Agent-Session-Id": "1"}, {"x-api-key": "k"}, True),
+        ("", {"Cookie": "login=1"}, {"Cookie": "login=2"}, False),
+        ("?code=1", {"x-api-key": "k"}, {"x-api-key": "k"}, False),
+    ],
+)
+def test_only_credentials_tell_a_fallback_of_another_account(script, query, ours, theirs, kept):
+    server = script(refuses(503), finishes(WHOLE))
+    turn = {"role": "assistant", "content": "Hello.", "reasoning_opaque": "signed"}
+    body = {"model": "m", "messages": [*MESSAGES, turn, *MESSAGES]}
+    fallbacks = spare(server, headers=theirs, model="big")
+    resumable.generate(
+        server.url + CHAT + query, json=body, headers=ours, fallbacks=fallbacks
+    ).read()
+    assert (bodies(server)[1]["model"], turn in bodies(server)[1]["messages"]) == ("big", kept)
 
 
 def test_cut_after_progress_tries_the_same_endpoint_and_then_the_next(script):
