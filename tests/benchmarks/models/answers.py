@@ -1,8 +1,8 @@
 """Cut a real model's answers where no prefill is to be had, and judge what the caller ends up with.
 
-    python -m tests.benchmarks.models.answers [--model 1.7B] [--half NAME] [--cuts N]
+    python -m tests.benchmarks.models.answers [--model 1.7B] [--set NAME] [--cuts N]
 
-The manual has the method. The exit status is 1 if the last half that ran misses a target.
+The manual has the method. The exit status is 1 if the cuts of all tasks together miss a target.
 """
 
 import argparse
@@ -29,7 +29,8 @@ from tests.real.support import servers
 from tests.real.support.process import INSTALLED
 
 WEIGHTS = {"360M": "smol-360m.gguf", "1.7B": "smol-1.7b.gguf"}
-HALVES = {"tuning": tasks.TUNING, "held-out": tasks.HELD_OUT}
+SETS = {"first": (tasks.FIRST, 16), "second": (tasks.SECOND, 12), "blind": (tasks.BLIND, 20)}
+"""Each with the number of uncut answers that a task is asked for."""
 LIMIT = 250
 SLOTS = 8
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
@@ -149,45 +150,46 @@ def row(name, passed, records):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def measure(half, sampler, options, file):
-    """Print the rows of one half, and return its records."""
-    passed, answers, records = {}, {}, []
+def measure(name, sampler, options, file):
+    """Print the rows of one set. Returns which uncut answers passed, and the cuts' records."""
+    (chosen, count), passed, answers, records = SETS[name], {}, {}, []
     with ThreadPoolExecutor(SLOTS) as pool:
-        jobs = list(product(HALVES[half], range(options.uncut)))
+        jobs = list(product(chosen, range(options.uncut or count)))
         for (task, _), pieces in zip(jobs, pool.map(partial(uncut, sampler), jobs), strict=True):
             passed.setdefault(task.name, []).append(good := not task.fault("".join(pieces)))
             answers.setdefault(task.name, []).extend([pieces] * good)
-        jobs = [
-            (task, n) for n in range(options.cuts) for task in HALVES[half] if answers[task.name]
-        ]
+        jobs = [(task, n) for n in range(options.cuts) for task in chosen if answers[task.name]]
         for record in pool.map(partial(cut, sampler, answers), jobs):
             records.append(record)
             print(json.dumps(record), file=file)
-    for name in filter(answers.get, answers):
-        print(row(name, passed[name], [record for record in records if record["task"] == name]))
+    for task in filter(answers.get, answers):
+        print(row(task, passed[task], [record for record in records if record["task"] == task]))
     every = [good for found in passed.values() for good in found]
-    print(row(f"**All {half}**", every, records))
-    if late := [record for record in records if record["late"]]:
-        print(row("Of those, in the last fifth", every, late), flush=True)
-    return records
+    print(row(f"**The {name} set**", every, records), flush=True)
+    return every, records
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=WEIGHTS, default="360M")
-    parser.add_argument("--half", choices=HALVES)
+    parser.add_argument("--set", choices=SETS)
     parser.add_argument("--cuts", type=int, default=16, help="for each task")
-    parser.add_argument("--uncut", type=int, default=16, help="answers for each task")
+    parser.add_argument("--uncut", type=int, help="answers for each task")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
     parser.add_argument("--records", default=os.devnull, help="keep every text, as JSON lines")
     options = parser.parse_args()
     logging.getLogger("resumable").setLevel(logging.ERROR)
     print(HEADER)
-    model = servers.ollama(weights=WEIGHTS[options.model], slots=SLOTS)
+    model, passed, records = servers.ollama(weights=WEIGHTS[options.model], slots=SLOTS), [], []
     with model as server, open(options.records, "w", buffering=1) as file:
         sampler = Sampler(server, options.cache / options.model)
-        for half in [options.half] if options.half else HALVES:
-            records = measure(half, sampler, options, file)
+        for name in [options.set] if options.set else SETS:
+            uncut_passed, found = measure(name, sampler, options, file)
+            passed += uncut_passed
+            records += found
+    print(row("**All**", passed, records))
+    if late := [record for record in records if record["late"]]:
+        print(row("Of those, in the last fifth", [], late))
     verdicts = Counter(record["verdict"] for record in records)
     too_wrong = verdicts["wrong"] > MOST_WRONG * len(records)
     return too_wrong or verdicts["pass"] < LEAST_PASSED * len(records)

@@ -1,6 +1,7 @@
 """Requests whose answers a program can check. It imports nothing of `resumable`.
 
-Each half has one task of each kind. The rules for joins may be tuned on the first half only.
+Each set has one task of each kind. The rules for joins were tuned on the cuts of the first two. The
+blind set's tasks were chosen by their uncut answers alone. To tune on its cuts, write a new one.
 """
 
 import re
@@ -89,8 +90,9 @@ def _copy_task(name, sentences):
 
 _FRUIT = [("Apple", "3"), ("Pear", "5"), ("Plum", "2"), ("Lemon", "7"), ("Mango", "9")]
 _AGES = [("Anna", "31"), ("Ben", "45"), ("Carla", "28"), ("David", "52"), ("Emma", "19")]
+_SCORES = [("Lions", "12"), ("Bears", "9"), ("Eagles", "15"), ("Sharks", "7"), ("Wolves", "10")]
 
-TUNING = [
+FIRST = [
     Task(
         "List: sleep",
         "List 5 tips for better sleep, numbered 1 to 5. Use at most five words for each.",
@@ -115,7 +117,7 @@ TUNING = [
     ),
     _copy_task("Chinese", ["今天天气很好", "我们去公园", "他在家里看书", "大家都很高兴"]),
 ]
-HELD_OUT = [
+SECOND = [
     Task(
         "List: camping",
         "Give a numbered list of 8 things to pack for a camping trip. Give only their names, "
@@ -140,5 +142,32 @@ HELD_OUT = [
     ),
     _copy_task(
         "Japanese", ["わたしは学生です", "ねこがすきです", "あしたは雨です", "本をよみます"]
+    ),
+]
+BLIND = [
+    Task(
+        "List: money",
+        "List 5 ways to save money, numbered 1 to 5. Keep each one short.",
+        partial(numbered, 5),
+    ),
+    _table_task("Table: scores", "Team and Score", _SCORES),
+    Task(
+        "Code: strings",
+        "Write the Python functions to_upper(s), to_lower(s), reverse(s) and length(s). "
+        "Give only code.",
+        partial(
+            code,
+            ("to_upper", "to_lower", "reverse", "length"),
+            "[f('aB') for f in (to_upper, to_lower, reverse, length)] == ['AB', 'ab', 'Ba', 2]",
+        ),
+    ),
+    Task(
+        "Prose: pets",
+        "In three short sentences, describe a cat, a dog and a rabbit.",
+        partial(prose, ("cat", "dog", "rabbit"), r"[.!?]\W*"),
+    ),
+    _copy_task(
+        "Chinese: a city",
+        ["北京是一个大城市", "这里有很多人", "我的朋友在这里工作", "他很喜欢这个地方"],
     ),
 ]
