@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from resumable.dialects._malformed import body_checked
@@ -16,16 +15,14 @@ from resumable.strategies._continuation import (
     GUIDES,
     PROMPT,
     by_asking_again,
+    by_fresh_answer,
     by_guide,
     by_prefill,
     by_prompt,
-    last_turn,
 )
-from resumable.strategies._endings import DoubtedError, Evidence
+from resumable.strategies._endings import Evidence, wants_fresh_answer
 from resumable.strategies._last_event_id import IdState
 from resumable.strategies._restart import Restart
-from resumable.strategies._sequel import Sequel
-from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import (
     Draft,
     Regeneration,
@@ -37,15 +34,6 @@ from resumable.strategies.base import (
 )
 from resumable.wire.messages import Request
 
-FRESH_ANSWERS = 2
-"""How many may be bought to settle doubts."""
-
-_Guide = Callable[[Draft], Regeneration]
-_QUOTING: tuple[_Guide, ...] = tuple(partial(by_guide, guide=guide) for guide in GUIDES)
-_GUIDED_TEXT: tuple[_Guide, ...] = (by_asking_again, _QUOTING[0], *[by_asking_again] * 3)
-"""The guided restarts for free text, in order. Small models obey the first kind best."""
-_GUIDED_JSON = _QUOTING * 2
-_STOPS_AT_A_FENCE = re.compile(rb'"stop\w*":\s*(?:\[[^\]]*|"[^"]*)```')
 _UNSIGNED = Advice(
     "the model does not repeat itself",
     "a Bedrock API key in place of AWS keys, or use boto3 with protect()",
@@ -107,15 +95,14 @@ class Auto(Strategy):
         rejected = {t.form for t in draft.tried if not isinstance(t.error, DivergedError)}
         changeable = draft.continuable and not _is_signed(draft.request)
         is_text, can_ask = changeable and not traits.structured, changeable and traits.promptable
-        evidence = Evidence.of(draft)
 
         may_restart = "" not in failed
         ambiguous = any(isinstance(t.error, seams.AmbiguousError) for t in draft.tried)
         if may_restart and (ambiguous or (traits.deterministic and draft.same_model)):
             yield restart
 
-        if _is_in_doubt(draft) and len(evidence.fresh) < FRESH_ANSWERS:
-            yield lambda: replace(restart(), seam=evidence.fresh_answer)
+        if wants_fresh_answer(draft):
+            yield partial(by_fresh_answer, draft)
 
         # A model that did not see the whitespace at the cut may have gone on without it.
         prefills, ends_in_space = failed.count("prefill"), draft.text[-1:].isspace()
@@ -127,11 +114,10 @@ class Auto(Strategy):
         # After a few words, a prompt saves nothing, and leads a small model astray most often.
         is_short = seams.anchor(draft.text) == draft.text.strip() and "guided" not in failed
         if is_text and can_ask and "prompt" not in failed and not is_short:
-            yield lambda: _judged(by_prompt(draft, PROMPT), draft, evidence)
+            yield partial(by_prompt, draft, PROMPT)
 
-        guides = _GUIDED_JSON if traits.structured else _GUIDED_TEXT
-        if can_ask and "guided" not in rejected and (n := failed.count("guided")) < len(guides):
-            yield lambda: _judged(guides[n](draft), draft, evidence)
+        if can_ask and "guided" not in rejected:
+            yield from _guided(draft, failed.count("guided"))
 
         if may_restart and rejected.issuperset(failed):  # Nothing else fits.
             yield restart
@@ -146,36 +132,26 @@ class Auto(Strategy):
         return support if support in (Prefill.HONOURED, Prefill.ECHOED) else None
 
 
+def _guided(draft: Draft, failures: int) -> Iterator[Callable[[], Regeneration]]:
+    """The next guided restart. A model fails alike when it is asked alike, so each try differs."""
+    if draft.traits.structured:
+        tries = [partial(by_guide, draft, guide) for guide in GUIDES] * 2
+    else:
+        fresh = Evidence.of(draft).fresh
+        if failures == 2 and not (fresh or draft.calling) and draft.tried[-1].form:
+            yield partial(by_fresh_answer, draft)
+        first, last = (fresh[0], fresh[-1]) if fresh else ("", "")
+        tries = [
+            partial(by_asking_again, draft),
+            partial(by_asking_again, draft, "\ufffd"),
+            partial(by_guide, draft, sample=first),
+            partial(by_asking_again, draft, "", first),
+            partial(by_guide, draft, sample=last),
+            partial(by_asking_again, draft),
+        ]
+    yield from tries[failures : failures + 1]
+
+
 def _is_signed(request: Request) -> bool:
     """The signature covers the body. boto3 signs each request after we have made it."""
     return request.headers.get("Authorization", "").startswith("AWS4-")
-
-
-def _is_in_doubt(draft: Draft) -> bool:
-    """Whether the last step's text may be right after all, which a fresh answer would show."""
-    error = draft.tried[-1].error if draft.tried else None
-    if not isinstance(error, seams.NothingAddedError):
-        return isinstance(error, DoubtedError)
-    if draft.traits.structured and draft.text.lstrip().startswith(("{", "[")):
-        return False  # A JSON document shows by itself whether it is whole.
-    return seams.may_be_whole(draft.text) or draft.tried[-1].form == "guided"
-
-
-def _judged(step: Regeneration, draft: Draft, evidence: Evidence) -> Regeneration:
-    """A model that is asked to repeat some words may then stop, or begin again."""
-    if draft.calling or not draft.text.strip():
-        return step
-    ends_freely = not (draft.traits.structured or draft.traits.call_required)
-    sequel = Sequel(
-        step.seam,
-        whole=step.form == "guided",
-        evidence=evidence if ends_freely else None,
-        closes_fences=not _splits_a_fence(draft.request),
-    )
-    return replace(step, seam=sequel)
-
-
-def _splits_a_fence(request: Request) -> bool:
-    """Whether a fence may lack one of its marks, for a stop sequence or the caller's prefill."""
-    prefill = last_turn(request.json(), "assistant", "model")
-    return in_fence(prefill) or bool(_STOPS_AT_A_FENCE.search(request.body or b""))

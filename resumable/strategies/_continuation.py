@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,10 +15,14 @@ from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Json, Prefill, Traits
 from resumable.errors import Advice, NotResumableError, UsageError
 from resumable.strategies import seams
+from resumable.strategies._endings import Evidence, wants_fresh_answer
+from resumable.strategies._sequel import Sequel
+from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import (
     Draft,
     NoResume,
     Regeneration,
+    Resume,
     Seam,
     State,
     Strategy,
@@ -35,6 +40,7 @@ ASK_AGAIN = "Again, in full. "
 MAX_QUESTION = 2000
 """A longer message is not sent twice, since the conversation might no longer fit."""
 CALL_REMINDER = "After the text, make the tool call that you had begun. "
+_STOPS_AT_A_FENCE = re.compile(rb'"stop\w*":\s*(?:\[[^\]]*|"[^"]*)```')
 
 Build = Callable[[dict[str, Any], str], dict[str, Any]]
 
@@ -42,6 +48,8 @@ Build = Callable[[dict[str, Any], str], dict[str, Any]]
 @dataclass(frozen=True)
 class Continuation(Strategy):
     """Send the delivered text back to the model, and join what follows to it.
+
+    After a prompt, the text is checked as under `Auto`, which may take a fresh answer or two.
 
     Args:
         prefill: Send the text as the start of the model's own turn. Use it only on servers that
@@ -65,6 +73,15 @@ class Continuation(Strategy):
 
     def can_regenerate(self, traits: Traits) -> bool:
         return True
+
+    def recover(self, draft: Draft) -> Resume | Regeneration:
+        prompts = [tried.form for tried in draft.tried].count("prompt")
+        if prompts and wants_fresh_answer(draft):
+            return by_fresh_answer(draft)
+        # What the fresh answers have shown may let a second try pass.
+        if prompts == 1 and Evidence.of(draft).fresh:
+            return self.regenerate(draft)
+        return super().recover(draft)
 
     def regenerate(self, draft: Draft) -> Regeneration:
         if not draft.continuable:
@@ -112,32 +129,45 @@ def by_prompt(draft: Draft, prompt: str) -> Regeneration:
     spent = 0 if draft.keep_limit else draft.tokens - repeated
     allowed = len(tail) if draft.dialect.lower_limit(body, spent, least) else None
     seam = partial(seams.after_prompt, tail=tail)
-    request, seam_ = _asking(draft, body, prompt.replace("{tail}", tail), seam)
+    request, seam_ = _asking(draft, body, text, prompt.replace("{tail}", tail), seam)
     return Regeneration("Continuation", request, seam_, "prompt", allowed)
 
 
-def by_guide(draft: Draft, guide: str) -> Regeneration:
-    """Ask for the whole answer again, beginning with the text. Any schema stays in force."""
+def by_guide(draft: Draft, guide: str = GUIDES[0], sample: str = "") -> Regeneration:
+    """Ask for the whole answer again, beginning with the text. Any schema stays in force.
+
+    With a `sample`, that fresh answer is the model's turn, so it has no early end to copy.
+    """
     if not (text := draft.text.rstrip()):
         return _from_the_start(draft)
     message = guide.replace("{text}", text)
-    request, seam = _asking(draft, _pinned_body(draft), message, seams.after_guide)
+    request, seam = _asking(draft, _pinned_body(draft), sample or text, message, seams.after_guide)
     return Regeneration("Restart", request, seam, "guided")
 
 
-def by_asking_again(draft: Draft) -> Regeneration:
+def by_asking_again(draft: Draft, trail: str = "...", sample: str = "") -> Regeneration:
     """Show the text as one that trails off, and put the user's question again.
 
-    A small model copies its own turn, and then answers the question to its end. After an order
-    that quotes the text, it mostly stops where the quotation does.
+    A small model copies its own turn, and then answers the question to its end. A fresh answer, as
+    an earlier turn, gives it a `sample` of what comes next.
     """
-    if not draft.text.strip():
+    if not (text := draft.text.rstrip()):
         return _from_the_start(draft)
     body = _pinned_body(draft)
     question = last_turn(body, "user", None)
-    message = (ASK_AGAIN + (question if len(question) <= MAX_QUESTION else "")).strip()
-    request, seam = _asking(draft, body, message, seams.after_guide, trail="...")
+    question = question if len(question) <= MAX_QUESTION else ""
+    if sample:
+        with _body_checked(draft):
+            draft.dialect.prompt(body, sample, question or ASK_AGAIN.strip())
+    message = (ASK_AGAIN + question).strip()
+    request, seam = _asking(draft, body, text + trail, message, seams.after_guide, trail)
     return Regeneration("Restart", request, seam, "guided")
+
+
+def by_fresh_answer(draft: Draft) -> Regeneration:
+    """Send the caller's own request, to see what a whole answer is like."""
+    seam = _evidence(draft).fresh_answer
+    return Regeneration("Restart", draft.request, _judged(draft, seam, is_fresh=True))
 
 
 def last_turn(body: Json, *roles: str | None) -> str:
@@ -152,13 +182,36 @@ def last_turn(body: Json, *roles: str | None) -> str:
 
 
 def _asking(
-    draft: Draft, body: Json, message: str, seam: Seam, trail: str = ""
+    draft: Draft, body: Json, shown: str, message: str, seam: Seam, trail: str = ""
 ) -> tuple[Request, Seam]:
     if draft.calling:
         message, seam = CALL_REMINDER + message, seams.before_call(seam)
     with _body_checked(draft):
-        draft.dialect.prompt(body, draft.text.rstrip() + trail, message)
-        return draft.request.with_json(body), seam
+        draft.dialect.prompt(body, shown, message)
+        return draft.request.with_json(body), _judged(draft, seam, trail=trail)
+
+
+def _judged(draft: Draft, seam: Seam, *, trail: str = "", is_fresh: bool = False) -> Seam:
+    """A model that is asked to repeat some words may then stop, or begin again."""
+    if draft.calling or not draft.text.strip():
+        return seam
+    ends_freely = not (draft.traits.structured or draft.traits.call_required)
+    prefill = last_turn(draft.request.json(), "assistant", "model")
+    return Sequel(
+        seam,
+        whole=is_fresh or seam is seams.after_guide,
+        evidence=_evidence(draft) if ends_freely else None,
+        closes_fences=not (
+            in_fence(prefill) or _STOPS_AT_A_FENCE.search(draft.request.body or b"")
+        ),
+        trail=trail,
+        wary=any(t.form in ("prompt", "guided") for t in draft.tried),
+        is_fresh=is_fresh,
+    )
+
+
+def _evidence(draft: Draft) -> Evidence:
+    return Evidence.of(draft, last_turn(draft.request.json(), "user", None))
 
 
 def _from_the_start(draft: Draft) -> Regeneration:

@@ -1,35 +1,41 @@
 """Tells a true end that comes soon after a seam from a model that gave up.
 
 Nothing in the text shows which it is, and a model that is asked says that it has finished. So the
-caller's request is sent once more, and the fresh answer shows how much a whole one holds. Its words
-are not used. The doubted ending stands if the joined text is about as large.
+caller's request is sent once more, and the fresh answer shows how much a whole one holds. The
+doubted ending stands if the joined text is about as large, and lacks nothing that plainly belongs.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
+from resumable.strategies._flaws import ITEM, parts
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
 
+FRESH_ANSWERS = 2
+"""How many may be bought to settle doubts."""
 SHARE_OF_PARTS = 0.85
 SHARE_OF_LENGTH = 0.7
 SLACK = 16
 """Characters. Two short answers differ by a few words, which is a large share of either."""
 SHARE_IF_COUNTED = 0.5
 """The length that will do if a list has all its items, or two generations end at the same part."""
+FIRM_ENDS, SHARE_IF_FIRM = 4, 0.8
+"""If so many generations end at one part, however they were asked, this share of parts will do."""
 MAX_SURPLUS = 2000
 """A fresh answer is read no further than this many characters past twice the delivered text."""
+SHORT_QUESTION = 300
+"""Characters. In a longer one, most words are material, and need not come in the answer."""
 
-_ITEM = re.compile(r"\s*(?:(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|))")
-"""A line of a list or of a table."""
+_WORD = re.compile(r"\w{3,}")
 _FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
-_PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।])|$)", re.MULTILINE)
+_SIGN_OFF = re.compile(r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w\s*\Z")
+"""A name on a line of its own."""
 
 
 class DoubtedError(DivergedError):
@@ -45,35 +51,14 @@ class FreshAnswerError(DivergedError):
     answer = ""
 
 
+class FlawedAnswerError(FreshAnswerError, DoubtedError):
+    """A fresh answer repeats the delivered text, but what follows is in doubt."""
+
+
 class VouchedError(FreshAnswerError):
     """A fresh answer shows that the generation which failed with `doubt` was right to end."""
 
     doubt: StreamError
-
-
-def parts(text: str) -> list[str]:
-    """The text's sentences, and those of its lines that are none."""
-    return _PART.findall(text)
-
-
-def repeated(earlier: list[str], new: list[str]) -> str:
-    """A part that has come once and comes again. What has come twice is the text's pattern."""
-    said = [_unnumbered(part) for part in earlier]
-    counts, last = Counter(said), "".join(said[-1:])
-    for part in map(_unnumbered, new):
-        telling = seams.is_distinct(part) or (_ITEM.match(part) and any(map(str.isalnum, part)))
-        # Indented lines of code, such as `return None`, often recur, and so do fences.
-        usual = (part[:1].isspace() and part != last) or in_fence(part)
-        if counts[part] == 1 and telling and not usual:
-            return part
-        counts[last := part] += 1
-    return ""
-
-
-def _unnumbered(part: str) -> str:
-    """An item is the same under another number, unless it is as short as `Yes`."""
-    words = re.sub(r"^\d+[.)] ", "", part := part.rstrip())
-    return words if seams.is_distinct(words) else part
 
 
 @dataclass(frozen=True)
@@ -83,9 +68,11 @@ class Evidence:
     fresh: tuple[str, ...]
     endings: dict[StreamError, str]
     """What each generation that was doubted had added."""
+    asked: frozenset[str]
+    """The words of the user's question, if that is short."""
 
     @classmethod
-    def of(cls, draft: Draft) -> Evidence:
+    def of(cls, draft: Draft, question: str = "") -> Evidence:
         """Gather it from the errors of the steps that were tried."""
         errors = [step.error for step in draft.tried]
         fresh = [error.answer for error in errors if isinstance(error, FreshAnswerError)]
@@ -95,16 +82,16 @@ class Evidence:
                 endings[error] = error.ending
             elif isinstance(error, seams.NothingAddedError) and not in_fence(draft.text):
                 endings[error] = ""
-        return cls(tuple(fresh), endings)
+        asked = _WORD.findall(question.lower()) if len(question) <= SHORT_QUESTION else ()
+        return cls(tuple(fresh), endings, frozenset(asked))
 
-    @property
-    def has_refrain(self) -> bool:
-        """Whether a fresh answer says something twice, which shows that this one may."""
-        return any(repeated([], parts(answer)) for answer in self.fresh)
-
-    def check_end(self, old: str, rest: str) -> None:
-        """Raise unless the reply may end with this rest."""
-        if not _vouches(old, rest, self.fresh, [*self.endings.values(), rest]):
+    def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
+        """Raise unless the reply may end with this rest. A long one need only not be belied."""
+        if is_long:
+            stands = not _is_belied(old, rest, self.fresh)
+        else:
+            stands = self._vouches(old, rest, [*self.endings.values(), rest])
+        if not stands:
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
             error.ending = rest
             raise error
@@ -115,34 +102,74 @@ class Evidence:
             return len(old)
         if ending == "open" and len(new) < 2 * len(old) + MAX_SURPLUS:
             return None
+        if at := seams.in_other_layout(old, new):
+            return at
         problem = "A fresh answer has other words, and does not show that the reply was at its end."
         error, endings = FreshAnswerError(problem), list(self.endings.values())
+        known = replace(self, fresh=(*self.fresh, new))
         for doubt, rest in sorted(self.endings.items(), key=lambda item: len(item[1])):
-            if ending == "stopped" and _vouches(old, rest, [*self.fresh, new], endings):
+            if ending == "stopped" and known._vouches(old, rest, endings):
                 error = VouchedError(problem)
                 error.doubt = doubt
         # Beside an answer that goes on to a tool call, no text that stops is whole.
         error.answer = "" if ending == "called" else new
         raise error
 
+    def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
+        """Whether a fresh answer vouches for this one of the endings."""
+        text, fresh = old + rest, self.fresh
+        endings = [end for end in endings if not _is_belied(old, end, fresh)]
+        size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
+        worded = [end for end in endings if any(map(str.isalnum, end))]
+        if rest not in endings or any(sizes[end] > size for end in worded):
+            return False  # Another generation had more to say.
+        # A lazy model too stops at the same place twice. But it does so in the same words, and its
+        # fresh answers are all of one size.
+        alike = [end for end in worded if sizes[end] == size]
+        is_free = len({len(parts(answer)) for answer in fresh}) > 1
+        agreed = (is_free and len(alike) > 1) or len(set(alike)) > 2
+        firm = is_free and sum(sizes[end] == size for end in endings) >= FIRM_ENDS
+        # An answer that is much smaller than another has gone wrong itself.
+        least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
+        sound = [a for a in fresh if len(a) + SLACK >= least or _items(a) == _items(text) > 1]
+        # A smaller text is not whole if it leaves out something that was asked for.
+        topics = self.asked.intersection(*(_WORD.findall(without_fences(a).lower()) for a in sound))
+        if any(word not in text.lower() for word in topics):
+            sound = [answer for answer in sound if len(parts(answer)) <= size]
+        return any(_is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
 
-def _vouches(old: str, rest: str, fresh: Sequence[str], endings: Sequence[str]) -> bool:
-    """Whether a fresh answer vouches for this one of the endings."""
-    sizes = {end: len(parts(old + end)) for end in endings if any(map(str.isalnum, end))}
-    size = len(parts(old + rest))
-    if size < max(sizes.values(), default=0):  # Another generation had more to say.
+
+def wants_fresh_answer(draft: Draft) -> bool:
+    """Whether the last step's text may be right after all, which a fresh answer would show."""
+    if len(Evidence.of(draft).fresh) >= FRESH_ANSWERS:
         return False
-    # A lazy model too stops at the same place twice. But it does so in the same words, and its
-    # fresh answers are all of one size.
-    alike = [ending for ending in endings if sizes.get(ending) == size]
-    is_free = len({len(parts(answer)) for answer in fresh}) > 1
-    agreed = (is_free and len(alike) > 1) or len(set(alike)) > 2
-    # An answer that is much smaller than another has gone wrong itself.
-    least = SHARE_IF_COUNTED * max(map(len, [old + rest, *fresh]))
-    return any(_is_as_full(old, rest, a, agreed=agreed) for a in fresh if len(a) + SLACK >= least)
+    error = draft.tried[-1].error if draft.tried else None
+    if not isinstance(error, seams.NothingAddedError):
+        return isinstance(error, DoubtedError)
+    if draft.traits.structured and draft.text.lstrip().startswith(("{", "[")):
+        return False  # A JSON document shows by itself whether it is whole.
+    return seams.may_be_whole(draft.text) or draft.tried[-1].form == "guided"
 
 
-def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
+def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
+    """Whether the fresh answers have something that the joined text lacks, whatever its size."""
+    text = without_fences(old + rest)
+    if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
+        return not _SIGN_OFF.search(text)
+    # Tables that agree up to the cut, and with each other, hold data that was given.
+    given = _words_in_rows(old)
+    tables = {words for words in map(_words_in_rows, fresh) if words[: len(given)] == given}
+    if given and len(tables) == 1 and "|" in old.rstrip().rpartition("\n")[2]:
+        return _words_in_rows(text) not in tables
+    counts = list(map(_items, fresh))
+    return len(counts) > 1 and _ends_in_item(old) and _items(text) < min(counts) == max(counts)
+
+
+def _words_in_rows(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", "\n".join(line for line in text.splitlines() if "|" in line)))
+
+
+def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> bool:
     """Whether the joined text holds about as much as the fresh answer."""
     adds_words = any(map(str.isalnum, rest))
     old, text, fresh = map(without_fences, (old, old + rest, fresh))
@@ -156,6 +183,9 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
     last_words = seams.anchor(text) if len(ours) < len(theirs) else text.split()[-1]
     if any(map(str.isalpha, last_words)) and fresh.endswith(f" {last_words}"):
         return True
+    closes_alike = ours[-1] == theirs[-1] not in theirs[:-1] and any(map(str.isalpha, ours[-1]))
+    if closes_alike and len(ours) >= SHARE_IF_COUNTED * len(theirs):
+        return True
     # A sentence that lacks its full stop, or has only been given one, may have broken off.
     is_label = adds_words and (is_list or len(ours[-1]) < SLACK)  # An item, or a signature.
     if text[-1].isalnum() and _FULL_STOP.search(fresh) and not is_label:
@@ -163,6 +193,10 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
     is_fragment = not (adds_words or _FULL_STOP.search(old))
     if is_fragment and len(ours[-1]) < SHARE_OF_LENGTH * len(theirs[-1]):
         return False
+    if is_list and adds_words and _items(fresh):
+        return True
+    if firm and len(ours) >= SHARE_IF_FIRM * len(theirs):
+        return True
     if agreed or (is_list and _items(fresh)):
         return len(text) >= SHARE_IF_COUNTED * len(fresh)
     length = len(text) + (SLACK if adds_words else 0)
@@ -170,8 +204,8 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool) -> bool:
 
 
 def _items(text: str) -> int:
-    return sum(bool(_ITEM.match(line)) for line in text.splitlines())
+    return sum(bool(ITEM.match(line)) for line in text.splitlines())
 
 
 def _ends_in_item(text: str) -> bool:
-    return bool(_ITEM.match(text.rpartition("\n")[2]))
+    return bool(ITEM.match(text.rpartition("\n")[2]))

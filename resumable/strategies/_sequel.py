@@ -2,19 +2,20 @@
 
 Such a model often repeats the right words and then stops early, starts over, or copies a mark from
 our message. So the rest of the cut part, and two more, are held and read before anything goes out.
-An end that comes within them needs evidence, which `_endings` weighs.
+`_flaws` looks for signs that the model has lost its way. An end that comes within them needs
+evidence, which `_endings` weighs.
 """
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
-from resumable.strategies._endings import DoubtedError, Evidence, parts, repeated
-from resumable.strategies._wrappers import has_stray_quote, in_fence, without_stray_quotes
+from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
+from resumable.strategies._flaws import ELLIPSIS, copied, flaw, parts, without_last_part
+from resumable.strategies._wrappers import in_fence, without_stray_quotes
 from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
 
@@ -23,9 +24,6 @@ MIN_HELD, MAX_HELD = 120, 1000
 """The bytes after a seam that are held at least and at most. Bytes weigh all scripts alike."""
 SECOND_START = 200
 """This much of an answer's opening does not come twice by design."""
-
-_ELLIPSIS = re.compile(r"\.{2,}|…")
-_OF_THE_CUT = re.compile(r"(answer|response|message) (was|got) cut off", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,9 @@ class Sequel:
         evidence: What earlier generations have shown. `None` if a schema or a demanded tool call
             shows where the reply ends, so that nothing need be held.
         closes_fences: False if the request may leave the reply with only one mark of a fence.
+        trail: What the text was shown with at its end.
+        wary: The model has failed a step before, so `MAX_HELD` bytes are held.
+        is_fresh: It was not asked to go on, so its end needs no evidence.
         holds: False once the generation was cut, so that what it brought is not lost.
     """
 
@@ -45,13 +46,19 @@ class Sequel:
     whole: bool
     evidence: Evidence | None
     closes_fences: bool = True
+    trail: str = ""
+    wary: bool = False
+    is_fresh: bool = False
     holds: bool = True
 
     def __call__(self, old: str, new: str, ending: Ending) -> int | Skip | None:
         if (at := self.seam(old, new, ending)) is None:
             return None
         rest = at.apply(new) if isinstance(at, Skip) else new[at:]
-        if _ELLIPSIS.sub("", without_stray_quotes(old, rest)).strip():
+        if self.is_fresh and not rest.strip():
+            return None if ending == "open" else at
+        added = ELLIPSIS.sub("", without_stray_quotes(old, rest))
+        if added.replace(self.trail, "").strip() or self._is_attested(old, rest):
             if seams.may_begin_again(old, new, rest, whole=self.whole) and ending == "open":
                 return None
             passes = not self.evidence or self._passes(old, rest, ending, self.evidence)
@@ -79,33 +86,38 @@ class Sequel:
             if (opening + after[0]).startswith(before[:size]):
                 raise DivergedError("The new generation went on, and then began the answer again.")
 
+    def _is_attested(self, old: str, rest: str) -> bool:
+        """Whether a fresh answer ends in the same marks."""
+        end = old.split()[-1] + rest.rstrip()
+        fresh = self.evidence.fresh if self.evidence and rest.strip() else ()
+        return any(answer.rstrip().endswith(end) for answer in fresh)
+
     def _passes(self, old: str, rest: str, ending: Ending, evidence: Evidence) -> bool:
         """Whether the text may go out now. Raises if it never may."""
         text, size = old + rest, size_of(rest)
         may_wait = ending == "open" and self.holds and size <= MAX_HELD
         # A fence shows by itself where it ends, so it is worth waiting for.
-        if may_wait and (size < MIN_HELD or (in_fence(old) and in_fence(text))):
+        if may_wait and (self.wary or size < MIN_HELD or (in_fence(old) and in_fence(text))):
             return False
-        found, first = parts(text), len(parts(old + rest[0])) - 1
-        held = found[first : -1 if ending == "open" else None]
-        whole_parts = len(held) - (ending != "open" and text[-1].isalnum())
+        first = len(parts(old + rest[0])) - 1
+        whole_parts = len(parts(text)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
         if may_wait and not is_long:
             return False
-        if _ELLIPSIS.match(rest) or has_stray_quote(old, rest) or _OF_THE_CUT.search(rest):
-            raise DivergedError(f"The new generation copies from the prompt: {quote(rest, 40)}")
-        again = repeated(found[:first], held) or _second_opening(old, rest)
-        if again and not evidence.has_refrain:
-            raise DoubtedError(f"The new generation says {quote(again, 40)} a second time.")
-        if ending == "stopped":
-            self.check_whole(text, len(old))
-            if not (is_long or seams.is_whole_json(text)):
-                evidence.check_end(old, rest)
+        if not self.is_fresh and (words := copied(old, rest, self.trail, evidence.fresh)):
+            raise DoubtedError(f"The new generation copies from the prompt: {quote(words, 40)}")
+        judged = text if ending in ("stopped", "called") else without_last_part(text)
+        try:
+            if len(judged) > len(old) and (problem := flaw(old, judged, evidence.fresh)):
+                raise DoubtedError(f"The new generation {problem}.")
+            if ending == "stopped":
+                self.check_whole(text, len(old))
+        except DivergedError as error:
+            if not self.is_fresh:
+                raise
+            flawed = FlawedAnswerError(error.problem)
+            flawed.answer = text
+            raise flawed from None
+        if ending == "stopped" and not (self.is_fresh or seams.is_whole_json(text)):
+            evidence.check_end(old, rest, is_long=is_long)
         return True
-
-
-def _second_opening(old: str, rest: str) -> str:
-    """The answer's first words, if they are at the start of a new line."""
-    text = (old + rest).lstrip()
-    opening = text[: max(seams.RESTART_CHARS, len(parts(text)[0].rstrip()))]
-    return opening if f"\n{opening}" in old[-1:] + rest and old.count(opening) < 2 else ""

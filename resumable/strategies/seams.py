@@ -28,6 +28,9 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff\uff00-\uffef\U
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
+_OPENING_FENCE = re.compile(r"\A```\w*\n")
+_INTRODUCTION = r"(?:[^\n]*:\n\n|\w{1,8}[,，、] ?)?(?:```\w*\n)?"
+_PADDING = re.compile(r"((?<=\S) +(?=\S)|-{3,})")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)
 
 
@@ -54,6 +57,15 @@ def exact(old: str, new: str, ending: Ending) -> int | None:
             f"The new generation finished after {len(new)} of the {len(old)} delivered characters."
         )
     return None
+
+
+def in_other_layout(old: str, new: str) -> int | None:
+    """Where a fresh answer has repeated the old text, but for its introduction and its padding."""
+    pieces = _PADDING.split(kept := _OPENING_FENCE.sub("", old))
+    pieces[::2] = map(re.escape, pieces[::2])
+    pieces[1::2] = (f"{padding[0]}+" for padding in pieces[1::2])
+    same = is_distinct(kept) and re.match(_INTRODUCTION + "".join(pieces), new)
+    return same.end() if same and in_fence(old) == in_fence(new[: same.end()]) else None
 
 
 def after_prefill(old: str, new: str, ending: Ending, *, echoes: bool = False) -> int | None:

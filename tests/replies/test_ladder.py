@@ -52,19 +52,20 @@ def test_each_step_gives_way_to_the_next(script):
     server = script(*answers)
     reply = ask(server, {"max_tokens": 500})
     assert ("".join(reply), ways(reply)) == (text + REST, [PREFILL, PROMPT, GUIDED, GUIDED])
-    short, again, whole = map(last_message, bodies(server)[2:])
+    short, again, once_more = map(last_message, bodies(server)[2:])
     assert short.endswith(f'"{TAIL}"') and "night" not in short
     assert again == "Again, in full. Tell me about the ferry."
     assert bodies(server)[3]["messages"][1] == {"role": "assistant", "content": text + "..."}
-    assert (whole.endswith(f'"{text}"'), bodies(server)[-1]["max_tokens"]) == (True, 500)
+    assert bodies(server)[4]["messages"][1]["content"] == text + "\ufffd"
+    assert (once_more, bodies(server)[-1]["max_tokens"]) == (again, 500)
     assert not reply.spliced
 
 
 def test_error_at_the_end_lists_the_steps_and_has_the_first_failure_as_its_cause(always):
     server = always(says(START), finishes(OTHER))
     text, error = until_error(ask(server), DivergedError)
-    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 7)
-    assert f"Tried: {', '.join([PROMPT, *[GUIDED] * 5])}." in str(error)
+    assert (text, type(error.__cause__), len(server.requests)) == (START, TransportError, 9)
+    assert f"Tried: {', '.join([PROMPT, *[GUIDED] * 2, 'Restart', *[GUIDED] * 4])}." in str(error)
 
 
 @pytest.mark.parametrize("status", [400, 401])

@@ -5,8 +5,9 @@ import calendar
 import pytest
 
 import resumable
-from resumable import Auto, DivergedError
+from resumable import Auto, Continuation, DivergedError
 from resumable.strategies import seams
+from resumable.strategies._continuation import GUIDES
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from tests.benchmarks.models import obedient
 from tests.dialects.assemblers import assemble
@@ -59,6 +60,7 @@ TWELVE = "\n".join(f"{n}. At {n} on day {n} of the plan, go to sleep early." for
 MONTHS = "\n".join(f"{n}. {calendar.month_name[n]}" for n in range(1, 13))
 TABLE = "| Fruit | Price |\n|---|---|\n| Pear | 5 |\n| Plum | 2 |\n| Fig | 7 |\n| Lime | 9 |"
 CHINESE = "夜班渡轮九点离开港口，灯光在水面上颤动。一个男孩正在折纸鹤。天亮时，岛屿已经很近了。"
+LETTER = "Dear Anna,\n\nThank you for the water. The roses are well.\n\nBest regards,\nTom"
 
 DISOBEYED = {
     "a full stop": (STORY, "pulled their", "."),
@@ -71,6 +73,11 @@ DISOBEYED = {
     "the prompt's words": (STORY, "pulled their", " nets. Your answer was cut off.{rest}"),
     "the line again": (STEPS, "the image", " to the registry\n2. Push the image{rest}"),
     "it under a new number": (STEPS, "the image", " to the registry\n3. Push the image{rest}"),
+    "an item skipped": (TWELVE, "2 of the plan", ", go to sleep early.\n4. Rise.{rest}"),
+    "a new list": (STEPS, "the registry", "\n1. Log in{rest}"),
+    "a cell too few": (TABLE, "| Plum", " 2 |\n| Fig | 7 |\n| Lime | 9 |"),
+    "a short sentence again": (CHINESE, "纸鹤。", "一个男孩正在折纸鹤。{rest}"),
+    "no signature": (LETTER, "The roses", " are well. So are you. I am glad. See you on Monday."),
     "a row again": (TABLE, "| Plum", " | 2 |\n| Plum{rest}"),
     "a line of code again": (FILTER, "for row", " in rows:\n    for row{rest}"),
     "the first line": (STEPS, "the image", " to the registry\n1. Build the container image"),
@@ -128,6 +135,15 @@ def test_model_that_always_does_so_ends_in_an_error_with_nothing_of_it_delivered
     server = model(serve, whole, old := up_to(whole, words), wrong, 99)
     assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == old
     assert len(server.requests) <= 1 + 8
+
+
+@pytest.mark.parametrize("name", ["a full stop", "one more item", "an ellipsis", "a row again"])
+def test_continuation_alone_has_the_same_checks(serve, name):
+    whole, words, wrong = DISOBEYED[name]
+    old = up_to(whole, words)
+    assert "".join(ask(model(serve, whole, old, wrong, 1), strategy=Continuation())) == whole
+    reply = ask(model(serve, whole, old, wrong, 99), strategy=Continuation())
+    assert until_error(reply, DivergedError)[0] == old
 
 
 @pytest.mark.parametrize("lazy", [0, 1])
@@ -259,6 +275,93 @@ class TestEndSoonAfterTheSeam:
         assert ("".join(reply), ways(reply)) == (WHOLE, [PROMPT, FRESH, GUIDED])
 
 
+class TestFreshAnswer:
+    DOUBTED = " | 2 |"
+
+    def test_is_used_if_only_its_introduction_and_padding_differ(self, script):
+        old, fresh = up_to(TABLE, "| Plum"), f"Here it is:\n\n{TABLE}".replace("---", "-----")
+        fresh = fresh.replace("Pear", "Pear  ")
+        reply = ask(script(says(old), finishes(old + self.DOUBTED), finishes(fresh)))
+        assert ("".join(reply), ways(reply)) == (TABLE, [PROMPT, FRESH])
+
+    @pytest.mark.parametrize(
+        ("old", "new"),
+        [
+            ("Summer is hot and dry", "Spring is mild. Summer is hot and dry."),
+            ("Three reasons:\n\n1. It is cheap", "Five reasons:\n\n1. It is cheap."),
+            ("```\nprint(total, count)", "print(total, count)\nprint(rest)"),
+            ("if row.paid:\n  total", "if row.paid:\n    total += 1"),
+        ],
+    )
+    def test_is_not_used_if_more_differs(self, old, new):
+        assert seams.in_other_layout(old, new) is None
+
+    def test_is_checked_too_if_it_shares_the_delivered_start(self, script):
+        old = up_to(TIPS, "before bedtime")
+        stuck = finishes(f"{old}\n3. Keep the room cool\n4. Keep the room cool")
+        lazy = finishes(old + "\n3. Read")
+        reply = ask(script(says(old), lazy, stuck, finishes(TIPS)))
+        assert ("".join(reply), ways(reply)) == (TIPS, [PROMPT, FRESH, FRESH])
+
+    def test_counts_though_it_leaves_its_fence_open(self, script):
+        old, unclosed = up_to(FUNCTIONS, "a /"), finishes(FUNCTIONS.removesuffix("\n```"))
+        reply = ask(script(says(old), finishes(FUNCTIONS), unclosed, unclosed, finishes(FUNCTIONS)))
+        assert ("".join(reply), ways(reply)) == (FUNCTIONS, [PROMPT, FRESH, FRESH, GUIDED])
+
+    def test_is_shown_as_a_sample_to_a_model_that_has_failed_three_times(self, script):
+        server = script(
+            says(START), *[finishes("No.")] * 3, finishes(OTHER), finishes("No."), finishes(WHOLE)
+        )
+        assert "".join(ask(server, strategy=Auto(prefill=False))) == WHOLE
+        quoting, again = ([turn["content"] for turn in b["messages"]] for b in bodies(server)[5:])
+        assert quoting[1:] == [OTHER, GUIDES[0].replace("{text}", START)]
+        assert again[1:] == [OTHER, again[0], START, f"Again, in full. {again[0]}"]
+
+    def test_table_with_the_same_first_rows_shows_what_the_others_hold(self, script):
+        old, fresh = up_to(TABLE, "| Plum"), finishes(f"# Prices\n{TABLE}")
+        garbled = finishes(old + " 2 | 2 |\n| Fig 7 | 7 |\n| Lime 9 | 9 |")
+        assert "".join(ask(script(says(old), garbled, fresh, finishes(TABLE)))) == TABLE
+
+    def test_shows_that_endings_which_agree_leave_out_what_was_asked_for(self, script):
+        old, whole = (
+            "Spring is mild and wet. Summer is hot and dry. Autumn",
+            " is cool. Winter too.",
+        )
+        one, two = (finishes(f"{old} is {word} and windy.") for word in ("cool", "grey"))
+        fresh = "It thaws in spring. Summer is warm. Autumn is grey. Winter is cold."
+        answers = one, finishes(fresh), two, finishes(f"{fresh} It snows."), finishes(old + whole)
+        question = {"messages": [{"role": "user", "content": "From spring to winter?"}]}
+        assert "".join(ask(script(says(old), *answers), question)) == old + whole
+
+    def test_is_outweighed_by_four_generations_that_add_nothing(self, script):
+        old = "Spring is mild. Summer is hot. Autumn is cool. Winter is cold."
+        same, fresh = finishes(old), old.replace(" is ", " is, as a rule and in most places, ")
+        answers = same, finishes(fresh), same, finishes(f"{fresh} It snows."), same, same
+        assert "".join(ask(script(says(old), *answers))) == old
+
+    def test_vouches_for_a_list_with_as_many_items_however_short(self, script):
+        old, wordy = up_to(TIPS, "7. Eat"), TIPS.replace(". ", ". If you can, and at any age: ")
+        assert "".join(ask(script(says(old), finishes(TIPS), finishes(wordy)))) == TIPS
+
+    def test_vouches_for_a_shorter_text_with_the_same_last_line(self, script):
+        longer = LETTER.replace("Dear Anna,", "Hi!\n\nIt was good to see you. I hope you are well.")
+        server = script(says(up_to(LETTER, "are well.")), finishes(LETTER), finishes(longer))
+        assert "".join(ask(server)) == LETTER
+
+
+def test_row_that_is_half_written_is_not_taken_for_a_short_one(script):
+    table = "| Name | Use | Size |\n|---|---|---|" + "".join(
+        f"\n| Tool {n} | It cuts {n} ways. It is sharp on side {n}. | {n} |" for n in range(9)
+    )
+    reply = ask(script(says(up_to(table, "1 ways")), finishes(table)))
+    assert ("".join(reply), ways(reply)) == (table, [PROMPT])
+
+
+def test_trail_that_is_copied_further_on_fails_the_step(script):
+    dotted = finishes(f"{START}{REST}...")
+    assert "".join(ask(script(says(START), finishes("No."), dotted, finishes(WHOLE)))) == WHOLE
+
+
 @pytest.mark.parametrize(
     ("whole", "words"),
     [
@@ -270,8 +373,16 @@ class TestEndSoonAfterTheSeam:
             "```\nif not a:\n    return nothing\nif not b:\n    return nothing\nreturn a\n```",
             "not b:",
         ),
+        (f"She looked at the dark water and waited... Nothing came.{LATER}", "and waited"),
+        ("She looked at the dark water for an hour, and waited...", "and waited"),
+        (f'For the drain you will need a pipe of 12" or more.{LATER}', "of 12"),
+        (f"Look at the finish reason. It says if the response was cut off.{LATER}", "It says"),
+        (f"The best, from last to first:\n3. Figs\n2. Limes\n1. Pears\n{LATER}", "2. Li"),
     ],
-    ids=["refrain", "quotation", "closing mark", "docstring", "line of code"],
+    ids=[
+        *("refrain", "quotation", "closing mark", "docstring", "line of code"),
+        *("ellipsis", "last ellipsis", "inches", "of a cut", "countdown"),
+    ],
 )
 def test_text_that_only_looks_wrong_is_joined(serve, whole, words):
     reply = ask(model(serve, whole, up_to(whole, words), "", 0), strategy=Auto(prefill=False))

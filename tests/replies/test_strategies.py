@@ -88,11 +88,11 @@ def test_continuation_joins_at_every_piece(text):
     for strategy, behaviour in styles:
         with FakeModel(text, **behaviour) as model:
             pieces = len(list(ask(model, {"temperature": 0})))
-            faults = [fault for n in range(pieces) for fault in (Cut(events=n + 2), None)]
-            with FlakyProxy(model.url, faults) as proxy:
-                for _ in range(pieces):
+            for n in range(pieces):
+                with FlakyProxy(model.url, [Cut(events=n + 2)]) as proxy:
                     reply = ask(proxy, {"temperature": 0}, strategy=strategy)
-                    assert ("".join(reply), len(reply.recoveries)) == (text, 1)
+                    assert "".join(reply) == text
+                    assert len(reply.recoveries) <= (1 if strategy.prefill else 2)
 
 
 def test_echoed_prefill_is_dropped(script):

@@ -91,8 +91,10 @@ class Obedient:
         if len(messages) == 1:
             text = self._shape.write(dice)
         else:
-            shown = messages[1]["content"].removesuffix("...")
+            shown = messages[-2]["content"].removesuffix("...").removesuffix("\ufffd")
             quoted = re.search(r'"(.*)"', order, re.DOTALL)
+            if quoted and "answer again" in order:
+                shown = quoted[1]
             text = self._shape.write(dice, shown, self._count)
             text = text[len(shown) - len(quoted[1]) :] if quoted else text
         yield from _PIECE.findall(text)[:limit]

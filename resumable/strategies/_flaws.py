@@ -1,0 +1,118 @@
+"""The signs by which a text shows that the model lost its way after a seam.
+
+Any of them may also be meant, as a refrain is. So a flaw is only a doubt, which is dropped if the
+fresh answers to the same request have that kind of flaw too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from resumable.dialects._usage import size_of
+from resumable.strategies import seams
+from resumable.strategies._wrappers import has_stray_quote, in_fence
+from resumable.wire._status import quote
+
+ITEM = re.compile(r"\s*(?:(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|))")
+"""A line of a list or of a table."""
+ELLIPSIS = re.compile(r"\.{2,}|…")
+
+_PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।])|$)", re.MULTILINE)
+_OF_THE_CUT = re.compile(r"(?:answer|response|message) (?:was|got) cut off", re.IGNORECASE)
+_TABLE = re.compile(r"^[ |:]*-[ :-]*\|[ |:-]*\n(?:(?!```|~~~|#).+\n?)*", re.MULTILINE)
+"""From the dashes under its header to the next blank line, fence or heading."""
+_NUMBER = re.compile(r"^(\d{1,4})[.)] ", re.MULTILINE)
+
+
+def parts(text: str) -> list[str]:
+    """The text's sentences, and those of its lines that are none."""
+    return _PART.findall(text)
+
+
+def without_last_part(text: str) -> str:
+    """The text less its last sentence, line or row, which may be half written."""
+    line = text.rpartition("\n")[2]
+    return text[: text.rindex(line if "|" in line else parts(text)[-1])]
+
+
+def flaw(old: str, text: str, fresh: Sequence[str]) -> str:
+    """What is wrong with a text that goes on from the old one, if anything is."""
+    for find in (_repeat, _second_opening, _ragged_row, _miscount):
+        is_usual = fresh and all(find("", answer) for answer in fresh)
+        if not is_usual and (found := find(old, text)):
+            return found
+    return ""
+
+
+def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:
+    """What the rest may have taken from our request, which showed the text with this trail."""
+    mark = ELLIPSIS.match(rest) or (has_stray_quote(old, rest) and re.match(".", rest))
+    suspects = [old.split()[-1] + mark[0]] if mark else []
+    if trail and trail in rest and trail not in old:
+        suspects.append(trail)
+    if _OF_THE_CUT.search(rest):
+        suspects.append("cut off")
+    return next((words for words in suspects if not any(words in a for a in fresh)), "")
+
+
+def _repeat(old: str, text: str) -> str:
+    """A part that has come once and comes again. What has come twice is the text's pattern."""
+    said = [_unnumbered(part) for part in parts(text)]
+    first = len(parts(text[: len(old) + 1])) - 1 if old else 0
+    counts, last = Counter(said[:first]), "".join(said[:first][-1:])
+    for part in said[first:]:
+        telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
+        # Indented lines of code, such as `return None`, often recur, and so do fences.
+        usual = (part[:1].isspace() and part != last) or in_fence(part)
+        if counts[part] == 1 and telling and not usual:
+            return f"says {quote(part, 40)} a second time"
+        counts[last := part] += 1
+    return ""
+
+
+def _unnumbered(part: str) -> str:
+    """An item is the same under another number, unless it is as short as `Yes`."""
+    words = _NUMBER.sub("", part := part.rstrip())
+    return words if sum(map(str.isalpha, words)) >= seams.MIN_ALNUM else part
+
+
+def _is_telling(part: str) -> bool:
+    """A few characters are a whole sentence in Chinese, so their bytes are counted."""
+    return size_of(part) >= seams.MIN_OVERLAP and sum(map(str.isalnum, part)) >= seams.MIN_ALNUM
+
+
+def _second_opening(old: str, text: str) -> str:
+    """The answer's first words, at the start of a new line."""
+    opening = text.lstrip()[: max(seams.RESTART_CHARS, len("".join(parts(text)[:1]).rstrip()))]
+    again = f"\n{opening}" in text[max(len(old) - 1, text.index(opening)) :]
+    return f"says {quote(opening, 40)} a second time" if again and old.count(opening) < 2 else ""
+
+
+def _ragged_row(old: str, text: str) -> str:
+    """A row that has not as many cells as its table has columns."""
+    for table in _TABLE.finditer(text):
+        dashes, *rows = table[0].splitlines()
+        for row in rows:
+            if _cells(row) != _cells(dashes) and f"{row}\n" not in old:
+                return f"has a row that does not fit its table, {quote(row, 40)}"
+    return ""
+
+
+def _cells(row: str) -> int:
+    return len(re.split(r"(?<!\\)\|", row.strip().removeprefix("|").removesuffix("|")))
+
+
+def _miscount(old: str, text: str) -> str:
+    """An item whose number does not follow the last one's. A new list has words before it."""
+    for before, item in pairwise(_NUMBER.finditer(text)):
+        last, number = int(before[1]), int(item[1])
+        is_new_list = number == 1 and (
+            last == 1 or "\n" in text[before.end() : item.start()].strip()
+        )
+        if number != last + 1 and not is_new_list:
+            # A list that was out of order before the seam may be counting down.
+            return f"has item {number} after item {last}" if item.end() > len(old) else ""
+    return ""
