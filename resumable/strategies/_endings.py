@@ -88,7 +88,10 @@ class Evidence:
     def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
         if is_long:
-            stands = not _is_belied(old, rest, self.fresh)
+            counts = list(map(_items, self.fresh))
+            is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
+            lacks_items = is_counted and _items(old + rest) < counts[0]
+            stands = not (lacks_items or _is_belied(old, rest, self.fresh))
         else:
             stands = self._vouches(old, rest, [*self.endings.values(), rest])
         if not stands:
@@ -159,10 +162,8 @@ def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
     # Tables that agree up to the cut, and with each other, hold data that was given.
     given = _words_in_rows(old)
     tables = {words for words in map(_words_in_rows, fresh) if words[: len(given)] == given}
-    if given and len(tables) == 1 and "|" in old.rstrip().rpartition("\n")[2]:
-        return _words_in_rows(text) not in tables
-    counts = list(map(_items, fresh))
-    return len(counts) > 1 and _ends_in_item(old) and _items(text) < min(counts) == max(counts)
+    in_table = given and "|" in old.rstrip().rpartition("\n")[2]
+    return bool(in_table) and len(tables) == 1 and _words_in_rows(text) not in tables
 
 
 def _words_in_rows(text: str) -> tuple[str, ...]:

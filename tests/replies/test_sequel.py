@@ -333,6 +333,14 @@ class TestFreshAnswer:
         question = {"messages": [{"role": "user", "content": "From spring to winter?"}]}
         assert "".join(ask(script(says(old), *answers), question)) == old + whole
 
+    def test_two_with_as_many_items_belie_a_list_that_ends_long_after_the_seam(self, script):
+        old, fresh = up_to(TWELVE, "2 of the plan"), reworded(TWELVE)
+        lazy, short = finishes(old + "."), finishes(TWELVE.partition("\n9.")[0])
+        assert (
+            "".join(ask(script(says(old), lazy, fresh, lazy, fresh, short, finishes(TWELVE))))
+            == TWELVE
+        )
+
     def test_is_outweighed_by_four_generations_that_add_nothing(self, script):
         old = "Spring is mild. Summer is hot. Autumn is cool. Winter is cold."
         same, fresh = finishes(old), old.replace(" is ", " is, as a rule and in most places, ")
