@@ -47,9 +47,8 @@ bench-models: $(VENV)/.dev
 	bash tests/real/install.sh large
 	$(BIN)/python -m tests.benchmarks.models
 	$(BIN)/python -m tests.benchmarks.models.obedient
-	-$(BIN)/python -m tests.benchmarks.models.answers --half tuning
-	-$(BIN)/python -m tests.benchmarks.models.answers --half held-out --model 1.7B --cuts 4 --uncut 2
-	$(BIN)/python -m tests.benchmarks.models.answers --half held-out --uncut 12
+	-$(BIN)/python -m tests.benchmarks.models.answers --set second --model 1.7B --cuts 4 --uncut 2
+	$(BIN)/python -m tests.benchmarks.models.answers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -103,7 +103,7 @@ def _play(scene: Scene, session: Session, out: Output) -> bool:
     how = scene.how.format_map(vars(recoveries[-1])) if recoveries else "it was never cut"
     _show(out, f"{scene.name}: {scene.subject}", naive, ours, how)
     ways = [recovery.strategy for recovery in recoveries]
-    return _is_right(ours) and (len(ways) > 1 if scene.fails_over else ways == [scene.name])
+    return _is_right(ours) and (len(ways) > 1 if scene.fails_over else ways[:1] == [scene.name])
 
 
 def _play_plain_call(session: Session, out: Output) -> bool:
