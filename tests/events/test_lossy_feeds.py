@@ -401,6 +401,12 @@ def test_langgraph_run_that_meets_no_fault_has_no_recovery_and_stays_finished(se
     assert (again.stream.finished, len(server.requests)) == (True, 3)
 
 
+def test_event_that_langgraph_sends_twice_in_one_response_is_yielded_once(play):
+    first = tidy(sse(1, 2, 2, 3, 4, 3, 4, 5), **AT_RUN)
+    run = play(langgraph(first, ["success"]), path=f"{RUNS}/stream", json=TASK)
+    assert (run.data, run.stream.finished) == ([*"12345"], True)
+
+
 @pytest.mark.parametrize("kept, error", [(range(1, 6), type(None)), ([], ExpiredError)])
 def test_langgraph_run_goes_on_from_a_checkpoint_while_it_is_kept(serve, kept, error):
     server = serve(langgraph(cut(sse(1, 2, 3), **AT_RUN), ["success"], kept))

@@ -3,12 +3,13 @@
 Its stream has no end marker, and a replay lacks the run's error. So at each tidy close we ask for
 the run's status. If the run is over, we ask for the rest until no more comes, since it may have
 been a proxy that closed. A replay that has expired is merely empty, so a resume asks for the last
-event again.
+event again. Where a replay meets the live events, the server may send one twice.
 """
 
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,6 +26,7 @@ _RUN = re.compile(r"/runs/([\w-]+)")
 _PATH = re.compile(r"(.*?(/threads/[^/]+)?/runs)(?:/([\w-]+))?/stream/?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FROM_THE_START = "-1"
+_MOST_RECENT = 256
 
 
 class LangGraph(Watch):
@@ -58,6 +60,8 @@ class LangGraph(Watch):
         self._error: Any = None
         self._asks_after = _FROM_THE_START if _is_resumable(self._request) else None
         self._brought_events = False
+        self._recent: deque[tuple[str, int]] = deque(maxlen=_MOST_RECENT)
+        """The ids and hashes of this response's last events."""
 
     def request_after(self, position: str | None) -> Request:
         return self._request
@@ -66,6 +70,7 @@ class LangGraph(Watch):
         self._run = self._run or _run_in(head.headers.get("Content-Location"))
         self._run = self._run or _run_in(head.headers.get("Location"))
         self._brought_events = False
+        self._recent.clear()
 
     def read_line(self, event: Event) -> Iterator[Event]:
         if self.preparing:
@@ -74,7 +79,11 @@ class LangGraph(Watch):
                 raise TransportError(f"The stream was closed while its run was {status}.")
             self._status = str(status)
         elif event.event != "end":  # Older servers send this, even after a failure.
-            self._brought_events |= event.id is not None and not event.inherited
+            if event.id is not None and not event.inherited:
+                if (mark := (event.id, hash(event))) in self._recent:
+                    return
+                self._recent.append(mark)
+                self._brought_events = True
             self._asks_after, self.inclusive = event.id, False
             self._error = event.json() if event.event == "error" else self._error
             yield event
