@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -52,8 +53,9 @@ class Urllib3Response(Response):
         if layers(coding) and raw.length_remaining != 0:
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
         self._chunks, self._arrivals = chunk_decoder(raw), arrivals(raw)
+        self._unwatched, self._pid = None if attempt.watched else socket_of(raw), os.getpid()
         if not attempt.watched:
-            make_wakeable(socket_of(raw))
+            make_wakeable(self._unwatched)
             attempt.abort.on_fire(self._shut_down)
 
     def read(self, decode: bool = True) -> bytes:
@@ -74,6 +76,7 @@ class Urllib3Response(Response):
         except BaseException as exc:
             self.close()
             if isinstance(exc, NETWORK_ERRORS):
+                self._hang_up()
                 raise read_failure(exc) from exc
             raise
 
@@ -96,8 +99,15 @@ class Urllib3Response(Response):
         self._closed = True
         if self._raw.connection or not self._attempt.watched:
             self._attempt.abort.on_fire(None)
+        if self._raw.connection:
+            self._hang_up()
         self._raw.close()
         self._raw.release_conn()
+
+    def _hang_up(self) -> None:
+        """urllib3-future leaves the socket open. A forked child must not cut its parent off."""
+        if self._unwatched and self._raw.version == 11 and self._pid == os.getpid():
+            shut_down(self._unwatched)
 
     def _shut_down(self) -> None:
         """Wake a read on a connection that our hooks do not see."""
