@@ -171,7 +171,7 @@ class Loop(Generic[Item]):
                 connection.pass_through(reader.unpack)
             self.head, self._quiet_since, replayed = head, time.monotonic(), reader.replayed
             self._budget.accepted = self._may_refresh = True
-            self.body_bytes = 0
+            self.body_bytes, feed = 0, reader.feeder()
             while not reader.done and reader.pause is None:
                 if reader.notices:
                     self._report_notices()
@@ -192,7 +192,7 @@ class Loop(Generic[Item]):
                     chunk = read(reader.decode)
                 if chunk:
                     self.body_bytes += len(chunk)
-                    reader.feed(chunk, out)
+                    feed(chunk, out)
                 else:
                     reader.end(out)
         except Exception as error:

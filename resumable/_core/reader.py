@@ -164,6 +164,10 @@ class Reader(ABC, Generic[Item]):
     def feed(self, chunk: bytes, out: list[Item]) -> None:
         """Take one read of the body."""
 
+    def feeder(self) -> Callable[[bytes, list[Item]], None]:
+        """What takes the reads of the response that was just accepted."""
+        return self.feed
+
     @abstractmethod
     def end(self, out: list[Item]) -> None:
         """The body ended tidily. Set `done` or `pause`, or raise."""

@@ -8,6 +8,7 @@ from its start for any other reason, all that was delivered must come again exac
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -153,12 +154,15 @@ class ExportReader(EventReader):
             self._events_before = taken.count - self.fresh
             self._offset = None if content_coding(head.headers) else start
 
-    def feed(self, chunk: bytes, out: list[Event]) -> None:
+    def feeder(self) -> Callable[[bytes, list[Event]], None]:
+        return self.feed if self._offset is None else self._feed_file
+
+    def _feed_file(self, chunk: bytes, out: list[Event]) -> None:
         if self._offset is None or self._unpacks:
-            return EventReader.feed(self, chunk, out)  # A live feed would feel `super()`.
+            return self.feed(chunk, out)
         self._reach()
         self._offset += len(chunk)
-        super().feed(chunk if self._overlap is None else self._compared(self._overlap + chunk), out)
+        self.feed(chunk if self._overlap is None else self._compared(self._overlap + chunk), out)
         if self._lines and self._skip and self._skip.over and self._overlap is None:
             held = self._lines.held
             end = max(0, len(chunk) - held)

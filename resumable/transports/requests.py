@@ -58,7 +58,9 @@ class RequestsTransport(Transport):
         try:
             with attempt:
                 response = self._request(request, session, auth)
-                sent = as_sent(request, response.request.url or "", response.request.headers)
+                prepared, sent = response.request, None
+                if session is not self._bare or auth.applied:  # Nothing else adds credentials.
+                    sent = as_sent(request, prepared.url or "", prepared.headers)
                 headers = Headers(response.headers)
                 ours = Urllib3Response(
                     _body(response), attempt, response.status_code, headers, sent
@@ -157,6 +159,7 @@ class _Authorizer:
 
     def __init__(self, request: Request, session: requests.Session) -> None:
         self.headers = encode_headers(request.headers)
+        self.applied = False
         self.failed = False
         """The caller's own callable raised, which is no failure of the network."""
         self._request = request
@@ -176,7 +179,7 @@ class _Authorizer:
         explicit = headers.get("Authorization") if "Authorization" in request.headers else None
         if auth is None and "@" not in request.url:
             return prepared
-        self.failed = True
+        self.applied = self.failed = True
         prepared.prepare_auth(auth)
         self.failed = False
         if explicit is not None and request.auth is None:
