@@ -52,17 +52,20 @@ class _Watchdog:
     def add(self, alarm: Alarm) -> None:
         with self._lock:
             self.alarms.add(alarm)
-            was_running, self._running = self._running, True
+            if self._running:
+                return
         # Under gevent a start lets others run, and a lock from before its patching blocks them all.
-        if not was_running:
-            try:
-                threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
-            except RuntimeError:
-                self.alarms.discard(alarm)
-                self._running = False
-                raise
+        try:
+            threading.Thread(target=self._run, name="resumable-watchdog", daemon=True).start()
+        except BaseException:
+            self.alarms.discard(alarm)
+            raise
 
     def _run(self) -> None:
+        with self._lock:
+            if self._running:  # Several were started at once, since any start may fail.
+                return
+            self._running = True
         while self._is_needed():
             self.wakes_at = math.inf
             self.poke.clear()

@@ -58,3 +58,20 @@ def test_no_thread_to_be_had_is_a_transient_error(monkeypatch, transport, thread
         assert (caught.value.__cause__.transient, caught.value.partial) == (True, "")
         again = resumable.generate(url, resume_from=caught.value.checkpoint, **options)
         assert (again.read(), len(model.requests)) == (model.text, 1)
+
+
+def test_interrupted_start_of_the_watchdog_leaves_other_deadlines_working(monkeypatch):
+    monkeypatch.setattr(watchdog, "_watchdog", watchdog._Watchdog())
+    expired = threading.Event()
+    with monkeypatch.context() as patched:
+
+        def interrupt(self):
+            patched.undo()
+            watchdog.Alarm(0, expired.set)  # Another caller comes while the first one waits.
+            raise KeyboardInterrupt
+
+        patched.setattr(threading.Thread, "start", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            watchdog.Alarm(0, pytest.fail)
+    assert expired.wait(5)
+    assert not watchdog._watchdog.alarms
