@@ -100,8 +100,8 @@ class StreamedBody:
     is_whole: Callable[[], bool] = field(default=lambda: True)
     """Whether the chunks, once they have ended, were all of the stream."""
 
-    def __iter__(self) -> Iterator[bytes]:
-        return self.chunks
+    def __iter__(self) -> StreamedBody:
+        return self  # `yield from` and Flask's `stream_with_context` close only what this returns.
 
     def __next__(self) -> bytes:
         return next(self.chunks)

@@ -98,3 +98,12 @@ def test_no_thread_is_503_for_a_reader_and_a_typed_error_for_a_task(open_relay, 
     assert Reader(open_relay(store)).status == 503
     with pytest.raises(StoreError, match="thread"):
         open_relay(store).publish("s", never, owner="ann")
+
+
+def test_wrapper_that_closes_only_the_iterator_ends_the_reading(worker):
+    """`yield from` does so, as does Flask's `stream_with_context`."""
+    body = Reader(worker(heartbeat=0.01), lambda: Tap("a")).body
+    chunks = (lambda: (yield from body))()
+    next(chunks)
+    chunks.close()
+    assert next(body, None) is None

@@ -30,9 +30,7 @@ class Load:
         except BaseException:
             self._end(request)
             raise
-        if not isinstance(
-            body, StreamedBody
-        ):  # It is complete, and servers give a list its length.
+        if not isinstance(body, StreamedBody):  # Servers give a whole body its length.
             self._end(request)
             return body
 
@@ -56,7 +54,7 @@ class Load:
 
 
 def _broken_unless_whole(body: StreamedBody) -> Iterator[bytes]:
-    yield from body
+    yield from body.chunks
     if not body.is_whole():
         # A stock SDK may have named its stream only to cancel it, and would not come back.
         raise ConnectionAbortedError("The response had to end before its stream did.")

@@ -5,13 +5,15 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
 import requests
+from werkzeug.test import EnvironBuilder
 
 import resumable
+from resumable.server.gateway import Gateway
 from resumable.testing import FakeModel
 from tests.platforms import needs_sigterm
 from tests.server.gateway.support import BODY, CHAT, KEY
@@ -118,3 +120,17 @@ def test_second_signal_stops_at_once(serve):
         with pytest.raises(resumable.ProviderError, match="has gone"):
             next(reply)
         assert process.wait(10) == 0
+
+
+def test_middleware_that_yields_from_a_response_frees_its_place(slow_model):
+    app, statuses = Gateway(slow_model.url, max_readers=1), []
+
+    def middleware():
+        environ = EnvironBuilder(CHAT, method="POST", json=BODY).get_environ()
+        yield from app(environ, lambda status, headers: statuses.append(status))
+
+    with closing(app):
+        for _ in range(2):
+            with closing(middleware()) as chunks:
+                next(chunks)
+    assert statuses == ["200 OK"] * 2
