@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from operator import attrgetter, countOf
+
 from resumable._events.history import FOLD_CHARACTERS, History
 from resumable.wire.event import Event
 
 FOLD_EVENTS = 128
 """Events are hashed before this many wait."""
+_DATA, _TYPE = attrgetter("data"), attrgetter("event")
 
 
 class Delivered:
@@ -28,7 +31,7 @@ class Delivered:
             return Delivered(self.count + _with_data(events), None, None)
         waiting = waiting + events
         if len(waiting) < FOLD_EVENTS:
-            size += sum([len(event.data) + len(event.event) for event in events])
+            size += sum(map(len, map(_DATA, events))) + sum(map(len, map(_TYPE, events)))
             if size < FOLD_CHARACTERS:
                 later = Delivered(self.count + _with_data(events), events[-1].id, history)
                 later._parts = history, waiting, size
@@ -50,4 +53,4 @@ class Delivered:
 
 def _with_data(events: list[Event]) -> int:
     """How many of these are more than an id."""
-    return len([event for event in events if event.event])
+    return len(events) - countOf(map(_TYPE, events), "")

@@ -9,8 +9,9 @@ from resumable.errors import LimitError, StreamError, TransportError
 MAX_LINE_BYTES = 64 * 1024
 MAX_TRAILERS = 100
 _SMALL = 1024
-_ONE_CHUNK = {b"%x" % size: size + 2 for size in range(1, _SMALL)}
-"""For the line that begins a small chunk, the bytes that follow it."""
+_SIZES = {b"%x\r\n" % size: size for size in range(1, _SMALL)}
+"""The line that begins each small chunk, as most servers write it."""
+_any_size = re.compile(rb"\s*([0-9a-fA-F]+)\s*(;|$)").match
 _chunk_size = re.compile(rb"(0*[1-9a-fA-F][0-9a-fA-F]{0,7})\r\n").match
 """Matches the line that begins a chunk, unless that is the last one or has extensions."""
 
@@ -32,8 +33,8 @@ class ChunkDecoder:
     def feed(self, arrived: bytes) -> bytes:
         """Return the content of these bytes. None at all mean that the connection has closed."""
         if self._between and len(arrived) < _SMALL:
-            line, _, rest = arrived.partition(b"\r\n")
-            if _ONE_CHUNK.get(line) == len(rest):  # As at each read of a live feed.
+            line, end, rest = arrived.partition(b"\r\n")
+            if _SIZES.get(line + end) == len(rest) - 2:  # As at each read of a live feed.
                 return rest[:-2]
         if not arrived:
             self._fail(TransportError("The body broke off: the connection closed early."))
@@ -44,11 +45,7 @@ class ChunkDecoder:
         while at < size and not self.over:
             start = arrived.find(b"\n", at) + 1
             line = arrived[at : start or size]
-            try:
-                length = int(line, 16) if 0 < start - at < 32 and self._trailers < 0 else 0
-            except ValueError:
-                length = 0
-            if length > 0 or (length := self._read_other(line)):
+            if length := (self._trailers < 0 and _SIZES.get(line)) or self._read_line(line):
                 at = start + length + 2
                 pieces.append(arrived[start : at - 2])
             else:
@@ -57,8 +54,8 @@ class ChunkDecoder:
         self._between = not (self._due or self._line) and self._trailers < 0
         return b"".join(pieces)
 
-    def _read_other(self, line: bytes) -> int:
-        """Take a line that is not just a chunk's size. Return that size, if it holds one."""
+    def _read_line(self, line: bytes) -> int:
+        """Take any line, or the start of one. Return the size of the chunk that it begins, or 0."""
         if len(line) > MAX_LINE_BYTES:
             self._exceed("a trailer or a chunk's size longer than 64 KiB")
         elif not line.endswith(b"\n"):
@@ -68,7 +65,7 @@ class ChunkDecoder:
             self.over = line in (b"\r\n", b"\n")
             if not self.over and self._trailers > MAX_TRAILERS:
                 self._exceed(f"more than {MAX_TRAILERS} trailers")
-        elif not (size := re.match(rb"\s*([0-9a-fA-F]+)\s*(;|$)", line)):
+        elif not (size := _any_size(line)):
             self._fail(TransportError("The body broke off: a chunk's size is damaged."))
         elif length := int(size[1], 16):
             return length
