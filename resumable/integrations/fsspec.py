@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
@@ -62,7 +63,7 @@ class ResumableFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
         """Save files. In a directory each is named by its URL's path, without the query."""
         if not isinstance(lpath, list):
-            many, place = isinstance(rpath, list), os.fspath(lpath)
+            many, place = isinstance(rpath, list), os.path.expanduser(lpath)
             rpath, lpath = rpath if many else [rpath], [place]
             if many or os.path.isdir(place) or place.endswith(("/", os.sep)):
                 lpath = [os.path.join(place, os.path.basename(urlsplit(u).path)) for u in rpath]
@@ -133,7 +134,7 @@ class _CachedFile(AbstractBufferedFile):  # type: ignore[misc]
     def __init__(
         self, files: ResumableFileSystem, path: str, file: RemoteFile, **options: Any
     ) -> None:
-        self._file = file
+        self._file, self._fetching = file, threading.Lock()
         size = file.seek(0, os.SEEK_END)
         if options.pop("size", None) not in (None, size):
             file.close()
@@ -156,8 +157,9 @@ class _CachedFile(AbstractBufferedFile):  # type: ignore[misc]
             raise
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(end - start)
+        with self._fetching:  # The `background` cache calls this from two threads.
+            self._file.seek(start)
+            return self._file.read(end - start)
 
     def close(self) -> None:
         self._file.close()

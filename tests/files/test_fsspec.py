@@ -5,6 +5,7 @@ import gzip
 import io
 import random
 import tarfile
+import threading
 from datetime import datetime, timezone
 
 import fsspec
@@ -194,6 +195,33 @@ def test_caches_read_through_cuts(kind, cut, tmp_path):
         assert file.read() == OLD * 4
     with fsspec.open(f"{kind}::{url}", **options) as file:  # The server is gone.
         assert file.read() == OLD * 4
+
+
+def test_cache_that_reads_ahead_in_a_thread_gets_the_right_blocks(files, monkeypatch):
+    read, ahead, moved = resumable.RemoteFile.read, threading.Event(), threading.Event()
+
+    def read_late_in_the_background(file, size):
+        if threading.current_thread() is not threading.main_thread() and not ahead.is_set():
+            ahead.set()
+            moved.wait(0.1)
+        return read(file, size)
+
+    monkeypatch.setattr(resumable.RemoteFile, "read", read_late_in_the_background)
+    options = {"cache_type": "background", "block_size": 1000}
+    with FileServer(OLD) as server, files.open(server.url, **options) as file:
+        for start in (0, 20_000, 1000):
+            file.seek(start)
+            assert file.read(10) == OLD[start : start + 10]
+            assert ahead.wait(5)
+            if start:
+                moved.set()
+
+
+def test_home_directory_is_a_directory(serve, files, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    files.get(f"{serve(ranged()).url}/a.bin", "~")
+    assert (tmp_path / "a.bin").read_bytes() == OLD
 
 
 def test_failed_copy_leaves_no_file_for_a_cache_to_trust(serve, files, tmp_path):
