@@ -83,11 +83,14 @@ def _wait_for(path: Path, deadline: float) -> Callable[[], None]:
 
 def _try_flock(path: Path) -> Callable[[], None] | None:
     """As `try_lock`, whose library would take a fifth of a small download's time."""
+    tries = 0
     while True:
+        tries += 1
         _lock_files.add(file := open_own(path, "a", 0o666))
         taken = reserve(file) is False
         # A holder removes the file as it leaves, so a lock counts only if its file is there.
-        if not taken and is_at(file, path):
+        # On a mount whose files keep no number, it never seems to be.
+        if not taken and (is_at(file, path) or tries == 100):
             return partial(_unlock, file, path)
         file.close()
         if taken:

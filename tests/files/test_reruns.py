@@ -323,6 +323,18 @@ def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, targe
     assert ranges_asked(server) == [None, f"bytes={len(OLD) - 1024}-"]
 
 
+@not_on_windows("its lock is another one")
+def test_mount_whose_files_keep_no_number_is_no_endless_wait(serve, target, monkeypatch):
+    looks = itertools.count()
+
+    def never_the_same(*statuses):
+        assert next(looks) < 1000
+        return False
+
+    monkeypatch.setattr("os.path.samestat", never_the_same)
+    assert resumable.download(serve(whole()).url, target).read_bytes() == OLD
+
+
 def test_rerun_copies_nothing_where_the_lock_works(serve, target):
     url = serve(in_turn(whole(cut=THIRD), ranged())).url
     interrupt(url, target)
