@@ -13,7 +13,7 @@ from resumable.cli import _failures as failures
 from resumable.cli import _fallbacks as fallbacks
 from resumable.cli import _providers as providers
 from resumable.cli import _values as values
-from resumable.cli._output import Output
+from resumable.cli._output import Output, Warnings
 from resumable.cli._providers import ANTHROPIC, OPENAI, PROVIDERS, Provider
 from resumable.dialects._ends import Outcome, outcome_of
 from resumable.errors import ContentTypeError, HTTPStatusError, StreamError, UsageError
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     own_key = "auth" in request or not _KEY_HEADERS.isdisjoint(map(str.lower, request["headers"]))
     url, credentials = providers.endpoint(provider, os.environ, own_key=own_key)
     request["headers"] |= {**credentials, "Content-Type": "application/json"}
-    with Output(arguments.output) as out:
+    with Output(arguments.output) as out, Warnings(out.say):
         request |= curl.transfer_options(arguments, out.say)
         request["fallbacks"] = fallbacks.endpoints(arguments)
         strategy = STRATEGIES[arguments.strategy]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import resumable
 from resumable.cli._failures import FAILED
-from resumable.cli._output import Output
+from resumable.cli._output import Output, Warnings
 
 if TYPE_CHECKING:
     from requests import Session
@@ -82,7 +82,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from requests import Session
 
-    with Session() as session, Output() as out:
+    with Session() as session, Output() as out, Warnings(out.say):
         session.trust_env = False  # A proxy from the environment could not reach our servers.
         out.write(f"Local servers send one sentence, and a proxy cuts ({CUT}) the connection.\n\n")
         out.write(f"   sent         {TEXT}\n")

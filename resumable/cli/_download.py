@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
 import re
 import sys
@@ -19,7 +18,7 @@ from resumable._files.remote import server_digest
 from resumable._windows import is_reserved
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
-from resumable.cli._output import Output, one_line, say
+from resumable.cli._output import Output, Warnings, one_line, say
 from resumable.errors import UsageError
 
 SUMMARY = "download a file, across cuts and across runs"
@@ -64,9 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         _pour(arguments.url, path, digest, options, trusts_server=checksum is not False)
         return 0
-    log = logging.getLogger("resumable")
-    log.addHandler(printer := _WaitPrinter(logging.WARNING))
-    try:
+    with Warnings(say):  # Only the log tells of a wait for another download of the file.
         resumable.download(
             arguments.url,
             path,
@@ -77,8 +74,6 @@ def run(arguments: argparse.Namespace) -> int:
             progress=bar,
             **options,
         )
-    finally:
-        log.removeHandler(printer)
     return 0
 
 
@@ -116,11 +111,3 @@ def _say_above_bar(message: str) -> None:
 
     with tqdm.external_write_mode(file=sys.stderr):
         say(message)
-
-
-class _WaitPrinter(logging.Handler):
-    """Shows the library's log, which alone says when we wait for another download of the file."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not hasattr(record, "strategy"):  # Recoveries are reported already.
-            say(record.getMessage())

@@ -16,7 +16,7 @@ from resumable._events.feeds import FEEDS
 from resumable.cli import _curl as curl
 from resumable.cli import _values as values
 from resumable.cli._journal import Journal
-from resumable.cli._output import Output
+from resumable.cli._output import Output, Warnings
 
 SUMMARY = "print the events of an SSE or NDJSON stream as they arrive"
 
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.allow_gaps:
         raise resumable.UsageError("--allow-gaps is for --cursor. Try --strategy allow-gaps.")
     request = curl.request_options(arguments)
-    with Output(path, durable=bool(checkpoint)) as out:
+    with Output(path, durable=bool(checkpoint)) as out, Warnings(out.say):
         stream = resumable.events(
             arguments.url,
             until=arguments.until,

@@ -7,10 +7,12 @@ keeps a line of JSON valid.
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import re
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
@@ -37,6 +39,24 @@ def say(message: str) -> None:
         with suppress(OSError):  # Nobody is listening, which is no reason to lose the data.
             sys.stderr.flush()
             _send(sys.stderr.buffer, encode(f"resumable: {one_line(message)}\n"))
+
+
+class Warnings(logging.Handler):
+    """Inside its block the library's warnings go to `tell`, where Python would print them raw."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._tell = tell
+
+    def __enter__(self) -> None:
+        logging.getLogger("resumable").addHandler(self)
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("resumable").removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not hasattr(record, "strategy"):  # Each command reports recoveries in its own way.
+            self._tell(record.getMessage())
 
 
 def abandon_stdout() -> None:

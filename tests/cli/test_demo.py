@@ -32,6 +32,11 @@ def test_each_strategy_recovers_what_a_naive_retry_garbles(cli):
     assert max(map(len, out.splitlines())) <= 80
 
 
+def test_log_stays_out_of_the_story(spawn):
+    process = spawn("demo")  # In this process, pytest would catch the log.
+    assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 0)
+
+
 def test_proxy_variables_are_ignored(cli, serve, monkeypatch):
     proxy = serve(lambda exchange: exchange.respond(403))
     for name in ("http_proxy", "HTTP_PROXY", "all_proxy"):

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 import requests
 
@@ -37,6 +39,19 @@ def test_fallbacks_model_is_chosen_by_pattern(cli, monkeypatch):
         for model, chosen in (("gpt-5-mini", "small:8b"), ("gpt-5", "large")):
             assert cli("chat", "Hi", "--model", model, "--fallback", fallback)[0] == 0
             assert chosen in [generation.prompt.model for generation in two.generations[-2:]]
+
+
+@pytest.mark.parametrize(("flags", "lines"), [([], 1), (["--silent"], 0)])
+def test_move_to_a_fallback_is_told_once(flags, lines, cli, serve, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("resumable"), "propagate", False)  # Not to pytest's.
+    monkeypatch.setenv("OPENAI_BASE_URL", serve(lambda exchange: exchange.respond(503)).url)
+    with FakeModel() as spare:
+        fallback = f"{spare.url}/v1/chat/completions"
+        status, _, err = cli("chat", "Hi", "--model", "m", "--fallback", fallback, *flags)
+    assert (status, [line.partition(" ")[0] for line in err.splitlines()]) == (
+        0,
+        ["resumable:"] * lines,
+    )
 
 
 def test_gateway_sends_a_plain_call_as_a_stream_if_told_to(spawn):
