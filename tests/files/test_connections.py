@@ -343,7 +343,10 @@ def test_no_connection_is_added_where_this_machine_is_the_limit(
     assert max(connections_over_time(lambda n: n * 1000, 12, load)) == most
 
 
-@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="Only Linux tells it.")
+@pytest.mark.skipif(
+    sys.platform != "linux" or not Path("/proc/self/schedstat").exists(),
+    reason="Only Linux tells it.",
+)
 def test_wait_for_a_core_is_the_systems_count():
     def count():
         return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
