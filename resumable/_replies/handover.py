@@ -110,6 +110,11 @@ class Handover:
         return state.has_fallbacks or bool(state.setup.on_finish)
 
     @property
+    def repeatable(self) -> bool:
+        """Whether the request may be sent twice."""
+        return self.reply._loop.settings.repeatable
+
+    @property
     def has_ready_fallback(self) -> bool:
         """Whether the call could go on at once at another endpoint, if the first one hung."""
         return decide.has_ready_fallback(recovery.situation(self.reply._state))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
 from resumable._replies.forwarding import batches, providers_error
@@ -61,11 +62,12 @@ class Leg:
 
     def _exchange(self, request: Request) -> transports.Response | TransportError:
         handover = self._handover
+        request = replace(request, new_connection=not handover.repeatable)
         try:
             if answer := handover.detour():
                 return answer
             with handover.waiting():
-                first = _send(self._transport, request, handover.abort)
+                first = _send(self._transport, request, handover.abort, handover.repeatable)
             return handover.receive(first) or first
         except StreamError as error:
             return error if isinstance(error, TransportError) else TransportError(error.problem)
@@ -88,14 +90,19 @@ def as_lines(reply: Reply) -> App:
 
 def forward(transport: transports.Transport, request: Request) -> App:
     """Send a request that only passes through."""
-    return _as_app(_send(transport, request, transports.Abort()), request)
+    return _as_app(_send(transport, request, transports.Abort(), request.method == "GET"), request)
 
 
 def _send(
-    transport: transports.Transport, request: Request, abort: transports.Abort
+    transport: transports.Transport, request: Request, abort: transports.Abort, repeatable: bool
 ) -> transports.Response | TransportError:
     try:
-        return transport.send(request, abort)
+        try:
+            return transport.send(request, abort)
+        except transports.StaleError as error:
+            if abort.fired or not (repeatable or error.refused):
+                raise
+        return transport.send(replace(request, new_connection=True), abort)
     except TransportError as error:
         return error
 
