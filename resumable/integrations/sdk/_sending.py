@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +19,7 @@ from zlib_ng.zlib_ng import crc32
 
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies import plain, previous_ids
+from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects._sdks import is_retry
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     import httpx2
 
 _LIMITS = ("total_timeout", "progress_timeout", "first_token_timeout")
+_RAISED = "resumable.raised"
+"""The response's extension that holds the error which a hook raised at it."""
 
 
 @dataclass(repr=False)
@@ -101,7 +104,7 @@ class ModelCall:
             except (self.httpx.RequestError, OSError) as error:
                 self._keep(error)
         transport = HttpxTransport(self.httpx, self._send, self.request.extensions)
-        response = self._hand_over(self._tries(), transport)
+        response = _unless_hook_raised(self._hand_over(self._tries(), transport))
         if not self.streams:
             with closing(response):
                 response.read()
@@ -110,7 +113,7 @@ class ModelCall:
     async def send_async(self) -> Any:
         """The same, for an async one."""
         if self._plain and not under_asyncio():
-            return await self._send_async(self.request, self.streams)
+            return _unless_hook_raised(await self._send_async(self.request, self.streams))
         if self._goes_as_it_is():
             try:
                 response = await self._send_async(self.request, self.streams)
@@ -124,6 +127,7 @@ class ModelCall:
                 self._keep(error)
         call = partial(self._hand_over, self._tries())
         response = await on_a_thread(call, self.httpx, self._send_async, self.request.extensions)
+        response = _unless_hook_raised(response)
         if not self.streams:
             async with aclosing(response):
                 await response.aread()
@@ -133,6 +137,8 @@ class ModelCall:
         token = self._begin(outgoing)
         try:
             return self.unprotected(outgoing, stream=stream)
+        except self.httpx.HTTPStatusError as error:
+            return self._refusal(error)
         finally:
             _under_way.reset(token)
 
@@ -140,8 +146,22 @@ class ModelCall:
         token = self._begin(outgoing)
         try:
             return await self.unprotected(outgoing, stream=stream)
+        except self.httpx.HTTPStatusError as error:
+            return self._refusal(error)
         finally:
             _under_way.reset(token)
+
+    def _refusal(self, error: httpx2.HTTPStatusError) -> Any:
+        """The response at which a hook raised, since a retry or a fallback may do better."""
+        theirs = error.response
+        if theirs.status_code < 400 or error.request.url.netloc != self.request.url.netloc:
+            raise error  # It may come from a login at another server.
+        body = b""
+        with suppress(self.httpx.ResponseNotRead):
+            body = theirs.content
+        headers = dict(without_wire_headers(Headers(theirs.headers.multi_items())))
+        parts = {"request": theirs.request, "extensions": {_RAISED: error}}
+        return self.httpx.Response(theirs.status_code, headers=headers, content=body, **parts)
 
     def _begin(self, outgoing: httpx2.Request) -> Any:
         if self.client.is_closed:
@@ -271,6 +291,13 @@ def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
     headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
     parts = {"headers": headers, "content": body, "extensions": request.extensions}
     return httpx.Request(request.method, request.url, **parts)
+
+
+def _unless_hook_raised(response: Any) -> Any:
+    """If the first endpoint's refusal stands, so does the error that a hook raised at it."""
+    if error := response.extensions.get(_RAISED):
+        raise error
+    return response
 
 
 def _is_unread_answer(response: Any) -> bool:

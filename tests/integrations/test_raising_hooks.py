@@ -1,0 +1,78 @@
+"""A response hook that calls `raise_for_status` prevents no recovery, and still has its say."""
+
+import asyncio
+
+import httpx2
+import pytest
+
+from resumable import Endpoint
+from resumable.integrations.sdk import async_http_client, http_client
+from tests.dialects.support import NO_WAIT, TEXT, body_for
+from tests.integrations.test_handover import text_of
+from tests.plain.support import PATHS, Model, cut_after, status
+
+PATH = PATHS["openai_chat"]
+
+
+def blocking(url, body, **options):
+    hooks = {"response": [httpx2.Response.raise_for_status]}
+    with http_client(event_hooks=hooks, retry=NO_WAIT, **options) as client:
+        return client.post(url + PATH, json=body)
+
+
+def under_asyncio(url, body, **options):
+    async def check(response):
+        await response.aread()
+        response.raise_for_status()
+
+    async def only_failures(response):
+        if response.is_error:
+            await check(response)
+
+    async def post():
+        hooks = {"response": [only_failures]}
+        async with async_http_client(event_hooks=hooks, retry=NO_WAIT, **options) as client:
+            return await client.post(url + PATH, json=body)
+
+    return asyncio.run(post())
+
+
+def said(response):
+    if "json" in response.headers["content-type"]:
+        return response.json()["choices"][0]["message"]["content"]
+    return text_of(response.text.splitlines())
+
+
+@pytest.fixture(params=[blocking, under_asyncio])
+def post(request):
+    return request.param
+
+
+@pytest.fixture
+def first():
+    with Model(TEXT, diverge=False) as model:
+        yield model
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_fallback_answers(post, first, stream):
+    with Model("From the spare.") as spare:
+        body, fallbacks = body_for("openai_chat", stream=stream), [spare.endpoint()]
+        response = post(first.then(status(503)).url, body, fallbacks=fallbacks)
+    assert said(response) == "From the spare."
+
+
+def test_refused_reconnect_is_tried_again(post, first):
+    first.then(cut_after(4), status(503))
+    assert said(post(first.url, body_for("openai_chat", stream=True, temperature=0))) == TEXT
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("code", [400, 503])
+@pytest.mark.parametrize("spares", [0, 1])
+def test_hooks_error_stands_if_nothing_does_better(post, first, serve, stream, code, spares):
+    fallbacks = [Endpoint(serve(status(500)).url + PATH)] * spares
+    body = body_for("openai_chat", stream=stream)
+    with pytest.raises(httpx2.HTTPStatusError) as caught:
+        post(first.then(status(code)).url, body, fallbacks=fallbacks)
+    assert caught.value.response.status_code == code
