@@ -84,7 +84,7 @@ class IdState(State):
         self._resend = resend
         self._location: str | None = saved.get("location")
         self._redirected = False
-        self._is_rpc = b'"jsonrpc"' in (source.request.body or b"")
+        self._is_rpc = source.traits is None and b'"jsonrpc"' in (source.request.body or b"")
         self.confirmed = saved.get("confirmed", RESUME_ONLY in source.request.headers)
         require((self._location, self.confirmed), (str | None, bool))
         # A resume sends the request's credentials to this location, so it must be the same server.
