@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from resumable.dialects._bodies import is_deterministic, reasoning_budget
 from resumable.dialects._calls import ToolCall
-from resumable.dialects._json import Json, dig, fields_in, listed, posted_fields, with_fields
+from resumable.dialects._json import Json, dig, fields_in, listed, with_fields
 from resumable.dialects._parser import ANSWER, CALLS, REASONING, REFUSAL, Frame, JsonParser, Parser
 from resumable.dialects._tools import demands_call, side_effects
 from resumable.errors import NotResumableError
@@ -42,7 +42,8 @@ __all__ = [
 
 Path = tuple[str, ...]
 
-_BODY_END = 32 * 1024
+_BODY_START, _BODY_END = 1024, 32 * 1024
+_STREAMS = re.compile(rb'[{,]\s*"stream"\s*:\s*true')
 _SSE_START = re.compile(rb"[deir:]")
 """The first letter of an SSE field, or a comment."""
 
@@ -302,12 +303,14 @@ class Dialect(ABC):
 
 
 def _sets_stream(request: Request) -> bool:
-    """SDKs put it after the conversation, which then need not be scanned.
+    """SDKs put it just before the conversation or after it, which then need not be scanned.
 
-    What follows a key makes an object of its own only if that key is at the top level.
+    The body up to a member, or from one, makes an object only if that member is at the top level.
     """
-    end = (request.body or b"")[-_BODY_END:]
-    before, key, after = end.rpartition(b'"stream"')
-    is_key = request.method == "POST" and before.rstrip().endswith(b",")
-    fields = (is_key and fields_in(b"{" + key + after)) or posted_fields(request) or {}
+    body = (request.body or b"") if request.method == "POST" else b""
+    if (early := _STREAMS.search(body, 0, _BODY_START)) and fields_in(body[: early.end()] + b"}"):
+        return True
+    before, key, after = body[-_BODY_END:].rpartition(b'"stream"')
+    is_key = before.rstrip().endswith(b",")
+    fields = (is_key and fields_in(b"{" + key + after)) or fields_in(body) or {}
     return bytes(fields.get("stream", b"")) == b"true"

@@ -108,6 +108,8 @@ def test_wrong_dialect_is_named(scripted):
         (rb'{"model": "m", "a, \"stream": true}', False),
         (rb'{"stream": true, "stop": ["a", "stream"]}', True),
         (rb'[{"model": "m", "stream": true}]', False),
+        (rb'{"metadata": {"stream": true}, "model": "m"}', False),
+        (rb'{"metadata": {"stream": true}, "stream": true}', True),
     ],
 )
 def test_only_the_bodys_own_field_asks_for_a_stream(body, streams):
