@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from operator import attrgetter
 from typing import Any, Literal, get_args
 
 from msgspec import defstruct
@@ -98,10 +97,13 @@ def interactions() -> Decode:
 
 
 @cache
-def text_at(*path: str, kind: str | None = None) -> Decode:
-    """Gives the text at this path of an event, whose `type` must be `kind`."""
-    shape: Any = str
-    for key in reversed(path):
-        shape = {key: shape}
-    decode, text_in = _decoder({"type": Literal[kind], **shape}), attrgetter(".".join(path))
-    return lambda data: text_in(decode(data))
+def cohere(field: str) -> Decode:
+    """A `content-delta` with only this field."""
+    content = {"text": _EMPTY, "thinking": _EMPTY, field: str}
+    return _decoder({"type": Literal["content-delta"], "delta": {"message": {"content": content}}})
+
+
+@cache
+def converse() -> Decode:
+    """A delta of text."""
+    return _decoder({"delta": {"text": str}})

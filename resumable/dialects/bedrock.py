@@ -254,7 +254,8 @@ class _ConverseParser(JsonParser):
         if kind == "contentBlockDelta":
             self._read_delta(index, data.get("delta") or {}, frame)
             if ANSWER in frame.texts and not (wrapped or self.stopped):
-                self.more_text = ANSWER, _plain.text_at("delta", "text")
+                decode = _plain.converse()
+                self.more_text = ANSWER, lambda data: decode(data).delta.text
         else:
             self.thinking = False
         if kind == "contentBlockStart":

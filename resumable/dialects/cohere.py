@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 from resumable.dialects import _plain
@@ -25,7 +26,7 @@ from resumable.wire._status import provider_error
 from resumable.wire.event import Event
 from resumable.wire.messages import STREAM_FAILED
 
-_TEXT_FIELDS = {"text": ANSWER, "thinking": REASONING}
+_TEXT_FIELDS = {"thinking": REASONING, "text": ANSWER}
 _ROLES: dict[str, Role] = {
     "message-start": "opening",
     "content-start": "start",
@@ -109,13 +110,14 @@ class _CohereParser(JsonParser):
         return frame
 
     def _read_content(self, kind: str, content: Json, frame: Frame) -> None:
-        field = "text" if content.get("thinking") is None else "thinking"
-        self.thinking = field == "thinking" or content.get("type") == "thinking"
-        if text := text_of(content.get(field)):
-            frame.texts[_TEXT_FIELDS[field]] = text
-            if kind == "content-delta":
-                quick = _plain.text_at("delta", "message", "content", field, kind=kind)
-                self.more_text = _TEXT_FIELDS[field], quick
+        said = {field: text for field in _TEXT_FIELDS if (text := text_of(content.get(field)))}
+        frame.texts = {_TEXT_FIELDS[field]: text for field, text in said.items()}
+        is_thought = content.get("thinking") is not None or content.get("type") == "thinking"
+        self.thinking = is_thought and "text" not in said
+        if kind == "content-delta" and len(said) == 1:
+            decode = _plain.cohere(field := next(iter(said)))
+            text_in = attrgetter(f"delta.message.content.{field}")
+            self.more_text = _TEXT_FIELDS[field], lambda data: text_in(decode(data))
 
     def _finish(self, end: Json) -> None:
         reason, said = end.get("finish_reason"), str(end.get("error") or "")

@@ -110,3 +110,16 @@ def test_cancel_stops_the_run(rig):
     next(iter(reply))
     reply.cancel()
     assert rig.model.generations[0].cancelled
+
+
+@pytest.mark.parametrize("thought", ["", "Hm."])
+def test_cohere_delta_with_thinking_and_text_loses_neither(scripted, thought):
+    def delta(**content):
+        return {"type": "content-delta", "index": 0, "delta": {"message": {"content": content}}}
+
+    deltas = [delta(thinking="A."), delta(thinking=thought, text="One"), delta(text=" two")]
+    deltas += [delta(thinking=thought, text=" three"), delta(text=".")]
+    end = {"type": "message-end", "delta": {"finish_reason": "COMPLETE"}}
+    server = scripted([{"type": "message-start", "id": "1"}, *deltas, end], tidy=True)
+    reply = resumable.generate(f"{server.url}/v2/chat", json={"model": "m", "messages": []})
+    assert (reply.read(), reply.reasoning) == ("One two three.", f"A.{thought * 2}")
