@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
 from itertools import chain
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -280,17 +280,21 @@ def _events(reply: Reply, model: Any) -> Iterator[dict[str, Any]]:
         raise exceptions.ResponseStreamingError(error=error) from error
 
 
-class _Token(TypedDict):
+class _Token(msgspec.Struct, forbid_unknown_fields=True):
     delta: dict[Literal["text"], str]
     contentBlockIndex: int
+    p: str = ""
+    """Padding, which hides a token's length."""
 
 
 _decode_token = msgspec.json.Decoder(_Token).decode
 
 
-def _as_token(body: bytes) -> _Token | None:
+def _as_token(body: bytes) -> dict[str, Any] | None:
     """Nearly every event is a piece of text, which botocore parses at several times the cost."""
     try:
-        return token if (token := _decode_token(body))["delta"] else None
+        token = _decode_token(body)
     except ValueError:
         return None
+    fields = {"delta": token.delta, "contentBlockIndex": token.contentBlockIndex}
+    return fields if token.delta else None
