@@ -402,9 +402,20 @@ def test_langgraph_run_that_meets_no_fault_has_no_recovery_and_stays_finished(se
 
 
 def test_event_that_langgraph_sends_twice_in_one_response_is_yielded_once(play):
-    first = tidy(sse(1, 2, 2, 3, 4, 3, 4, 5), **AT_RUN)
-    run = play(langgraph(first, ["success"]), path=f"{RUNS}/stream", json=TASK)
+    server = langgraph(cut(sse(1), **AT_RUN), ["success"], kept=[1, 2, 2, 3, 4, 3, 4, 5])
+    run = play(server, path=f"{RUNS}/stream", json=TASK)
     assert (run.data, run.stream.finished) == ([*"12345"], True)
+
+
+@pytest.mark.parametrize(
+    "first, kept",
+    [(tidy, [1, 2, 3, 3, 3, 4]), (cut, [1, 2, 2, 3, 3, 3, 4])],
+    ids=["live", "joined"],
+)
+def test_equal_events_of_one_millisecond_all_come_from_langgraph(play, first, kept):
+    sent = sse(*kept) if first is tidy else sse(1)
+    server = langgraph(first(sent, **AT_RUN), ["success"], kept)
+    assert play(server, path=f"{RUNS}/stream", json=TASK).data == [*"123334"]
 
 
 @pytest.mark.parametrize("kept, error", [(range(1, 6), type(None)), ([], ExpiredError)])

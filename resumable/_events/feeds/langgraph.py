@@ -3,7 +3,8 @@
 Its stream has no end marker, and a replay lacks the run's error. So at each tidy close we ask for
 the run's status. If the run is over, we ask for the rest until no more comes, since it may have
 been a proxy that closed. A replay that has expired is merely empty, so a resume asks for the last
-event again. Where a replay meets the live events, the server may send one twice.
+event again. Where a replay meets the live events, the server may send some twice. Its ids
+count milliseconds, so anywhere else two equal events under one id are both real.
 """
 
 from __future__ import annotations
@@ -62,6 +63,7 @@ class LangGraph(Watch):
         self._brought_events = False
         self._recent: deque[tuple[str, int]] = deque(maxlen=_MOST_RECENT)
         """The ids and hashes of this response's last events."""
+        self._overlap_due = self._in_overlap = False
 
     def request_after(self, position: str | None) -> Request:
         return self._request
@@ -71,6 +73,7 @@ class LangGraph(Watch):
         self._run = self._run or _run_in(head.headers.get("Location"))
         self._brought_events = False
         self._recent.clear()
+        self._overlap_due, self._in_overlap = "Last-Event-ID" in head.request.headers, False
 
     def read_line(self, event: Event) -> Iterator[Event]:
         if self.preparing:
@@ -80,9 +83,8 @@ class LangGraph(Watch):
             self._status = str(status)
         elif event.event != "end":  # Older servers send this, even after a failure.
             if event.id is not None and not event.inherited:
-                if (mark := (event.id, hash(event))) in self._recent:
+                if self._came_twice((event.id, hash(event))):
                     return
-                self._recent.append(mark)
                 self._brought_events = True
             self._asks_after, self.inclusive = event.id, False
             self._error = event.json() if event.event == "error" else self._error
@@ -127,6 +129,18 @@ class LangGraph(Watch):
 
     def checkpoint(self) -> dict[str, Any]:
         return {"location": self._run and f"/runs/{self._run}", "over": self.over}
+
+    def _came_twice(self, mark: tuple[str, int]) -> bool:
+        """Whether this event is of the overlap. An id that goes back is a sure sign of that."""
+        goes_back = mark[0] != self._asks_after
+        if (self._overlap_due or goes_back) and mark in self._recent:
+            self._recent.remove(mark)
+            self._overlap_due = self._in_overlap = True
+            return True
+        self._recent.append(mark)
+        if self._in_overlap:
+            self._overlap_due = self._in_overlap = False
+        return False
 
     def _join(self) -> Request:
         return self._at_run("/stream").with_headers({"Last-Event-ID": self._asks_after})
