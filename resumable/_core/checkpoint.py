@@ -8,8 +8,9 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 from resumable.errors import CheckpointError, StreamError
 from resumable.wire.messages import Request, public_url
@@ -25,7 +26,15 @@ _ROTATING = re.compile(
 )
 """Query parameters that surely are credentials. `key`, `code` or `session_id` may name the stream,
 and it is better to refuse a checkpoint than to take another stream's."""
-SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
+_SIGNATURES = frozenset({"sig", "signature", "hmac", "hdnts", "md5"})
+_SIGNED_WITH = frozenset(
+    {
+        *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
+        *("se", "st", "sp", "sv", "sr", "spr", "sip", "si", "ss", "srt"),  # Azure
+        *("skoid", "sktid", "skt", "ske", "sks", "skv"),
+    }
+)
+"""Parameters that change with a signature, beside those that are named like a credential."""
 
 
 class Envelope:
@@ -109,9 +118,14 @@ def _damaged(name: str, cause: str) -> CheckpointError:
     return CheckpointError(f"{name} is damaged{cause}. To start afresh, remove it.")
 
 
-def is_signed(request: Request) -> bool:
-    """Whether the URL's query holds a signature."""
-    return not SIGNATURES.isdisjoint(map(str.lower, request.query()))
+def unsigned(request: Request) -> Request:
+    """The request without its URL's signature, and without what changes with that."""
+    parts = urlsplit(request.url)
+    pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
+    if _SIGNATURES.isdisjoint(name for name, _ in pairs):
+        return request
+    kept = (pair for name, pair in pairs if name not in _SIGNATURES | _SIGNED_WITH)
+    return replace(request, url=parts._replace(query="&".join(kept)).geturl())
 
 
 def fingerprint(request: Request) -> str:

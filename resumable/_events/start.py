@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from resumable._core.call import Call, checked_header
-from resumable._core.checkpoint import damage_reported, is_signed
+from resumable._core.checkpoint import damage_reported, unsigned
 from resumable._core.checkpoint_file import Checkpoints
 from resumable._core.feed import Test, is_end
 from resumable._events import feeds
@@ -50,9 +50,8 @@ def event_stream(
             request = replace(request, timeout=(request.timeout[0], strategy.watch.read_timeout))
     unpositioned = strategy.unpositioned(request) if isinstance(strategy, Cursor) else None
     account = Account(call, unpositioned or request)
-    # The whole query of a signed URL is a credential, so it does not tie a checkpoint to a request.
-    if callable(url) and is_signed(request) and not isinstance(strategy, WatchCursor):
-        unpositioned = replace(request, url=public_url(request.url))
+    if callable(url):
+        unpositioned = unsigned(unpositioned or request)
     checkpoints = Checkpoints("events", request, options, unpositioned)
     start = checkpoints.load() or request.headers.get("Last-Event-ID") or None
     saved = start if isinstance(start, dict) else None

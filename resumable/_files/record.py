@@ -6,14 +6,12 @@ In format 1 the file has no holes, and its length is the position. Format 2 adds
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote_plus, urlsplit
 
 import msgspec
 
-from resumable._core.checkpoint import SIGNATURES, fingerprint, is_signed
+from resumable._core.checkpoint import fingerprint, unsigned
 from resumable._files.byte_range import VALIDATOR, Edition
 from resumable._files.lock import EVERYONE
 from resumable.errors import CheckpointError
@@ -27,14 +25,6 @@ _EDITION = {
     **{name: name for name in ("etag", "modified", "size", "coding", "time", "digest")},
 }
 """The record's name for each field of an `Edition`."""
-_SIGNED_WITH = frozenset(
-    {
-        *("policy", "key-pair-id", "awsaccesskeyid", "googleaccessid", "ossaccesskeyid", "exp"),
-        *("se", "st", "sp", "sv", "sr", "spr", "sip", "si", "ss", "srt"),  # Azure
-        *("skoid", "sktid", "skt", "ske", "sks", "skv"),
-    }
-)
-"""Parameters that change with a signature, beside those that are named like a credential."""
 
 
 class PartialRecord(NamedTuple):
@@ -82,12 +72,7 @@ def read_record(path: Path) -> PartialRecord | None:
 
 def identity(request: Request) -> str:
     """A fingerprint of the request that stays the same when its URL is signed again."""
-    parts = urlsplit(request.url)
-    pairs = [(unquote_plus(p.partition("=")[0]).lower(), p) for p in parts.query.split("&")]
-    if is_signed(request):
-        kept = (pair for name, pair in pairs if name not in SIGNATURES | _SIGNED_WITH)
-        request = replace(request, url=parts._replace(query="&".join(kept)).geturl())
-    return fingerprint(request)
+    return fingerprint(unsigned(request))
 
 
 def _edition(fields: dict[str, Any]) -> Edition:

@@ -232,6 +232,15 @@ def test_file_at_a_signed_url_goes_on_at_the_next_one():
     assert files.statuses == [200, 206] and files.requests[1].url.endswith("se=1&sig=s1")
 
 
+@pytest.mark.parametrize("signature", ["sig", "md5"])
+def test_checkpoint_of_one_signed_url_is_not_taken_for_another_query(signature):
+    with FileServer(FILE) as files:
+        url = f"{files.url}/rows.jsonl?{signature}=s&topic="
+        saved = after(50, lambda: url + "a", transport=InLines())
+        with pytest.raises(resumable.CheckpointError, match="another request"):
+            resumable.events(lambda: url + "b", resume_from=saved)
+
+
 def test_range_that_the_caller_asked_for_is_all_that_is_read(serve):
     server = serve(script(status(206, "1\n", {"ETag": '"1"', "Content-Range": "bytes 5-6/9"})))
     assert lines(server.url, headers={"Range": "bytes=5-6"}).data == ["1"]
