@@ -72,21 +72,19 @@ class Call:
             auth=auth if callable(auth) else None,
         )
 
-    def settings(
-        self, *, repeatable: bool = False, headers: Callable[[], Headers] | None = None
-    ) -> Settings:
-        """The loop's settings. `repeatable` says that the request may be sent twice, as a GET may.
+    def settings(self, *, headers: Callable[[], Headers] | None = None) -> Settings:
+        """The loop's settings.
 
-        A call with an auth object avoids the process's pool, since NTLM and the like log the
-        connection in.
+        A call with an auth object, its own or a fallback's, avoids the process's pool, since NTLM
+        and the like log the connection in.
         """
         options, given = self.options, self.options.get("transport")
-        private = not given and bool(self.request.auth)
+        auths = [self.request.auth, *(spare.auth for spare in options.get("fallbacks") or ())]
+        private = not given and any(map(callable, auths))
         return Settings(
             transport=given
             or (default_transport(one_stream=True) if private else shared_transport()),
             private=private,
-            repeatable=repeatable,
             retry=options.get("retry"),
             headers=self.headers and (headers or self.headers),
             url=self._url,

@@ -46,8 +46,6 @@ class Settings:
     transport: Transport
     private: bool = False
     """The transport was made for this stream, and is closed with it."""
-    repeatable: bool = False
-    """The request may be sent twice, as a GET always may."""
     retry: tenacity.Retrying | None = None
     headers: Callable[[], Headers] | None = None
     """Gives the headers anew for each connection."""
@@ -270,7 +268,7 @@ class Loop(Generic[Item]):
     def _new_connection(self, opened: Opened | None = None) -> Connection:
         settings = self.settings
         return Connection(
-            settings.transport, self._secrets, opened, settings.cookies, settings.repeatable
+            settings.transport, self._secrets, opened, settings.cookies, self.reader.repeatable
         )
 
     def _ask(self, request: Request) -> str:

@@ -164,6 +164,11 @@ class Reader(ABC, Generic[Item]):
     def feed(self, chunk: bytes, out: list[Item]) -> None:
         """Take one read of the body."""
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether the current request may be sent twice, whatever its method."""
+        return False
+
     def feeder(self) -> Callable[[bytes, list[Item]], None]:
         """What takes the reads of the response that was just accepted."""
         return self.feed

@@ -112,7 +112,7 @@ class Handover:
     @property
     def repeatable(self) -> bool:
         """Whether the request may be sent twice."""
-        return self.reply._loop.settings.repeatable
+        return self.reply._loop.reader.repeatable
 
     @property
     def has_ready_fallback(self) -> bool:

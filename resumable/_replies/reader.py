@@ -82,6 +82,13 @@ class ReplyReader(Reader[Any]):
         """As of the latest cut, since a notice is reported only after the read that led to it."""
         return self._cut_at
 
+    @property
+    def repeatable(self) -> bool:
+        """A fallback's request may have a side effect that the first one had not."""
+        setup, traits = self.state.setup, self.state.current.route.traits
+        may_regenerate = self.state.replaceable and setup.max_generations != 0
+        return may_regenerate and setup.strategy.can_regenerate(traits)
+
     def request(self) -> Request:
         state = self.state
         if self._asked:

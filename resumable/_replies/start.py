@@ -53,8 +53,7 @@ def start_reply(
     with damage_reported():
         saved = None if loaded is None else msgspec.convert(loaded, Saved)
     state, taken = ReplyState(setup, first, spares, saved), saved.position if saved else None
-    settings = call.settings(repeatable=state.replaceable and setup.max_generations != 0)
-    return Reply(state, taken, settings, checkpoints, public_url(request.url))
+    return Reply(state, taken, call.settings(), checkpoints, public_url(request.url))
 
 
 def _signers(options: Mapping[str, Any]) -> tuple[object, ...]:

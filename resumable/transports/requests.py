@@ -59,7 +59,8 @@ class RequestsTransport(Transport):
             with attempt:
                 response = self._request(request, session, auth)
                 prepared, sent = response.request, None
-                if session is not self._bare or auth.applied:  # Nothing else adds credentials.
+                # Nothing else adds a credential, or spells one in another way.
+                if session is not self._bare or auth.applied or prepared.url != request.url:
                     sent = as_sent(request, prepared.url or "", prepared.headers)
                 headers = Headers(response.headers)
                 ours = Urllib3Response(
@@ -130,8 +131,9 @@ class RequestsTransport(Transport):
             )
         except Exception as exc:
             # A hook has raised for the status, which is for our caller to judge. An error of the
-            # hook's own kind is passed on, unless another try may help.
-            if not auth.failed:
+            # hook's own kind is passed on, unless another try may help. One of the network's may
+            # be from a second request, which may have run.
+            if not (auth.failed or isinstance(exc, requests.ConnectionError | requests.Timeout)):
                 if isinstance(exc, requests.HTTPError) and exc.response is not None:
                     return exc.response
                 if answers and answers[-1].status_code in TRANSIENT:

@@ -140,3 +140,11 @@ def test_netrc_never_replaces_an_explicit_authorization(play, tmp_path, monkeypa
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     run = play(status(302, headers={"Location": "/b"}), END, headers={"Authorization": "Bearer a"})
     assert [request.headers["Authorization"] for request in run.server.requests] == ["Bearer a"] * 2
+
+
+def test_key_is_hidden_as_it_was_quoted_for_the_wire(serve):
+    def echoes(exchange):
+        exchange.respond(401, "Bad key " + exchange.request.url.partition("=")[2])
+
+    error = read(serve(echoes).url + "/?key=Zq8/hunter2|Zq8").error
+    assert "Bad key" in error.body and "hunter2" not in f"{error} {error.body}"

@@ -9,7 +9,7 @@ import trustme
 
 import resumable
 from tests.core.support import eventually
-from tests.dialects.support import NO_WAIT
+from tests.dialects.support import NO_WAIT, PATHS, body_for
 
 
 def tells(exchange):
@@ -38,6 +38,23 @@ def test_request_that_could_not_be_repeated_or_logs_in_has_its_own(serve, unsafe
     url = serve(tells).url
     ports = [ask(url)[0], ask(url, **unsafe)[0], ask(url)[0]]
     assert ports[0] != ports[1] and (ports[0] == ports[2]) == ("auth" in unsafe)
+
+
+def test_connection_that_a_fallback_logged_in_is_not_shared(serve):
+    connections = []
+
+    def answers(exchange):
+        connections.append(exchange._connection)
+        choice = '{"index": 0, "delta": {"content": "a"}, "finish_reason": "stop"}'
+        body = f'data: {{"choices": [{choice}]}}\n\ndata: [DONE]\n\n'
+        exchange.respond(200, body, {"Content-Type": "text/event-stream"})
+
+    path, body = PATHS["openai_chat"], body_for("openai_chat")
+    down, url = serve(lambda exchange: exchange.respond(503)).url + path, serve(answers).url + path
+    spare = resumable.Endpoint(url, auth=lambda request: request)
+    resumable.generate(down, json=body, fallbacks=[spare]).read()
+    resumable.generate(url, json=body).read()
+    assert connections[0] is not connections[1]
 
 
 def test_connections_to_earlier_proxies_do_not_pile_up(serve, monkeypatch):

@@ -67,6 +67,14 @@ def test_request_that_cannot_be_repeated_is_sent_once_and_succeeds(transport, se
     assert len(server.requests) == 4
 
 
+def test_fallback_with_a_side_effect_is_sent_once(transport, serve):
+    down, spare = serve(lambda exchange: exchange.respond(503)), serve(answers_once())
+    agent = resumable.Endpoint(spare.url + PATH, model="groq/compound")
+    client = resumable.Client(transport=transport, fallbacks=[agent], retry=NO_WAIT)
+    assert [client.generate(down.url + PATH, json=BODY).read() for _ in range(2)] == ["first"] * 2
+    assert len(spare.requests) == 2
+
+
 def test_pool_full_of_them_does_not_use_up_the_tries(transport, serve):
     together = [Barrier(4).wait] * 4
     url = serve(answers_once(before=lambda: together and together.pop()(5))).url
@@ -120,3 +128,13 @@ def test_hook_that_raises_at_a_503_prevents_no_retry(serve, hook):
 def test_hook_that_raises_at_a_503_prevents_no_failover(serve, fallbacks, hook):
     url = serve(lambda exchange: exchange.respond(503, "busy")).url + PATH
     assert hooked(hook).generate(url, json=BODY, fallbacks=fallbacks).read() == "second"
+
+
+def test_503_is_not_the_answer_if_a_hook_has_sent_the_request_again(serve):
+    def sends_again(response, **settings):
+        return response.connection.send(response.request, **settings)
+
+    server = serve(lambda exchange: hang_up(exchange) if exchange.number else exchange.respond(503))
+    with pytest.raises(resumable.NotResumableError):
+        list(hooked(sends_again).events(server.url, json={}))
+    assert len(server.requests) == 2
