@@ -31,11 +31,17 @@ MAX_SURPLUS = 2000
 """A fresh answer is read no further than this many characters past twice the delivered text."""
 SHORT_QUESTION = 300
 """Characters. In a longer one, most words are material, and need not come in the answer."""
+MIN_STEM = 4
+"""Letters. Past these, a word may end otherwise, as a plural does."""
 
 _WORD = re.compile(r"\w{3,}")
+_SERIES = re.compile(r"[,;、，][^.!?。\n]*")
+"""A sentence from its first comma on."""
 _FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
-_SIGN_OFF = re.compile(r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w\s*\Z")
-"""A name on a line of its own."""
+_NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
+_SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
+_SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
+"""An address or a postscript may follow the name."""
 
 
 class DoubtedError(DivergedError):
@@ -68,8 +74,8 @@ class Evidence:
     fresh: tuple[str, ...]
     endings: dict[StreamError, str]
     """What each generation that was doubted had added."""
-    asked: frozenset[str]
-    """The words of the user's question, if that is short."""
+    question: str
+    """The user's last message in small letters, if it is short."""
 
     @classmethod
     def of(cls, draft: Draft, question: str = "") -> Evidence:
@@ -82,8 +88,8 @@ class Evidence:
                 endings[error] = error.ending
             elif isinstance(error, seams.NothingAddedError) and not in_fence(draft.text):
                 endings[error] = ""
-        asked = _WORD.findall(question.lower()) if len(question) <= SHORT_QUESTION else ()
-        return cls(tuple(fresh), endings, frozenset(asked))
+        asked = question.lower() if len(question) <= SHORT_QUESTION else ""
+        return cls(tuple(fresh), endings, asked)
 
     def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
@@ -91,7 +97,8 @@ class Evidence:
             counts = list(map(_items, self.fresh))
             is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
             lacks_items = is_counted and _items(old + rest) < counts[0]
-            stands = not (lacks_items or _is_belied(old, rest, self.fresh))
+            is_short = lacks_items or self._lacks_last_topic(old + rest, self.fresh)
+            stands = not (is_short or _is_belied(old, rest, self.fresh))
         else:
             stands = self._vouches(old, rest, [*self.endings.values(), rest])
         if not stands:
@@ -135,11 +142,26 @@ class Evidence:
         # An answer that is much smaller than another has gone wrong itself.
         least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
         sound = [a for a in fresh if len(a) + SLACK >= least or _items(a) == _items(text) > 1]
-        # A smaller text is not whole if it leaves out something that was asked for.
-        topics = self.asked.intersection(*(_WORD.findall(without_fences(a).lower()) for a in sound))
+        if self._lacks_last_topic(text, sound):
+            return False
+        # A smaller text is not whole if it leaves out anything that was asked for.
+        topics = _words(self.question).intersection(*map(_words, sound))
         if any(word not in text.lower() for word in topics):
             sound = [answer for answer in sound if len(parts(answer)) <= size]
         return any(_is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
+
+    def _lacks_last_topic(self, text: str, fresh: Sequence[str]) -> bool:
+        """Whether the question lists topics, and only the fresh answers come to the last one.
+
+        Any other word of the question may be missing by chance, as `you` or `explain` often is.
+        """
+        listed = _WORD.findall(" ".join(_SERIES.findall(self.question)))
+        stems = [word[: max(MIN_STEM, len(word) - 2)] for word in listed]
+        answers = [answer.lower() for answer in fresh]
+        topics = [stem for stem in stems if all(stem in answer for answer in answers)]
+        if len(topics) < 2 or topics[-1] in text.lower():
+            return False
+        return any(max(topics, key=answer.index) == topics[-1] for answer in answers)
 
 
 def wants_fresh_answer(draft: Draft) -> bool:
@@ -158,12 +180,16 @@ def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
     """Whether the fresh answers have something that the joined text lacks, whatever its size."""
     text = without_fences(old + rest)
     if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
-        return not _SIGN_OFF.search(text)
+        return not _SIGNED.search(text)
     # Tables that agree up to the cut, and with each other, hold data that was given.
     given = _words_in_rows(old)
     tables = {words for words in map(_words_in_rows, fresh) if words[: len(given)] == given}
     in_table = given and "|" in old.rstrip().rpartition("\n")[2]
     return bool(in_table) and len(tables) == 1 and _words_in_rows(text) not in tables
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(without_fences(text).lower()))
 
 
 def _words_in_rows(text: str) -> tuple[str, ...]:

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 from resumable.dialects._usage import size_of
 from resumable.strategies import seams
 from resumable.strategies._wrappers import has_stray_quote, in_fence
 from resumable.wire._status import quote
 
-ITEM = re.compile(r"\s*(?:(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|))")
+ITEM = re.compile(r"\s*(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|)")
 """A line of a list or of a table."""
 ELLIPSIS = re.compile(r"\.{2,}|…")
 
@@ -24,6 +25,9 @@ _PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।]
 _OF_THE_CUT = re.compile(r"(?:answer|response|message) (?:was|got) cut off", re.IGNORECASE)
 _TABLE = re.compile(r"^[ |:]*-[ :-]*\|[ |:-]*\n(?:(?!```|~~~|#).+\n?)*", re.MULTILINE)
 """From the dashes under its header to the next blank line, fence or heading."""
+_ASIDE = re.compile(r"[| ]*[*_][^|]*\|?\s*")
+"""A subheading in a table, or a note under it."""
+_LABEL = re.compile(r"#+ .*|\*\*.*\*\*|.*[:：]")
 _NUMBER = re.compile(r"^(\d{1,4})[.)] ", re.MULTILINE)
 
 
@@ -40,7 +44,7 @@ def without_last_part(text: str) -> str:
 
 def flaw(old: str, text: str, fresh: Sequence[str]) -> str:
     """What is wrong with a text that goes on from the old one, if anything is."""
-    for find in (_repeat, _second_opening, _ragged_row, _miscount):
+    for find in (_repeat, _second_block, _second_opening, _ragged_row, _miscount):
         is_usual = fresh and all(find("", answer) for answer in fresh)
         if not is_usual and (found := find(old, text)):
             return found
@@ -58,18 +62,50 @@ def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:
     return next((words for words in suspects if not any(words in a for a in fresh)), "")
 
 
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line, with the number of the list, table or code that it is in. Prose has 0."""
+    count, block, fenced = 0, 0, False
+    for line in text.splitlines(keepends=True):
+        if is_fence := in_fence(line):
+            fenced = not fenced
+        if is_fence or not (fenced or line[0].isspace() or ITEM.match(line)):
+            block = 0
+        elif not block and line.strip():
+            block = count = count + 1
+        yield block, line
+
+
 def _repeat(old: str, text: str) -> str:
-    """A part that has come once and comes again. What has come twice is the text's pattern."""
-    said = [_unnumbered(part) for part in parts(text)]
+    """A part that has come once and comes again. What has come twice is the text's pattern.
+
+    Sections often share a label, a header or a line, so each block is judged by itself.
+    """
+    said = [(block, _unnumbered(part)) for block, line in _lines(text) for part in parts(line)]
     first = len(parts(text[: len(old) + 1])) - 1 if old else 0
-    counts, last = Counter(said[:first]), "".join(said[:first][-1:])
-    for part in said[first:]:
-        telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
-        # Indented lines of code, such as `return None`, often recur, and so do fences.
-        usual = (part[:1].isspace() and part != last) or in_fence(part)
-        if counts[part] == 1 and telling and not usual:
-            return f"says {quote(part, 40)} a second time"
-        counts[last := part] += 1
+    counts, last = Counter[tuple[int, str]](), ""
+    for at, (block, part) in enumerate(said):
+        if at >= first and counts[block, part] == 1:
+            telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
+            # Indented lines of code, such as `return None`, often recur, and so do fences.
+            usual = (part[:1].isspace() and part != last) or in_fence(part)
+            if telling and not usual and (block or not _LABEL.fullmatch(part)):
+                return f"says {quote(part, 40)} a second time"
+        counts[block, part] += 1
+        last = part
+    return ""
+
+
+def _second_block(old: str, text: str) -> str:
+    """A list, a table or code that is so far a copy of the one before it."""
+    blocks = [
+        "".join(line for _, line in lines).strip()
+        for block, lines in groupby(_lines(text), key=itemgetter(0))
+        if block
+    ]
+    for pair in pairwise(blocks):
+        short, long = sorted(pair, key=len)
+        if len(short) >= seams.RESTART_CHARS and long.startswith(short) and old.count(short) < 2:
+            return f"says {quote(short, 40)} a second time"
     return ""
 
 
@@ -96,7 +132,8 @@ def _ragged_row(old: str, text: str) -> str:
     for table in _TABLE.finditer(text):
         dashes, *rows = table[0].splitlines()
         for row in rows:
-            if _cells(row) != _cells(dashes) and f"{row}\n" not in old:
+            fits = _cells(dashes) in (_cells(row), _cells(re.sub("`[^`]*`", "code", row)))
+            if not (fits or _ASIDE.fullmatch(row) or f"{row}\n" in old):
                 return f"has a row that does not fit its table, {quote(row, 40)}"
     return ""
 
@@ -107,12 +144,15 @@ def _cells(row: str) -> int:
 
 def _miscount(old: str, text: str) -> str:
     """An item whose number does not follow the last one's. A new list has words before it."""
-    for before, item in pairwise(_NUMBER.finditer(text)):
+    items = list(_NUMBER.finditer(text))
+    if items and int(items[0][1]) > 1:
+        return ""  # These may be years, or a countdown.
+    for before, item in pairwise(items):
         last, number = int(before[1]), int(item[1])
         is_new_list = number == 1 and (
             last == 1 or "\n" in text[before.end() : item.start()].strip()
         )
         if number != last + 1 and not is_new_list:
-            # A list that was out of order before the seam may be counting down.
+            # A list that was out of order before the seam has an order of its own.
             return f"has item {number} after item {last}" if item.end() > len(old) else ""
     return ""

@@ -357,6 +357,75 @@ class TestFreshAnswer:
         assert "".join(ask(server)) == LETTER
 
 
+class TestTopicThatIsNamedLast:
+    OLD = "A cat is small and quiet. It sleeps all day. A dog is large"
+    DOG = " and loud. It barks at night."
+    FRESH = "The cat is small and quiet. The dog is large and loud. The rabbit is shy."
+
+    def joined(self, script, question, *answers):
+        server = script(says(self.OLD), *map(finishes, answers))
+        return "".join(ask(server, {"messages": [{"role": "user", "content": question}]}))
+
+    @pytest.mark.parametrize("padding", ["", " It barks at the postman, the van and the moon." * 2])
+    def test_must_come_however_large_the_text_is(self, script, padding):
+        lazy, whole = self.OLD + self.DOG, f"{self.OLD}{self.DOG} A rabbit is shy."
+        padded = [f"{lazy}{padding.replace('moon', 'sun', 1)}"] if padding else []
+        answers = lazy, self.FRESH, *padded, *[whole] * 2
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
+    def test_may_come_in_another_form(self, script):
+        whole, fresh = f"{self.OLD}. A rabbit is shy.", self.FRESH.replace("bit is", "bits are")
+        assert self.joined(script, "Describe a cat, a dog and rabbits.", whole, fresh) == whole
+
+    @pytest.mark.parametrize("question", ["Can you show a cat, a dog?", "A cat and a dog to see?"])
+    def test_other_words_of_the_question_need_not_come(self, script, question):
+        whole, fresh = self.OLD + self.DOG, "The cat is small. The dog is large. Can you see?"
+        assert self.joined(script, question, whole, fresh) == whole
+
+    def test_is_not_excused_by_a_fresh_answer_that_has_it_in_another_form(self, script):
+        lazy, whole = self.OLD + self.DOG, f"{self.OLD}{self.DOG} A rabbit is shy."
+        plural = "Cats are small and quiet. Dogs are large and loud. Rabbits are shy."
+        answers = lazy, self.FRESH, lazy, plural, whole
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
+
+SECTIONS = {
+    "two tables": "Sales.\n\nNorth\n\n{0}\n| May | 120 |\n\nSouth\n\n{0}\n| May | 80 |".format(
+        "| Month | Revenue |\n|---|---|"
+    ),
+    "two lists": "Both do.\n\n## Postgres\n{0}\n- Rich types\n\n## SQLite\n{0}\n- Small".format(
+        "**Its advantages:**\n- Free and open source"
+    ),
+    "two programs": "Blocking:\n{0}r = get(url)\n```\nAsync:\n{0}r = await get(url)\n```".format(
+        "```python\nfrom client import get, url\n"
+    ),
+    "a quiz": "Answer these.\n\nIs Mars red?\n- True\n- False\n\nIs Venus cold?\n- True\n- False",
+    "odd rows": "| Name | Type |\n|---|---|\n| limit | `int | None` |\n| **Rare** |\n*By keyword.*",
+    "a countdown": "The best, from last to first:\n\n3. Figs\n2. Limes\n1. Pears",
+}
+
+
+@pytest.mark.parametrize("name", SECTIONS)
+def test_usual_layout_is_joined_though_no_fresh_answer_has_it(script, name):
+    whole = f"{SECTIONS[name]}\n\n{LATER.strip()}"
+    later = [finishes(OTHER + LATER), finishes(whole)]
+    server = script(says(whole[:26]), finishes(whole), *later * 4)
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+
+def test_block_that_is_begun_again_under_a_new_label_is_a_repeat(script):
+    whole = f"This is how to deploy it:\n{STEPS}"
+    old = up_to(whole, "to the registry")
+    server = script(says(old), finishes(f"{old}\nIn full:\n{STEPS}"), *[finishes(whole)] * 2)
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+
+def test_letter_may_go_on_below_its_signature(script):
+    whole = f"{LETTER}\nP.S. The key is under the mat."
+    server = script(says(up_to(LETTER, "are well.")), finishes(whole), *[reworded(LETTER)] * 7)
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+
 def test_row_that_is_half_written_is_not_taken_for_a_short_one(script):
     table = "| Name | Use | Size |\n|---|---|---|" + "".join(
         f"\n| Tool {n} | It cuts {n} ways. It is sharp on side {n}. | {n} |" for n in range(9)
