@@ -1,8 +1,10 @@
 """Cut a real model's answers where no prefill is to be had, and judge what the caller ends up with.
 
-    python -m tests.benchmarks.models.answers [--model 1.7B] [--set NAME] [--cuts N]
+    python -m tests.benchmarks.models.answers [--model 1.7B] [--set NAME] [--cuts N] [--start N]
 
 The manual has the method. The exit status is 1 if the cuts of all tasks together miss a target.
+A cut's number is its seed. Cuts 0 to 19 were read to tune the rules, so the default ones begin at
+`UNSEEN`. Whoever tunes on those must move it on.
 """
 
 import argparse
@@ -16,7 +18,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import resumable
@@ -29,10 +30,11 @@ from tests.real.support import servers
 from tests.real.support.process import INSTALLED
 
 WEIGHTS = {"360M": "smol-360m.gguf", "1.7B": "smol-1.7b.gguf"}
-SETS = {"first": (tasks.FIRST, 16), "second": (tasks.SECOND, 12), "blind": (tasks.BLIND, 20)}
+SETS = {"first": (tasks.FIRST, 16), "second": (tasks.SECOND, 12), "third": (tasks.THIRD, 20)}
 """Each with the number of uncut answers that a task is asked for."""
 LIMIT = 250
 SLOTS = 8
+UNSEEN = 100
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
 COLUMNS = ("Task", "Uncut", "Pass", "Typed error", "Wrong", "Generations a cut", "Pause")
 HEADER = f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|"
@@ -150,44 +152,43 @@ def row(name, passed, records):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def measure(name, sampler, options, file):
-    """Print the rows of one set. Returns which uncut answers passed, and the cuts' records."""
-    (chosen, count), passed, answers, records = SETS[name], {}, {}, []
+def measure(sampler, options, file):
+    """Returns which uncut answers of each task passed, and the cuts' records."""
+    sets = [SETS[options.set]] if options.set else SETS.values()
+    counts = {task: options.uncut or count for chosen, count in sets for task in chosen}
+    passed, answers, records = {}, {}, []
     with ThreadPoolExecutor(SLOTS) as pool:
-        jobs = list(product(chosen, range(options.uncut or count)))
+        jobs = [(task, number) for task, count in counts.items() for number in range(count)]
         for (task, _), pieces in zip(jobs, pool.map(partial(uncut, sampler), jobs), strict=True):
             passed.setdefault(task.name, []).append(good := not task.fault("".join(pieces)))
             answers.setdefault(task.name, []).extend([pieces] * good)
-        jobs = [(task, n) for n in range(options.cuts) for task in chosen if answers[task.name]]
+        numbers = range(options.start, options.start + options.cuts)
+        jobs = [(task, number) for number in numbers for task in counts if answers[task.name]]
         for record in pool.map(partial(cut, sampler, answers), jobs):
             records.append(record)
             print(json.dumps(record), file=file)
-    for task in filter(answers.get, answers):
-        print(row(task, passed[task], [record for record in records if record["task"] == task]))
-    every = [good for found in passed.values() for good in found]
-    print(row(f"**The {name} set**", every, records), flush=True)
-    return every, records
+    return passed, records
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=WEIGHTS, default="360M")
     parser.add_argument("--set", choices=SETS)
-    parser.add_argument("--cuts", type=int, default=16, help="for each task")
+    parser.add_argument("--cuts", type=int, default=12, help="for each task")
+    parser.add_argument("--start", type=int, default=UNSEEN, help="the first cut's number")
     parser.add_argument("--uncut", type=int, help="answers for each task")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
     parser.add_argument("--records", default=os.devnull, help="keep every text, as JSON lines")
     options = parser.parse_args()
     logging.getLogger("resumable").setLevel(logging.ERROR)
-    print(HEADER)
-    model, passed, records = servers.ollama(weights=WEIGHTS[options.model], slots=SLOTS), [], []
+    model = servers.ollama(weights=WEIGHTS[options.model], slots=SLOTS)
     with model as server, open(options.records, "w", buffering=1) as file:
-        sampler = Sampler(server, options.cache / options.model)
-        for name in [options.set] if options.set else SETS:
-            uncut_passed, found = measure(name, sampler, options, file)
-            passed += uncut_passed
-            records += found
-    print(row("**All**", passed, records))
+        passed, records = measure(Sampler(server, options.cache / options.model), options, file)
+    print(HEADER)
+    for task, uncut_passed in passed.items():
+        if found := [record for record in records if record["task"] == task]:
+            print(row(task, uncut_passed, found))
+    print(row("**All**", [good for found in passed.values() for good in found], records))
     if late := [record for record in records if record["late"]]:
         print(row("Of those, in the last fifth", [], late))
     verdicts = Counter(record["verdict"] for record in records)

@@ -4,7 +4,8 @@
 
 It shows what the checks on a join cost a good model. An answer is a row of parts, such as sentences
 or items, each of random words and of a random length. Where the request fixes no number of parts,
-that is drawn anew for each fresh answer too. The exit status is 1 below 98%.
+that is drawn anew for each fresh answer too. The exit status is 1 below 98%,
+of all cuts or of those in the last fifth.
 """
 
 import logging
@@ -14,6 +15,7 @@ import string
 import sys
 from dataclasses import dataclass
 from functools import partial
+from statistics import mean
 
 from tests.benchmarks.models import answers
 
@@ -121,8 +123,10 @@ def main():
         print(answers.row(shape.name, [], found))
         records += found
     print(answers.row("**All**", [], records))
-    print(answers.row("Of those, in the last fifth", [], [r for r in records if r["late"]]))
-    return sum(record["verdict"] == "pass" for record in records) < LEAST_PASSED * len(records)
+    late = [record for record in records if record["late"]]
+    print(answers.row("Of those, in the last fifth", [], late))
+    shares = (mean(record["verdict"] == "pass" for record in some) for some in (records, late))
+    return min(shares) < LEAST_PASSED
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Requests whose answers a program can check. It imports nothing of `resumable`.
 
-Each set has one task of each kind. The rules for joins were tuned on the cuts of the first two. The
-blind set's tasks were chosen by their uncut answers alone. To tune on its cuts, write a new one.
+Each set has one task of each kind.
 """
 
 import re
@@ -69,7 +68,7 @@ def code(names, test, text):
 
 
 def prose(topics, end, text):
-    if missing := [topic for topic in topics if topic not in text.lower()]:
+    if missing := [topic for topic in topics if not re.search(rf"\b{topic}", text.lower())]:
         return f"it never comes to {missing[0]}"
     sentences = [s.strip() for s in re.split(r"[.!?\n]", text) if len(s.strip()) > 15]
     if len(set(sentences)) < len(sentences):
@@ -144,7 +143,7 @@ SECOND = [
         "Japanese", ["わたしは学生です", "ねこがすきです", "あしたは雨です", "本をよみます"]
     ),
 ]
-BLIND = [
+THIRD = [
     Task(
         "List: money",
         "List 5 ways to save money, numbered 1 to 5. Keep each one short.",
