@@ -45,7 +45,7 @@ def stock(make, *arguments):
 
 def test_reply_that_is_cut_twice_arrives_as_one_whole_message(rig, client):
     rig = rig(proxied=False, prefill="ignore")
-    rig.plan(Cut(events=6), End(events=7))
+    rig.plan(Cut(events=8), End(events=7))
     assert client(rig.model.url, ours)[0] == TEXT
     assert len(rig.model.generations) == 4  # The last is a fresh answer, to vouch for the end.
 
