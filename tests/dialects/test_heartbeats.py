@@ -60,10 +60,15 @@ def test_sdk_assembles_the_same_message_from_a_stream_with_heartbeats(rig, every
 
 @pytest.mark.parametrize("name", APIS)
 def test_heartbeats_are_of_a_kind_that_the_sdk_yields(rig, every, name):
-    api = Api(name, rig("", tool_calls=CALLS, delay=0.01).model.url)
-    without = list(api.create("tools"))
+    model = rig("", tool_calls=CALLS).model
+    api = Api(name, model.url)
+    without = len(list(api.create("tools")))
     every(0)
-    assert len(list(api.create("tools"))) > len(without)
+    # A heartbeat follows a read that releases nothing, so the reply must take several reads.
+    for model.delay in (0.01, 0.05, 0.3):
+        if more := len(list(api.create("tools"))) - without:
+            break
+    assert more > 0
 
 
 @pytest.mark.parametrize("dialect", ALL_PATHS)

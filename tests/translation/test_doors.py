@@ -88,12 +88,14 @@ def test_each_call_of_a_plain_answer_stays_a_call(always, dialect, place, names,
 @pytest.mark.parametrize("text", ["", "Yes."])
 def test_held_output_of_the_chat_endpoint_is_not_silence(always, monkeypatch, dialect, text):
     monkeypatch.setattr("resumable._replies.writer.HEARTBEAT_SECONDS", 0)
-    with FakeModel(
-        text, reasoning="so " * 9, tool_calls=CALLS, delay=0.003, diverge=False
-    ) as model:
+    with FakeModel(text, reasoning="so " * 9, tool_calls=CALLS, diverge=False) as model:
         api = Api(
             dialect, always(refuses(503)).url, fallbacks=[Endpoint(model.url + CHAT, model="o")]
         )
-        assert {"ping", "keepalive"} & {event.type for event in api.create("tools")}
+        # A heartbeat follows a read that releases nothing, so the reply must take several reads.
+        for model.delay in (0.003, 0.03, 0.3):
+            if beats := {"ping", "keepalive"} & {event.type for event in api.create("tools")}:
+                break
+        assert beats
         message = api.final("tools")
     assert (message.text, message.calls) == (text, CALLS)
