@@ -75,8 +75,12 @@ class ResumableFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self, rpath: str, lpath: Any = None, callback: Any = DEFAULT_CALLBACK, **options: Any
     ) -> None:
         """Save a file as `download` does, so that no cache ever holds a part of it."""
-        if isfilelike(lpath) or options.get("outfile"):
-            super().get_file(rpath, lpath, callback, **options)
+        if target := lpath if isfilelike(lpath) else options.get("outfile"):
+            with self._open(rpath) as file:
+                callback.set_size(file.size)
+                while data := file.read(self.blocksize):
+                    target.write(data)
+                    callback.relative_update(len(data))
             return
 
         def report(done: int, total: int | None) -> None:

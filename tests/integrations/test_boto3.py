@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
+import botocore
 import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -81,7 +82,9 @@ def test_uncut_stream_is_what_the_stock_client_gives(rig, serve, api):
 
 
 def test_deltas_lose_the_members_that_botocore_does_not_know(serve):
-    deltas = [{"text": "é"}, {"text": ""}, {"text": "a", "new": None}, {"new": "b"}]
+    deltas = [{"text": "é"}, {"text": ""}, {"new": "b"}]
+    if not botocore.__version__.startswith("1.35."):  # That one refuses a second member.
+        deltas.append({"text": "a", "new": None})
     events = [("messageStart", {"role": "assistant"})]
     events += [("contentBlockDelta", {"contentBlockIndex": 0, "delta": d}) for d in deltas]
     events += [("contentBlockStop", {"contentBlockIndex": 0})]
