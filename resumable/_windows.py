@@ -49,7 +49,13 @@ def slices(seconds: float | None) -> Iterator[float | None]:
 
 def wait(event: Event, seconds: float) -> bool:
     """Like `event.wait`, but Ctrl-C ends the wait."""
-    return any(map(event.wait, slices(seconds)))
+    try:
+        return any(map(event.wait, slices(seconds)))
+    except RuntimeError as error:
+        # If the key comes just as a slice ends, `Event` fails to release a lock that it never took.
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
 
 
 def take(queue: SimpleQueue[_Result], seconds: float | None = None) -> _Result:

@@ -266,3 +266,13 @@ def test_gateway_does_not_share_a_port(capsys):
         port = str(other.getsockname()[1])
         assert main(["gateway", "--upstream", "http://127.0.0.1:1", "--port", port]) == 2
     assert "already in use" in capsys.readouterr().err
+
+
+def test_ctrl_c_just_as_a_wait_ends_is_still_ctrl_c(monkeypatch):
+    def interrupted(state):
+        raise KeyboardInterrupt
+
+    event = threading.Event()
+    monkeypatch.setattr(event._cond, "_acquire_restore", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        windows.wait(event, 0.001)

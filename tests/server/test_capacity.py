@@ -1,8 +1,9 @@
 """What a relay does when it runs short of slots, memory or threads."""
 
 import math
+import subprocess
+import sys
 import threading
-import tracemalloc
 
 import pytest
 
@@ -42,19 +43,29 @@ def test_closing_relay_refuses_new_streams_and_still_serves_running_ones(relay):
     closing.join()
 
 
+FILL_A_STORE = """
+import tracemalloc
+from resumable.server import Relay
+from resumable.server.stores import MemoryStore
+
+relay = Relay(MemoryStore(max_bytes=500_000))
+tracemalloc.start()
+for name in range(20):
+    assert relay.publish(name, ["\\xe9\\U0001f600" * 300] * 50, owner="ann")
+print(tracemalloc.get_traced_memory()[0])
+relay.close()
+"""
+
+
+def test_memory_store_keeps_to_its_limit():
+    """In a process of its own, since the count takes in all that any thread allocates."""
+    assert 300_000 < int(subprocess.check_output([sys.executable, "-c", FILL_A_STORE])) < 800_000
+
+
 def test_memory_store_drops_the_streams_that_ended_first(open_relay):
     relay = open_relay(MemoryStore(max_bytes=500_000))
-    relay.publish("first", [], owner="ann")  # What a first stream imports is not counted.
-    tracemalloc.start(10)
-    try:
-        for name in range(20):
-            assert relay.publish(name, ["é😀" * 300] * 50, owner="ann")
-        snapshot = tracemalloc.take_snapshot()
-    finally:
-        tracemalloc.stop()
-    # Threads that other tests have left behind allocate too.
-    ours = tracemalloc.Filter(True, "*resumable?server?*", all_frames=True)
-    assert 300_000 < sum(trace.size for trace in snapshot.filter_traces([ours]).traces) < 800_000
+    for name in range(20):
+        assert relay.publish(name, ["é😀" * 300] * 50, owner="ann")
     statuses = [Reader(relay, name=str(name)).status for name in range(20)]
     assert statuses == [410] * 17 + [200] * 3
 
