@@ -29,7 +29,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _MID_SENTENCE = re.compile(r"[\w,;、，]")
 _LEAD_IN = re.compile(r"[\s.…]*")
 _OPENING_FENCE = re.compile(r"\A```\w*\n")
-_INTRODUCTION = r"(?:[^\n]*:\n\n|[^\W\d]{1,8}(?:, |，|(?<=[ぁ-ん])、))?(?:```\w*\n)?"
+_ASSENT = "Sure|Okay|OK|Certainly|好的|当然|はい|もちろん"
+_INTRODUCTION = rf"(?:[^\n]*:\n\n|(?:{_ASSENT})[,，、] ?)?(?:```\w*\n)?"
 """A line that ends in a colon, or a word such as `Sure,`, and then a fence."""
 _PADDING = re.compile(r"((?<=\S) +(?=\S)|-{3,})")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*(?:"|\\?$)|[^\s"]+', re.DOTALL)

@@ -290,6 +290,7 @@ class TestFreshAnswer:
             ("Summer is hot and dry", "Spring is mild. Summer is hot and dry."),
             ("200 people came to the fair", "1,200 people came to the fair."),
             ("香蕉和橙子都是很好吃的水果，", "苹果、香蕉和橙子都是很好吃的水果，我都喜欢。"),
+            ("pears and plums are sweet", "Apples, pears and plums are sweet."),
             ("Three reasons:\n\n1. It is cheap", "Five reasons:\n\n1. It is cheap."),
             ("```\nprint(total, count)", "print(total, count)\nprint(rest)"),
             ("if row.paid:\n  total", "if row.paid:\n    total += 1"),
