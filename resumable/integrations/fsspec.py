@@ -81,6 +81,8 @@ class ResumableFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 while data := file.read(self.blocksize):
                     target.write(data)
                     callback.relative_update(len(data))
+            if target is not lpath:  # As in every other file system.
+                target.close()
             return
 
         def report(done: int, total: int | None) -> None:
