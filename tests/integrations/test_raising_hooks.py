@@ -58,7 +58,9 @@ def first():
 def test_fallback_answers(post, first, stream):
     with Model("From the spare.") as spare:
         body, fallbacks = body_for("openai_chat", stream=stream), [spare.endpoint()]
-        response = post(first.then(status(503)).url, body, fallbacks=fallbacks)
+        response = post(
+            first.then(status(503, {"Why": "surchargé"})).url, body, fallbacks=fallbacks
+        )
     assert said(response) == "From the spare."
 
 
@@ -76,3 +78,22 @@ def test_hooks_error_stands_if_nothing_does_better(post, first, serve, stream, c
     with pytest.raises(httpx2.HTTPStatusError) as caught:
         post(first.then(status(code)).url, body, fallbacks=fallbacks)
     assert caught.value.response.status_code == code
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_side_effect_that_may_have_run_goes_to_no_fallback(post, first, stream):
+    envoy = "upstream connect error or disconnect/reset before headers. reset reason: termination"
+    body = body_for("openai_chat", stream=stream, tools=[{"type": "mcp"}])
+    first.then(lambda exchange: exchange.respond(503, envoy))
+    with Model() as spare, pytest.raises(httpx2.HTTPStatusError):
+        post(first.url, body, fallbacks=[spare.endpoint()])
+    assert not spare.requests
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_hooks_error_stands_for_an_endpoint_that_is_known_to_be_down(post, serve, stream):
+    down, spare = serve(status(503)), serve(status(500))
+    for _ in range(5):
+        with pytest.raises(httpx2.HTTPStatusError):
+            body = body_for("openai_chat", stream=stream)
+            post(down.url, body, fallbacks=[Endpoint(spare.url + PATH)])

@@ -6,6 +6,7 @@ costs more only if the handover wants to hear what came of that.
 
 from __future__ import annotations
 
+import json
 import secrets
 import time
 from collections.abc import Mapping
@@ -22,7 +23,8 @@ from resumable._replies import plain, previous_ids
 from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.route import READ_TIMEOUT
-from resumable.dialects._sdks import is_retry
+from resumable.dialects._malformed import MALFORMED
+from resumable.dialects._sdks import NO_RETRY, is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError
 from resumable.integrations.sdk import _redirects as redirects
@@ -37,8 +39,6 @@ if TYPE_CHECKING:
     import httpx2
 
 _LIMITS = ("total_timeout", "progress_timeout", "first_token_timeout")
-_RAISED = "resumable.raised"
-"""The response's extension that holds the error which a hook raised at it."""
 
 
 @dataclass(repr=False)
@@ -82,6 +82,8 @@ class ModelCall:
         self._url, self._started = str(request.url), time.monotonic()
         self._outcome: httpx2.Response | Exception | None = None
         """What came of a plain call that was sent as it was."""
+        self._raised: list[Any] | None = []
+        """What hooks have raised at refusals, until the caller has a response."""
         # Each of these looks reads through the whole conversation, so the likely one is first.
         asked, options = Request("POST", self._url, body=request.read()), self.options
         streamed = dialect_of(asked, options) if self.streams else None
@@ -104,7 +106,7 @@ class ModelCall:
             except (self.httpx.RequestError, OSError) as error:
                 self._keep(error)
         transport = HttpxTransport(self.httpx, self._send, self.request.extensions)
-        response = _unless_hook_raised(self._hand_over(self._tries(), transport))
+        response = self._unless_hook_raised(self._hand_over(self._tries(), transport))
         if not self.streams:
             with closing(response):
                 response.read()
@@ -113,7 +115,7 @@ class ModelCall:
     async def send_async(self) -> Any:
         """The same, for an async one."""
         if self._plain and not under_asyncio():
-            return _unless_hook_raised(await self._send_async(self.request, self.streams))
+            return self._unless_hook_raised(await self._send_async(self.request, self.streams))
         if self._goes_as_it_is():
             try:
                 response = await self._send_async(self.request, self.streams)
@@ -127,7 +129,7 @@ class ModelCall:
                 self._keep(error)
         call = partial(self._hand_over, self._tries())
         response = await on_a_thread(call, self.httpx, self._send_async, self.request.extensions)
-        response = _unless_hook_raised(response)
+        response = self._unless_hook_raised(response)
         if not self.streams:
             async with aclosing(response):
                 await response.aread()
@@ -154,14 +156,36 @@ class ModelCall:
     def _refusal(self, error: httpx2.HTTPStatusError) -> Any:
         """The response at which a hook raised, since a retry or a fallback may do better."""
         theirs = error.response
-        if theirs.status_code < 400 or error.request.url.netloc != self.request.url.netloc:
-            raise error  # It may come from a login at another server.
+        # It may come from a login at another server. And only the body, which the hook has let go
+        # unread, would tell whether a side effect has run.
+        is_ours = error.request.url.netloc == self.request.url.netloc
+        if theirs.status_code < 400 or not is_ours or self._may_have_side_effects():
+            raise error
+        if self._raised is not None:
+            self._raised.append(error)
         body = b""
         with suppress(self.httpx.ResponseNotRead):
             body = theirs.content
-        headers = dict(without_wire_headers(Headers(theirs.headers.multi_items())))
-        parts = {"request": theirs.request, "extensions": {_RAISED: error}}
-        return self.httpx.Response(theirs.status_code, headers=headers, content=body, **parts)
+        kept = without_wire_headers(Headers(theirs.headers.multi_items()))
+        headers = [field for field in theirs.headers.raw if field[0].decode() in kept]
+        parts = {"headers": headers, "content": body, "request": theirs.request}
+        return self.httpx.Response(theirs.status_code, **parts)
+
+    def _may_have_side_effects(self) -> bool:
+        assert self.dialect
+        with suppress(*MALFORMED):
+            body = json.loads(self.request.content)
+            return bool(self.dialect.for_body(body).traits(body).side_effects)
+        return True
+
+    def _unless_hook_raised(self, response: Any) -> Any:
+        """If a refusal stands, so does the hook's error, unless the SDK must not retry after it."""
+        raised, self._raised = self._raised, None
+        if raised and response.status_code >= 400:
+            said = [each.headers.get(*NO_RETRY) for each in (response, raised[-1].response)]
+            if said[0] in (None, said[1]):
+                raise raised[-1]
+        return response
 
     def _begin(self, outgoing: httpx2.Request) -> Any:
         if self.client.is_closed:
@@ -291,13 +315,6 @@ def with_finished_ids(httpx: Any, request: httpx2.Request) -> Any:
     headers = [field for field in request.headers.raw if field[0].lower() != b"content-length"]
     parts = {"headers": headers, "content": body, "extensions": request.extensions}
     return httpx.Request(request.method, request.url, **parts)
-
-
-def _unless_hook_raised(response: Any) -> Any:
-    """If the first endpoint's refusal stands, so does the error that a hook raised at it."""
-    if error := response.extensions.get(_RAISED):
-        raise error
-    return response
 
 
 def _is_unread_answer(response: Any) -> bool:
