@@ -10,16 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from resumable._core.lock import open_own
 from resumable._windows import is_reserved, when_free
 from resumable.errors import DownloadError, UsageError
-
-
-def open_own(path: Path, mode: str, permissions: int) -> io.FileIO:
-    """Open a file of our own, never through a link that someone left under its name."""
-    no_follow = getattr(os, "O_NOFOLLOW", 0)
-    return when_free(
-        io.FileIO, path, mode, opener=lambda p, flags: os.open(p, flags | no_follow, permissions)
-    )
 
 
 def new_file(path: Path, permissions: int) -> io.FileIO:
@@ -77,14 +70,6 @@ def sync_directory(path: Path) -> None:
             os.fsync(directory)
         finally:
             os.close(directory)
-
-
-def is_at(file: io.FileIO, path: Path) -> bool:
-    """Whether the path still leads to this open file."""
-    try:
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except FileNotFoundError:
-        return False
 
 
 @contextmanager

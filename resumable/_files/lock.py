@@ -16,13 +16,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from weakref import WeakSet
 
 from resumable._core.clock import MORE_TIME
-from resumable._core.lock import try_lock
-from resumable._files.disk import is_at, open_own, reported
+from resumable._core.lock import open_own, reserve, try_lock
+from resumable._files.disk import reported
 from resumable._windows import WINDOWS
 from resumable.errors import TotalTimeoutError
 
@@ -30,8 +28,6 @@ EVERYONE = "local"
 """The scope of a lock on a disk that only this machine can write to."""
 
 log = logging.getLogger("resumable")
-
-_lock_files: WeakSet[io.FileIO] = WeakSet()
 
 
 @contextmanager
@@ -52,25 +48,17 @@ def excludes(ours: str, theirs: str) -> bool:
     return theirs == ours or (ours, theirs) == (EVERYONE, _this_host())
 
 
-def reserve(file: io.FileIO) -> bool | None:
-    """Lock a file until it is closed. `False` if another has, and `None` if there are no locks.
+def guard(file: io.FileIO) -> bool:
+    """Lock a partial file too, since people remove a lock file that looks stale.
 
-    A partial file is locked too, since people remove a lock file that looks stale.
+    On Windows they cannot, and a lock there would bar readers.
     """
-    if sys.platform == "win32":
-        return True  # There a lock file cannot be removed while it is held.
-    import fcntl
-
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return False if isinstance(error, BlockingIOError) else None
-    return True
+    return WINDOWS or bool(reserve(file))
 
 
 def _wait_for(path: Path, deadline: float) -> Callable[[], None]:
     announced = False
-    while not (unlock := try_lock(path) if WINDOWS else _try_flock(path)):
+    while not (unlock := try_lock(path)):
         if time.monotonic() >= deadline:
             late = TotalTimeoutError(f"Another download held {path} until time ran out.")
             raise late.advise(MORE_TIME)
@@ -79,34 +67,6 @@ def _wait_for(path: Path, deadline: float) -> Callable[[], None]:
             announced = True
         time.sleep(0.05)
     return unlock
-
-
-def _try_flock(path: Path) -> Callable[[], None] | None:
-    """As `try_lock`, whose library would take a fifth of a small download's time."""
-    tries = 0
-    while True:
-        tries += 1
-        _lock_files.add(file := open_own(path, "a", 0o666))
-        taken = reserve(file) is False
-        # A holder removes the file as it leaves, so a lock counts only if its file is there.
-        # On a mount whose files keep no number, it never seems to be.
-        if not taken and (is_at(file, path) or tries == 100):
-            return partial(_unlock, file, path)
-        file.close()
-        if taken:
-            return None
-
-
-def _unlock(file: io.FileIO, path: Path) -> None:
-    if not file.closed:
-        with file, suppress(OSError):
-            path.unlink()
-
-
-def _leave_locks_to_parent() -> None:
-    """A forked child would hold its parent's locks for as long as it lives."""
-    for file in _lock_files:
-        file.close()
 
 
 def _scope(path: Path) -> str:
@@ -135,7 +95,3 @@ def _is_local(directory: Path) -> bool:
     with suppress(OSError):
         return bool(re.search(mount, Path("/proc/self/mountinfo").read_bytes(), re.MULTILINE))
     return False
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_locks_to_parent)

@@ -23,19 +23,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
+from resumable._core.lock import is_at, open_own
 from resumable._files.byte_range import Edition
 from resumable._files.digest import Digest
 from resumable._files.disk import (
     cannot_write,
-    is_at,
     mode_of,
     new_file,
-    open_own,
     reported,
     resolve_target,
     sync_directory,
 )
-from resumable._files.lock import EVERYONE, excludes, locked, reserve
+from resumable._files.lock import EVERYONE, excludes, guard, locked
 from resumable._files.record import PartialRecord, identity, read_record
 from resumable._files.spans import gaps, with_span
 from resumable._windows import WINDOWS, when_free
@@ -141,7 +140,7 @@ class Partial:
             if not record or not self._adopt(record, earlier.seek(0, os.SEEK_END)):
                 earlier.close()
                 self._create()
-            elif not (excludes(self._scope, record.scope) and reserve(earlier)):
+            elif not (excludes(self._scope, record.scope) and guard(earlier)):
                 self._copy()
             elif (record.request, record.checksum) != (self._identity, self._checksum):
                 self._store_record()
@@ -198,7 +197,7 @@ class Partial:
     def _new_data(self, path: Path) -> io.FileIO:
         # It gets the target's permissions, so that a private file is never exposed.
         mode = mode_of(self.target)
-        reserve(file := new_file(path, 0o666 if mode is None else mode | 0o600))
+        guard(file := new_file(path, 0o666 if mode is None else mode | 0o600))
         return file
 
     def _remove(self) -> None:

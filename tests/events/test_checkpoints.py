@@ -264,3 +264,10 @@ def test_reader_killed_at_30_points_repeats_at_most_the_event_in_hand(file, tmp_
         handled += run[1:] if run[:1] == handled[-1:] else run
     assert handled == expected and len(runs[-1]) < 98
     assert json.loads(file.read_text())["finished"] is True
+
+
+def test_mount_whose_files_keep_no_number_is_no_endless_wait(feed, file, monkeypatch):
+    looks = iter([False] * 1000)
+    monkeypatch.setattr("os.path.samestat", lambda *statuses: next(looks))
+    after(3, feed.url, checkpoint_file=file)
+    assert json.loads(file.read_text())["finished"] is False

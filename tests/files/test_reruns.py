@@ -323,7 +323,6 @@ def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, targe
     assert ranges_asked(server) == [None, f"bytes={len(OLD) - 1024}-"]
 
 
-@not_on_windows("its lock is another one")
 def test_mount_whose_files_keep_no_number_is_no_endless_wait(serve, target, monkeypatch):
     looks = itertools.count()
 
