@@ -59,7 +59,10 @@ class StallClock:
         if alive != self._alive:
             self._alive, self._stalled = alive, 0.0
         left = (linger if linger and linger < self._pinged else self._pinged) - self._stalled
-        deadline = min(self._deadline, now + self._silent, now + left)
+        # A live stream is here at each read, where `min` would cost more than the rest.
+        deadline = now + (left if left < self._silent else self._silent)
+        if deadline > self._deadline:
+            deadline = self._deadline
         if now >= deadline:
             raise self._overdue(linger, self._stalled)
         connection.limit(deadline)

@@ -169,7 +169,8 @@ class EventStream(Stream[Event, Delivered]):
             while len(batch) < size and length_hint(self._pending):
                 batch += [event for event in self._take(size - len(batch)) if event.event]
             left = min(due - time.monotonic(), _LONGEST_WAIT)
-            if not (0 < len(batch) < size and left > 0 and self._goes_on_within(left)):
+            may_grow = 0 < len(batch) < size and left > 0 and not self._reader.done
+            if not (may_grow and self._goes_on_within(left)):
                 return batch
             self._refill()
 

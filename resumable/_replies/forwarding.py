@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from resumable._replies import previous_ids
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TotalTimeoutError, TransportError
 from resumable.transports.base import Abort, Response
@@ -94,19 +93,10 @@ def without_wire_headers(headers: Headers) -> Headers:
     return headers.merge(_WIRE_HEADERS)
 
 
-def batches(reply: Reply) -> Iterator[list[Event]]:
-    """The events of each read, for another client."""
-    state = reply._state
-    for events in reply._event_batches():
-        if state.finish_reason:
-            previous_ids.remember(state, reply._writer.renamed if reply._writer else {})
-        yield events
-
-
 def with_providers_error(reply: Reply) -> Iterator[list[Event]]:
-    """The same, and a provider's own error goes on as it came, before ours is raised."""
+    """The events of each read. A provider's own error goes on as it came, before ours is raised."""
     try:
-        yield from batches(reply)
+        yield from reply._event_batches()
     except StreamError as error:
         if (said := providers_error(error)) and said.error:
             yield [reply.dialect.error_event(said.error)]

@@ -23,7 +23,6 @@ from resumable._replies.decide import NeverRanError
 from resumable._replies.endpoints import health, needs_streams
 from resumable._replies.forwarding import (
     Substitute,
-    batches,
     providers_error,
     timed_out,
     without_wire_headers,
@@ -134,7 +133,7 @@ class PlainHandover(Handover):
         """`own` is the response to the client's request, if it got one that was no stream."""
         reply, state = self.reply, self.reply._state
         try:
-            events = [event for batch in batches(reply) for event in batch]
+            events = [event for batch in reply._event_batches() for event in batch]
         except StreamError as error:
             if reply.recoveries:
                 log.warning("No endpoint answered: %s", error)

@@ -12,7 +12,7 @@ from resumable._core.checkpoint import Checkpoint
 from resumable._core.checkpoint_file import CheckpointFile, Checkpoints
 from resumable._core.loop import Settings
 from resumable._core.stream import Stream
-from resumable._replies import notebook, report, saving
+from resumable._replies import notebook, previous_ids, report, saving
 from resumable._replies.cancel import cancel
 from resumable._replies.fallbacks import Fallback
 from resumable._replies.generation import GenerationRecord
@@ -281,37 +281,39 @@ class Reply(Stream[Any, int]):
 
         While output is held and still grows, or the reply recovers, it also yields heartbeats.
         """
-        writer, reader = self._event_writer(), self._loop.reader
-        if beats := not self._state.setup.plain:
+        writer, reader, state = self._event_writer(), self._loop.reader, self._state
+        if beats := not state.setup.plain:
             self._loop.yield_while_recovering()
-        wrote_at, alive = time.monotonic(), 0
+        wrote_at, alive, events = time.monotonic(), 0, list[Event]()
         with self._closed_if_failed():
-            for frames in self._frames_to_forward():
-                events: list[Event] = []
-                try:
+            try:
+                for frames in self._batches_taken():
                     for frame in frames:
                         events += writer.write(frame)
-                except StreamError:
-                    yield from filter(None, [events])
-                    raise
-                if beats and not events and (self._loop.recovering or reader.alive != alive):
-                    events = writer.heartbeat(wrote_at)
-                if events:
-                    wrote_at, alive = time.monotonic(), reader.alive
-                    yield events
+                    if state.finish_reason:
+                        previous_ids.remember(state, writer.renamed)
+                    if not events and beats and (self._loop.recovering or reader.alive != alive):
+                        events = writer.heartbeat(wrote_at)
+                    if events:
+                        wrote_at, alive = time.monotonic(), reader.alive
+                        yield events
+                        events = []
+            except StreamError as error:
+                for frame in self._held_before(error):
+                    events += writer.write(frame)
+                yield from filter(None, [events])
+                raise
         if ending := self._ending(writer):
+            previous_ids.remember(state, writer.renamed)
             yield ending
 
-    def _frames_to_forward(self) -> Iterator[list[Any]]:
+    def _held_before(self, error: StreamError) -> list[Any]:
         """Another client gets what came before the provider's error, unless that began a call."""
-        try:
-            yield from self._batches_taken()
-        except ProviderError:
-            current, held = self._state.current, list[Any]()
-            if not (current.step or current.parser.calling or self._holdback.everything):
-                self._holdback.release(held)
-            yield held
-            raise
+        current, held = self._state.current, list[Any]()
+        stays = current.step or current.parser.calling or self._holdback.everything
+        if self._failure and isinstance(error, ProviderError) and not stays:
+            self._holdback.release(held)
+        return held
 
     def _ending(self, writer: EventWriter) -> list[Event]:
         with self._closed_if_failed():

@@ -62,8 +62,9 @@ class EventWriter:
                 self._meet(frame, frame.origin)
             if self._written and frame.event is self._written[0]:
                 return []  # It went ahead, as a heartbeat.
-        if not isinstance(parser := frame.translator, TranslatedParser):
+        if not (parser := frame.translator):
             return self._add(frame)
+        assert isinstance(parser, TranslatedParser)
         if not self._transcriber or self._transcriber.parser is not parser:
             self._transcriber = parser.transcriber(opened=bool(self._written), goes_on=self._track)
         return [event for own in self._transcriber.write(frame) for event in self._add(own)]
@@ -105,8 +106,10 @@ class EventWriter:
         self._size += (len(frame.event.data) + FRAME_COST // 2) * len(events)
         if self._size > MAX_KEPT_BYTES:
             raise LimitError(f"The reply's events pass {MAX_KEPT_BYTES:,} bytes.")
-        self.answered += len(frame.texts.get(ANSWER, ""))
-        self._track = next(reversed(frame.texts), self._track)
+        for track in frame.texts:
+            self._track = track
+            if track == ANSWER:
+                self.answered += len(frame.texts[ANSWER])
         return events
 
     def _meet(self, frame: Frame, origin: Origin) -> None:

@@ -178,7 +178,7 @@ class _WatchedPool(_Pool):
                 if attempt.abort.fired:
                     raise
         # This is decided for each connection, because mocks come and go while a pool lives.
-        if _can_watch(type(connection)):
+        if not isinstance(connection, _WatchedConnection) and _can_watch(type(connection)):
             connection.__class__ = _mixed(_WatchedConnection, connection.__class__)
         attempt.watched = isinstance(connection, _WatchedConnection)
         if attempt.watched:
@@ -224,7 +224,7 @@ def _follow_gevent() -> None:
 
 
 def _can_watch(connection: type) -> bool:
-    """Whether `http.client` does the sending for this class, and our hooks are not in it yet."""
+    """Whether `http.client` does the sending for this class."""
     senders = [base.__module__ for base in connection.__mro__ if "endheaders" in vars(base)]
     return senders == ["http.client"] and hasattr(connection, "_new_conn")
 

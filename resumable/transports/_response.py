@@ -48,7 +48,7 @@ class Urllib3Response(Response):
         self._closed = False
         large = (raw.length_remaining or 0) > LARGE_READ_SIZE
         self._size = LARGE_READ_SIZE if large else READ_SIZE
-        coding = content_coding(raw.headers)
+        coding = content_coding(raw.headers) if "Content-Encoding" in raw.headers else ""
         self._inflated = None
         if layers(coding) and raw.length_remaining != 0:
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)

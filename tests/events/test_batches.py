@@ -61,7 +61,7 @@ def test_interrupt_while_a_batch_is_filled_leaves_it_for_the_next_run(serve, fil
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    url = serve(script(sse(1, 2) + END)).url
+    url = serve(script(sse(1, 2), sse(1, 2) + END)).url
     stream = resumable.events(url, checkpoint_file=file)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("resumable._events.read_ahead.ReadAhead.goes_on_within", interrupt)

@@ -83,9 +83,14 @@ class HealedRaw(io.RawIOBase):
             if not (self.decode_content if decode_content is None else decode_content):
                 self._pieces = self._original.stream(decode_content=False)
         while self._at >= len(self._piece):
-            if (piece := self._next_piece()) is None:
-                return b""
-            self._piece, self._at = piece, 0
+            try:
+                self._piece, self._at = next(self._pieces), 0
+            except (StopIteration, StreamError) as end:
+                return self._end(end)
+            except BaseException:  # That has ended the iterator, which must not pass for the end.
+                self._failure = TransportError("An earlier read was interrupted.")
+                self._close()
+                raise
         data = self._piece[self._at : None if amt is None or amt < 0 else self._at + amt]
         self._at += len(data)
         self._told += len(data)
@@ -104,21 +109,13 @@ class HealedRaw(io.RawIOBase):
         self._close()
         super().close()
 
-    def _next_piece(self) -> bytes | None:
-        try:
-            piece = next(self._pieces, None)
-        except StreamError as error:
-            piece, self._failure = None, error
-        except BaseException:  # That has ended the iterator, which must not pass for the end.
-            self._failure = TransportError("An earlier read was interrupted.")
-            self._close()
-            raise
-        if piece is None:
-            self._close()
-            if self._failure:
-                raise for_requests(self._failure) from self._failure
-            self._ended = True
-        return piece
+    def _end(self, end: StopIteration | StreamError) -> bytes:
+        self._close()
+        self._failure = end if isinstance(end, StreamError) else self._failure
+        if self._failure:
+            raise for_requests(self._failure) from self._failure
+        self._ended = True
+        return b""
 
 
 def for_requests(error: StreamError) -> requests.RequestException:

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from resumable._core.secrets import CREDENTIAL_NAME, Secrets
-from resumable._replies.forwarding import batches, providers_error
+from resumable._replies.forwarding import providers_error
 from resumable._replies.handover import Handover
 from resumable._replies.reply import Reply
 from resumable.errors import ProviderError, StreamError, TransportError
@@ -123,7 +123,7 @@ def reads_of(reply: Reply) -> Iterator[UpstreamRead]:
     """The reply as a relay's producer."""
     spliced = False
     try:
-        for events in batches(reply):
+        for events in reply._event_batches():
             yield UpstreamRead(events, spliced := spliced or reply.spliced)
     except StreamError as error:
         reason = f" {said}" if (said := providers_error(error)) else ""
