@@ -123,7 +123,7 @@ class Partial:
             finally:
                 with closing(self._file), suppress(OSError, DownloadError):
                     if not self._file.closed:
-                        self.sync() if self.held else self._remove()
+                        self.sync() if self.held else self._remove(is_at(self._file, self.data))
 
     def _take_over(self) -> None:
         """Go on with an earlier run's bytes, or with a copy if that run may still be writing."""
@@ -135,12 +135,12 @@ class Partial:
             return
         with ExitStack() as unless_kept:
             self._file = unless_kept.enter_context(earlier)
-            # The record is read second, so it cannot be older than the file that we hold.
+            length = earlier.seek(0, os.SEEK_END)
+            # The record is read last, so it knows of any hole in that length.
             record = read_record(self._record)
-            if not record or not self._adopt(record, earlier.seek(0, os.SEEK_END)):
-                earlier.close()
-                self._create()
-            elif not (excludes(self._scope, record.scope) and guard(earlier)):
+            if not record or not self._adopt(record, length):
+                return  # The bytes stay until an answer replaces them, as the URL may be mistyped.
+            if not (excludes(self._scope, record.scope) and guard(earlier)):
                 self._copy()
             elif (record.request, record.checksum) != (self._identity, self._checksum):
                 self._store_record()
@@ -200,11 +200,13 @@ class Partial:
         guard(file := new_file(path, 0o666 if mode is None else mode | 0o600))
         return file
 
-    def _remove(self) -> None:
-        """Close our file, and remove it and the record unless a rival has replaced them."""
-        ours = is_at(self._file, self.data)
+    def _remove(self, ours: bool) -> None:
+        """Close our file, and remove the partial file and its record unless they are a rival's.
+
+        Bytes with no record help nobody. They are our own on a mount whose files keep no number.
+        """
         self._file.close()
-        if ours:
+        if ours or not self._record.exists():
             when_free(self._record.unlink, missing_ok=True)
             when_free(self.data.unlink, missing_ok=True)
 
@@ -236,27 +238,28 @@ class Partial:
         with reported(self.data):
             os.fsync(self._file.fileno())
         with self._busy:
-            self._listed = held
-            self._store_record()
+            self._store_record(held)
+            self._listed = held  # Only now may a hole be made.
 
-    def _store_record(self) -> None:
+    def _store_record(self, held: list[range] | None = None) -> None:
         assert self.edition
         self._record_is_due = False
-        record = PartialRecord(
-            self._identity, self._checksum, self._scope, self.edition, self._listed
-        )
+        held = self._listed if held is None else held
+        record = PartialRecord(self._identity, self._checksum, self._scope, self.edition, held)
         with reported(self._record):
             if not is_at(self._file, self.data):
                 return
             with io.BufferedWriter(new_file(self._draft, 0o600)) as draft:
                 draft.write(record.dump())
-                if self._listed is not None:
+                if held is not None:
                     draft.flush()
                     os.fsync(draft.fileno())
             with suppress(FileNotFoundError):
                 when_free(self._draft.replace, self._record)
-            if not is_at(self._file, self.data):  # A rival has just put its own file there.
-                when_free(self._record.unlink, missing_ok=True)
+                if is_at(self._file, self.data):
+                    return
+            # A rival has just taken one of our names, so the record may be untrue.
+            when_free(self._record.unlink, missing_ok=True)
 
     def read(self, start: int, stop: int) -> Iterator[bytes]:
         """These bytes, in pieces."""
@@ -307,7 +310,7 @@ class Partial:
                 os.posix_fadvise(self._file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
     def empty(self) -> None:
-        if self.held or self.edition:
+        if self.held or self.edition or self._file.closed:
             with reported(self.data):
                 self._file.close()
                 self._create()
@@ -337,9 +340,9 @@ class Partial:
                 if ours and self._record_is_due:  # It is stored as the claim ends.
                     self._file = open_own(self.data, "r+", 0)
                 raise
-        if ours and not self._record_is_due:
+        if not (ours and self._record_is_due):
             with suppress(OSError):
-                when_free(self._record.unlink)
+                self._remove(ours)
 
     def _stage(self, staged: Path) -> None:
         """Move our file to this name, or copy it there if a rival has taken its own."""

@@ -1,7 +1,11 @@
 """A download over several connections, with its sizes and times scaled down."""
 
+import contextlib
+import errno
 import hashlib
 import json
+import math
+import os
 import random
 import shutil
 import subprocess
@@ -12,11 +16,14 @@ from pathlib import Path
 import pytest
 
 import resumable
-from resumable._files import download, lane, partial, ramp, team
+from resumable._files import download, lane, lock, partial, ramp, team
+from resumable._files.byte_range import Edition
 from resumable._files.ramp import Ramp
 from resumable._files.spans import gaps, with_span
 from resumable.testing._file_server import _span
+from resumable.wire.messages import Request
 from tests.files.support import Canned, in_turn, names, no_wait, ranged, ranges_asked
+from tests.platforms import not_on_windows
 
 SIZE, PIECE = 400_000, 8000
 OLD, NEW = (random.Random(seed).randbytes(SIZE) for seed in (1, 2))
@@ -276,6 +283,49 @@ def test_holes_are_never_published(damage, serve, target):
     elif damage == "zeros":
         data.write_bytes(bytes(SIZE))
     assert resumable.download(url, target, retry=no_wait()).read_bytes() == content
+
+
+@contextlib.contextmanager
+def claimed(target):
+    with (subject := partial.Partial(target, Request("GET", "http://a/"), None)).claim(math.inf):
+        yield subject
+
+
+def begin(subject):
+    subject.empty()
+    subject.record(Edition('"old"', size=SIZE))
+    subject.write(0, OLD[:PIECE])
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.ENOENT], ids=["full", "a rival took it"])
+def test_no_hole_is_made_under_a_record_that_lists_nothing(code, target, monkeypatch):
+    def fail(draft, record):
+        raise OSError(code, os.strerror(code))
+
+    with claimed(target) as subject:
+        begin(subject)
+        monkeypatch.setattr(Path, "replace", fail)
+        for at in (2 * PIECE, 4 * PIECE):  # Two connections, of which the first fails.
+            with contextlib.suppress(resumable.DownloadError):
+                subject.write(at, OLD[at : at + PIECE])
+    monkeypatch.undo()
+    with claimed(target) as rerun:
+        assert rerun.prefix <= PIECE
+
+
+@not_on_windows("Windows enforces its locks, on network shares too")
+def test_rival_takes_no_hole_that_is_made_as_it_reads_the_record(target, monkeypatch):
+    def read_and_be_overtaken(path, read=partial.read_record):
+        record = read(path)
+        first.write(2 * PIECE, OLD[2 * PIECE : 3 * PIECE])
+        return record
+
+    monkeypatch.setattr(lock, "try_lock", lambda path: lambda: None)
+    with claimed(target) as first:
+        begin(first)
+        monkeypatch.setattr(partial, "read_record", read_and_be_overtaken)
+        with claimed(target) as rival:
+            assert rival.held == [range(PIECE)]
 
 
 def test_holes_that_take_up_room_need_no_more(serve, target, monkeypatch):

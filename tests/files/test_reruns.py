@@ -323,7 +323,7 @@ def test_file_that_cannot_be_renamed_is_kept_for_a_rerun(weak_lock, serve, targe
     assert ranges_asked(server) == [None, f"bytes={len(OLD) - 1024}-"]
 
 
-def test_mount_whose_files_keep_no_number_is_no_endless_wait(serve, target, monkeypatch):
+def test_mount_whose_files_keep_no_number_is_left_with_only_the_file(serve, target, monkeypatch):
     looks = itertools.count()
 
     def never_the_same(*statuses):
@@ -331,7 +331,10 @@ def test_mount_whose_files_keep_no_number_is_no_endless_wait(serve, target, monk
         return False
 
     monkeypatch.setattr("os.path.samestat", never_the_same)
+    interrupt(serve(whole()).url, target, at=0)
+    assert names(target.parent) == []
     assert resumable.download(serve(whole()).url, target).read_bytes() == OLD
+    assert names(target.parent) == ["file.bin"]
 
 
 def test_rerun_copies_nothing_where_the_lock_works(serve, target):
@@ -422,6 +425,15 @@ def test_partial_file_of_another_url_is_not_joined(first, second, serve, target)
     server = serve(in_turn(whole(cut=THIRD), ranged(NEW)))  # ETags differ only within one URL.
     interrupt(server.url + first, target)
     assert resumable.download(server.url + second, target).read_bytes() == NEW
+
+
+def test_run_with_a_mistyped_url_leaves_the_partial_file_alone(serve, target):
+    server = serve(in_turn(whole(cut=THIRD), lambda exchange: exchange.respond(404), ranged()))
+    interrupt(f"{server.url}/model", target)
+    with pytest.raises(resumable.HTTPStatusError):
+        resumable.download(f"{server.url}/modle", target)
+    assert resumable.download(f"{server.url}/model", target).read_bytes() == OLD
+    assert ranges_asked(server) == [None, None, GOES_ON]
 
 
 def test_file_that_changed_between_runs_starts_over(target):
