@@ -179,10 +179,13 @@ class RangeState:
         weakened = held.etag and head.headers.get("ETag", "").strip() == f"W/{held.etag}"
         if weakened or (held.size and held.size == _length(head)):
             return False
-        tells = self.has_digest or _edition(head, None).validator
-        lost_validator = held.validator and not tells
-        suspect = head.content_type == "text/html" or (head.content_type and lost_validator)
-        return bool(suspect) and head.content_type != held.media_type
+        if head.content_type == "text/html":
+            return held.media_type != "text/html"
+        # Under a digest, bytes with no validator may be those of another link's file.
+        if _edition(head, None).validator or (self.has_digest and not held.validator):
+            return False
+        emptied = held.validator and _length(head) == 0 != held.size
+        return bool(emptied) or head.content_type not in ("", held.media_type)
 
     def judge(self, head: Head, asked: int | None, *, encoded: bool, kept: str = "") -> Answer:
         """Judge the answer to `request(asked)`, whose body is `encoded` or has a `kept` coding."""

@@ -44,6 +44,8 @@ _GIVE_DIGEST = Advice("this is a download and you know its digest", "sha256=DIGE
 class FileReader(Reader[None]):
     """Reads from `offset` to `stop`, or to the end of the file."""
 
+    _head: Head
+
     def __init__(self, state: RangeState, offset: int = 0, stop: int | None = None) -> None:
         super().__init__()
         self.offset = offset
@@ -97,15 +99,16 @@ class FileReader(Reader[None]):
                 f"place of the file, as a login does: {quote(body)}. Check the key or token. "
                 "If you want that page, ask for its own URL."
             )
+        answer = f"{quote(head.content_type)} in place of the file, as a login does: {quote(body)}"
         return worth_another_try(
             ContentTypeError(
-                f"The server answered with {quote(head.content_type)} in place of the file, as a "
-                f"login does: {quote(body)}. If that is the file now, remove any partial file."
+                f"The server answered with {answer if body else 'nothing in place of the file'}. "
+                "If that is the file now, remove any partial file."
             )
         )
 
     def accept(self, head: Head, out: list[None]) -> None:
-        kept, self.decode = "", False
+        self._head, kept, self.decode = head, "", False
         if self._inspector and not self._inspector.decided:
             self._inspector = None
         if head.status != 416:

@@ -23,15 +23,12 @@ from resumable._files.reader import (
 )
 from resumable._files.verifier import Verifier
 from resumable.errors import DivergedError, NotResumableError, StreamError, TransportError
-from resumable.wire.messages import Head
 
 _SHORT_OF_DIGEST = "The response gave no length, and the bytes so far fail the digest."
 
 
 class RangeWriter(FileReader):
     """Writes from `offset` to `stop`. Until it has had a valid answer, it gets one try."""
-
-    _head: Head
 
     def __init__(
         self,
@@ -71,10 +68,6 @@ class RangeWriter(FileReader):
         """From any thread: once this returns, the reader touches the partial file no more."""
         with self._writing:
             self._dismissed = True
-
-    def accept(self, head: Head, out: list[None]) -> None:
-        self._head = head
-        super().accept(head, out)
 
     def recover(self, error: StreamError, transient: bool) -> Plan | None:
         if not self.proven:

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 import tenacity
 
-from resumable import ContentTypeError, RetriesExhaustedError
+from resumable import ContentTypeError, HTTPStatusError, RetriesExhaustedError
 from resumable.integrations.fsspec import ResumableFileSystem
 from tests.files.support import NEW, NEW_TAG, OLD, TAG, THIRD, in_turn, ranged, ranges_asked, whole
 
@@ -25,6 +25,30 @@ def test_login_page_on_a_reconnect_is_waited_out(serve, client, target, login):
     assert ranges_asked(server)[-1] == f"bytes={THIRD}-"
     with client.open_url(serve(in_turn(whole(cut=THIRD), login, ranged())).url) as file:
         assert file.read() == OLD
+
+
+@pytest.mark.parametrize(
+    ("headers", "digest", "notice"),
+    [
+        (TAG, None, lambda exchange: exchange.start(200, {}, None, 0)),
+        (TAG, None, whole(b"", {})),
+        (TAG, hashlib.sha256(OLD).hexdigest(), page("application/json")),
+        ({}, None, page("application/json")),
+    ],
+    ids=["empty", "empty, of the file's type", "under a digest", "file with no validator"],
+)
+def test_notice_on_a_reconnect_costs_no_bytes(headers, digest, notice, serve, client, target):
+    server = serve(in_turn(whole(OLD, headers, cut=THIRD), notice, ranged(OLD, headers)))
+    assert client.download(server.url, target, sha256=digest).read_bytes() == OLD
+    assert ranges_asked(server)[2] == (f"bytes={THIRD}-" if headers else None)
+
+
+def test_partial_file_of_another_link_makes_no_notice_of_the_file(serve, client, target):
+    server = serve(in_turn(whole(cut=THIRD), page(status=404), page("application/json")))
+    with pytest.raises(HTTPStatusError):
+        client.download(f"{server.url}/a", target)
+    digest = hashlib.sha256(b"Log in").hexdigest()
+    assert client.download(f"{server.url}/b", target, sha256=digest).read_bytes() == b"Log in"
 
 
 def test_login_page_never_becomes_the_file_even_on_a_rerun(serve, client, target):
