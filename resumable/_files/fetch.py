@@ -18,6 +18,8 @@ class Fetch(ComparingReader):
     ) -> None:
         super().__init__(state, prefix, offset, stop)
         self._cache = cache
+        self.opening: Head | None = None
+        """The response that settled which version is read, if that was one of ours."""
         self._wants_old = False
         """The caller has gone back into the prefix, which a range from `offset` would omit."""
 
@@ -37,6 +39,8 @@ class Fetch(ComparingReader):
 
     def _open(self, answer: Answer) -> None:
         wanted = self.offset
+        if self._prefix.untouched:
+            self.opening = self._head
         super()._open(answer)
         self._cache.clear()
         self._wants_old = self._wants_old or self.offset > wanted
@@ -82,7 +86,7 @@ class FirstByte(Fetch):
             and edition.validator
             and edition.size
         ):
-            self.state.edition, self.done = edition, True
+            self.state.edition, self.opening, self.done = edition, head, True
         else:
             self._asking_again, self.pause = True, 0
         return None

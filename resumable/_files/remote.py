@@ -8,10 +8,11 @@ import math
 import operator
 import os
 import sys
+import threading
 import time
 from collections import deque
 from datetime import datetime, timedelta, timezone
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from resumable._core.loop import MAX_RECOVERIES, Settings
 from resumable._core.reader import Recovery
@@ -34,7 +35,6 @@ WORTH_SKIPPING = 256 * 1024
 CACHE_WITH_RANGES = 256 * 1024 * 1024
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
-_Fact = TypeVar("_Fact")
 
 
 class RemoteFile(io.BufferedReader):
@@ -52,14 +52,13 @@ class RemoteFile(io.BufferedReader):
         ...     names = archive.namelist()
     """
 
-    def __init__(
-        self, state: RangeState, settings: Settings, name: str, *, frugal: bool = False
-    ) -> None:
-        """If it is `frugal`, even the first request is for a range, and small reads stay small."""
-        self._raw_file = _RawFile(state, settings, name, frugal)
+    _frugal = False
+
+    def __init__(self, state: RangeState, settings: Settings, name: str) -> None:
+        self._raw_file = _RawFile(state, settings, name, self._frugal)
         super().__init__(self._raw_file, BUFFER)
         try:
-            self._headers = self._raw_file.connect().headers
+            self._raw_file.connect()
         except BaseException:
             self.close()
             raise
@@ -67,17 +66,17 @@ class RemoteFile(io.BufferedReader):
     @property
     def size(self) -> int | None:
         """The file's length, if the server has said it or the end was reached."""
-        return self._raw_file.fact(self._raw_file.state.size)
+        return self._raw_file.size()
 
     @property
     def etag(self) -> str | None:
-        """The `ETag` that the server gave when the file was opened."""
-        return self._raw_file.fact(self._headers.get("ETag"))
+        """The `ETag` of the version that is read."""
+        return self._raw_file.header("ETag")
 
     @property
     def modified(self) -> datetime | None:
-        """The `Last-Modified` that the server gave when the file was opened."""
-        seconds = self._raw_file.fact(timestamp(self._headers.get("Last-Modified", "")))
+        """The `Last-Modified` of the version that is read."""
+        seconds = timestamp(self._raw_file.header("Last-Modified") or "")
         return None if seconds is None else _EPOCH + timedelta(seconds=seconds)
 
     @property
@@ -92,6 +91,45 @@ class RemoteFile(io.BufferedReader):
             super().close()
         except RuntimeError:  # A signal handler has interrupted that read.
             self._raw_file.close()
+
+
+class FsspecFile(RemoteFile):
+    """A file for fsspec's callers. Even its first request is for a range.
+
+    duckdb's threads share one file, and each seeks and then reads without a lock. So a `read`
+    starts where its own thread has just sought to, whatever other threads have sought and read.
+    """
+
+    _frugal = True
+
+    def __init__(self, state: RangeState, settings: Settings, name: str) -> None:
+        self._turn = threading.RLock()
+        self._sought: dict[int, int] = {}
+        """Where each thread has sought to, unless the file has moved since in some other way."""
+        self._left_at = 0
+        super().__init__(state, settings, name)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        with self._turn:
+            if whence != os.SEEK_SET or self.tell() != self._left_at:
+                self._sought.clear()
+            self._left_at = super().seek(offset, whence)
+            if whence == os.SEEK_SET:
+                self._sought[threading.get_ident()] = offset
+            return self._left_at
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self._sought:
+            return super().read(size)
+        with self._turn:
+            start = self._sought.pop(threading.get_ident(), None)
+            if start is None or self.tell() != self._left_at:
+                self._sought.clear()
+            else:
+                super().seek(start)
+            data = super().read(size)
+            self._left_at = self.tell()
+            return data
 
 
 def server_digest(file: RemoteFile) -> Digest | None:
@@ -119,17 +157,20 @@ class _RawFile(io.RawIOBase):
         self._aborted = False
         self._pid = os.getpid()
         self._failure: StreamError | None = None
+        self._opening: Head | None = None
         self._begin(0, None, FirstByte if frugal else Fetch)
 
-    def fact(self, value: _Fact) -> _Fact:
-        """Hand out something that is known of the file, which must then stay this one."""
+    def size(self) -> int | None:
         self._prefix.touch()
-        return value
+        return self.state.size
 
-    def connect(self) -> Head:
+    def header(self, name: str) -> str | None:
+        self._prefix.touch()
+        return self._opening.headers.get(name) if self._opening else None
+
+    def connect(self) -> None:
         while self._loop.head is None:
             self._pull()
-        return self._loop.head
 
     def abort(self) -> None:
         self._aborted = True
@@ -193,7 +234,8 @@ class _RawFile(io.RawIOBase):
         self._random_access = True
         while self.state.size is None:
             self._pull()
-        return self.fact(self.state.size)
+        self._prefix.touch()
+        return self.state.size
 
     @property
     def _has_ranges(self) -> bool:
@@ -237,6 +279,7 @@ class _RawFile(io.RawIOBase):
                 if self._random_access:
                     self._cache.limit = CACHE_WITH_RANGES if self._has_ranges else math.inf
                 ended = next(self._batches, None) is None
+                self._opening = fetch.opening or self._opening
                 self._check()
                 # Seeing a response to its end lets its connection serve the next.
                 last_block = fetch.stop is not None and fetch.stop - fetch.offset <= BLOCK

@@ -16,7 +16,7 @@ from resumable._files.coding import name_in
 from resumable._files.digest import parse_digest
 from resumable._files.download import Download
 from resumable._files.partial import Partial
-from resumable._files.remote import RemoteFile
+from resumable._files.remote import FsspecFile, RemoteFile
 from resumable.errors import UsageError
 from resumable.strategies._auto import Auto
 from resumable.wire.messages import public_url
@@ -48,7 +48,8 @@ def open_url(
     """What a call of `open_url` does. `frugal` is for callers that may read only a few bytes."""
     check("open_url", given, FileOptions)
     call = _file_call(url, given, shared)
-    return RemoteFile(_state(call), call.settings(), public_url(call.request.url), frugal=frugal)
+    kind = FsspecFile if frugal else RemoteFile
+    return kind(_state(call), call.settings(), public_url(call.request.url))
 
 
 def _file_call(url: _Url, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Call:

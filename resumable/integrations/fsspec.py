@@ -99,6 +99,11 @@ class ResumableFileSystem(AbstractFileSystem):  # type: ignore[misc]
             facts = {"size": file.size, "ETag": file.etag, "mtime": file.modified}
         return {"name": self._strip_protocol(path), "type": "file", **facts}
 
+    def size(self, path: str) -> int:
+        """duckdb cannot do without it, so a file that comes with no length is read to its end."""
+        with self._open(path) as file:
+            return int(file.seek(0, os.SEEK_END))
+
     def modified(self, path: str) -> datetime:
         """The server's time. Without one the file counts as new, so that no cache goes stale."""
         return self.info(path)["mtime"] or datetime.now(timezone.utc)

@@ -6,6 +6,7 @@ import io
 import random
 import tarfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
 import fsspec
@@ -18,6 +19,7 @@ from resumable.testing._file_server import _span
 from tests.files.support import (
     MONDAY,
     NEW,
+    NEW_TAG,
     OLD,
     THIRD,
     in_turn,
@@ -29,6 +31,7 @@ from tests.files.support import (
 
 ROWS = 20_000
 TOTAL = sum(range(ROWS))
+CSV = "\n".join(["n", *map(str, range(ROWS))]).encode()
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,8 +73,7 @@ def parquet():
 def test_pandas_reads_through_cuts(cut, parquet):
     import pandas
 
-    text = "\n".join(["n", *map(str, range(ROWS))]).encode()
-    with cut(gzip.compress(text), "t.csv.gz") as url:
+    with cut(gzip.compress(CSV), "t.csv.gz") as url:
         assert pandas.read_csv(url, storage_options={"headers": {"X-Key": "k"}}).n.sum() == TOTAL
     with cut(parquet, "t.parquet?signature=s") as url:
         assert pandas.read_parquet(url).n.sum() == TOTAL
@@ -85,13 +87,43 @@ def test_pyarrow_dataset_reads_through_cuts(cut, parquet, files):
     assert sum(table["n"].to_pylist()) == 2 * TOTAL
 
 
-def test_duckdb_reads_through_cuts(cut, parquet, files):
+def test_duckdb_reads_through_cuts(cut, files):
     import duckdb
+    import pyarrow.parquet
 
+    # Another column keeps the parts of the first one apart, so that several threads read them.
+    dice = random.Random(1)
+    table = pyarrow.table({"n": range(ROWS), "noise": [dice.randbytes(50) for _ in range(ROWS)]})
+    pyarrow.parquet.write_table(table, file := io.BytesIO(), row_group_size=ROWS // 10)
+    parquet = file.getvalue()
     offline = {"autoinstall_known_extensions": False}
     with cut(parquet, "t.parquet?signature=s") as url, duckdb.connect(config=offline) as database:
         database.register_filesystem(files)
         assert database.sql(f"select sum(n) from read_parquet('{url}')").fetchall() == [(TOTAL,)]
+
+
+def test_threads_that_share_a_file_each_read_where_they_sought(files):
+    with FileServer(OLD) as server, files.open(server.url) as file, ThreadPoolExecutor(1) as pool:
+
+        def other(method, *arguments):
+            return pool.submit(method, *arguments).result()
+
+        file.seek(100)
+        other(file.seek, 200)
+        assert (file.read(5), other(file.read, 5)) == (OLD[100:105], OLD[200:205])
+        # A file that is handed from thread to thread is read on, as any other is.
+        file.seek(300)
+        assert other(file.read, 5) + file.read(5) == OLD[300:310]
+        file.seek(400)
+        file.readinto(bytearray(5))
+        assert file.read(5) == OLD[405:410]
+        file.seek(500)
+        other(file.seek, 5, io.SEEK_CUR)
+        assert file.read(5) == OLD[505:510]
+        file.seek(600)
+        file.readline()
+        other(file.seek, 700)
+        assert file.read(5) == OLD[700:705]
 
 
 @pytest.mark.parametrize("step", [500_000, -500_000])
@@ -148,6 +180,22 @@ def test_facts_of_a_file(serve, files):
     assert (info["size"], info["ETag"], files.modified(url)) == (len(OLD), '"old"', monday)
     with pytest.raises(PermissionError, match="Read-only"):
         files.open(url, "wb")
+
+
+def test_etag_is_that_of_the_bytes_that_were_read(serve, files):
+    with resumable.open_url(serve(in_turn(whole(cut=0), whole(NEW, NEW_TAG))).url) as file:
+        assert (file.read(), file.etag) == (NEW, '"new"')
+    with files.open(serve(in_turn(ranged(most=1), whole(NEW, NEW_TAG))).url) as file:
+        assert (file.read(), file.etag) == (NEW, '"new"')
+
+
+def test_duckdb_reads_a_file_that_comes_with_no_length(serve, files):
+    import duckdb
+
+    url = f"resumable+{serve(whole(CSV, {}, framing='chunked')).url}/t.csv"
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.register_filesystem(files)
+        assert database.sql(f"select sum(n) from read_csv('{url}')").fetchall() == [(TOTAL,)]
 
 
 def test_only_a_missing_file_is_not_found(serve, files):
