@@ -261,21 +261,21 @@ def socket_of(raw: Any) -> Any:
     return getattr(getattr(raw, "connection", None), "sock", None) or getattr(body, "_sock", None)
 
 
-def chunk_decoder(raw: BaseHTTPResponse) -> ChunkDecoder | None:
-    """A decoder for the body, if that is chunked and can be read beneath urllib3."""
+def chunks_beneath(raw: BaseHTTPResponse) -> tuple[ChunkDecoder | None, Iterator[bytes]]:
+    """A decoder and the bytes for it, if the body is chunked and can be read beneath urllib3."""
     parser: Any = getattr(raw, "_fp", None)
     usual = type(parser).__module__ in (__name__, "http.client", "botocore.awsrequest")
     if not (usual and parser.chunked and parser.fp and raw.length_remaining is None):
-        return None
-    return ChunkDecoder(0 if parser.chunk_left is None else parser.chunk_left + 2)
+        return None, iter(())
+    decoder = ChunkDecoder(0 if parser.chunk_left is None else parser.chunk_left + 2)
+    return decoder, arrivals(socket_of(raw), parser.fp.read1)
 
 
-def arrivals(raw: Any) -> Iterator[bytes]:
-    """The bytes beneath urllib3's response, as they come. At a close they stop, or are empty."""
-    file, sock = raw._fp.fp, socket_of(raw)
-    yield file.read1()  # This takes all that came with the headers.
+def arrivals(sock: Any, read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """A socket's bytes, as they come. At a close they stop, or are empty."""
+    yield read(READ_SIZE)  # This takes all that a buffer above the socket holds.
     while type(sock).__module__ != "ssl":
-        yield file.read1(READ_SIZE)
+        yield read(READ_SIZE)
     # The layers above OpenSSL only pass each read on, which a live feed feels.
     with suppress(ssl.SSLEOFError):
         while tls := sock._sslobj:

@@ -16,8 +16,7 @@ from resumable.transports._failures import NETWORK_ERRORS, read_failure
 from resumable.transports._internals import (
     LARGE_READ_SIZE,
     READ_SIZE,
-    arrivals,
-    chunk_decoder,
+    chunks_beneath,
     give_back,
     socket_of,
 )
@@ -52,7 +51,7 @@ class Urllib3Response(Response):
         self._inflated = None
         if layers(coding) and raw.length_remaining != 0:
             self._inflated = inflate(iter(lambda: self.read(False), b""), coding)
-        self._chunks, self._arrivals = chunk_decoder(raw), arrivals(raw)
+        self._chunks, self._arrivals = chunks_beneath(raw)
         self._unwatched, self._pid = None if attempt.watched else socket_of(raw), os.getpid()
         if not attempt.watched:
             make_wakeable(self._unwatched)

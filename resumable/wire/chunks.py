@@ -12,8 +12,6 @@ _SMALL = 1024
 _SIZES = {b"%x\r\n" % size: size for size in range(1, _SMALL)}
 """The line that begins each small chunk, as most servers write it."""
 _any_size = re.compile(rb"\s*([0-9a-fA-F]+)\s*(;|$)").match
-_chunk_size = re.compile(rb"(0*[1-9a-fA-F][0-9a-fA-F]{0,7})\r\n").match
-"""Matches the line that begins a chunk, unless that is the last one or has extensions."""
 
 
 class ChunkDecoder:
@@ -78,18 +76,3 @@ class ChunkDecoder:
 
     def _fail(self, error: StreamError) -> None:
         self.over, self.error = True, error
-
-
-def whole_chunks(arrived: bytes) -> tuple[bytes, int]:
-    """The content of the whole chunks that these bytes begin with, and the bytes that they take."""
-    position, pieces = 0, []
-    while size := _chunk_size(arrived, position):
-        start = size.end()
-        end = start + int(size[1], 16)
-        if arrived[end : end + 2] != b"\r\n":
-            break
-        pieces.append(arrived[start:end])
-        position = end + 2
-        if position == len(arrived):
-            break
-    return b"".join(pieces), position

@@ -13,11 +13,15 @@ import httpx2
 import pytest
 import trustme
 
-from resumable.integrations.sdk._h11 import in_async_batches, in_batches
+from resumable.integrations.sdk._h11 import ChunkedBody
 from resumable.testing._exchange import LAST_CHUNK, chunk
 from tests.integrations.support import TLS
 
 pytestmark = pytest.mark.parametrize("library", [httpx, httpx2])
+
+
+def in_batches(response):
+    return ChunkedBody(response).pieces()
 
 
 @pytest.mark.parametrize("unfinished", [b"", b"5", b"5\r\n"])
@@ -124,12 +128,16 @@ def contexts():
 
 
 def read_async(library, url, turns, got, **options):
+    def put(piece):
+        got.append(piece)
+        turns.put(None)
+        return True
+
     async def main():
         async with library.AsyncClient(**options) as client, client.stream("GET", url) as response:
             turns.put(None)
-            async for piece in in_async_batches(library, response, response.stream):
-                got.append(piece)
-                turns.put(None)
+            async for piece in ChunkedBody(response).async_pieces(library, put):
+                put(piece)
 
     asyncio.run(main())
 
@@ -142,7 +150,7 @@ def read_blocking(library, url, turns, got, **options):
 
 @pytest.mark.parametrize("read_all", [read_blocking, read_async])
 def test_backlog_of_tls_records_is_joined(serve, library, contexts, monkeypatch, read_all):
-    monkeypatch.setattr("resumable.integrations.sdk._h11.perf_counter", lambda: 0)
+    monkeypatch.setattr("resumable.transports._internals.perf_counter", lambda: 0)
     pieces, written = [b"%d " % n for n in range(200)], threading.Event()
 
     def answer(exchange):
@@ -157,12 +165,50 @@ def test_backlog_of_tls_records_is_joined(serve, library, contexts, monkeypatch,
     assert b"".join(got) == b"".join(pieces) and len(got) < 50
 
 
+@pytest.fixture(params=[False, True], ids=["plain", "TLS"])
+def serve_either(request, serve, contexts):
+    return lambda answer: serve(answer, contexts[0] if request.param else None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_async_body_is_whole_however_it_is_split_or_held_up(serve_either, library, contexts, seed):
+    dice = random.Random(seed)
+    pieces = [dice.choice([b"x", b"0\r\n\r\n"]) * dice.choice([1, 9, 29999]) for _ in range(40)]
+    wire = b"".join(map(chunk, pieces)) + LAST_CHUNK
+    ends = [0, *sorted(dice.sample(range(1, len(wire)), 60)), len(wire)]
+
+    def answer(exchange):
+        exchange.start()
+        exchange.raw(chunk(b"start"))
+        for start, end in pairwise(ends):
+            exchange.pause(dice.choice([0, 0.001]))
+            exchange.raw(wire[start:end])
+        exchange.keep_alive()
+
+    url, got, networks = serve_either(answer).url, bytearray(), []
+
+    def put(piece):
+        got.extend(piece)
+        return len(got) % 3 > 0
+
+    async def main():
+        async with library.AsyncClient(verify=contexts[1]) as client:
+            for _ in range(2):
+                async with client.stream("GET", url) as response:
+                    async for piece in ChunkedBody(response).async_pieces(library, put):
+                        put(piece)
+                networks.append(response.extensions["network_stream"])
+
+    asyncio.run(main())
+    assert got == b"".join([b"start", *pieces]) * 2 and networks[0] is networks[1]
+
+
 @pytest.mark.parametrize("ending", ["cut", "reset", "stall"])
-def test_async_body_that_breaks_off_is_the_librarys_error(serve, library, ending):
+def test_async_body_that_breaks_off_is_the_librarys_error(serve_either, library, contexts, ending):
     writes = [chunk(b"one"), chunk(b"two"), chunk(b"three"), b""]
-    server, turns = in_turns(serve, writes, lambda exchange: getattr(exchange, ending)())
-    timeout = library.Timeout(10, read=0.3 if ending == "stall" else 10)
+    server, turns = in_turns(serve_either, writes, lambda exchange: getattr(exchange, ending)())
+    timeout = library.Timeout(10, read=0.2 if ending == "stall" else 10)
     errors = {"cut": "RemoteProtocolError", "reset": "ReadError", "stall": "ReadTimeout"}
     with pytest.raises(getattr(library, errors[ending])):
-        read_async(library, server.url, turns, got := [], verify=TLS, timeout=timeout)
+        read_async(library, server.url, turns, got := [], verify=contexts[1], timeout=timeout)
     assert b"".join(got) == b"onetwothree"

@@ -12,12 +12,12 @@ import queue
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from resumable.errors import TransportError, UsageError
-from resumable.integrations.sdk._h11 import in_async_batches
+from resumable.integrations.sdk._h11 import ChunkedBody
 from resumable.integrations.sdk._library import mixed
 from resumable.integrations.sdk._transport import HttpxTransport, own_socket
 from resumable.transports._sockets import keep_alive
@@ -64,9 +64,11 @@ def under_asyncio() -> asyncio.AbstractEventLoop | None:
 
 def _soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *arguments: Any) -> bool:
     """From any thread. Returns false if the loop has closed."""
-    with suppress(RuntimeError):
-        return bool(loop.call_soon_threadsafe(callback, *arguments))
-    return False
+    try:
+        loop.call_soon_threadsafe(callback, *arguments)
+    except RuntimeError:
+        return False
+    return True
 
 
 class _Engine:
@@ -226,14 +228,12 @@ class _Inbox:
             return self._items.put(response)
         if sock := own_socket(response):
             keep_alive(sock)
+        pieces = ChunkedBody(response).async_pieces(httpx, self._add)
         source, response.stream = response.stream, self
-        pieces = in_async_batches(httpx, response, source)
         try:
             self._items.put(response)
             async for piece in pieces:
-                if piece:
-                    self._put += len(piece)
-                    self._items.put(piece)
+                self._add(piece)
                 while self._put - self._taken > READ_AHEAD:
                     await self._room.wait()
                     self._room.clear()
@@ -241,6 +241,13 @@ class _Inbox:
             self._task = None
             await pieces.aclose()
             await source.aclose()
+
+    def _add(self, piece: bytes) -> bool:
+        """Returns whether there is room for more."""
+        if piece:
+            self._put += len(piece)
+            self._items.put(piece)
+        return self._put - self._taken <= READ_AHEAD
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         _tasks.discard(task)

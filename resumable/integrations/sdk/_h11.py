@@ -1,97 +1,155 @@
-"""Reads a body's whole chunks past h11, which spends more on each than we spend on a token.
+"""Reads a chunked body past h11, which spends more on each chunk than we spend on a token.
 
-After a chunk's data, h11 waits for a line break and the next chunk. It is left waiting there, and
-gets whatever is not a whole chunk. So it still judges every fault and the end of the body, and the
-connection is used again. Under HTTP/2, a mock, a caller's own wrapper, or a version whose insides
-differ, the library reads all of the body.
+After a chunk's data, h11 waits for a line break and the next chunk. It is left waiting there while
+we read the rest, and is then given only the end. So it uses the connection again, or raises the
+library's own error. Under HTTP/2, a proxy with TLS of its own, a mock, a caller's own wrapper, or a
+version whose insides differ, the library reads all of the body.
 """
 
 from __future__ import annotations
 
+import asyncio
 import ssl
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
-from time import perf_counter
+from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
+from time import monotonic
 from typing import Any
 
-from resumable.transports._sockets import NO_WAIT, with_backlog
-from resumable.wire.chunks import whole_chunks
+from resumable.transports._internals import READ_SIZE, arrivals
+from resumable.transports._sockets import TLS_RECORD
+from resumable.wire.chunks import ChunkDecoder
 
 _INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive_buffer")
 """The private attributes that lead from a response's stream to what h11 has yet to parse."""
-_PASS_BYTES_ON = ("httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable")
+_PASS_BYTES_ON = {"httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable"}
 _CHUNK_END = b"\r\n"
-_READ_SIZE = 64 * 1024
 
 
-def _unparsed_in(response: Any, stream: Any) -> bytearray:
-    """The buffer in which h11 keeps this chunked body, or an empty one if that is out of reach."""
-    layer = stream if "transfer-encoding" in response.headers else None
-    while _package(layer) in _PASS_BYTES_ON:
+class ChunkedBody:
+    """The pieces of a response's body, with those that have arrived joined."""
+
+    def __init__(self, response: Any) -> None:
+        self._stream, self._extensions = response.stream, response.request.extensions
+        self._network: Any = response.extensions.get("network_stream")
+        self._chunks = ChunkDecoder()
+        is_plain = type(self._network).__name__ in ("SyncStream", "AnyIOStream")
+        is_ours = is_plain and _is_known(self._network) and "transfer-encoding" in response.headers
+        self._unparsed = _buffer_beneath(self._stream if is_ours else None)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the rest needs no further read."""
+        return self._chunks.over
+
+    def pieces(self) -> Iterator[bytes]:
+        """For a blocking client."""
+        for piece in self._stream:
+            if not self._unparsed.startswith(_CHUNK_END):
+                yield piece
+                continue
+            yield piece + self._take_over()
+            sock = self._network.get_extra_info("socket")
+            sock.settimeout(self._timeout())
+            reads = arrivals(sock, sock.recv)
+            while not self._chunks.over:
+                yield self._chunks.feed(next(reads, b""))
+            self._give_back()
+
+    async def async_pieces(
+        self, httpx: Any, put: Callable[[bytes], bool]
+    ) -> AsyncGenerator[bytes, None]:
+        """Some pieces go to `put` instead, for as long as that says that it has room."""
+        async for piece in self._stream:
+            if not self._unparsed.startswith(_CHUNK_END):
+                yield bytes(piece)
+                continue
+            yield bytes(piece) + self._take_over()
+            try:
+                while not self._chunks.over:
+                    await self._listen(httpx, put)
+                    if not self._chunks.over:
+                        arrived = await self._network.read(READ_SIZE, self._timeout())
+                        yield self._chunks.feed(arrived)
+            except Exception as error:  # It is httpcore's, which has a namesake in the library.
+                raise getattr(httpx, type(error).__name__, httpx.ReadError)(str(error)) from error
+            self._give_back()
+
+    async def _listen(self, httpx: Any, put: Callable[[bytes], bool]) -> None:
+        """Take the reads from the event loop's callback, until anything else needs a look.
+
+        anyio's layers set a timer, wake a task and register the socket anew for each read.
+        """
+        try:
+            stream, tls = self._network._stream, self._network.get_extra_info("ssl_object")
+            plain, encrypted = (
+                (stream.transport_stream, stream._read_bio) if tls else (stream, None)
+            )
+            transport, protocol = plain._transport, plain._protocol
+            if protocol.read_event.is_set() or protocol.is_at_eof or transport.is_closing():
+                return
+        except AttributeError:
+            return
+        heard, timeout = monotonic(), self._timeout()
+
+        def receive(arrived: bytes) -> None:
+            nonlocal heard
+            heard, is_open = monotonic(), True
+            if encrypted:
+                encrypted.write(arrived)
+                arrived, is_open = _decrypted(tls)
+            has_room = not arrived or put(self._chunks.feed(bytes(arrived)))
+            if self._chunks.over or not (has_room and is_open):
+                transport.pause_reading()
+                news.cancel()
+
+        news = asyncio.ensure_future(protocol.read_event.wait())  # As when the connection ends.
+        protocol.data_received = receive
+        try:
+            transport.set_protocol(protocol)  # uvloop looks the method up only then.
+            transport.resume_reading()
+            receive(b"")
+            while not news.done():
+                if timeout and monotonic() >= heard + timeout:
+                    raise httpx.ReadTimeout("")
+                await asyncio.wait([news], timeout=timeout and heard + timeout - monotonic())
+        finally:
+            news.cancel()
+            del protocol.data_received
+            if not transport.is_closing():
+                transport.pause_reading()
+                transport.set_protocol(protocol)
+
+    def _timeout(self) -> Any:
+        return self._extensions.get("timeout", {}).get("read")
+
+    def _take_over(self) -> bytes:
+        arrived = bytes(self._unparsed[len(_CHUNK_END) :])
+        del self._unparsed[len(_CHUNK_END) :]
+        return arrived and self._chunks.feed(arrived)
+
+    def _give_back(self) -> None:
+        self._unparsed += b"(cut or damaged)\r\n" if self._chunks.error else b"0\r\n\r\n"
+
+
+def _decrypted(tls: ssl.SSLObject) -> tuple[bytes, bool]:
+    """All the whole records that have arrived, and whether more may follow."""
+    records = bytearray()
+    try:
+        while record := tls.read(TLS_RECORD):
+            records += record
+    except ssl.SSLError as error:  # If it is more than a lack of bytes, the next read fails too.
+        return bytes(records), isinstance(error, ssl.SSLWantReadError)
+    return bytes(records), False
+
+
+def _buffer_beneath(layer: Any) -> bytearray:
+    """The buffer in which h11 keeps this stream, or an empty one if that is out of reach."""
+    while _is_known(layer):
         if isinstance(buffer := getattr(layer, "_data", None), bytearray):
             return buffer
-        layer = next((getattr(layer, name) for name in _INWARD if hasattr(layer, name)), None)
+        layer = getattr(layer, next(filter(partial(hasattr, layer), _INWARD), ""), None)
     return bytearray()
 
 
-def _with_arrived(piece: bytes, unparsed: bytearray) -> bytes:
-    """The piece that h11 has just given, and the whole chunks that have arrived after it."""
-    if not unparsed.startswith(_CHUNK_END):
-        return piece
-    more, size = whole_chunks(bytes(unparsed[2:]))
-    del unparsed[:size]  # A chunk ends in a line break, which h11 takes for the one it waits for.
-    return piece + more
-
-
-def in_batches(response: Any) -> Iterator[bytes]:
-    """The pieces of a blocking body, with those that have arrived joined."""
-    unparsed = _unparsed_in(response, response.stream)
-    network = response.extensions.get("network_stream")
-    # Under a proxy with TLS of its own, the socket's bytes are not those of the body.
-    is_plain = _package(network) in _PASS_BYTES_ON and type(network).__name__ == "SyncStream"
-    timeout = response.request.extensions.get("timeout", {}).get("read")
-    for piece in response.stream:
-        yield _with_arrived(piece, unparsed)
-        if is_plain and unparsed == _CHUNK_END:
-            sock = network.get_extra_info("socket")
-            sock.settimeout(timeout)
-            is_tls = isinstance(sock, ssl.SSLSocket)
-            while unparsed == _CHUNK_END:
-                began = perf_counter()
-                if not (arrived := sock.recv(_READ_SIZE)):
-                    break
-                if is_tls and perf_counter() - began < NO_WAIT:
-                    arrived = with_backlog(sock, arrived, sock.recv)
-                piece, size = whole_chunks(arrived)
-                unparsed += arrived[size:]
-                yield piece
-
-
-async def in_async_batches(httpx: Any, response: Any, stream: Any) -> AsyncGenerator[bytes, None]:
-    """The same for an async body, whose `stream` the caller has taken from the response."""
-    unparsed, network = _unparsed_in(response, stream), response.extensions.get("network_stream")
-    is_plain = _package(network) in _PASS_BYTES_ON and type(network).__name__ == "AnyIOStream"
-    tls = network.get_extra_info("ssl_object") if is_plain else None
-    timeout = response.request.extensions.get("timeout", {}).get("read")
-    async for piece in stream:
-        yield _with_arrived(bytes(piece), unparsed)
-        while is_plain and unparsed == _CHUNK_END:
-            try:
-                if not (arrived := await network.read(_READ_SIZE, timeout)):
-                    break
-            except Exception as error:  # It is httpcore's, which has a namesake in the library.
-                raise getattr(httpx, type(error).__name__, httpx.ReadError)(str(error)) from error
-            unparsed += arrived
-            with suppress(ssl.SSLError):  # A read gives one record, of all that it has received.
-                while tls and (record := tls.read(_READ_SIZE)):
-                    unparsed += record
-            yield _with_arrived(b"", unparsed)
-
-
-def end_has_arrived(response: Any) -> bool:
-    """Whether all that is left of the body is its last chunk, which needs no further read."""
-    return _unparsed_in(response, response.stream) == _CHUNK_END + b"0\r\n\r\n"
-
-
-def _package(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
+def _is_known(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in _PASS_BYTES_ON

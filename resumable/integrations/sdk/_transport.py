@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from resumable._core.call import shared_transport
 from resumable._core.watchdog import Alarm
 from resumable.errors import TransportError
-from resumable.integrations.sdk._h11 import end_has_arrived, in_batches
+from resumable.integrations.sdk._h11 import ChunkedBody
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
@@ -59,14 +59,21 @@ class HttpxTransport(Transport):
     def build(self, request: Request) -> httpx2.Request:
         connect, read = request.timeout
         # The SDK's timeouts stay one shared dict: Anthropic's changes it once the stream is open.
-        timeout = self.httpx.Timeout(read, connect=connect).as_dict()
+        timeout = {"connect": connect, "read": read, "write": read, "pool": read}
+        url, host = _parsed(self.httpx, request.url)
+        # Given a stream, the library adds no headers, which saves it half of its work.
+        body, fields = request.body or b"", request.headers
+        if body or request.method == "POST":
+            fields = fields.merge({"Content-Length": str(len(body))})
+        headers = [(name.encode(), value.encode()) for name, value in fields.items()]
         built: httpx2.Request = self.httpx.Request(
             request.method,
-            _parsed(self.httpx.URL, request.url),
-            headers=[(name.encode(), value.encode()) for name, value in request.headers.items()],
-            content=request.body,
+            url,
+            headers=headers if "Host" in request.headers else host + headers,
+            stream=self.httpx.ByteStream(body),
             extensions={"timeout": timeout, **self._extensions},
         )
+        built.read()
         return built
 
     def exchange(self, outgoing: httpx2.Request, abort: Abort) -> httpx2.Response:
@@ -134,6 +141,7 @@ class HttpxResponse(Response):
         self._abort = abort
         self._pieces: Iterator[bytes] | None = None
         self._transport = transport
+        self._chunked = ChunkedBody(response)
         self._wakes = transport.watch(response, abort)
 
     def read(self, decode: bool = True) -> bytes:
@@ -154,7 +162,7 @@ class HttpxResponse(Response):
         if self._wakes and not self._response.is_closed:
             # The library fixes a body's timeout before its first read.
             deadline = time.monotonic() + DRAIN_SECONDS
-            alarm = None if end_has_arrived(self._response) else Alarm(deadline, self._abort.fire)
+            alarm = None if self._chunked.has_ended else Alarm(deadline, self._abort.fire)
             with suppress(TransportError):
                 while self.read() and not self._abort.fired:
                     pass
@@ -167,7 +175,7 @@ class HttpxResponse(Response):
         coding = content_coding(self.headers) if decode else ""
         if response.is_closed or coding not in ("", *INFLATED):
             return response.iter_bytes()  # A hook or a mock may have read all of it.
-        pieces = in_batches(response)
+        pieces = self._chunked.pieces()
         return inflate(pieces, coding) if coding else pieces
 
 
@@ -187,9 +195,10 @@ class _Watched:
 
 
 @lru_cache(128)
-def _parsed(kind: Any, url: str) -> Any:
-    """The libraries are slow to parse a URL, and theirs never change."""
-    return kind(url)
+def _parsed(httpx: Any, url: str) -> tuple[Any, list[tuple[bytes, bytes]]]:
+    """The library's URL, and its `Host` header. It is slow to work those out."""
+    request = httpx.Request("GET", url)
+    return request.url, request.headers.raw
 
 
 def own_socket(response: httpx2.Response) -> socket.socket | None:
