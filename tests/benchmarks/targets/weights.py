@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -176,14 +177,18 @@ def throttled(_):
 def unthrottled(_):
     with site(1024) as nginx:
         clients = {
-            **PARALLEL,
+            **{name: client for name, client in PARALLEL.items() if name != OURS},
             "one": ours("connections=1"),
             "requests": python(REQUESTS),
             "verified": ours(f"sha256='{nginx.sha256}'"),
             "aria2c verified": aria2c(f"--checksum=sha-256={nginx.sha256}"),
         }
-        costs = _medians(clients, 5, lambda client: nginx.fetch(client, "free"))
-    default, one, loop = costs[OURS], costs["one"], costs["requests"]
+        fetch = partial(nginx.fetch, location="free")
+        costs = _medians(clients, 5, fetch)
+        # A run pays for the memory and the disk that the one before it has left behind. That can
+        # be more than the difference between these two, so they follow only each other.
+        pair = _medians({OURS: ours(), "one": clients["one"]}, 15, fetch)
+    one, loop = costs["one"], costs["requests"]
     yield Row(
         "1 GiB over TLS, one connection",
         _describe(one),
@@ -193,6 +198,7 @@ def unthrottled(_):
         one.cpu <= 1.1 * loop.cpu,
     )
     peers = "; ".join(f"{name}, {_describe(costs[name])}" for name in ("aria2c", "hf_transfer"))
+    default, one = pair[OURS], pair["one"]
     yield Row(
         "The same, by default",
         _describe(default),
