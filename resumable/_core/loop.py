@@ -72,7 +72,12 @@ class Loop(Generic[Item]):
         """What was read of the current body, or `inf` outside one. Only outside a body may the
         reader ask how far the caller has come."""
         self._closing = threading.Event()
-        self._budget = Budget(settings.retry, forever=reader.forever, advice=reader.replay_advice)
+        self._budget = Budget(
+            settings.retry,
+            forever=reader.forever,
+            accepted=reader.was_answered,
+            advice=reader.replay_advice,
+        )
         self._secrets = Secrets()
         self._connection: Connection | None = None
         self._deadline = math.inf
@@ -339,6 +344,8 @@ class Loop(Generic[Item]):
         # With no handler Python prints a warning, and only a change of endpoint is worth that.
         if plan.is_news or log.hasHandlers():
             log.log(level, "%s: %s", recovery.url, recovery, extra=fields)
+        if self.reader.forever and self._budget.has_become_long():
+            log.warning("%s is still down after %d tries. %s", recovery.url, attempt, error.problem)
         if self.settings.on_recovery:
             self.settings.on_recovery(recovery)
 

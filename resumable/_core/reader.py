@@ -54,7 +54,7 @@ class Recovery:
             how += f" {self.detail!r}"
         if self.next_url and (self.next_url, self.next_model) != (self.url, self.model):
             how += f" at {self.next_url} with {self.next_model!r}"
-        what = "Refused" if self.cause.refused else f"Cut at {self.position}"
+        what = f"Cut at {self.position}" if self.position else "Failed at the start"
         return f"{what}; going on by {how}. {self.cause}"
 
 
@@ -101,6 +101,8 @@ class Reader(ABC, Generic[Item]):
 
     forever = False
     """The stream has no end, so outages of any length are waited out."""
+    was_answered = False
+    """Its server has answered an earlier run, so the address is known to be right."""
     replay_advice: tuple[Advice, ...] = ()
     """The advice to give if the retries run out because each reconnect only replayed."""
     ask: Callable[[Request], str]

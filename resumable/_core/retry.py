@@ -74,6 +74,7 @@ class Budget:
         policy: tenacity.Retrying | None,
         *,
         forever: bool = False,
+        accepted: bool = False,
         advice: tuple[Advice, ...] = (),
     ) -> None:
         """`advice` says what to do about a server that only replays."""
@@ -83,7 +84,8 @@ class Budget:
         self._state: tenacity.RetryCallState | None = None
         self._default_wait = _WAIT
         self._replays = 0
-        self.accepted = False
+        self._long: tenacity.RetryCallState | None = None
+        self.accepted = accepted
         """A response was accepted at some time."""
         self._rate_limited = False
         """A 429 has come, which shows as well as an accepted response that the address is right."""
@@ -111,6 +113,14 @@ class Budget:
         if (judged or error.transient) and self._policy.retry is not _UNSET.retry:
             return bool(self._policy.retry(self._state))
         return error.transient
+
+    def has_become_long(self) -> bool:
+        """True once in an outage: when a stream that has an end would have been given up."""
+        state = self._state
+        if not state or state is self._long or (state.seconds_since_start or 0) < GIVE_UP_AFTER:
+            return False
+        self._long = state
+        return True
 
     def forgive(self) -> None:
         """Take back the last failure, since the next request goes to another server."""

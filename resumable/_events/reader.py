@@ -90,7 +90,7 @@ class EventReader(Reader[Event]):
             require(saved, _SAVED)
             subscription.delivered, subscription.floor = saved["position"], saved["retry"]
             subscription.sent, subscription.opened = saved["sent"], saved["opened"]
-            self.done = saved["finished"]
+            self.done, self.was_answered = saved["finished"], self.forever and saved["opened"]
             self.end_event = saved["end_event"] and Event(*saved["end_event"])
         stopped = TransportError("The stream was stopped in an earlier run.")
         if not self.done:

@@ -1,4 +1,4 @@
-"""A 429 shows that the address is right, so even a first request gets the whole retry budget."""
+"""A 429 or a checkpoint shows that the address is right, so a first request is tried for long."""
 
 import pytest
 import tenacity
@@ -38,3 +38,20 @@ def test_rate_limit_that_lasts_ends_with_the_budget(serve):
     with pytest.raises(resumable.RetriesExhaustedError, match=r"120 s|too long") as caught:
         list(resumable.events(serve(after([429] * 999)).url, retry=no_wait()))
     assert caught.value.refused
+
+
+def test_live_feed_that_is_restarted_in_an_outage_waits_it_out_and_says_so_once(serve, caplog):
+    def handler(exchange):
+        if 0 < exchange.number < 30:
+            return exchange.respond(503, "Down.")
+        exchange.start()
+        return exchange.send(f"id: {1 + bool(exchange.number)}\ndata: {exchange.number}\n\n")
+
+    url, options = serve(handler).url, {"until": resumable.Until.FOREVER, "retry": no_wait()}
+    with resumable.events(url, **options) as first:
+        assert next(iter(first)).data == "0"
+        saved = first.checkpoint()
+    with resumable.events(url, resume_from=saved, **options) as second:
+        assert next(iter(second)).data == "30"
+    (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "still down" in warning and "503" in warning
