@@ -56,6 +56,8 @@ class ReplyReader(Reader[Any]):
         super().__init__()
         self.state = state
         self.done = state.whole
+        self.pings = 0
+        """Counts the events that only keep the connection open. A comment is no event."""
         self._interrupted = state.current.feed.sent
         self._endings = Endings(state)
         self._cut_at = state.holdback.extent()
@@ -286,6 +288,7 @@ class ReplyReader(Reader[Any]):
             self._pass_on(Frame(event, {}, opaque=True), out)
             return None
         if not frame:
+            self.pings += 1
             return None
         if self.state.at and event is current.first_event:
             self._check_limit(current)

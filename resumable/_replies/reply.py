@@ -279,12 +279,13 @@ class Reply(Stream[Any, int]):
     def _event_batches(self) -> Iterator[list[Event]]:
         """What `events` yields, a read at a time, for another client.
 
-        While output is held and still grows, or the reply recovers, it also yields heartbeats.
+        It also yields heartbeats while held output grows, while the reply recovers, and in place of
+        the provider's own pings, since a framework may wait for as long as those come.
         """
-        writer, reader, state = self._event_writer(), self._loop.reader, self._state
+        writer, reader, state = self._event_writer(), self._reader, self._state
         if beats := not state.setup.plain:
             self._loop.yield_while_recovering()
-        wrote_at, alive, events = time.monotonic(), 0, list[Event]()
+        wrote_at, heard, events = time.monotonic(), 0, list[Event]()
         with self._closed_if_failed():
             try:
                 for frames in self._batches_taken():
@@ -292,10 +293,11 @@ class Reply(Stream[Any, int]):
                         events += writer.write(frame)
                     if state.finish_reason:
                         previous_ids.remember(state, writer.renamed)
-                    if not events and beats and (self._loop.recovering or reader.alive != alive):
+                    signs = reader.alive + reader.pings
+                    if not events and beats and (self._loop.recovering or signs != heard):
                         events = writer.heartbeat(wrote_at)
                     if events:
-                        wrote_at, alive = time.monotonic(), reader.alive
+                        wrote_at, heard = time.monotonic(), signs
                         yield events
                         events = []
             except StreamError as error:

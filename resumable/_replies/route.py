@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -54,6 +55,8 @@ class Setup:
     first_token_timeout: float | None = None
     on_finish: Callable[[Any], object] | None = None
     always_stream: bool = False
+    longest_silence: float = math.inf
+    """The other client gives up soon after so many silent seconds, so a fallback cannot wait."""
     retried: bool = False
     """The other client has tried this call before."""
     plain: bool = False

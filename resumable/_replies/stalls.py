@@ -45,7 +45,16 @@ def limits(reply: Situation, *, may_cut: bool = True) -> StallLimits:
     if ready and (seconds := setup.first_token_timeout):
         at_first = StallLimit(seconds, seconds, option="first_token_timeout")
     factor = 2 ** min(reply.here.stalls, 20)  # So that a slow model still finishes.
-    return StallLimits(*(_times(limit, factor) for limit in (at_first, in_text, elsewhere)))
+    parts = [_times(limit, factor) for limit in (at_first, in_text, elsewhere)]
+    if ready and not setup.progress_timeout and setup.longest_silence < math.inf:
+        parts = [_within(limit, setup.longest_silence) for limit in parts]
+    return StallLimits(*parts)
+
+
+def _within(limit: StallLimit, seconds: float) -> StallLimit:
+    if limit is NO_LIMIT or limit.option == "first_token_timeout":
+        return limit
+    return limit._replace(silent=min(limit.silent, seconds), stretch=min(limit.stretch, seconds))
 
 
 def _times(limit: StallLimit, factor: int) -> StallLimit:

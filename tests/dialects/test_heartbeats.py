@@ -8,12 +8,14 @@ import pytest
 import tenacity
 from langchain_openai import ChatOpenAI
 
+import resumable
 from resumable import _windows
 from resumable.integrations.sdk import async_http_client, http_client
 from resumable.testing import Cut, FakeModel
 from tests.dialects.support import ALL_PATHS, CALLS, NO_WAIT, TEXT, THOUGHT, body_for
 from tests.integrations.support import APIS, TLS, Api
 from tests.odd import readers
+from tests.odd.formats import Anthropic, encode
 from tests.odd.stage import datas_in
 
 
@@ -110,7 +112,61 @@ def test_heartbeats_go_on_while_a_recovery_waits(rig, serve, every, dialect, wai
     assert readers.read(dialect, datas_in(dialect, b"".join(chunks))).text == TEXT
 
 
-def test_pings_alone_bring_no_heartbeat(serve, every):
+def astream(url, **options):
+    async def run():
+        async with async_http_client(verify=TLS, **options) as http:
+            clients = {"http_async_client": http, "http_client": http_client(verify=TLS)}
+            model = ChatOpenAI(base_url=f"{url}/v1", api_key="unused", model="m", **clients)
+            return "".join([chunk.text async for chunk in model.astream("Hi")])
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("opened", [False, True])
+def test_fallback_takes_a_silent_call_before_langchain_gives_up(serve, rig, monkeypatch, opened):
+    def silent(exchange):
+        if opened:
+            exchange.start()
+        exchange.stall()
+
+    monkeypatch.setattr("resumable.integrations.sdk._sending.LANGCHAIN_SILENCE", 0.1)
+    spare = resumable.Endpoint(rig(proxied=False).model.url + ALL_PATHS["openai_chat"])
+    assert astream(serve(silent).url, fallbacks=[spare]) == TEXT
+
+
+def test_langchain_still_waits_for_a_slow_model_that_has_no_fallback(rig, monkeypatch):
+    monkeypatch.setattr("resumable.integrations.sdk._sending.LANGCHAIN_SILENCE", 0.001)
+    model = rig("Yes, so.", proxied=False, delay=0.02).model
+    assert (astream(model.url), len(model.generations)) == ("Yes, so.", 1)
+
+
+def test_providers_own_pings_reach_a_client_that_waits_while_they_come(serve, every):
+    """The server goes on only once the caller has seen three events come for its pings."""
+    every(0)
+    seen_enough = threading.Event()
+    opening, *rest = (encode("anthropic", [event]) for event in Anthropic().whole("Yes."))
+
+    def answer(exchange):
+        exchange.start()
+        exchange.send(opening)
+        for _ in range(2000):
+            if seen_enough.wait(0.005):
+                return exchange.send(b"".join(rest))
+            exchange.send('event: ping\ndata: {"type": "ping"}\n\n')
+        return None
+
+    url, body, data = serve(answer).url + ALL_PATHS["anthropic"], body_for("anthropic"), b""
+    with (
+        http_client(verify=TLS, max_generations=0) as http,
+        http.stream("POST", url, json=body | {"stream": True}) as response,
+    ):
+        for chunk in response.iter_bytes():
+            if (data := data + chunk).count(b'"ping"') >= 3:
+                seen_enough.set()
+    assert readers.read("anthropic", datas_in("anthropic", data)).text == "Yes."
+
+
+def test_comments_alone_bring_no_heartbeat(serve, every):
     """So a framework's own limit still ends a stream that has stalled."""
     every(0)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import aclosing, closing, suppress
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
     import httpx2
 
 _LIMITS = ("total_timeout", "progress_timeout", "first_token_timeout")
+_LANGCHAIN = ("langchain_openai", "langchain_anthropic")
+LANGCHAIN_SILENCE = 100.0
+"""Its `astream()` raises after 120 silent seconds, and a fallback needs some of those to answer."""
 
 
 @dataclass(repr=False)
@@ -245,9 +249,12 @@ class ModelCall:
         timeout = limits.get("connect") or CONNECT_TIMEOUT, limits.get("read") or READ_TIMEOUT
         asked = Request("POST", self._url, Headers(headers), body, timeout)
         kind = plain.PlainHandover if self._plain else Handover
-        sent_ago = time.monotonic() - self._started if sent else None
+        setup: dict[str, Any] = {"sent_ago": time.monotonic() - self._started if sent else None}
+        may_be_astream = not self._plain and isinstance(self.client, self.httpx.AsyncClient)
+        if may_be_astream and any(name in sys.modules for name in _LANGCHAIN):
+            setup["longest_silence"] = LANGCHAIN_SILENCE
         assert self.dialect
-        return kind.of(asked, self.dialect, options, signers=tries.signers, sent_ago=sent_ago)
+        return kind.of(asked, self.dialect, options, signers=tries.signers, **setup)
 
     def _hand_over(
         self, tries: _Tries, transport: HttpxTransport, cancel: Abort | None = None
