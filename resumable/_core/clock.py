@@ -87,7 +87,7 @@ class StallClock:
 
 
 def stalled_error(seconds: float, limit: StallLimit) -> TransportError:
-    problem = f"Nothing but heartbeats came for {round(seconds, 1):g} s ({limit.option})."
+    problem = f"No output came for {round(seconds, 1):g} s ({limit.option})."
     return StalledError(problem, timed_out=True)
 
 

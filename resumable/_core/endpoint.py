@@ -83,8 +83,8 @@ class Endpoint:
         """The model for a call that named this one: `""` to keep it, `None` if no pattern fits."""
         if not isinstance(self.model, Mapping):
             return self.model or ""
-        matches = (name for key, name in self.model.items() if fnmatchcase(asked, key))
-        return next(matches, None)
+        fits = (key for key in self.model if fnmatchcase(asked.lower(), key.strip().lower()))
+        return next(map(self.model.get, fits), None)
 
 
 def refuse_fixed_bodies(caller: str, fallbacks: Iterable[Endpoint] | None) -> None:

@@ -263,9 +263,12 @@ _CHECKS: dict[str, tuple[Callable[[Any], object], str]] = {
     "max_generations": (lambda v: isinstance(v, int) and v >= 0, "a whole number, 0 or more"),
 }
 _ON_THE_SESSION = "Set it on a Session, and pass transport=RequestsTransport(session)."
+_ON_THEIR_CLIENT = (
+    "Set it on the client that makes the call, or set the variable SSL_CERT_FILE or HTTPS_PROXY."
+)
+_OF_THE_NETWORK = ("verify", "cert", "proxy", "proxies", "cookies", "session")
 _IN_THE_BODY = "It belongs in the body, json={...}."
 _ELSEWHERE = {
-    **dict.fromkeys(("verify", "cert", "proxies", "cookies", "session"), _ON_THE_SESSION),
     **dict.fromkeys(("model", "messages", "temperature", "max_tokens"), _IN_THE_BODY),
     "stream": "Every response is streamed.",
     "allow_redirects": "Redirects are always followed.",
@@ -283,6 +286,8 @@ def check(caller: str, options: Mapping[str, Any], declared: type) -> None:
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"Did you mean {close[0]}=?" if close else f"It takes {', '.join(known)}."
+            if name in _OF_THE_NETWORK:
+                hint = _ON_THE_SESSION if "transport" in known else _ON_THEIR_CLIENT
             raise UsageError(f"{caller}() has no option {name}=. {_ELSEWHERE.get(name, hint)}")
         if value is not None and name in _CHECKS and not _CHECKS[name][0](value):
             raise UsageError(f"{name}= takes {_CHECKS[name][1]}.")

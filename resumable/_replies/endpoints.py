@@ -126,9 +126,12 @@ class Health:
                 outage = outage._replace(pause=pause, until=now + (wait or pause))
             self.outages.set(key, outage)
 
-    def answered(self, key: Hashable) -> None:
-        """The endpoint has given output."""
-        self.outages.set(key, None)
+    def answered(self, key: Hashable) -> bool:
+        """The endpoint has given output. Returns whether that ends an outage that was announced."""
+        with _lock:
+            outage = self.outages.get(key)
+            self.outages.set(key, None)
+            return bool(outage and outage.announced)
 
     def is_news(self, key: Hashable) -> bool:
         """Whether a call that leaves this endpoint is the first of its outage to say so."""

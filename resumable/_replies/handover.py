@@ -107,7 +107,7 @@ class Handover:
     def minds_failure(self) -> bool:
         """Whether a first request that fails has somewhere to go, or someone to be told to."""
         state = self.reply._state
-        return state.has_fallbacks or bool(state.setup.on_finish)
+        return state.has_fallbacks or bool(state.spares.left_out or state.setup.on_finish)
 
     @property
     def repeatable(self) -> bool:

@@ -103,8 +103,8 @@ def after_new_generation(state: ReplyState, why: str, *, from_start: bool) -> No
 def after_output(state: ReplyState) -> None:
     """The current generation has given its first output, which shows that its endpoint works."""
     current, route = state.current, state.current.route
-    if health.outages:
-        health.answered(keys.account_key(route))
+    if health.outages and health.answered(keys.account_key(route)):
+        log.info("%s with %r answers again.", public_url(route.request.url), route.model)
     # Some vendors refuse a key under a 200, so only a model's output shows that it was accepted.
     accepted = current.parser.had_content or output_in(current.usage)
     if state.setup.guards_fallbacks and state.at == 0 and accepted:

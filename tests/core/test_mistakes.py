@@ -1,6 +1,7 @@
 import pytest
 
 import resumable
+from resumable.integrations.sdk import install
 from resumable.testing import FeedServer, no_wait
 
 
@@ -30,3 +31,10 @@ def test_key_with_a_stray_character_stays_hidden_when_echoed_as_latin_1(serve):
         list(stream)
     assert "Bad key" in caught.value.body
     assert "SECRET" not in f"{caught.value} {caught.value.body}"
+
+
+def test_advice_on_certificates_names_only_an_option_that_the_caller_has():
+    with pytest.raises(resumable.UsageError, match="transport="):
+        resumable.events("http://127.0.0.1/feed", verify="ca.pem")
+    with pytest.raises(resumable.UsageError, match="on the client that makes the call"):
+        install(verify="ca.pem")

@@ -13,13 +13,15 @@ import requests
 import resumable
 from resumable._replies import endpoints
 from resumable.integrations.requests import Adapter
+from resumable.integrations.sdk import http_client
 from resumable.testing import Cut, FakeModel, FlakyProxy, forget
-from tests.integrations.support import Api
+from tests.integrations.support import TLS, Api
 from tests.platforms import needs_fork
 from tests.replies.support import (
     CHAT,
     DONE,
     LLAMA,
+    MESSAGES,
     OTHER,
     REST,
     START,
@@ -223,6 +225,15 @@ def test_change_of_endpoint_is_one_warning_for_an_outage(outage, clock, caplog):
     assert [outage.second.url in warning for warning in warnings] == [True, True]
 
 
+def test_end_of_an_outage_is_logged_once(outage, clock, caplog):
+    caplog.set_level(logging.INFO, "resumable")
+    outage.reached(5)
+    outage.answer, clock.now = UP, clock.now + 5
+    outage.reached(3)
+    back = [message for message in caplog.messages if "answers again" in message]
+    assert [outage.first.url in message for message in back] == [True]
+
+
 @needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_child_waits_for_no_lock_or_turn_of_its_parents(outage, clock):
@@ -312,6 +323,20 @@ class TestReports:
         with pytest.raises(openai.InternalServerError):
             Api("openai_chat", always(DOWN).url, fallbacks=fallbacks).text()
         assert "No top_k here." in caplog.records[-1].getMessage()
+
+    @pytest.mark.parametrize("stream", [True, False])
+    def test_so_is_a_fallback_whose_patterns_do_not_fit(self, always, caplog, stream):
+        fallbacks = [resumable.Endpoint(always(UP).url + CHAT, model={"other*": "x"})]
+        with http_client(fallbacks=fallbacks, verify=TLS) as http:
+            body = {"model": "m", "messages": MESSAGES, "stream": stream}
+            assert http.post(always(DOWN).url + CHAT, json=body).status_code == 503
+        assert "no pattern in its model= fits 'm'" in caplog.text
+
+    def test_pattern_fits_in_any_letter_case(self):
+        endpoint = resumable.Endpoint(f"http://h{CHAT}", model={"Claude* ": "big", "*": "small"})
+        assert [endpoint.model_for(name) for name in ("claude-x", "CLAUDE", "m")] == [
+            *("big", "big", "small")
+        ]
 
     def test_background_call_never_changes_origin(self, always, script):
         path, second = "/v1/responses", script()
