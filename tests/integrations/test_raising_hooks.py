@@ -22,15 +22,10 @@ def blocking(url, body, **options):
 
 def under_asyncio(url, body, **options):
     async def check(response):
-        await response.aread()
         response.raise_for_status()
 
-    async def only_failures(response):
-        if response.is_error:
-            await check(response)
-
     async def post():
-        hooks = {"response": [only_failures]}
+        hooks = {"response": [check]}
         async with async_http_client(event_hooks=hooks, retry=NO_WAIT, **options) as client:
             return await client.post(url + PATH, json=body)
 
@@ -54,13 +49,16 @@ def first():
         yield model
 
 
+DOWN = status(503, {"Why": "surchargé"})
+RETIRED = status(404, code="model_not_found", message="The model `m` does not exist.")
+
+
 @pytest.mark.parametrize("stream", [False, True])
-def test_fallback_answers(post, first, stream):
+@pytest.mark.parametrize("refusal", [DOWN, RETIRED], ids=["down", "retired"])
+def test_fallback_answers(post, first, stream, refusal):
     with Model("From the spare.") as spare:
         body, fallbacks = body_for("openai_chat", stream=stream), [spare.endpoint()]
-        response = post(
-            first.then(status(503, {"Why": "surchargé"})).url, body, fallbacks=fallbacks
-        )
+        response = post(first.then(refusal).url, body, fallbacks=fallbacks)
     assert said(response) == "From the spare."
 
 
@@ -78,6 +76,14 @@ def test_hooks_error_stands_if_nothing_does_better(post, first, serve, stream, c
     with pytest.raises(httpx2.HTTPStatusError) as caught:
         post(first.then(status(code)).url, body, fallbacks=fallbacks)
     assert caught.value.response.status_code == code
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_wrong_path_goes_to_no_fallback(post, first, stream):
+    first.then(lambda exchange: exchange.respond(404, "404 page not found"))
+    with Model() as spare, pytest.raises(httpx2.HTTPStatusError):
+        post(first.url, body_for("openai_chat", stream=stream), fallbacks=[spare.endpoint()])
+    assert not spare.requests
 
 
 @pytest.mark.parametrize("stream", [False, True])

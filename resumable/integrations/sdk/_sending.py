@@ -6,12 +6,11 @@ costs more only if the handover wants to hear what came of that.
 
 from __future__ import annotations
 
-import json
 import secrets
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,16 +20,15 @@ from zlib_ng.zlib_ng import crc32
 
 from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies import plain, previous_ids
-from resumable._replies.forwarding import without_wire_headers
 from resumable._replies.handover import Handover, dialect_of
 from resumable._replies.route import READ_TIMEOUT
-from resumable.dialects._malformed import MALFORMED
-from resumable.dialects._sdks import NO_RETRY, is_retry
+from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError
 from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._async import on_a_thread, under_asyncio
 from resumable.integrations.sdk._body import as_response, for_sdk
+from resumable.integrations.sdk._hooks import HookErrors, read_refusals_first
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
 from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
@@ -86,8 +84,6 @@ class ModelCall:
         self._url, self._started = str(request.url), time.monotonic()
         self._outcome: httpx2.Response | Exception | None = None
         """What came of a plain call that was sent as it was."""
-        self._raised: list[Any] | None = []
-        """What hooks have raised at refusals, until the caller has a response."""
         # Each of these looks reads through the whole conversation, so the likely one is first.
         asked, options = Request("POST", self._url, body=request.read()), self.options
         streamed = dialect_of(asked, options) if self.streams else None
@@ -95,6 +91,7 @@ class ModelCall:
         self.dialect = streamed or self._plain or dialect_of(asked, options)
         if self.dialect:
             self.request = with_finished_ids(self.httpx, request)
+            self._hook_errors = HookErrors(self.httpx, self.request, self.dialect)
 
     def send(self) -> Any:
         """For a blocking client."""
@@ -110,7 +107,8 @@ class ModelCall:
             except (self.httpx.RequestError, OSError) as error:
                 self._keep(error)
         transport = HttpxTransport(self.httpx, self._send, self.request.extensions)
-        response = self._unless_hook_raised(self._hand_over(self._tries(), transport))
+        response = self._hand_over(self._tries(), transport)
+        self._hook_errors.raise_if_still_refused(response)
         if not self.streams:
             with closing(response):
                 response.read()
@@ -119,7 +117,9 @@ class ModelCall:
     async def send_async(self) -> Any:
         """The same, for an async one."""
         if self._plain and not under_asyncio():
-            return self._unless_hook_raised(await self._send_async(self.request, self.streams))
+            response = await self._send_async(self.request, self.streams)
+            self._hook_errors.raise_if_still_refused(response)
+            return response
         if self._goes_as_it_is():
             try:
                 response = await self._send_async(self.request, self.streams)
@@ -133,7 +133,7 @@ class ModelCall:
                 self._keep(error)
         call = partial(self._hand_over, self._tries())
         response = await on_a_thread(call, self.httpx, self._send_async, self.request.extensions)
-        response = self._unless_hook_raised(response)
+        self._hook_errors.raise_if_still_refused(response)
         if not self.streams:
             async with aclosing(response):
                 await response.aread()
@@ -144,7 +144,7 @@ class ModelCall:
         try:
             return self.unprotected(outgoing, stream=stream)
         except self.httpx.HTTPStatusError as error:
-            return self._refusal(error)
+            return self._hook_errors.as_response(error)
         finally:
             _under_way.reset(token)
 
@@ -153,48 +153,15 @@ class ModelCall:
         try:
             return await self.unprotected(outgoing, stream=stream)
         except self.httpx.HTTPStatusError as error:
-            return self._refusal(error)
+            return self._hook_errors.as_response(error)
         finally:
             _under_way.reset(token)
-
-    def _refusal(self, error: httpx2.HTTPStatusError) -> Any:
-        """The response at which a hook raised, since a retry or a fallback may do better."""
-        theirs = error.response
-        # It may come from a login at another server. And only the body, which the hook has let go
-        # unread, would tell whether a side effect has run.
-        is_ours = error.request.url.netloc == self.request.url.netloc
-        if theirs.status_code < 400 or not is_ours or self._may_have_side_effects():
-            raise error
-        if self._raised is not None:
-            self._raised.append(error)
-        body = b""
-        with suppress(self.httpx.ResponseNotRead):
-            body = theirs.content
-        kept = without_wire_headers(Headers(theirs.headers.multi_items()))
-        headers = [field for field in theirs.headers.raw if field[0].decode() in kept]
-        parts = {"headers": headers, "content": body, "request": theirs.request}
-        return self.httpx.Response(theirs.status_code, **parts)
-
-    def _may_have_side_effects(self) -> bool:
-        assert self.dialect
-        with suppress(*MALFORMED):
-            body = json.loads(self.request.content)
-            return bool(self.dialect.for_body(body).traits(body).side_effects)
-        return True
-
-    def _unless_hook_raised(self, response: Any) -> Any:
-        """If a refusal stands, so does the hook's error, unless the SDK must not retry after it."""
-        raised, self._raised = self._raised, None
-        if raised and response.status_code >= 400:
-            said = [each.headers.get(*NO_RETRY) for each in (response, raised[-1].response)]
-            if said[0] in (None, said[1]):
-                raise raised[-1]
-        return response
 
     def _begin(self, outgoing: httpx2.Request) -> Any:
         if self.client.is_closed:
             raise TransportError("The SDK's client was closed.", transient=False)
         redirects.guard(self.client, outgoing)
+        read_refusals_first(self.client, outgoing)
         return _under_way.set(outgoing)
 
     def _goes_as_it_is(self) -> bool:
