@@ -15,7 +15,7 @@ from resumable.errors import StreamError, TransportError
 from resumable.transports._compression import inflate, layers
 from resumable.transports._cookies import Cookies
 from resumable.transports._redirects import follow
-from resumable.transports.base import Abort, Response, StaleError, Transport
+from resumable.transports.base import Abort, Response, Transport, send_past_stale
 from resumable.wire.messages import Head, Request, content_coding
 
 MAX_ERROR_BODY = 64 * 1024
@@ -147,15 +147,9 @@ class Connection:
             self._release(whole=whole and not self._abort.fired)
 
     def _send(self, request: Request) -> Response:
-        """A stale connection is no failure of the server, so it must not count as one."""
-        if self._repeatable or request.method == "GET":
-            try:
-                return self._transport.send(request, self._abort)
-            except StaleError as error:
-                if self._abort.fired:
-                    raise
-                self._acted = self._acted or not error.refused
-        return self._transport.send(replace(request, new_connection=True), self._abort)
+        if not (repeatable := self._repeatable or request.method == "GET"):
+            request = replace(request, new_connection=True)
+        return send_past_stale(self._transport, request, self._abort, repeatable=repeatable)
 
     def _release(self, *, whole: bool) -> None:
         if self._watchdog:

@@ -6,8 +6,9 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
-from resumable.errors import TransportError
+from resumable.errors import StreamError, TransportError
 from resumable.wire.messages import Headers, Request
 
 DRAIN_SECONDS = 0.05
@@ -122,3 +123,20 @@ class Transport(ABC):
 
     def close(self) -> None:  # noqa: B027 (optional)
         """Close idle connections."""
+
+
+def send_past_stale(
+    transport: Transport, request: Request, abort: Abort, *, repeatable: bool
+) -> Response:
+    """A stale connection is no failure of the server, so try a new one if that does no harm."""
+    try:
+        return transport.send(request, abort)
+    except StaleError as error:
+        if abort.fired or not (repeatable or error.refused):
+            raise
+        unsent = error.refused
+    try:
+        return transport.send(replace(request, new_connection=True), abort)
+    except StreamError as error:
+        error.refused = error.refused and unsent
+        raise

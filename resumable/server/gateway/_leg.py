@@ -97,12 +97,7 @@ def _send(
     transport: transports.Transport, request: Request, abort: transports.Abort, repeatable: bool
 ) -> transports.Response | TransportError:
     try:
-        try:
-            return transport.send(request, abort)
-        except transports.StaleError as error:
-            if abort.fired or not (repeatable or error.refused):
-                raise
-        return transport.send(replace(request, new_connection=True), abort)
+        return transports.send_past_stale(transport, request, abort, repeatable=repeatable)
     except TransportError as error:
         return error
 
