@@ -60,13 +60,14 @@ FROM streams WHERE key IN (SELECT value FROM json_each(:batch)) AND expires > :c
 """
 _INSERT = """
 INSERT INTO entries
-SELECT streams.id, json_extract(value, '$[1]'), json_extract(value, '$[2]')
-FROM json_each(:batch) CROSS JOIN streams ON streams.key = json_extract(value, '$[0]')
+SELECT streams.id, length + entry.key + 1, entry.value
+FROM json_each(:batch) AS stream CROSS JOIN streams ON streams.key = stream.key
+CROSS JOIN json_each(stream.value) AS entry
 """
 _ADVANCE = """
-UPDATE streams SET length = json_extract(value, '$[1]'), ended = json_extract(value, '$[2]'),
-    written = :now, expires = :now + json_extract(value, '$[3]')
-FROM json_each(:batch) WHERE streams.key = json_extract(value, '$[0]')
+UPDATE streams SET length = json_extract(value, '$[0]'), ended = json_extract(value, '$[1]'),
+    written = :now, expires = :now + json_extract(value, '$[2]')
+FROM json_each(:batch) AS stream WHERE streams.key = stream.key
 """
 _READ = f"""
 SELECT json_group_array(json_array(streams.key, run, position, text))
@@ -172,15 +173,14 @@ class SQLiteStore:
             return True
 
     def append(self, writes: Sequence[Write]) -> set[Ref]:
-        taken, entries, streams = set(), [], []
+        taken, entries, streams = set(), {}, {}
         with self._writing.transaction() as db:
             states = self._states(db, [write.ref.key for write in writes])
             for write in writes:
                 key = write.ref.key
                 if (state := states.get(key)) and state.takes(write):
-                    new = state.new_entries(write)
-                    entries += [(key, *entry) for entry in enumerate(new, state.length + 1)]
-                    streams.append((key, state.length + len(new), write.last, write.keep))
+                    entries[key] = new = state.new_entries(write)
+                    streams[key] = state.length + len(new), write.last, write.keep
                     taken.add(write.ref)
             self._run(db, _INSERT, entries)
             self._run(db, _ADVANCE, streams)
@@ -242,7 +242,7 @@ class SQLiteStore:
         self._clock = (now, steady)
         return now
 
-    def _run(self, db: sqlite3.Connection, sql: str, batch: list[Any]) -> list[Any]:
+    def _run(self, db: sqlite3.Connection, sql: str, batch: Collection[Any]) -> list[Any]:
         text = msgspec.json.encode(batch).decode()
         values = {"batch": text, "now": time.time(), "cutoff": self._cutoff()}
         result = db.execute(sql, values).fetchall()
