@@ -113,7 +113,9 @@ class Lane:
         try:
             self._thread = thread
             thread.start()
-        except RuntimeError:
+        except RuntimeError as error:
+            if isinstance(error.__context__, KeyboardInterrupt):  # It broke the wait in `start`.
+                raise error.__context__ from None
             self._thread, self.ended = None, True
             self.error = NotResumableError("This process cannot start another thread.")
             self.close()

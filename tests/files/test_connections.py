@@ -350,6 +350,20 @@ def test_total_timeout_ends_every_connection(serve, target):
         resumable.download(serve(stalls()).url, target, total_timeout=0.1)
 
 
+@pytest.mark.parametrize("cause", [None, KeyboardInterrupt()], ids=["no thread", "Ctrl-C"])
+def test_thread_that_does_not_start(cause, serve, target, monkeypatch):
+    def start(thread, start=threading.Thread.start):
+        if thread.name != "resumable-range":
+            return start(thread)
+        error = RuntimeError()
+        error.__context__ = cause
+        raise error
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    with pytest.raises(KeyboardInterrupt) if cause else contextlib.nullcontext():
+        assert resumable.download(serve(paced(pause=0)).url, target).read_bytes() == OLD
+
+
 def test_stored_format_2_still_resumes(target):
     shutil.copy(Path(__file__).parent / "samples/partial-2.json", f"{target}.resumable.json")
     Path(f"{target}.resumable.part").write_bytes(b"hel\0\0\0\0wor")
