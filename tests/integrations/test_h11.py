@@ -21,7 +21,7 @@ pytestmark = pytest.mark.parametrize("library", [httpx, httpx2])
 
 
 def in_batches(response):
-    return ChunkedBody(response).pieces()
+    return filter(None, ChunkedBody(response).pieces())
 
 
 @pytest.mark.parametrize("unfinished", [b"", b"5", b"5\r\n"])
@@ -100,6 +100,14 @@ def test_timeout_that_is_set_after_the_headers_applies(serve, library):
         response.request.extensions["timeout"]["read"] = 0.05
         with pytest.raises(TimeoutError):
             list(in_batches(response))
+
+
+@pytest.mark.parametrize(("method", "code"), [("HEAD", 200), ("GET", 204), ("GET", 304)])
+def test_chunks_are_not_awaited_where_there_is_no_body(serve, library, method, code):
+    head = b"HTTP/1.1 %d X\r\nTransfer-Encoding: chunked\r\n\r\n" % code
+    server = serve(lambda exchange: (exchange.raw(head), exchange.stall()))
+    with library.stream(method, server.url, verify=TLS) as response:
+        assert not list(in_batches(response))
 
 
 def test_callers_own_wrapper_sees_every_byte(serve, library):

@@ -1,9 +1,8 @@
 """Reads a chunked body past h11, which spends more on each chunk than we spend on a token.
 
-After a chunk's data, h11 waits for a line break and the next chunk. It is left waiting there while
-we read the rest, and is then given only the end. So it uses the connection again, or raises the
-library's own error. Under HTTP/2, a proxy with TLS of its own, a mock, a caller's own wrapper, or a
-version whose insides differ, the library reads all of the body.
+We read all of the body, and h11 is then given only its end. So it uses the connection again, or
+raises the library's own error. Under HTTP/2, a proxy with TLS of its own, a mock, a caller's own
+wrapper, or a version whose insides differ, the library reads the body.
 """
 
 from __future__ import annotations
@@ -19,22 +18,20 @@ from resumable.transports._internals import READ_SIZE, arrivals
 from resumable.transports._sockets import TLS_RECORD
 from resumable.wire.chunks import ChunkDecoder
 
-_INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state", "_receive_buffer")
-"""The private attributes that lead from a response's stream to what h11 has yet to parse."""
+_INWARD = ("_stream", "_httpcore_stream", "_connection", "_h11_state")
+"""The private attributes that lead from a response's stream to h11."""
 _PASS_BYTES_ON = {"httpx", "httpx2", "httpcore", "httpcore2", "h11", "resumable"}
-_CHUNK_END = b"\r\n"
 
 
 class ChunkedBody:
-    """The pieces of a response's body, with those that have arrived joined."""
+    """The pieces of a response's body, with those that have arrived joined. Some are empty."""
 
     def __init__(self, response: Any) -> None:
         self._stream, self._extensions = response.stream, response.request.extensions
         self._network: Any = response.extensions.get("network_stream")
         self._chunks = ChunkDecoder()
         is_plain = type(self._network).__name__ in ("SyncStream", "AnyIOStream")
-        is_ours = is_plain and _is_known(self._network) and "transfer-encoding" in response.headers
-        self._unparsed = _buffer_beneath(self._stream if is_ours else None)
+        self._unparsed = _buffer_of(self._stream) if is_plain and _is_known(self._network) else None
 
     @property
     def has_ended(self) -> bool:
@@ -43,27 +40,22 @@ class ChunkedBody:
 
     def pieces(self) -> Iterator[bytes]:
         """For a blocking client."""
-        for piece in self._stream:
-            if not self._unparsed.startswith(_CHUNK_END):
-                yield piece
-                continue
-            yield piece + self._take_over()
+        if self._unparsed is not None:
             sock = self._network.get_extra_info("socket")
             sock.settimeout(self._timeout())
             reads = arrivals(sock, sock.recv)
+            yield self._take(self._unparsed)
             while not self._chunks.over:
                 yield self._chunks.feed(next(reads, b""))
-            self._give_back()
+            self._unparsed += self._ending()
+        yield from self._stream
 
     async def async_pieces(
         self, httpx: Any, put: Callable[[bytes], bool]
     ) -> AsyncGenerator[bytes, None]:
         """Some pieces go to `put` instead, for as long as that says that it has room."""
-        async for piece in self._stream:
-            if not self._unparsed.startswith(_CHUNK_END):
-                yield bytes(piece)
-                continue
-            yield bytes(piece) + self._take_over()
+        if self._unparsed is not None:
+            yield self._take(self._unparsed)
             try:
                 while not self._chunks.over:
                     await self._listen(httpx, put)
@@ -72,7 +64,9 @@ class ChunkedBody:
                         yield self._chunks.feed(arrived)
             except Exception as error:  # It is httpcore's, which has a namesake in the library.
                 raise getattr(httpx, type(error).__name__, httpx.ReadError)(str(error)) from error
-            self._give_back()
+            self._unparsed += self._ending()
+        async for piece in self._stream:
+            yield bytes(piece)
 
     async def _listen(self, httpx: Any, put: Callable[[bytes], bool]) -> None:
         """Take the reads from the event loop's callback, until anything else needs a look.
@@ -122,13 +116,13 @@ class ChunkedBody:
     def _timeout(self) -> Any:
         return self._extensions.get("timeout", {}).get("read")
 
-    def _take_over(self) -> bytes:
-        arrived = bytes(self._unparsed[len(_CHUNK_END) :])
-        del self._unparsed[len(_CHUNK_END) :]
+    def _take(self, unparsed: bytearray) -> bytes:
+        arrived = bytes(unparsed)
+        unparsed.clear()
         return arrived and self._chunks.feed(arrived)
 
-    def _give_back(self) -> None:
-        self._unparsed += b"(cut or damaged)\r\n" if self._chunks.error else b"0\r\n\r\n"
+    def _ending(self) -> bytes:
+        return b"(cut or damaged)\r\n" if self._chunks.error else b"0\r\n\r\n"
 
 
 def _decrypted(tls: ssl.SSLObject) -> tuple[bytes, bool]:
@@ -142,13 +136,13 @@ def _decrypted(tls: ssl.SSLObject) -> tuple[bytes, bool]:
     return bytes(records), False
 
 
-def _buffer_beneath(layer: Any) -> bytearray:
-    """The buffer in which h11 keeps this stream, or an empty one if that is out of reach."""
+def _buffer_of(layer: Any) -> bytearray | None:
+    """What h11 has yet to parse of this stream, if it expects chunks and is within reach."""
     while _is_known(layer):
-        if isinstance(buffer := getattr(layer, "_data", None), bytearray):
-            return buffer
+        if type(getattr(layer, "_reader", None)).__name__ == "ChunkedReader":
+            return getattr(getattr(layer, "_receive_buffer", None), "_data", None)
         layer = getattr(layer, next(filter(partial(hasattr, layer), _INWARD), ""), None)
-    return bytearray()
+    return None
 
 
 def _is_known(value: object) -> bool:

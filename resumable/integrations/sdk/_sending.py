@@ -85,10 +85,10 @@ class ModelCall:
         self._outcome: httpx2.Response | Exception | None = None
         """What came of a plain call that was sent as it was."""
         # Each of these looks reads through the whole conversation, so the likely one is first.
-        asked, options = Request("POST", self._url, body=request.read()), self.options
-        streamed = dialect_of(asked, options) if self.streams else None
-        self._plain = None if streamed else plain.plain_dialect_of(self._url, asked.body, options)
-        self.dialect = streamed or self._plain or dialect_of(asked, options)
+        body, options = request.read(), self.options
+        streamed = self._stream_dialect() if self.streams else None
+        self._plain = None if streamed else plain.plain_dialect_of(self._url, body, options)
+        self.dialect = streamed or self._plain or self._stream_dialect()
         if self.dialect:
             self.request = with_finished_ids(self.httpx, request)
             self._hook_errors = HookErrors(self.httpx, self.request, self.dialect)
@@ -138,6 +138,9 @@ class ModelCall:
             async with aclosing(response):
                 await response.aread()
         return response
+
+    def _stream_dialect(self) -> Dialect | None:
+        return dialect_of(Request("POST", self._url, body=self.request.content), self.options)
 
     def _send(self, outgoing: httpx2.Request, stream: bool = True) -> Any:
         token = self._begin(outgoing)
