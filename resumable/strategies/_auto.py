@@ -19,6 +19,7 @@ from resumable.strategies._continuation import (
     by_guide,
     by_prefill,
     by_prompt,
+    by_sample,
 )
 from resumable.strategies._endings import Evidence, wants_fresh_answer
 from resumable.strategies._last_event_id import IdState
@@ -140,13 +141,10 @@ def _guided(draft: Draft, failures: int) -> Iterator[Callable[[], Regeneration]]
         fresh = Evidence.of(draft).fresh
         if failures == 2 and not (fresh or draft.calling) and draft.tried[-1].form:
             yield partial(by_fresh_answer, draft)
-        first, last = (fresh[0], fresh[-1]) if fresh else ("", "")
         tries = [
             partial(by_asking_again, draft),
             partial(by_asking_again, draft, "\ufffd"),
-            partial(by_guide, draft, sample=first),
-            partial(by_asking_again, draft, "", first),
-            partial(by_guide, draft, sample=last),
+            *(partial(by_sample, draft, number) for number in range(3)),
             partial(by_asking_again, draft),
         ]
     yield from tries[failures : failures + 1]

@@ -15,7 +15,7 @@ from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Json, Prefill, Traits
 from resumable.errors import Advice, NotResumableError, UsageError
 from resumable.strategies import seams
-from resumable.strategies._endings import Evidence, wants_fresh_answer
+from resumable.strategies._endings import Evidence, UnlikeError, wants_fresh_answer
 from resumable.strategies._sequel import Sequel
 from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import (
@@ -43,6 +43,8 @@ CALL_REMINDER = "After the text, make the tool call that you had begun. "
 _STOPS_AT_A_FENCE = re.compile(rb'"stop\w*":\s*(?:\[[^\]]*|"[^"]*)```')
 
 Build = Callable[[dict[str, Any], str], dict[str, Any]]
+Turns = list[tuple[str, str]]
+"""What to add to the conversation: each text of the model's, and the message that follows it."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Continuation(Strategy):
         if prompts and wants_fresh_answer(draft):
             return by_fresh_answer(draft)
         # What the fresh answers have shown may let a second try pass.
-        if prompts == 1 and Evidence.of(draft).fresh:
+        unlike = sum(isinstance(tried.error, UnlikeError) for tried in draft.tried)
+        if prompts - unlike == 1 and Evidence.of(draft).fresh:
             return self.regenerate(draft)
         return super().recover(draft)
 
@@ -129,45 +132,50 @@ def by_prompt(draft: Draft, prompt: str) -> Regeneration:
     spent = 0 if draft.keep_limit else draft.tokens - repeated
     allowed = len(tail) if draft.dialect.lower_limit(body, spent, least) else None
     seam = partial(seams.after_prompt, tail=tail)
-    request, seam_ = _asking(draft, body, text, prompt.replace("{tail}", tail), seam)
+    request, seam_ = _asking(draft, body, [(text, prompt.replace("{tail}", tail))], seam)
     return Regeneration("Continuation", request, seam_, "prompt", allowed)
 
 
-def by_guide(draft: Draft, guide: str = GUIDES[0], sample: str = "") -> Regeneration:
-    """Ask for the whole answer again, beginning with the text. Any schema stays in force.
-
-    With a `sample`, that fresh answer is the model's turn, so it has no early end to copy.
-    """
-    if not (text := draft.text.rstrip()):
-        return _from_the_start(draft)
-    message = guide.replace("{text}", text)
-    request, seam = _asking(draft, _pinned_body(draft), sample or text, message, seams.after_guide)
-    return Regeneration("Restart", request, seam, "guided")
+def by_guide(draft: Draft, guide: str) -> Regeneration:
+    """Ask for the whole answer again, beginning with the text. Any schema stays in force."""
+    text = draft.text.rstrip()
+    return _guided(draft, _pinned_body(draft), [(text, guide.replace("{text}", text))])
 
 
-def by_asking_again(draft: Draft, trail: str = "...", sample: str = "") -> Regeneration:
+def by_asking_again(draft: Draft, trail: str = "...") -> Regeneration:
     """Show the text as one that trails off, and put the user's question again.
 
-    A small model copies its own turn, and then answers the question to its end. A fresh answer, as
-    an earlier turn, gives it a `sample` of what comes next.
+    A small model copies its own turn, and then answers the question to its end.
     """
-    if not (text := draft.text.rstrip()):
-        return _from_the_start(draft)
     body = _pinned_body(draft)
-    question = last_turn(body, "user", None)
-    question = question if len(question) <= MAX_QUESTION else ""
-    if sample:
-        with _body_checked(draft):
-            draft.dialect.prompt(body, sample, question or ASK_AGAIN.strip())
-    message = (ASK_AGAIN + question).strip()
-    request, seam = _asking(draft, body, text + trail, message, seams.after_guide, trail)
-    return Regeneration("Restart", request, seam, "guided")
+    turn = draft.text.rstrip() + trail, (ASK_AGAIN + _question(body)).strip()
+    return _guided(draft, body, [turn], trail)
+
+
+def by_sample(draft: Draft, number: int) -> Regeneration:
+    """Show a whole answer as the model's turn, so that it has no early end to copy.
+
+    The best begins with the text. Otherwise it is a fresh answer, and the text follows it.
+    """
+    body, text = _pinned_body(draft), draft.text.rstrip()
+    evidence, question = _evidence(draft, body), _question(body)
+    again, guide = (ASK_AGAIN + question).strip(), GUIDES[0].replace("{text}", text)
+    if samples := evidence.samples(draft.text):
+        turns = [(samples[-1 - number % len(samples)], guide if number == 1 else again)]
+    elif number == 1:
+        turns = [(answer, question or again) for answer in evidence.fresh[:1] if answer]
+        turns.append((text, again))
+    else:
+        fresh = evidence.fresh[-1 if number else 0] if evidence.fresh else ""
+        turns = [(fresh or text, guide)]
+    return _guided(draft, body, turns)
 
 
 def by_fresh_answer(draft: Draft) -> Regeneration:
     """Send the caller's own request, to see what a whole answer is like."""
-    seam = _evidence(draft).fresh_answer
-    return Regeneration("Restart", draft.request, _judged(draft, seam, is_fresh=True))
+    body = draft.request.json()
+    seam = _judged(draft, body, _evidence(draft, body).fresh_answer, is_fresh=True)
+    return Regeneration("Restart", draft.request, seam)
 
 
 def last_turn(body: Json, *roles: str | None) -> str:
@@ -181,26 +189,40 @@ def last_turn(body: Json, *roles: str | None) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
+def _question(body: Json) -> str:
+    question = last_turn(body, "user", None)
+    return question if len(question) <= MAX_QUESTION else ""
+
+
+def _guided(draft: Draft, body: Json, turns: Turns, trail: str = "") -> Regeneration:
+    if not draft.text.strip():
+        return _from_the_start(draft)
+    request, seam = _asking(draft, body, turns, seams.after_guide, trail)
+    return Regeneration("Restart", request, seam, "guided")
+
+
 def _asking(
-    draft: Draft, body: Json, shown: str, message: str, seam: Seam, trail: str = ""
+    draft: Draft, body: Json, turns: Turns, seam: Seam, trail: str = ""
 ) -> tuple[Request, Seam]:
-    if draft.calling:
-        message, seam = CALL_REMINDER + message, seams.before_call(seam)
+    seam = seams.before_call(seam) if draft.calling else _judged(draft, body, seam, trail=trail)
     with _body_checked(draft):
-        draft.dialect.prompt(body, shown, message)
-        return draft.request.with_json(body), _judged(draft, seam, trail=trail)
+        for shown, message in turns:
+            draft.dialect.prompt(body, shown, CALL_REMINDER * draft.calling + message)
+        return draft.request.with_json(body), seam
 
 
-def _judged(draft: Draft, seam: Seam, *, trail: str = "", is_fresh: bool = False) -> Seam:
+def _judged(
+    draft: Draft, body: Json, seam: Seam, *, trail: str = "", is_fresh: bool = False
+) -> Seam:
     """A model that is asked to repeat some words may then stop, or begin again."""
     if draft.calling or not draft.text.strip():
         return seam
     ends_freely = not (draft.traits.structured or draft.traits.call_required)
-    prefill = last_turn(draft.request.json(), "assistant", "model")
+    prefill = last_turn(body, "assistant", "model")
     return Sequel(
         seam,
         whole=is_fresh or seam is seams.after_guide,
-        evidence=_evidence(draft) if ends_freely else None,
+        evidence=_evidence(draft, body) if ends_freely else None,
         closes_fences=not (
             in_fence(prefill) or _STOPS_AT_A_FENCE.search(draft.request.body or b"")
         ),
@@ -210,8 +232,8 @@ def _judged(draft: Draft, seam: Seam, *, trail: str = "", is_fresh: bool = False
     )
 
 
-def _evidence(draft: Draft) -> Evidence:
-    return Evidence.of(draft, last_turn(draft.request.json(), "user", None))
+def _evidence(draft: Draft, body: Json) -> Evidence:
+    return Evidence.of(draft, _question(body))
 
 
 def _from_the_start(draft: Draft) -> Regeneration:

@@ -13,7 +13,14 @@ from dataclasses import dataclass, replace
 
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
-from resumable.strategies._flaws import ITEM, parts
+from resumable.strategies._asked import (
+    WORD,
+    is_formless,
+    lacks_last_topic,
+    left_out,
+    pieced_together,
+)
+from resumable.strategies._flaws import FULL_STOP, ITEM, NUMBER, TABLE, flaw, parts
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
 
@@ -31,13 +38,11 @@ MAX_SURPLUS = 2000
 """A fresh answer is read no further than this many characters past twice the delivered text."""
 SHORT_QUESTION = 300
 """Characters. In a longer one, most words are material, and need not come in the answer."""
-MIN_STEM = 4
-"""Letters. Past these, a word may end otherwise, as a plural does."""
+RETRIES_IF_UNLIKE = 2
+"""After so many generations were unlike the fresh answers, that is put down to chance."""
+RUNS_ON = 1.5
+"""A text has run on if it has no end at so many times the length of the fresh answers."""
 
-_WORD = re.compile(r"\w{3,}")
-_SERIES = re.compile(r"[,;、，][^.!?。\n]*")
-"""A sentence from its first comma on."""
-_FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
 _NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
 _SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
 _SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
@@ -51,10 +56,16 @@ class DoubtedError(DivergedError):
     """All that it added, if the doubt is whether the answer ends there."""
 
 
+class UnlikeError(DoubtedError):
+    """The new text is unlike the fresh answers, as a good one may be too."""
+
+
 class FreshAnswerError(DivergedError):
     """A fresh answer has other words than those delivered, and vouches for no ending."""
 
     answer = ""
+    is_whole = False
+    """It came to its own end."""
 
 
 class FlawedAnswerError(FreshAnswerError, DoubtedError):
@@ -72,16 +83,22 @@ class Evidence:
     """What the steps that failed have shown of the whole answer."""
 
     fresh: tuple[str, ...]
+    whole: tuple[str, ...]
+    """Those of the fresh answers that came to their own end."""
     endings: dict[StreamError, str]
     """What each generation that was doubted had added."""
     question: str
     """The user's last message in small letters, if it is short."""
+    is_picky: bool
+    """Whether a text that is unlike the fresh answers is still asked for again."""
 
     @classmethod
     def of(cls, draft: Draft, question: str = "") -> Evidence:
         """Gather it from the errors of the steps that were tried."""
         errors = [step.error for step in draft.tried]
-        fresh = [error.answer for error in errors if isinstance(error, FreshAnswerError)]
+        others = [error for error in errors if isinstance(error, FreshAnswerError)]
+        fresh = tuple(other.answer for other in others)
+        whole = tuple(other.answer for other in others if other.is_whole)
         endings: dict[StreamError, str] = {}
         for error in errors:
             if isinstance(error, DoubtedError) and error.ending:
@@ -89,7 +106,21 @@ class Evidence:
             elif isinstance(error, seams.NothingAddedError) and not in_fence(draft.text):
                 endings[error] = ""
         asked = question.lower() if len(question) <= SHORT_QUESTION else ""
-        return cls(tuple(fresh), endings, asked)
+        unlike = sum(isinstance(error, UnlikeError) for error in errors)
+        return cls(fresh, whole, endings, asked, unlike < RETRIES_IF_UNLIKE)
+
+    def samples(self, old: str) -> list[str]:
+        """Whole answers that begin with the old text, pieced together from what was written."""
+        unsigned = (end for end in self.endings.values() if not _SIGN_OFF.search(end))
+        ending = max(unsigned, key=len, default="")
+        texts = (pieced_together(self.question, old, ending, answer) for answer in self.whole)
+        return [text for text in texts if text and not self._difference(old.rstrip(), text)]
+
+    def check_unfinished(self, old: str, text: str) -> None:
+        """Raise if a text that has not come to its end should have by now."""
+        usual = max(map(len, self.fresh), default=0)
+        if self.is_picky and len(old) < usual < len(text) / RUNS_ON:
+            raise UnlikeError("The new generation runs on far past the size of a fresh answer.")
 
     def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
@@ -97,14 +128,18 @@ class Evidence:
             counts = list(map(_items, self.fresh))
             is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
             lacks_items = is_counted and _items(old + rest) < counts[0]
-            is_short = lacks_items or self._lacks_last_topic(old + rest, self.fresh)
+            is_short = lacks_items or lacks_last_topic(self.question, old + rest, self.fresh)
             stands = not (is_short or _is_belied(old, rest, self.fresh))
         else:
             stands = self._vouches(old, rest, [*self.endings.values(), rest])
         if not stands:
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
-            error.ending = rest
-            raise error
+        elif self.is_picky and self.fresh and (difference := self._difference(old, old + rest)):
+            error = UnlikeError(f"The new generation {difference}, unlike a fresh answer.")
+        else:
+            return
+        error.ending = rest
+        raise error
 
     def fresh_answer(self, old: str, new: str, ending: Ending) -> int | None:
         """The seam of a restart, which in other words can still vouch for an ending."""
@@ -118,11 +153,12 @@ class Evidence:
         error, endings = FreshAnswerError(problem), list(self.endings.values())
         known = replace(self, fresh=(*self.fresh, new))
         for doubt, rest in sorted(self.endings.items(), key=lambda item: len(item[1])):
-            if ending == "stopped" and known._vouches(old, rest, endings):
+            stands = ending == "stopped" and known._vouches(old, rest, endings)
+            if stands and not (self.is_picky and known._difference(old, old + rest)):
                 error = VouchedError(problem)
                 error.doubt = doubt
         # Beside an answer that goes on to a tool call, no text that stops is whole.
-        error.answer = "" if ending == "called" else new
+        error.answer, error.is_whole = "" if ending == "called" else new, ending == "stopped"
         raise error
 
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
@@ -131,7 +167,8 @@ class Evidence:
         endings = [end for end in endings if not _is_belied(old, end, fresh)]
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
-        if rest not in endings or any(sizes[end] > size for end in worded):
+        longer = (old + end for end in worded if sizes[end] > size)
+        if rest not in endings or not all(self._difference(old, other) for other in longer):
             return False  # Another generation had more to say.
         # A lazy model too stops at the same place twice. But it does so in the same words, and its
         # fresh answers are all of one size.
@@ -141,27 +178,30 @@ class Evidence:
         firm = is_free and sum(sizes[end] == size for end in endings) >= FIRM_ENDS
         # An answer that is much smaller than another has gone wrong itself.
         least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
-        sound = [a for a in fresh if len(a) + SLACK >= least or _items(a) == _items(text) > 1]
-        if self._lacks_last_topic(text, sound):
+        sound = [a for a in fresh if len(a) + SLACK >= least or _ends_alike(a, text)]
+        if sound and lacks_last_topic(self.question, text, sound):
             return False
         # A smaller text is not whole if it leaves out anything that was asked for.
         topics = _words(self.question).intersection(*map(_words, sound))
         if any(word not in text.lower() for word in topics):
-            sound = [answer for answer in sound if len(parts(answer)) <= size]
+            sound = [a for a in sound if len(parts(a)) <= size or _items(a) == _items(text) > 1]
         return any(_is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
 
-    def _lacks_last_topic(self, text: str, fresh: Sequence[str]) -> bool:
-        """Whether the question lists topics, and only the fresh answers come to the last one.
-
-        Any other word of the question may be missing by chance, as `you` or `explain` often is.
-        """
-        listed = _WORD.findall(" ".join(_SERIES.findall(self.question)))
-        stems = [word[: max(MIN_STEM, len(word) - 2)] for word in listed]
-        answers = [answer.lower() for answer in fresh]
-        topics = [stem for stem in stems if all(stem in answer for answer in answers)]
-        if len(topics) < 2 or topics[-1] in text.lower():
-            return False
-        return any(max(topics, key=answer.index) == topics[-1] for answer in answers)
+    def _difference(self, old: str, text: str) -> str:
+        """What makes a finished text worth another try, though it may be right."""
+        if any(left_out(self.question, text, answer) for answer in self.fresh):
+            return "leaves out something that the request gave"
+        may_be_table = is_formless(old) or "|" in parts(old)[-1]
+        if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
+            return "has no table"
+        counts = {str(len(NUMBER.findall(answer))) for answer in self.fresh}
+        asked, count = counts & set(re.findall(r"\d+", self.question)), len(NUMBER.findall(text))
+        if asked and count and str(count) not in asked:
+            return f"has {count} items"
+        is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
+        if is_prose and seams.is_mid_sentence(text) and all(map(FULL_STOP.search, self.fresh)):
+            return "ends in the middle of a sentence"
+        return flaw(old, text, ())
 
 
 def wants_fresh_answer(draft: Draft) -> bool:
@@ -189,7 +229,7 @@ def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
 
 
 def _words(text: str) -> set[str]:
-    return set(_WORD.findall(without_fences(text).lower()))
+    return set(WORD.findall(without_fences(text).lower()))
 
 
 def _words_in_rows(text: str) -> tuple[str, ...]:
@@ -215,9 +255,9 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) ->
         return True
     # A sentence that lacks its full stop, or has only been given one, may have broken off.
     is_label = adds_words and (is_list or len(ours[-1]) < SLACK)  # An item, or a signature.
-    if text[-1].isalnum() and _FULL_STOP.search(fresh) and not is_label:
+    if text[-1].isalnum() and FULL_STOP.search(fresh) and not is_label:
         return False
-    is_fragment = not (adds_words or _FULL_STOP.search(old))
+    is_fragment = not (adds_words or FULL_STOP.search(old))
     if is_fragment and len(ours[-1]) < SHARE_OF_LENGTH * len(theirs[-1]):
         return False
     if is_list and adds_words and _items(fresh):
@@ -228,6 +268,12 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) ->
         return len(text) >= SHARE_IF_COUNTED * len(fresh)
     length = len(text) + (SLACK if adds_words else 0)
     return len(ours) >= SHARE_OF_PARTS * len(theirs) and length >= SHARE_OF_LENGTH * len(fresh)
+
+
+def _ends_alike(one: str, other: str) -> bool:
+    """Whether two texts have as many items, or the same last part after several."""
+    ours, theirs = (parts(without_fences(text))[1:] for text in (one, other))
+    return _items(one) == _items(other) > 1 or (bool(ours) and ours[-1:] == theirs[-1:])
 
 
 def _items(text: str) -> int:

@@ -20,15 +20,16 @@ from resumable.wire._status import quote
 ITEM = re.compile(r"\s*(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|)")
 """A line of a list or of a table."""
 ELLIPSIS = re.compile(r"\.{2,}|…")
+FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
 
 _PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।])|$)", re.MULTILINE)
 _OF_THE_CUT = re.compile(r"(?:answer|response|message) (?:was|got) cut off", re.IGNORECASE)
-_TABLE = re.compile(r"^[ |:]*-[ :-]*\|[ |:-]*\n(?:(?!```|~~~|#).+\n?)*", re.MULTILINE)
+TABLE = re.compile(r"^[ |:]*-[ :-]*\|[ |:-]*\n(?:(?!```|~~~|#).+\n?)*", re.MULTILINE)
 """From the dashes under its header to the next blank line, fence or heading."""
 _ASIDE = re.compile(r"[| ]*[*_][^|]*\|?\s*")
 """A subheading in a table, or a note under it."""
-_LABEL = re.compile(r"#+ .*|\*\*.*\*\*|.*[:：]")
-_NUMBER = re.compile(r"^(\d{1,4})[.)] ", re.MULTILINE)
+LABEL = re.compile(r"#+ .*|\*\*.*\*\*|.*[:：]")
+NUMBER = re.compile(r"^(\d{1,4})[.)] ", re.MULTILINE)
 
 
 def parts(text: str) -> list[str]:
@@ -88,7 +89,7 @@ def _repeat(old: str, text: str) -> str:
             telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
             # Indented lines of code, such as `return None`, often recur, and so do fences.
             usual = (part[:1].isspace() and part != last) or in_fence(part)
-            if telling and not usual and (block or not _LABEL.fullmatch(part)):
+            if telling and not usual and (block or not LABEL.fullmatch(part)):
                 return f"says {quote(part, 40)} a second time"
         counts[block, part] += 1
         last = part
@@ -111,7 +112,7 @@ def _second_block(old: str, text: str) -> str:
 
 def _unnumbered(part: str) -> str:
     """An item is the same under another number, unless it is as short as `Yes`."""
-    words = _NUMBER.sub("", part := part.rstrip())
+    words = NUMBER.sub("", part := part.rstrip())
     return words if sum(map(str.isalpha, words)) >= seams.MIN_ALNUM else part
 
 
@@ -128,12 +129,13 @@ def _second_opening(old: str, text: str) -> str:
 
 
 def _ragged_row(old: str, text: str) -> str:
-    """A row that has not as many cells as its table has columns."""
-    for table in _TABLE.finditer(text):
+    """A row that has as many cells as neither its table's columns nor a row before the seam."""
+    for table in TABLE.finditer(text):
         dashes, *rows = table[0].splitlines()
+        usual = {_cells(dashes), *(_cells(row) for row in rows if f"{row}\n" in old)}
         for row in rows:
-            fits = _cells(dashes) in (_cells(row), _cells(re.sub("`[^`]*`", "code", row)))
-            if not (fits or _ASIDE.fullmatch(row) or f"{row}\n" in old):
+            fits = usual & {_cells(row), _cells(re.sub("`[^`]*`", "code", row))}
+            if not (fits or _ASIDE.fullmatch(row)):
                 return f"has a row that does not fit its table, {quote(row, 40)}"
     return ""
 
@@ -144,7 +146,7 @@ def _cells(row: str) -> int:
 
 def _miscount(old: str, text: str) -> str:
     """An item whose number does not follow the last one's. A new list has words before it."""
-    items = list(_NUMBER.finditer(text))
+    items = list(NUMBER.finditer(text))
     if items and int(items[0][1]) > 1:
         return ""  # These may be years, or a countdown.
     for before, item in pairwise(items):

@@ -282,6 +282,8 @@ def _ambiguous() -> DivergedError:
 def _skip_space(old: str, new: str, at: int, ending: Ending) -> int | None:
     """The old text's trailing whitespace was not sent to the model. Drop it as it comes back."""
     space, rest = old[len(old.rstrip()) :], new[at:]
+    if space.startswith("\n") and rest.lstrip(" ").startswith("\n"):  # It pads the line's end.
+        at, rest = len(new) - len(rest.lstrip(" ")), rest.lstrip(" ")
     if rest.startswith(space):
         return at + len(space)
     returned, shared = _indent(rest), _shared(space, rest)

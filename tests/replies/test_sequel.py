@@ -7,8 +7,10 @@ import pytest
 import resumable
 from resumable import Auto, Continuation, DivergedError
 from resumable.strategies import seams
+from resumable.strategies._asked import pieced_together
 from resumable.strategies._continuation import GUIDES
 from resumable.testing import Cut, FakeModel, FlakyProxy
+from resumable.wire.messages import Request
 from tests.benchmarks.models import obedient
 from tests.dialects.assemblers import assemble
 from tests.dialects.support import NO_WAIT, PATHS, body_for
@@ -354,6 +356,16 @@ class TestFreshAnswer:
         old, wordy = up_to(TIPS, "7. Eat"), TIPS.replace(". ", ". If you can, and at any age: ")
         assert "".join(ask(script(says(old), finishes(TIPS), finishes(wordy)))) == TIPS
 
+    def test_with_the_same_last_line_is_not_outweighed_by_one_that_rambles(self, script):
+        old, rambling = up_to(LETTER, "Best regards"), finishes(WHOLE * 2)
+        answers = finishes(LETTER), rambling, finishes(LETTER), reworded(LETTER)
+        assert "".join(ask(script(says(old), *answers))) == LETTER
+
+    def test_vouches_for_a_table_with_as_many_rows_in_spite_of_its_heading(self, script):
+        old, fresh = up_to(TABLE, "| Fig"), finishes(f"# Table\nIn cents.\n{TABLE}")
+        question = {"messages": [{"role": "user", "content": "A table of prices, please."}]}
+        assert "".join(ask(script(says(old), finishes(TABLE), fresh), question)) == TABLE
+
     def test_vouches_for_a_shorter_text_with_the_same_last_line(self, script):
         longer = LETTER.replace("Dear Anna,", "Hi!\n\nIt was good to see you. I hope you are well.")
         server = script(says(up_to(LETTER, "are well.")), finishes(LETTER), finishes(longer))
@@ -376,6 +388,11 @@ class TestTopicThatIsNamedLast:
         answers = lazy, self.FRESH, *padded, *[whole] * 2
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
 
+    def test_is_waited_for_long_after_the_seam(self, script):
+        lazy = self.OLD + self.DOG + LATER
+        answers = lazy, self.FRESH, (whole := f"{lazy} A rabbit is shy.")
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
     def test_may_come_in_another_form(self, script):
         whole, fresh = f"{self.OLD}. A rabbit is shy.", self.FRESH.replace("bit is", "bits are")
         assert self.joined(script, "Describe a cat, a dog and rabbits.", whole, fresh) == whole
@@ -390,6 +407,179 @@ class TestTopicThatIsNamedLast:
         plural = "Cats are small and quiet. Dogs are large and loud. Rabbits are shy."
         answers = lazy, self.FRESH, lazy, plural, whole
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
+
+class TestUnlikeAFreshAnswer:
+    """Each ending is as large as the fresh answer, so only its kind of fault gives it away."""
+
+    SEASONS = "Spring is mild and wet. Summer is hot and dry. Winter is cold and dark"
+    CASES = {  # noqa: RUF012
+        "plain lines for a table": (
+            "Tabulate the prices.",
+            "# Prices",
+            "\nFruit and price\nPear costs 5\nPlum costs 2\nFig costs 7\nLime costs 9",
+            f"\n{TABLE}",
+        ),
+        "data in other cells": (
+            "Tabulate: Pear 5; Plum 2; Fig 7; Lime 9.",
+            "# Prices",
+            "\n| Fruit | Price |\n|---|---|\n| Pear 5 | 2 |\n| Plum 2 | 7 |\n| Fig 7 | 9 |\n"
+            "| Lime 9 | 9 |",
+            f"\n{TABLE}",
+        ),
+        "a miscopied word": (
+            f"Copy this: {CHINESE}",
+            up_to(CHINESE, "一个男孩"),
+            CHINESE.partition("男孩")[2].replace("纸鹤", "纸船"),
+            CHINESE.partition("男孩")[2],
+        ),
+        "an item too many": (
+            "Give 8 tips.",
+            up_to(TIPS, "6. Get"),
+            TIPS.partition("6. Get")[2] + "\n9. Dream",
+            TIPS.partition("6. Get")[2],
+        ),
+        "no name": (
+            "Thank Anna. Sign it Tom.",
+            "Dear Anna, thank you for the",
+            " water. The roses are well. See you soon.",
+            " water. The roses are well. Love from Tom.",
+        ),
+        "a comma at the end": (
+            "Name three seasons.",
+            "Spring is mild",
+            SEASONS.removeprefix("Spring is mild") + ",",
+            SEASONS.removeprefix("Spring is mild") + ".",
+        ),
+    }
+
+    def joined(self, serve, name, times, **options):
+        question, old, wrong, right = self.CASES[name]
+        orders = []
+
+        def answer(exchange):
+            if len(messages := exchange.request.json()["messages"]) == 1:
+                return (reworded(old + right) if exchange.number else says(old))(exchange)
+            orders.append(messages)
+            return finishes(old + (wrong if len(orders) <= times else right))(exchange)
+
+        body = {"messages": [{"role": "user", "content": question}]}
+        return "".join(ask(serve(answer), body, **options)).removeprefix(old)
+
+    @pytest.mark.parametrize("name", CASES)
+    def test_is_asked_for_again(self, serve, name):
+        assert self.joined(serve, name, 2, strategy=Auto(prefill=False)) == self.CASES[name][3]
+
+    @pytest.mark.parametrize("strategy", [Auto(prefill=False), Continuation()])
+    @pytest.mark.parametrize("name", CASES)
+    def test_stands_if_the_model_keeps_to_it(self, serve, name, strategy):
+        assert self.joined(serve, name, 99, strategy=strategy) == self.CASES[name][2]
+
+    @pytest.mark.parametrize(("sentences", "finish"), [(9, "length"), (60, "stop")])
+    def test_text_that_runs_on_is_asked_for_again(self, script, sentences, finish):
+        more = "".join(f" Gull number {n} follows it." for n in range(sentences))
+        fresh, ramble = finishes(OTHER + LATER), finishes(WHOLE + more, finish)
+        reply = ask(
+            script(says(START), finishes(TAIL + "."), fresh, ramble, fresh, finishes(WHOLE))
+        )
+        assert ("".join(reply), reply.finish_reason) == (WHOLE, "stop")
+
+    def test_limit_that_a_fresh_answer_meets_too_is_an_end(self, script):
+        answers = finishes(OTHER + LATER, "length"), finishes(WHOLE, "length")
+        reply = ask(script(says(START), finishes(TAIL + "."), *answers))
+        assert ("".join(reply), reply.finish_reason) == (WHOLE, "length")
+
+    def test_repeat_is_not_excused_at_once_by_a_fresh_answer_with_one(self, script):
+        again = "\n9. Keep the room cool"
+        old, stuck, fresh = up_to(TIPS, "7. Eat"), finishes(TIPS + again), reworded(TIPS + again)
+        whole = f"{TIPS}\n9. Dream"
+        assert "".join(ask(script(says(old), stuck, fresh, stuck, fresh, finishes(whole)))) == whole
+
+
+class TestSampleThatBeginsWithTheText:
+    PETS = "A cat is quiet. A dog is"
+    FRESH = "Cats purr all day long. Dogs bark at night.\n\nRabbits are shy."
+
+    @pytest.mark.parametrize(
+        ("old", "ending", "fresh", "rest"),
+        [
+            (f"```\n{up_to(TABLE, 'Plum')}", "", TABLE, " | 2 |\n| Fig | 7 |\n| Lime | 9 |\n```"),
+            (
+                up_to(TABLE, "Fig |"),
+                "",
+                f"```\n{TABLE}\n```".replace("Fig", "Fig  "),
+                " 7 |\n| Lime | 9 |",
+            ),
+            ("# Pri", "ces\nPear 5", f"Here:\n{TABLE}", f"ces\n{TABLE}"),
+            ("1. Nap\n2. Wa", "lk", "1. Eat\n2. Run\n3. Read", "lk\n3. Read"),
+            ("1. Nap\n2", "", "1. Eat\n2. Run\n3. Read", ". Run\n3. Read"),
+            (PETS, " loud.", FRESH, " loud.\n\nRabbits are shy."),
+            (
+                "A cat is quiet.\n",
+                "",
+                "Cats nap. Dogs bark. Rabbits hop.",
+                "Dogs bark. Rabbits hop.",
+            ),
+            ("- Pear 5\n- Plum", " 2", TABLE, None),
+            (PETS, "", FRESH, None),
+            (PETS, " loud. A rabbit hops.", FRESH, None),
+            ("A cat is quiet. It is", "", "The dog barks. It is loud. Rabbits hop.", None),
+        ],
+        ids=[
+            *("fence to close", "fence to drop", "heading", "next item", "bare number", "topic"),
+            *(
+                "line's end",
+                "another form",
+                "hanging sentence",
+                "nothing lacking",
+                "words in common by chance",
+            ),
+        ],
+    )
+    def test_is_pieced_together_where_the_two_fit(self, old, ending, fresh, rest):
+        sample = pieced_together("describe a cat, a dog and a rabbit.", old, ending, fresh)
+        assert sample == (old + rest if rest else "")
+
+    @pytest.mark.parametrize("finish", ["stop", "length"])
+    def test_recovers_a_model_that_only_copies_its_turn(self, serve, finish):
+        old = "```\n" + up_to(TABLE, "| Plum")
+
+        def answer(exchange):
+            if len(messages := exchange.request.json()["messages"]) > 1:
+                return finishes(messages[-2]["content"])(exchange)
+            return (finishes(TABLE, finish) if exchange.number else says(old))(exchange)
+
+        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        if finish == "stop":
+            assert "".join(reply) == f"```\n{TABLE}\n```"
+        else:  # An answer that was cut short is no sample of a whole one.
+            assert until_error(reply, DivergedError)[0] == old
+
+
+def test_row_may_be_as_ragged_as_those_before_the_seam(script):
+    table = TABLE.replace("|---|---|", "|---|---|---|")
+    server = script(says(up_to(table, "| Fig")), finishes(table), finishes(f"Oh.\n{TABLE}"))
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == table
+
+
+def test_spaces_that_a_repeat_adds_to_its_last_line_make_no_blank_one():
+    new = "| Pear | 5 |  \n| Plum | 2 |"
+    assert new[seams.after_guide("| Pear | 5 |\n", new, "stopped") :] == "| Plum | 2 |"
+
+
+def test_conversation_is_parsed_once_for_a_step(script, monkeypatch):
+    parsed, parse, regenerate, counts = [], Request.json, Auto.regenerate, []
+
+    def counted(self, draft):
+        parsed.clear()
+        step = regenerate(self, draft)
+        counts.append(len(parsed))
+        return step
+
+    monkeypatch.setattr(Request, "json", lambda self: parsed.append(1) or parse(self))
+    monkeypatch.setattr(Auto, "regenerate", counted)
+    server = script(says(START), *[finishes("No.")] * 6, finishes(WHOLE))
+    assert ("".join(ask(server, strategy=Auto(prefill=False))), counts) == (WHOLE, [1] * 7)
 
 
 SECTIONS = {
