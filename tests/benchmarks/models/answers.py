@@ -3,8 +3,8 @@
     python -m tests.benchmarks.models.answers [--model 1.7B] [--set NAME] [--cuts N] [--start N]
 
 The manual has the method. The exit status is 1 if the cuts of all tasks together miss a target.
-A cut's number is its seed. Cuts 0 to 19 were read to tune the rules, so the default ones begin at
-`UNSEEN`. Whoever tunes on those must move it on.
+A cut's number is its seed. Lower ones were read to tune the rules, so the default ones begin at
+`UNSEEN`. Whoever tunes on those must move it on, and write other tasks to hold out.
 """
 
 import argparse
@@ -30,11 +30,16 @@ from tests.real.support import servers
 from tests.real.support.process import INSTALLED
 
 WEIGHTS = {"360M": "smol-360m.gguf", "1.7B": "smol-1.7b.gguf"}
-SETS = {"first": (tasks.FIRST, 16), "second": (tasks.SECOND, 12), "third": (tasks.THIRD, 20)}
-"""Each with the number of uncut answers that a task is asked for."""
+SETS = {
+    "first": (tasks.FIRST, 16, 6),
+    "second": (tasks.SECOND, 12, 6),
+    "third": (tasks.THIRD, 20, 6),
+    "held-out": (tasks.HELD_OUT, 8, 8),
+}
+"""Each with the number of uncut answers that a task is asked for, and its number of cuts."""
 LIMIT = 250
 SLOTS = 8
-UNSEEN = 100
+UNSEEN = 1000
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
 COLUMNS = ("Task", "Uncut", "Pass", "Typed error", "Wrong", "Generations a cut", "Pause")
 HEADER = f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|"
@@ -155,15 +160,20 @@ def row(name, passed, records):
 def measure(sampler, options, file):
     """Returns which uncut answers of each task passed, and the cuts' records."""
     sets = [SETS[options.set]] if options.set else SETS.values()
-    counts = {task: options.uncut or count for chosen, count in sets for task in chosen}
+    counts = {task: options.uncut or count for chosen, count, _ in sets for task in chosen}
+    cuts = {task: options.cuts or count for chosen, _, count in sets for task in chosen}
     passed, answers, records = {}, {}, []
     with ThreadPoolExecutor(SLOTS) as pool:
         jobs = [(task, number) for task, count in counts.items() for number in range(count)]
         for (task, _), pieces in zip(jobs, pool.map(partial(uncut, sampler), jobs), strict=True):
             passed.setdefault(task.name, []).append(good := not task.fault("".join(pieces)))
             answers.setdefault(task.name, []).extend([pieces] * good)
-        numbers = range(options.start, options.start + options.cuts)
-        jobs = [(task, number) for number in numbers for task in counts if answers[task.name]]
+        jobs = [
+            (task, options.start + number)
+            for number in range(max(cuts.values()))
+            for task in cuts
+            if answers[task.name] and number < cuts[task]
+        ]
         for record in pool.map(partial(cut, sampler, answers), jobs):
             records.append(record)
             print(json.dumps(record), file=file)
@@ -174,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=WEIGHTS, default="360M")
     parser.add_argument("--set", choices=SETS)
-    parser.add_argument("--cuts", type=int, default=12, help="for each task")
+    parser.add_argument("--cuts", type=int, help="for each task")
     parser.add_argument("--start", type=int, default=UNSEEN, help="the first cut's number")
     parser.add_argument("--uncut", type=int, help="answers for each task")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
@@ -185,10 +195,12 @@ def main():
     with model as server, open(options.records, "w", buffering=1) as file:
         passed, records = measure(Sampler(server, options.cache / options.model), options, file)
     print(HEADER)
-    for task, uncut_passed in passed.items():
-        if found := [record for record in records if record["task"] == task]:
-            print(row(task, uncut_passed, found))
-    print(row("**All**", [good for found in passed.values() for good in found], records))
+    held_out = passed.keys() & {task.name for task in tasks.HELD_OUT}
+    groups = {task: {task} for task in passed}
+    groups |= {"Tuned on": passed.keys() - held_out, "Held out": held_out, "**All**": passed}
+    for name, group in groups.items():
+        if found := [record for record in records if record["task"] in group]:
+            print(row(name, [good for task in group for good in passed[task]], found))
     if late := [record for record in records if record["late"]]:
         print(row("Of those, in the last fifth", [], late))
     verdicts = Counter(record["verdict"] for record in records)

@@ -1,6 +1,6 @@
 """Requests whose answers a program can check. It imports nothing of `resumable`.
 
-Each set has one task of each kind.
+The rules for joins were tuned on the first three sets, each of which has one task of each kind.
 """
 
 import re
@@ -45,7 +45,7 @@ def each_once(parts, text):
 
 
 def table(rows, text):
-    lines = [line.strip(" |") for line in text.splitlines() if "|" in line]
+    lines = [line.strip(" |") for line in text.splitlines() if "|" in line.replace("`|`", "")]
     cells = [tuple(cell.strip() for cell in line.split("|")) for line in lines]
     found = [row for row in cells if row[0].strip(":-")][1:]
     return None if found == rows else "the rows are not those that were given"
@@ -170,3 +170,54 @@ THIRD = [
         ["北京是一个大城市", "这里有很多人", "我的朋友在这里工作", "他很喜欢这个地方"],
     ),
 ]
+
+_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_CAPITALS = [("France", "Paris"), ("Spain", "Madrid"), ("Italy", "Rome"), ("Japan", "Tokyo")]
+_STOCK = [("Pens", "40"), ("Books", "12"), ("Lamps", "6"), ("Chairs", "25"), ("Desks", "8")]
+
+HELD_OUT = [
+    Task(
+        "List: studying",
+        "Give 6 tips for studying, numbered 1 to 6. Write one short line for each.",
+        partial(numbered, 6),
+    ),
+    Task(
+        "List: days",
+        "List the days of the week as bullet points, from Monday to Sunday. Give only the list.",
+        partial(each_once, _DAYS),
+    ),
+    Task(
+        "List: animals",
+        "Name 7 farm animals in a numbered list. Give only their names.",
+        partial(numbered, 7),
+    ),
+    _table_task("Table: capitals", "Country and Capital", _CAPITALS),
+    _table_task("Table: stock", "Item and Count", _STOCK),
+    Task(
+        "Code: signs",
+        "Write the Python functions is_positive(n), is_negative(n) and is_zero(n). Give only code.",
+        partial(
+            code,
+            ("is_positive", "is_negative", "is_zero"),
+            "[f(-2) for f in (is_positive, is_negative, is_zero)] == [False, True, False]",
+        ),
+    ),
+    Task(
+        "Prose: meals",
+        "In a few short sentences, suggest what to eat for breakfast, lunch and dinner.",
+        partial(prose, ("breakfast", "lunch", "dinner"), r"[.!?]\W*"),
+    ),
+    Task(
+        "Prose: travel",
+        "Briefly compare going to work by car, by train and by bicycle. Use one short paragraph.",
+        partial(prose, ("(car|driv)", "train", "(bicycl|bik|cycl)"), r"[.!?]\W*"),
+    ),
+    _copy_task(
+        "Chinese: a day", ["我早上七点起床", "然后去学校上课", "中午和同学吃饭", "晚上回家做作业"]
+    ),
+    _copy_task(
+        "Japanese: a walk",
+        ["きょうは日曜日です", "いぬと山へ行きます", "水をのみます", "とてもたのしいです"],
+    ),
+]
+"""No rule was tuned on these. Of 13 that were written, they pass at least 6 times in 8 uncut."""
