@@ -113,8 +113,9 @@ class Evidence:
         """Whole answers that begin with the old text, pieced together from what was written."""
         unsigned = (end for end in self.endings.values() if not _SIGN_OFF.search(end))
         ending = max(unsigned, key=len, default="")
-        texts = (pieced_together(self.question, old, ending, answer) for answer in self.whole)
-        return [text for text in texts if text and not self._difference(old.rstrip(), text)]
+        texts = [pieced_together(self.question, old, ending, answer) for answer in self.whole]
+        old = old.rstrip()
+        return [t for t in texts if t and not (flaw(old, t, ()) or self._difference(old, t))]
 
     def check_unfinished(self, old: str, text: str) -> None:
         """Raise if a text that has not come to its end should have by now."""
@@ -201,7 +202,7 @@ class Evidence:
         is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
         if is_prose and seams.is_mid_sentence(text) and all(map(FULL_STOP.search, self.fresh)):
             return "ends in the middle of a sentence"
-        return flaw(old, text, ())
+        return flaw(old, text, self.fresh if len(self.fresh) > 1 else ())  # One may be a slip too.
 
 
 def wants_fresh_answer(draft: Draft) -> bool:

@@ -489,11 +489,13 @@ class TestUnlikeAFreshAnswer:
         reply = ask(script(says(START), finishes(TAIL + "."), *answers))
         assert ("".join(reply), reply.finish_reason) == (WHOLE, "length")
 
-    def test_repeat_is_not_excused_at_once_by_a_fresh_answer_with_one(self, script):
-        again = "\n9. Keep the room cool"
-        old, stuck, fresh = up_to(TIPS, "7. Eat"), finishes(TIPS + again), reworded(TIPS + again)
-        whole = f"{TIPS}\n9. Dream"
-        assert "".join(ask(script(says(old), stuck, fresh, stuck, fresh, finishes(whole)))) == whole
+    @pytest.mark.parametrize("is_usual", [False, True])
+    def test_repeat_is_excused_by_two_fresh_answers_and_not_by_one(self, script, is_usual):
+        stuck, whole = f"{TIPS}\n9. Keep the room cool", f"{TIPS}\n9. Dream"
+        second = reworded(stuck if is_usual else whole)
+        answers = finishes(stuck), reworded(stuck), finishes(stuck), second, finishes(whole)
+        reply = ask(script(says(up_to(TIPS, "7. Eat")), *answers))
+        assert "".join(reply) == (stuck if is_usual else whole)
 
 
 class TestSampleThatBeginsWithTheText:
