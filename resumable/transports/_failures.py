@@ -53,6 +53,10 @@ def read_failure(exc: Exception) -> StreamError:
     return _failure("The body broke off", list(_causes(exc)), refused=False)
 
 
+def is_bad_certificate(exc: Exception) -> bool:
+    return bool(_find(list(_causes(exc)), *_BAD_CERTIFICATE))
+
+
 def _failure(what: str, causes: list[BaseException], refused: bool) -> StreamError:
     if excess := next(filter(None, map(_excess, causes)), None):
         return LimitError(f"{what}: the server sent {excess}.")

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -40,7 +41,7 @@ async def on_a_thread(
     if not (loop := under_asyncio()):
         raise UsageError("The async client streams under asyncio only.")
     engine = _Engine(loop)
-    transport = _LoopTransport(httpx, send, extensions, loop)
+    transport = _LoopTransport(httpx, send, extensions, loop=loop)
     body = mixed(_AsyncBody, httpx.AsyncByteStream)(engine)
     run = partial(contextvars.copy_context().run, engine.run, partial(call, transport))
     threading.Thread(target=run, name="resumable-stream", daemon=True).start()
@@ -139,14 +140,11 @@ class _AsyncBody:
         self._engine.stop()
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _LoopTransport(HttpxTransport):
-    """`send` is a coroutine function, which runs on this loop."""
+    """`send_directly` is a coroutine function, which runs on this loop."""
 
-    def __init__(
-        self, httpx: Any, send: Any, extensions: Mapping[str, Any], loop: asyncio.AbstractEventLoop
-    ) -> None:
-        super().__init__(httpx, send, extensions)
-        self._loop = loop
+    loop: asyncio.AbstractEventLoop
 
     def headers_within(self, outgoing: Any, seconds: float) -> Any:
         return nullcontext()  # An abort cancels the task.
@@ -156,7 +154,7 @@ class _LoopTransport(HttpxTransport):
         return True
 
     def exchange(self, outgoing: Any, abort: Abort) -> Any:
-        inbox = mixed(_Inbox, self.httpx.SyncByteStream)(self._loop)
+        inbox = mixed(_Inbox, self.httpx.SyncByteStream)(self.loop)
         inbox.start(partial(self.send_directly, outgoing), self.httpx)
         abort.on_fire(inbox.close)
         if response := inbox.take():

@@ -15,7 +15,7 @@ from resumable._core.call import CONNECT_TIMEOUT
 from resumable._replies.route import READ_TIMEOUT
 from resumable.errors import UsageError
 from resumable.integrations import _forwarding as forwarding
-from resumable.integrations.sdk import _redirects as redirects
+from resumable.integrations.sdk._hooks import guard
 from resumable.integrations.sdk._library import mixed, resolve
 from resumable.integrations.sdk._sending import ModelCall, with_finished_ids
 from resumable.transports.base import Transport
@@ -69,7 +69,7 @@ class HealingClient(Healing):
         usual = partial(super().send, **options)  # type: ignore[misc]
         if (call := ModelCall(self._httpx, self, usual, request, stream, self._ours)).dialect:
             return call.send()
-        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        guard(self, request := with_finished_ids(self._httpx, request))
         return usual(request, stream=stream)
 
 
@@ -80,7 +80,7 @@ class AsyncHealingClient(Healing):
         usual = partial(super().send, **options)  # type: ignore[misc]
         if (call := ModelCall(self._httpx, self, usual, request, stream, self._ours)).dialect:
             return await call.send_async()
-        redirects.guard(self, request := with_finished_ids(self._httpx, request))
+        guard(self, request := with_finished_ids(self._httpx, request))
         return await usual(request, stream=stream)
 
 

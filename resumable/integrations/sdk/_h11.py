@@ -75,9 +75,8 @@ class ChunkedBody:
         """
         try:
             stream, tls = self._network._stream, self._network.get_extra_info("ssl_object")
-            plain, encrypted = (
-                (stream.transport_stream, stream._read_bio) if tls else (stream, None)
-            )
+            plain = stream.transport_stream if tls else stream
+            encrypted = tls and stream._read_bio
             transport, protocol = plain._transport, plain._protocol
             if protocol.read_event.is_set() or protocol.is_at_eof or transport.is_closing():
                 return

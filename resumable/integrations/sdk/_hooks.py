@@ -1,4 +1,4 @@
-"""A response hook that calls `raise_for_status` prevents no recovery, and still has its say."""
+"""The hooks that we add to a client, and what the caller's own hooks raise."""
 
 from __future__ import annotations
 
@@ -13,18 +13,60 @@ from resumable.dialects._malformed import MALFORMED
 from resumable.dialects._sdks import NO_RETRY
 from resumable.dialects.base import Dialect
 from resumable.errors import UsageError
+from resumable.transports._redirects import HARMLESS_HEADERS, is_same_origin
 from resumable.wire.messages import Headers, Request
 
 if TYPE_CHECKING:
     import httpx2
 
+_HOME = "resumable.origin"
+"""The extension that names a request's first URL. Redirects keep extensions."""
 _MODEL_CALL = "resumable.model_call"
-"""The extension that marks the requests whose refusals we read."""
+_MAY_LEAVE = HARMLESS_HEADERS | {
+    *("host", "connection", "transfer-encoding"),
+    *("content-type", "content-length", "content-encoding"),
+    *("anthropic-version", "anthropic-beta", "openai-beta"),
+}
+
+
+def guard(client: Any, request: httpx2.Request, *, is_model_call: bool = False) -> None:
+    """Add our hooks for this request. That is done each time, since the caller may replace them."""
+    request.extensions.setdefault(_HOME, request.url)  # A transport is given each hop anew.
+    before, after = client.event_hooks["request"], client.event_hooks["response"]
+    if _strip not in before and _strip_async not in before:
+        before.append(_strip_async if inspect.iscoroutinefunction(client.send) else _strip)
+    if after and is_model_call:
+        request.extensions[_MODEL_CALL] = True
+        if _read not in after and _read_async not in after:
+            after.insert(0, _read_async if _strip_async in before else _read)
+
+
+def _strip(request: httpx2.Request) -> None:
+    """Keep keys at their origin. httpx drops `Authorization` alone, and sends `x-api-key` on."""
+    home = request.extensions.get(_HOME, request.url)
+    if home is not request.url and not is_same_origin(str(request.url), str(home)):
+        for name in set(request.headers) - _MAY_LEAVE:
+            del request.headers[name]
+
+
+async def _strip_async(request: httpx2.Request) -> None:
+    _strip(request)
+
+
+def _read(response: httpx2.Response) -> None:
+    """A hook that raises would discard the body, and only that tells whose fault a 4xx is."""
+    if response.is_client_error and _MODEL_CALL in response.request.extensions:
+        response.read()
+
+
+async def _read_async(response: httpx2.Response) -> None:
+    if response.is_client_error and _MODEL_CALL in response.request.extensions:
+        await response.aread()
 
 
 @dataclass(repr=False)
 class HookErrors:
-    """What the client's hooks have raised at the refusals of one call."""
+    """A hook that calls `raise_for_status` prevents no recovery, and still has its say."""
 
     httpx: Any
     request: httpx2.Request
@@ -64,21 +106,3 @@ class HookErrors:
             body = posted_object(Request("POST", "", body=self.request.content))
             return bool(self.dialect.for_body(body).traits(body).side_effects)
         return True
-
-
-def read_refusals_first(client: Any, request: httpx2.Request) -> None:
-    """A hook that raises would discard the body, and only that tells whose fault a 4xx is."""
-    if hooks := client.event_hooks["response"]:
-        request.extensions[_MODEL_CALL] = True
-        if _read not in hooks and _read_async not in hooks:
-            hooks.insert(0, _read_async if inspect.iscoroutinefunction(client.send) else _read)
-
-
-def _read(response: httpx2.Response) -> None:
-    if response.is_client_error and _MODEL_CALL in response.request.extensions:
-        response.read()
-
-
-async def _read_async(response: httpx2.Response) -> None:
-    if response.is_client_error and _MODEL_CALL in response.request.extensions:
-        await response.aread()

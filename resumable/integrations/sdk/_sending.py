@@ -25,10 +25,9 @@ from resumable._replies.route import READ_TIMEOUT
 from resumable.dialects._sdks import is_retry
 from resumable.dialects.base import Dialect
 from resumable.errors import StreamError, TransportError
-from resumable.integrations.sdk import _redirects as redirects
 from resumable.integrations.sdk._async import on_a_thread, under_asyncio
 from resumable.integrations.sdk._body import as_response, for_sdk
-from resumable.integrations.sdk._hooks import HookErrors, read_refusals_first
+from resumable.integrations.sdk._hooks import HookErrors, guard
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
 from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
@@ -163,8 +162,7 @@ class ModelCall:
     def _begin(self, outgoing: httpx2.Request) -> Any:
         if self.client.is_closed:
             raise TransportError("The SDK's client was closed.", transient=False)
-        redirects.guard(self.client, outgoing)
-        read_refusals_first(self.client, outgoing)
+        guard(self.client, outgoing, is_model_call=True)
         return _under_way.set(outgoing)
 
     def _goes_as_it_is(self) -> bool:
@@ -199,7 +197,7 @@ class ModelCall:
     def _tries(self) -> _Tries:
         """Those of the latest call, if the SDK is retrying that."""
         client, request, last = self.client, self.request, _latest.get()
-        redirects.guard(client, request)  # Its hook must be among the signers from the first call.
+        guard(client, request)  # Its hook must be among the signers from the first call.
         fingerprint = hash(self._url), crc32(request.content)
         if not (is_retry(request.headers) and last and last.fingerprint == fingerprint):
             auth = self.unprotected.keywords.get("auth")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from resumable.integrations.sdk._h11 import ChunkedBody
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
+from resumable.transports._failures import is_bad_certificate
 from resumable.transports.base import DRAIN_SECONDS, Abort, Response, Transport
 from resumable.wire.messages import Headers, Request, content_coding, public_url
 
@@ -26,20 +26,18 @@ if TYPE_CHECKING:
     import httpx2
 
 
+@dataclass(repr=False, eq=False)
 class HttpxTransport(Transport):
-    """`send` is that of a client of `httpx`, with `stream=True`. Requests get the `extensions`."""
+    """`send_directly` is a client's `send`, with `stream=True`. Requests get the `extensions`."""
 
-    def __init__(
-        self,
-        httpx: Any,
-        send: Callable[[httpx2.Request], httpx2.Response],
-        extensions: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.httpx = httpx
-        self.send_directly = send
-        self.network_errors = (httpx.RequestError, OSError)
+    httpx: Any
+    send_directly: Callable[[httpx2.Request], httpx2.Response]
+    extensions: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def network_errors(self) -> tuple[type[Exception], ...]:
         """Both libraries let some of `ssl`'s errors through as they are."""
-        self._extensions = extensions or {}
+        return self.httpx.RequestError, OSError
 
     def send(self, request: Request, abort: Abort) -> Response:
         if request.foreign:  # The client's auth, hooks and cookies are for its own endpoint.
@@ -52,7 +50,7 @@ class HttpxTransport(Transport):
         except self.network_errors as exc:
             raise self.send_failure(exc, outgoing) from None
         # For an SDK's call, the client has followed all the redirects that the caller allows.
-        if self._extensions and 300 <= response.status < 400:
+        if self.extensions and 300 <= response.status < 400:
             response.headers = response.headers.merge({"Location": None})
         return response
 
@@ -71,7 +69,7 @@ class HttpxTransport(Transport):
             url,
             headers=headers if "Host" in request.headers else host + headers,
             stream=self.httpx.ByteStream(body),
-            extensions={"timeout": timeout, **self._extensions},
+            extensions={"timeout": timeout, **self.extensions},
         )
         built.read()
         return built
@@ -118,7 +116,7 @@ class HttpxTransport(Transport):
 
     def failure(self, what: str, exc: Exception, refused: bool = False) -> TransportError:
         """The library's own messages may quote a header's value, so only the type is named."""
-        httpx, bad_certificate = self.httpx, _is_bad_certificate(exc)
+        httpx, bad_certificate = self.httpx, is_bad_certificate(exc)
         why = "the certificate was not accepted" if bad_certificate else type(exc).__name__
         permanent = isinstance(exc, httpx.UnsupportedProtocol | httpx.TooManyRedirects)
         return TransportError(
@@ -145,15 +143,11 @@ class HttpxResponse(Response):
         self._wakes = transport.watch(response, abort)
 
     def read(self, decode: bool = True) -> bytes:
-        if self._pieces is None:
-            self._pieces = self._body(decode)
+        self._pieces = self._pieces or self._body(decode)
         try:
-            for piece in self._pieces:
-                if piece:
-                    return piece
+            return next(filter(None, self._pieces), b"")
         except self._transport.network_errors as exc:
             raise self._transport.failure("The body broke off", exc) from None
-        return b""
 
     def close(self) -> None:
         self._response.close()
@@ -208,11 +202,3 @@ def own_socket(response: httpx2.Response) -> socket.socket | None:
         return None
     sock: socket.socket | None = network.get_extra_info("socket")
     return sock
-
-
-def _is_bad_certificate(exc: Any) -> bool:
-    if not isinstance(exc, BaseException):
-        return False
-    # httpcore keeps the error that it wraps as an argument.
-    wrapped = map(_is_bad_certificate, (exc.__cause__, *exc.args))
-    return isinstance(exc, ssl.SSLCertVerificationError) or any(wrapped)
