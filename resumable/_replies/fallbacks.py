@@ -56,6 +56,8 @@ class Spares:
         """Those that can serve it, and have no route yet."""
         self.left_out: list[str] = []
         """A sentence on each of the others."""
+        self.owes_warning = False
+        """One was left out with no warning, which is due if the call then meets an outage."""
         # Those that need no translation come first, since they lose nothing of the call.
         for endpoint in sorted(given, key=lambda spare: _needs_translation(spare, first.dialect)):
             with self._unless_left_out(endpoint):
@@ -81,6 +83,7 @@ class Spares:
             yield
         except _LeftOutError as why:
             self.left_out.append(f"{public_url(str(endpoint.url))} was left out, since {why}.")
+            self.owes_warning = self.owes_warning or why.level < logging.WARNING
             log.log(why.level, "%s", self.left_out[-1])
 
 

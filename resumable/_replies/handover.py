@@ -107,7 +107,7 @@ class Handover:
     def minds_failure(self) -> bool:
         """Whether a first request that fails has somewhere to go, or someone to be told to."""
         state = self.reply._state
-        return state.has_fallbacks or bool(state.spares.left_out or state.setup.on_finish)
+        return state.has_fallbacks or state.spares.owes_warning or bool(state.setup.on_finish)
 
     @property
     def repeatable(self) -> bool:
@@ -220,7 +220,7 @@ class Handover:
                 log.warning("A fallback failed, and may have run the request: %s", error)
                 return _not_to_be_retried()
             # The client gets only the first endpoint's failure, and the rest may need repair.
-            if reply.recoveries or (state.spares.left_out and error.transient):
+            if reply.recoveries or (state.spares.owes_warning and error.transient):
                 log.warning("No endpoint answered: %s", error)
             return None
 

@@ -135,7 +135,7 @@ class PlainHandover(Handover):
         try:
             events = [event for batch in reply._event_batches() for event in batch]
         except StreamError as error:
-            if reply.recoveries or (state.spares.left_out and error.transient):
+            if reply.recoveries or (state.spares.owes_warning and error.transient):
                 log.warning("No endpoint answered: %s", error)
             return self._after_failure(error, own, asked_first=asked_first)
         if not reply.finished or (own and not reply.recoveries):
