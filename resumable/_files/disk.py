@@ -32,8 +32,10 @@ def resolve_target(given: str | os.PathLike[str]) -> tuple[Path, Path]:
     with reported(path):
         real = path if (resolved := os.path.realpath(path)) == str(path) else Path(resolved)
         is_file = path.is_file()
-        if text.endswith(("/", os.sep)) or (not is_file and real.is_dir()):
+        if not is_file and real.is_dir():
             raise DownloadError(f"{text} is a directory. Add the name of the file to write in it.")
+        if text.endswith(("/", os.sep)):
+            raise DownloadError(f"Cannot write in {text}: there is no such directory.")
         if not is_file and path.exists():
             raise DownloadError(f"{path} is not a regular file. To stream, use open_url().")
         if is_reserved(real.name):

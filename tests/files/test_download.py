@@ -98,7 +98,7 @@ def test_target_that_cannot_be_written_is_refused_before_any_request(serve, tmp_
         os.mkfifo(special)
     for path, kind, message in [
         (tmp_path, DownloadError, "is a directory"),
-        (f"{tmp_path}/new/", DownloadError, "is a directory"),
+        (f"{tmp_path}/new/", DownloadError, "no such directory"),
         (tmp_path / "missing" / "file", DownloadError, "no directory .*missing"),
         (special, DownloadError, "not a regular file"),
         (tmp_path / ("x" * 300), DownloadError, "too long"),
