@@ -32,6 +32,8 @@ CONNECTIONS = 8
 WORTH_SHARING = 16 * 1024 * 1024
 TICK = 0.05
 SYNC_SECONDS = 1.0
+FLUSH_BYTES = 128 * 1024 * 1024
+"""While others read, the caller's thread waits for the disk, so the last wait is a short one."""
 MAX_SETBACKS = 2
 """After this many teams that got no further, as among servers that disagree, none is formed."""
 HASHED_RANGE = 64 * 1024 * 1024
@@ -181,9 +183,11 @@ class Download:
         team = Team(lane, partial, self._inbox, self._new_lane, most, longest)
         try:
             lane.start(self._inbox.wake)
-            behind = False
+            behind, flushed = False, partial.size
             while team.step(0 if behind else TICK):
-                behind = self._attend()
+                if not (behind := self._attend()) and partial.size - flushed >= FLUSH_BYTES:
+                    flushed = partial.size
+                    partial.flush()
         except DivergedError as error:
             self._cause = error
         finally:

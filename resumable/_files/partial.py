@@ -234,9 +234,13 @@ class Partial:
             if self._record_is_due:
                 self._store_record()
 
-    def _list(self, held: list[range]) -> None:
+    def flush(self) -> None:
+        """Wait until the bytes so far are on the disk."""
         with reported(self.data):
             os.fsync(self._file.fileno())
+
+    def _list(self, held: list[range]) -> None:
+        self.flush()
         with self._busy:
             self._store_record(held)
             self._listed = held  # Only now may a hole be made.

@@ -96,6 +96,27 @@ def leave_holes(url, target, **options):
     return json.loads(Path(f"{target}.resumable.json").read_text())["held"]
 
 
+def test_bytes_go_to_the_disk_while_one_busy_connection_reads_on(
+    serve, client, target, monkeypatch
+):
+    """The server holds the end of the file back until the first flush."""
+    flushed = threading.Event()
+    monkeypatch.setattr(download, "FLUSH_BYTES", PIECE)
+    monkeypatch.setattr(ramp, "BUSY", 0)
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.set())
+
+    def handler(exchange):
+        exchange.start(200, {"ETag": '"old"'}, "application/octet-stream", SIZE)
+        for start in range(0, SIZE, PIECE):
+            exchange.send(OLD[start : start + PIECE])
+            exchange.pause(0 if flushed.is_set() else 0.02)
+            if start + 2 * PIECE == SIZE:
+                early.append(flushed.wait(5))
+
+    early = []
+    assert (client.download(serve(handler).url, target).read_bytes(), early) == (OLD, [True])
+
+
 def test_ranges_make_up_the_file_through_cuts(serve, client, target):
     server, threads, counts = serve(paced(cut=3 * PIECE)), set(), []
 
