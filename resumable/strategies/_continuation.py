@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from resumable.dialects._json import dig, listed
+from resumable.dialects._json import dig
 from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Json, Prefill, Traits
 from resumable.errors import Advice, NotResumableError, UsageError
@@ -179,13 +179,17 @@ def by_fresh_answer(draft: Draft) -> Regeneration:
 
 
 def last_turn(body: Json, *roles: str | None) -> str:
-    """The text of the last message, if it has one of these roles. A bare text has `None`."""
+    """The text of the last message, if it has one of these roles. A bare text has `None`.
+
+    The body is the caller's, so it may have any shape.
+    """
     turns = body.get("messages") or body.get("contents") or body.get("input")
     if isinstance(turns, str):
         return turns if None in roles else ""
-    turn = listed(turns)[-1] if listed(turns) else None
+    turn = turns[-1] if turns and isinstance(turns, list) else turns
     said = dig(turn, "role") in roles and (dig(turn, "content") or dig(turn, "parts") or turn)
-    texts = [said] if isinstance(said, str) else [dig(part, "text") for part in listed(said)]
+    blocks = said if isinstance(said, list) else [said]
+    texts = [block if isinstance(block, str) else dig(block, "text") for block in blocks]
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
