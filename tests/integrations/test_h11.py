@@ -86,7 +86,7 @@ def test_body_that_breaks_off_is_an_error(serve, library, last):
     server, turns = in_turns(serve, writes, lambda exchange: exchange.cut())
     with (
         library.stream("GET", server.url, verify=TLS) as response,
-        pytest.raises(library.RemoteProtocolError),
+        pytest.raises(library.RemoteProtocolError, match="illegal" if b"z" in last else "closed"),
     ):
         read(response, turns, got := bytearray())
     assert got == b"onetwothree"

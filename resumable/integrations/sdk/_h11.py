@@ -45,8 +45,8 @@ class ChunkedBody:
             sock.settimeout(self._timeout())
             reads = arrivals(sock, sock.recv)
             yield self._take(self._unparsed)
-            while not self._chunks.over:
-                yield self._chunks.feed(next(reads, b""))
+            while not self._chunks.over and (arrived := next(reads, b"")):
+                yield self._chunks.feed(arrived)
             self._unparsed += self._ending()
         yield from self._stream
 
@@ -59,9 +59,10 @@ class ChunkedBody:
             try:
                 while not self._chunks.over:
                     await self._listen(httpx, put)
-                    if not self._chunks.over:
-                        arrived = await self._network.read(READ_SIZE, self._timeout())
-                        yield self._chunks.feed(arrived)
+                    read = partial(self._network.read, READ_SIZE, self._timeout())
+                    if self._chunks.over or not (arrived := await read()):
+                        break
+                    yield self._chunks.feed(arrived)
             except Exception as error:  # It is httpcore's, which has a namesake in the library.
                 raise getattr(httpx, type(error).__name__, httpx.ReadError)(str(error)) from error
             self._unparsed += self._ending()
@@ -121,7 +122,9 @@ class ChunkedBody:
         return arrived and self._chunks.feed(arrived)
 
     def _ending(self) -> bytes:
-        return b"(cut or damaged)\r\n" if self._chunks.error else b"0\r\n\r\n"
+        if not self._chunks.over:  # h11 will find for itself that the connection has closed.
+            return b""
+        return b"(damaged)\r\n" if self._chunks.error else b"0\r\n\r\n"
 
 
 def _decrypted(tls: ssl.SSLObject) -> tuple[bytes, bool]:
