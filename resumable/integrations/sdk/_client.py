@@ -38,6 +38,8 @@ def configure(
         raise UsageError(
             f"{caller}() hands transport= and headers= to {httpx.__name__}, so use its kinds."
         )
+    if proxy := options.get("proxy"):
+        ours["proxy"] = proxy if isinstance(proxy, httpx.Proxy) else httpx.Proxy(proxy)
     # There is no timeout here: an SDK applies its own to a client that has the library's default.
     limits = httpx.Limits(max_connections=1000, max_keepalive_connections=100)
     return httpx, ours, {"follow_redirects": True, "limits": limits} | options

@@ -28,6 +28,7 @@ from resumable.errors import StreamError, TransportError
 from resumable.integrations.sdk._async import on_a_thread, under_asyncio
 from resumable.integrations.sdk._body import as_response, for_sdk
 from resumable.integrations.sdk._hooks import HookErrors, guard
+from resumable.integrations.sdk._proxy import ProxiedFallbacks
 from resumable.integrations.sdk._transport import HttpxResponse, HttpxTransport
 from resumable.transports.base import Abort
 from resumable.wire.framing import FRAMINGS
@@ -207,6 +208,8 @@ class ModelCall:
 
     def _handover(self, tries: _Tries, transport: HttpxTransport, sent: bool) -> Handover | None:
         request, options = self.request, {**self.options, "transport": transport}
+        if proxy := options.pop("proxy", None):
+            options["transport"] = ProxiedFallbacks(transport, proxy)
         if total := options.get("total_timeout"):
             options["total_timeout"] = max(tries.started + total - time.monotonic(), 1e-9)
         headers = dict(request.headers.items())
