@@ -105,6 +105,7 @@ class Download:
             if not self._unchanged:
                 partial.publish(edition.time if edition and self._if_changed else None)
         except StreamError as error:
+            partial.forget_lost()
             if partial.held:
                 then = "goes on from there" if self._state.resumable else "starts over"
                 kept = f"{self._state.how_far(partial.size)} are kept in {partial.data}"

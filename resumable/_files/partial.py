@@ -74,6 +74,8 @@ class Partial:
         """The caller's."""
         self._checksum = str(digest) if digest else None
         self._busy = threading.RLock()
+        self._flushing = threading.Lock()
+        self._flush_error: OSError | None = None
         self.edition: Edition | None = None
         """The edition that is on record for the bytes."""
         self.held: list[range] = []
@@ -235,9 +237,23 @@ class Partial:
                 self._store_record()
 
     def flush(self) -> None:
-        """Wait until the bytes so far are on the disk."""
-        with reported(self.data):
-            os.fsync(self._file.fileno())
+        """Wait until the bytes so far are on the disk.
+
+        A failure is final, since the system reports lost bytes only once.
+        """
+        with self._flushing, reported(self.data):
+            if self._flush_error:
+                raise self._flush_error
+            try:
+                os.fsync(self._file.fileno())
+            except OSError as error:
+                self._flush_error = OSError(*error.args)
+                raise
+
+    def forget_lost(self) -> None:
+        """Once nobody writes: if a flush has failed, hold only the bytes of an earlier one."""
+        if self._flush_error:
+            self.held = self._listed or []
 
     def _list(self, held: list[range]) -> None:
         self.flush()
@@ -322,8 +338,8 @@ class Partial:
     def publish(self, time: int | None) -> None:
         """Replace the target with our bytes, atomically, and give it any time of modification."""
         assert not self.missing
+        self.flush()
         with reported(self.target):
-            os.fsync(self._file.fileno())
             ours = is_at(self._file, self.data)
             staged = self.data
             if not ours or self._scope != EVERYONE:

@@ -334,6 +334,31 @@ def test_no_hole_is_made_under_a_record_that_lists_nothing(code, target, monkeyp
         assert rerun.prefix <= PIECE
 
 
+@pytest.mark.parametrize(("connections", "good_flushes"), [(1, 0), (8, 0), (8, 1), (8, 2)])
+def test_bytes_that_a_flush_lost_are_fetched_again(
+    connections, good_flushes, serve, target, monkeypatch
+):
+    """Linux tells of a failed write at one fsync only, and then forgets the bytes."""
+    data, flushes = Path(f"{target}.resumable.part"), []
+
+    def fsync(descriptor):
+        if os.path.samestat(os.fstat(descriptor), data.stat()):
+            flushes.append(data.read_bytes())
+            if len(flushes) == good_flushes + 1:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    url = serve(paced(pause=0.01 if connections > 1 else 0)).url
+    with monkeypatch.context() as patch, pytest.raises(resumable.DownloadError):
+        patch.setattr(os, "fsync", fsync)
+        resumable.download(url, target, connections=connections)
+    if good_flushes:
+        held = json.loads(Path(f"{target}.resumable.json").read_text())["held"]
+        assert all(flushes[good_flushes - 1][at:stop] == OLD[at:stop] for at, stop in held)
+    else:
+        assert not data.exists()
+    assert resumable.download(url, target).read_bytes() == OLD
+
+
 @not_on_windows("Windows enforces its locks, on network shares too")
 def test_rival_takes_no_hole_that_is_made_as_it_reads_the_record(target, monkeypatch):
     def read_and_be_overtaken(path, read=partial.read_record):
