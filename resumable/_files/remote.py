@@ -96,8 +96,9 @@ class RemoteFile(io.BufferedReader):
 class FsspecFile(RemoteFile):
     """A file for fsspec's callers. Even its first request is for a range.
 
-    duckdb's threads share one file, and each seeks and then reads without a lock. So a `read`
-    starts where its own thread has just sought to, whatever other threads have sought and read.
+    duckdb's threads share one file, and each seeks and then reads without a lock. So in a process
+    that uses duckdb, a `read` starts where its own thread has just sought to, whatever others have
+    sought and read. Elsewhere that could only mislead a caller whose pool of threads takes turns.
     """
 
     _frugal = True
@@ -114,7 +115,7 @@ class FsspecFile(RemoteFile):
             if whence != os.SEEK_SET or self.tell() != self._left_at:
                 self._sought.clear()
             self._left_at = super().seek(offset, whence)
-            if whence == os.SEEK_SET:
+            if whence == os.SEEK_SET and "duckdb" in sys.modules:
                 self._sought[threading.get_ident()] = offset
             return self._left_at
 

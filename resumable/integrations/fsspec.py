@@ -93,6 +93,16 @@ class ResumableFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with _url_of(rpath) as url:
             self._client.download(url, lpath, progress=report)
 
+    def cat_file(
+        self, path: str, start: int | None = None, end: int | None = None, **options: Any
+    ) -> bytes:
+        """A slice of the file. To count from the end, one that has no length is read through."""
+        with self.open(path, "rb", **options) as file:
+            if min(start := start or 0, end or 0) < 0:
+                start, end, _ = slice(start, end).indices(file.seek(0, os.SEEK_END))
+            file.seek(start)
+            return bytes(file.read(-1 if end is None else max(0, end - start)))
+
     def info(self, path: str, **_: object) -> dict[str, Any]:
         """The file's size, ETag and time. It asks for a byte, since a signed URL refuses HEAD."""
         with self._open(path) as file:

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import random
+import sys
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +103,17 @@ def test_duckdb_reads_through_cuts(cut, files):
         assert database.sql(f"select sum(n) from read_parquet('{url}')").fetchall() == [(TOTAL,)]
 
 
-def test_threads_that_share_a_file_each_read_where_they_sought(files):
+def test_file_that_a_pool_of_threads_works_on_has_one_position(files, monkeypatch):
+    monkeypatch.delitem(sys.modules, "duckdb", raising=False)
+    with FileServer(OLD) as server, files.open(server.url) as file, ThreadPoolExecutor(1) as pool:
+        file.seek(100)
+        pool.submit(file.seek, 200).result()
+        assert file.read(5) == OLD[200:205]
+
+
+def test_duckdbs_threads_each_read_where_they_sought(files):
+    import duckdb  # noqa: F401
+
     with FileServer(OLD) as server, files.open(server.url) as file, ThreadPoolExecutor(1) as pool:
 
         def other(method, *arguments):
@@ -196,6 +207,16 @@ def test_duckdb_reads_a_file_that_comes_with_no_length(serve, files):
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.register_filesystem(files)
         assert database.sql(f"select sum(n) from read_csv('{url}')").fetchall() == [(TOTAL,)]
+
+
+@pytest.mark.parametrize("how", [{}, {"framing": "chunked"}], ids=["a length", "none"])
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [(-5, None), (None, -5), (3, -5), (-9, -2), (-(10**9), 4), (-2, -9), (8, 7), (3, 8), (None, 0)],
+)
+def test_part_of_a_file_is_as_a_slice_of_it(serve, files, how, start, end):
+    url = serve(whole(CSV, {}, **how)).url
+    assert files.cat_file(url, start, end) == CSV[start:end]
 
 
 def test_only_a_missing_file_is_not_found(serve, files):
