@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from resumable import dialects
@@ -19,7 +20,26 @@ from resumable.wire.messages import public_url
 _BASE_PATH = re.compile(r"(^|/v\d\w*|/openai|/anthropic)/*$")
 """An SDK's base URL. As a fallback it would fail only in an outage, so it is refused at once."""
 
+_Class = TypeVar("_Class", bound=type[Any])
 
+
+def _explaining_unknown_options(kind: _Class) -> _Class:
+    initialize, known = kind.__init__, [field.name for field in fields(kind)]
+
+    @wraps(initialize)
+    def checked(*arguments: Any, **options: Any) -> None:
+        if unknown := [name for name in options if name not in known]:
+            raise UsageError(
+                f"Endpoint() has no option {unknown[0]}=. Pass a key in headers=, and change the "
+                f"body with edit=. It takes {', '.join(known)}."
+            )
+        initialize(*arguments, **options)
+
+    kind.__init__ = checked
+    return kind
+
+
+@_explaining_unknown_options
 @dataclass(frozen=True, repr=False, eq=False)
 class Endpoint:
     """A fallback for `generate`, `Client`, the SDK drop-in or the gateway.
@@ -41,7 +61,7 @@ class Endpoint:
             that of the first endpoint.
 
     Raises:
-        UsageError: If the URL, a header or the dialect is wrong.
+        UsageError: If the URL, an option, a header or the dialect is wrong.
 
     Example:
         spare = resumable.Endpoint(spare_url, headers={"Authorization": f"Bearer {key}"}, model="m")

@@ -38,3 +38,9 @@ def test_advice_on_certificates_names_only_an_option_that_the_caller_has():
         resumable.events("http://127.0.0.1/feed", verify="ca.pem")
     with pytest.raises(resumable.UsageError, match="on the client that makes the call"):
         install(verify="ca.pem")
+
+
+def test_endpoint_says_where_a_key_goes():
+    with pytest.raises(resumable.UsageError, match=r"no option api_key=.*headers=") as caught:
+        resumable.Endpoint("http://127.0.0.1/v1/chat/completions", api_key="SECRET")
+    assert "SECRET" not in str(caught.value)
