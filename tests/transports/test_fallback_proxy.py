@@ -47,6 +47,23 @@ def test_fallback_with_tls_goes_through_the_proxy(ask, serve, tls, form):
     assert connect.headers["Proxy-Authorization"] == "Basic bWU6cEBzcw=="
 
 
+@pytest.mark.parametrize(
+    ("login", "header"),
+    [
+        ({"auth": ("me", "p%41")}, "Basic bWU6cCU0MQ=="),
+        ({"auth": ("me", "€")}, "Basic bWU64oKs"),
+        ({"headers": {"Proxy-Authorization": "Bearer token"}}, "Bearer token"),
+        ({}, None),
+    ],
+)
+def test_proxy_gets_the_login_that_the_client_gives_it(ask, serve, tls, login, header):
+    def form(address):
+        return httpx2.Proxy("http://" + address.partition("@")[2], **login)
+
+    [connect] = ask(serve(answer, tls.context), form)
+    assert connect.headers.get("Proxy-Authorization") == header
+
+
 def test_fallback_without_tls_is_reached_directly(ask, serve):
     assert ask(serve(answer)) == []
 
