@@ -5,6 +5,7 @@ import queue
 import random
 import ssl
 import threading
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -14,7 +15,10 @@ import pytest
 import trustme
 
 from resumable.integrations.sdk._h11 import ChunkedBody
+from resumable.integrations.sdk._transport import HttpxTransport
 from resumable.testing._exchange import LAST_CHUNK, chunk
+from resumable.transports.base import Abort
+from resumable.wire.messages import Request
 from tests.integrations.support import TLS
 
 pytestmark = pytest.mark.parametrize("library", [httpx, httpx2])
@@ -108,6 +112,27 @@ def test_chunks_are_not_awaited_where_there_is_no_body(serve, library, method, c
     server = serve(lambda exchange: (exchange.raw(head), exchange.stall()))
     with library.stream(method, server.url, verify=TLS) as response:
         assert not list(in_batches(response))
+
+
+@pytest.mark.parametrize("aborted", [False, True])
+@pytest.mark.parametrize(
+    "rest",
+    [b"Transfer-Encoding: chunked\r\n\r\n" + LAST_CHUNK, b"Content-Length: 1\r\n\r\nx"],
+    ids=["chunked", "a length"],
+)
+def test_connection_that_an_abort_shut_down_is_never_idle(serve, library, rest, aborted):
+    """Another thread could take it before the pool has found that it is dead."""
+    server = serve(lambda exchange: (exchange.raw(b"HTTP/1.1 200 OK\r\n" + rest), exchange.stall()))
+    with library.Client(verify=TLS) as client:
+        transport, abort = HttpxTransport(library, partial(client.send, stream=True)), Abort()
+        response = transport.send(Request("GET", server.url), abort)
+        [connection], idle = client._transport._pool.connections, []
+        connection.has_expired = lambda: idle.append(connection.is_idle())
+        list(iter(response.read, b""))
+        if aborted:
+            abort.fire()
+        response.close()
+        assert any(idle) != aborted
 
 
 def test_callers_own_wrapper_sees_every_byte(serve, library):

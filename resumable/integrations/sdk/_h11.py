@@ -138,11 +138,23 @@ def _decrypted(tls: ssl.SSLObject) -> tuple[bytes, bool]:
     return bytes(records), False
 
 
-def _buffer_of(layer: Any) -> bytearray | None:
+def bar_from_pool(stream: Any) -> None:
+    """Have this open stream's connection closed with it, even if the body came whole."""
+    if parser := _parser_of(stream):
+        parser.send_failed()
+
+
+def _buffer_of(stream: Any) -> bytearray | None:
     """What h11 has yet to parse of this stream, if it expects chunks and is within reach."""
+    if type(getattr(parser := _parser_of(stream), "_reader", None)).__name__ != "ChunkedReader":
+        return None
+    return getattr(getattr(parser, "_receive_buffer", None), "_data", None)
+
+
+def _parser_of(layer: Any) -> Any:
     while _is_known(layer):
-        if type(getattr(layer, "_reader", None)).__name__ == "ChunkedReader":
-            return getattr(getattr(layer, "_receive_buffer", None), "_data", None)
+        if hasattr(layer, "send_failed"):
+            return layer
         layer = getattr(layer, next(filter(partial(hasattr, layer), _INWARD), ""), None)
     return None
 

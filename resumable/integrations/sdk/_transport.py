@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from resumable._core.call import shared_transport
 from resumable._core.watchdog import Alarm
 from resumable.errors import TransportError
-from resumable.integrations.sdk._h11 import ChunkedBody
+from resumable.integrations.sdk._h11 import ChunkedBody, bar_from_pool
 from resumable.integrations.sdk._library import mixed
 from resumable.transports import _sockets as sockets
 from resumable.transports._compression import INFLATED, inflate
@@ -184,7 +184,10 @@ class _Watched:
         return iter(self._stream)
 
     def close(self) -> None:
-        self._abort.on_fire(None)
+        abort, self._abort = self._abort, Abort()  # By a second close the connection is another's.
+        abort.on_fire(None)
+        if abort.fired:  # Another thread could take it before the pool finds it shut down.
+            bar_from_pool(self._stream)
         self._stream.close()
 
 
