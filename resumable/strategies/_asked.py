@@ -1,4 +1,4 @@
-"""What a short question asks for, as far as its words and a fresh answer show, and where that is.
+"""What a short question asks for, as far as its words and a fresh answer show.
 
 None of this understands the question. It finds the words that the question lists or gives, which a
 fresh answer has and a joined text lacks.
@@ -9,33 +9,29 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from resumable.strategies._flaws import FULL_STOP, ITEM, LABEL, NUMBER, TABLE, parts
-from resumable.strategies._wrappers import in_fence, without_fences
-from resumable.strategies.seams import MAX_OVERLAP, is_distinct
+from resumable.strategies._flaws import LABEL, parts
+from resumable.strategies._wrappers import without_fences
 
 MIN_STEM = 4
 """Letters. Past these, a word may end otherwise, as a plural does."""
-OPENING_PARTS = 3
 WORD = re.compile(r"\w{3,}")
 
-_SERIES = re.compile(r"[,;、，][^.!?。\n]*")
-"""A sentence from its first comma on."""
-_THREE_THINGS = re.compile(r"[,;、，][^.!?。\n]+(?:[,;、，]| and )")
+_MEMBER = r"(?:\w+ ){0,2}\w+"
+_SERIES = re.compile(rf"\b\w+(?:[,;] {_MEMBER})+[,;]? (?:and|or|und|et|en|y|e|и) ({_MEMBER})")
+"""Three things or more, of a few words each."""
 _LAST_WORD = re.compile(r"\b(\w+)\W*\Z")
 
 
 def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
-    """Whether the question lists topics, and the text does not come to the last one.
+    """Whether the question lists topics, and the text comes to an earlier one but not the last.
 
     Any other word of the question may be missing by chance, as `you` or `explain` often is. With no
-    fresh answer to show which words are topics, this is only a suspicion.
+    fresh answer to show that the last one belongs, this is only a suspicion.
     """
-    topics = _topics(question, fresh)
-    if len(topics) < 2 or topics[-1] in text.lower():
+    earlier, last = _topics(question)
+    if not last or _names(text, last) or not _names(text, earlier):
         return False
-    if not fresh:
-        return bool(_THREE_THINGS.search(question))
-    return any(max(topics, key=answer.lower().index) == topics[-1] for answer in fresh)
+    return all(_names(answer, last) for answer in fresh)
 
 
 def left_out(question: str, text: str, fresh: str) -> list[str]:
@@ -58,74 +54,25 @@ def left_out(question: str, text: str, fresh: str) -> list[str]:
     return lacking
 
 
-def is_formless(text: str) -> bool:
-    """Whether the text is only an opening, such as a fence and a heading, with no item or row."""
-    return len(opening := parts(text)) <= OPENING_PARTS and not any(map(ITEM.match, opening))
+def is_given(question: str, part: str) -> bool:
+    """Whether the question has this part's words, in their order."""
+    return _words(part) in _words(question)
 
 
-def pieced_together(question: str, old: str, ending: str, fresh: str) -> str:
-    """An answer that begins with the old text and ends as the fresh one does, if they fit together.
-
-    It is only shown to the model. `ending` is what a generation added before it stopped too soon.
-    """
-    if (rest := _after_cut_part(old, fresh)) is not None:
-        start = old.rstrip()
-    elif not (ending or old.endswith("\n") or FULL_STOP.search(old.rstrip())):
-        return ""  # The sentence that was cut would be left hanging.
-    elif (table := TABLE.search(fresh)) and is_formless(old):
-        header = fresh.rfind("\n", 0, max(table.start() - 1, 0)) + 1
-        start, rest = (old + ending.partition("\n")[0]).rstrip(), f"\n{fresh[header:]}"
-    else:
-        start = (old + ending).rstrip()
-        rest = "" if in_fence(old) else _from_first_gap(question, start, fresh)
-        if rest and old.endswith("\n") and not ending:
-            start, rest = old, rest.lstrip()
-        elif not (rest.startswith("\n") or (rest and FULL_STOP.search(start))):
-            return ""
-    if not in_fence(start + rest):
-        return start + rest
-    return f"{start}{rest}\n```" if in_fence(start) else start + rest.partition("\n```")[0]
+def _topics(question: str) -> tuple[list[str], list[str]]:
+    """The words of a series before its last member, and the first word of that."""
+    if not (series := _SERIES.search(re.sub(r"\([^()]*\)", "", question))):
+        return [], []
+    before = series[0].removesuffix(series[1]).rsplit(maxsplit=1)[0]
+    earlier, last = ([w for w in WORD.findall(t) if w != "the"] for t in (before, series[1]))
+    return earlier, last[:1]
 
 
-def _after_cut_part(old: str, fresh: str) -> str | None:
-    """What follows the part that was cut, if the fresh answer has that once, however padded."""
-    last_parts = parts(old)[-3:]
-    for at in reversed(range(len(last_parts))):
-        if len(words := " ".join(last_parts[at:])) > MAX_OVERLAP:
-            break
-        marks = re.findall(r"-+|\S", words)
-        pattern = r"\s*".join("-+" if mark[0] == "-" else re.escape(mark) for mark in marks)
-        found = list(re.finditer(rf"(?<!\w){pattern}", fresh))
-        is_item = words.isdigit() or (ITEM.match(words) and any(map(str.isalnum, words)))
-        if len(found) == 1 and (is_item or is_distinct(words)):
-            return fresh[found[0].end() :]
-    return None
-
-
-def _from_first_gap(question: str, text: str, fresh: str) -> str:
-    """The fresh answer from the next item, or else from the first part that the text lacks."""
-    theirs = parts(fresh)
-    if count := len(NUMBER.findall(text)):
-        gaps = [part for part in theirs if part.startswith((f"{count + 1}.", f"{count + 1})"))]
-    elif lacks_last_topic(question, text, [fresh]):
-        seen, gaps = set[str](), list[str]()
-        for part in theirs:
-            new = {topic for topic in _topics(question, [part]) if topic not in seen}
-            seen |= new
-            if any(topic in text.lower() for topic in new):
-                gaps = []  # The text has come this far.
-            elif new and not NUMBER.match(part):
-                gaps.append(part)
-    else:
-        gaps = left_out(question, text, fresh)
-    before = fresh[: fresh.index(gaps[0])].rstrip() if gaps else ""
-    return fresh[len(before) :] if before else ""
-
-
-def _topics(question: str, fresh: Sequence[str]) -> list[str]:
-    listed = WORD.findall(" ".join(_SERIES.findall(question)))
-    stems = (word[: max(MIN_STEM, len(word) - 2)] for word in listed)
-    return [stem for stem in stems if all(stem in answer.lower() for answer in fresh)]
+def _names(text: str, words: list[str]) -> bool:
+    """Whether a word of the text begins as one of these does."""
+    text = text.lower()
+    stems = (word[: max(MIN_STEM, len(word) - 2)] for word in words)
+    return any(stem in text and re.search(rf"\b{stem}", text) for stem in stems)
 
 
 def _words(text: str) -> str:

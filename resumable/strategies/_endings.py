@@ -13,14 +13,9 @@ from dataclasses import dataclass, replace
 
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
-from resumable.strategies._asked import (
-    WORD,
-    is_formless,
-    lacks_last_topic,
-    left_out,
-    pieced_together,
-)
+from resumable.strategies._asked import WORD, lacks_last_topic, left_out
 from resumable.strategies._flaws import FULL_STOP, ITEM, NUMBER, TABLE, flaw, parts
+from resumable.strategies._samples import is_formless, pieced_together
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
 
@@ -43,6 +38,7 @@ RETRIES_IF_UNLIKE = 2
 RUNS_ON = 1.5
 """A text has run on if it has no end at so many times the length of the fresh answers."""
 
+_DIGITS = re.compile(r"\d+")
 _NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
 _SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
 _SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
@@ -54,6 +50,8 @@ class DoubtedError(DivergedError):
 
     ending = ""
     """All that it added, if the doubt is whether the answer ends there."""
+    is_long = False
+    """It added so much that its end needs no witness."""
 
 
 class UnlikeError(DoubtedError):
@@ -125,21 +123,14 @@ class Evidence:
 
     def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
-        if is_long:
-            counts = list(map(_items, self.fresh))
-            is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
-            lacks_items = is_counted and _items(old + rest) < counts[0]
-            is_short = lacks_items or lacks_last_topic(self.question, old + rest, self.fresh)
-            stands = not (is_short or _is_belied(old, rest, self.fresh))
-        else:
-            stands = self._vouches(old, rest, [*self.endings.values(), rest])
-        if not stands:
+        endings = [*self.endings.values(), rest]
+        if not (self._allows(old, rest) if is_long else self._vouches(old, rest, endings)):
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
         elif self.is_picky and self.fresh and (difference := self._difference(old, old + rest)):
             error = UnlikeError(f"The new generation {difference}, unlike a fresh answer.")
         else:
             return
-        error.ending = rest
+        error.ending, error.is_long = rest, is_long
         raise error
 
     def fresh_answer(self, old: str, new: str, ending: Ending) -> int | None:
@@ -154,13 +145,24 @@ class Evidence:
         error, endings = FreshAnswerError(problem), list(self.endings.values())
         known = replace(self, fresh=(*self.fresh, new))
         for doubt, rest in sorted(self.endings.items(), key=lambda item: len(item[1])):
-            stands = ending == "stopped" and known._vouches(old, rest, endings)
+            if isinstance(doubt, DoubtedError) and doubt.is_long:
+                stands = ending != "called" and known._allows(old, rest)
+            else:
+                stands = ending == "stopped" and known._vouches(old, rest, endings)
             if stands and not (self.is_picky and known._difference(old, old + rest)):
                 error = VouchedError(problem)
                 error.doubt = doubt
         # Beside an answer that goes on to a tool call, no text that stops is whole.
         error.answer, error.is_whole = "" if ending == "called" else new, ending == "stopped"
         raise error
+
+    def _allows(self, old: str, rest: str) -> bool:
+        """Whether nothing speaks against a long ending."""
+        counts = list(map(_items, self.fresh))
+        is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
+        lacks_items = is_counted and _items(old + rest) < counts[0]
+        is_short = lacks_items or lacks_last_topic(self.question, old + rest, self.fresh)
+        return not (is_short or _is_belied(old, rest, self.fresh))
 
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
         """Whether a fresh answer vouches for this one of the endings."""
@@ -169,7 +171,7 @@ class Evidence:
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
         longer = (old + end for end in worded if sizes[end] > size)
-        if rest not in endings or not all(self._difference(old, other) for other in longer):
+        if rest not in endings or not all(self._excess(old, other) for other in longer):
             return False  # Another generation had more to say.
         # A lazy model too stops at the same place twice. But it does so in the same words, and its
         # fresh answers are all of one size.
@@ -195,14 +197,24 @@ class Evidence:
         may_be_table = is_formless(old) or "|" in parts(old)[-1]
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
             return "has no table"
-        counts = {str(len(NUMBER.findall(answer))) for answer in self.fresh}
-        asked, count = counts & set(re.findall(r"\d+", self.question)), len(NUMBER.findall(text))
-        if asked and count and str(count) not in asked:
+        if (count := len(NUMBER.findall(text))) and count < min(self._asked_counts(), default=0):
             return f"has {count} items"
         is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
-        if is_prose and seams.is_mid_sentence(text) and all(map(FULL_STOP.search, self.fresh)):
+        breaks_off = is_prose and seams.is_mid_sentence(text) and not _ends_in_address(text)
+        if breaks_off and all(map(FULL_STOP.search, self.fresh)):
             return "ends in the middle of a sentence"
+        return self._excess(old, text)
+
+    def _excess(self, old: str, text: str) -> str:
+        """What shows that a text has gone on past the answer's end."""
+        if (count := len(NUMBER.findall(text))) > max(self._asked_counts(), default=count):
+            return f"has {count} items"
         return flaw(old, text, self.fresh if len(self.fresh) > 1 else ())  # One may be a slip too.
+
+    def _asked_counts(self) -> list[int]:
+        """The numbers in the question that a fresh answer has as many items as."""
+        counts = (len(NUMBER.findall(answer)) for answer in self.fresh)
+        return [count for count in counts if count and str(count) in _DIGITS.findall(self.question)]
 
 
 def wants_fresh_answer(draft: Draft) -> bool:
@@ -256,7 +268,7 @@ def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) ->
         return True
     # A sentence that lacks its full stop, or has only been given one, may have broken off.
     is_label = adds_words and (is_list or len(ours[-1]) < SLACK)  # An item, or a signature.
-    if text[-1].isalnum() and FULL_STOP.search(fresh) and not is_label:
+    if text[-1].isalnum() and FULL_STOP.search(fresh) and not (is_label or _ends_in_address(text)):
         return False
     is_fragment = not (adds_words or FULL_STOP.search(old))
     if is_fragment and len(ours[-1]) < SHARE_OF_LENGTH * len(theirs[-1]):
@@ -279,6 +291,11 @@ def _ends_alike(one: str, other: str) -> bool:
 
 def _items(text: str) -> int:
     return sum(bool(ITEM.match(line)) for line in text.splitlines())
+
+
+def _ends_in_address(text: str) -> bool:
+    """A link or an email address often goes without its full stop."""
+    return bool(re.search(r"://\w|\w@\w", text.rsplit(maxsplit=1)[-1]))
 
 
 def _ends_in_item(text: str) -> bool:

@@ -100,8 +100,9 @@ class Sequel:
         # A fence shows by itself where it ends, so it is worth waiting for.
         if may_wait and (self.wary or size < MIN_HELD or (in_fence(old) and in_fence(text))):
             return False
-        first = len(parts(old + rest[0])) - 1
-        whole_parts = len(parts(text)) - first - (ending == "open" or text[-1].isalnum())
+        line = old.rpartition("\n")[2]
+        first = len(parts(line + rest[0])) - 1
+        whole_parts = len(parts(line + rest)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
         if may_wait and (not is_long or lacks_last_topic(evidence.question, text, ())):
             return False

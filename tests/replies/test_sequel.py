@@ -7,8 +7,8 @@ import pytest
 import resumable
 from resumable import Auto, Continuation, DivergedError
 from resumable.strategies import seams
-from resumable.strategies._asked import pieced_together
 from resumable.strategies._continuation import GUIDES
+from resumable.strategies._samples import pieced_together
 from resumable.testing import Cut, FakeModel, FlakyProxy
 from resumable.wire.messages import Request
 from tests.benchmarks.models import obedient
@@ -361,6 +361,25 @@ class TestFreshAnswer:
         answers = finishes(LETTER), rambling, finishes(LETTER), reworded(LETTER)
         assert "".join(ask(script(says(old), *answers))) == LETTER
 
+    def test_vouches_for_an_end_in_a_link(self, script):
+        old, fresh = "They are online. You can find them all at", "See the site. It has them all."
+        whole = f"{old} https://example.com/docs"
+        assert "".join(ask(script(says(old), finishes(whole), finishes(fresh)))) == whole
+
+    def test_does_not_vouch_after_another_generation_broke_off_further_on(self, serve):
+        old = "".join(f"Step {n} is simple. " for n in "ABCDEFG") + "Then you copy the"
+        fresh = " ".join(f"Part {n} is simple." for n in "ABCDEFGHI")
+
+        def answer(exchange):
+            if len(exchange.request.json()["messages"]) == 1:
+                return (finishes(fresh) if exchange.number else says(old))(exchange)
+            more = " Never delete the source before you" * (exchange.number == 1)
+            return finishes(f"{old} files.{more}")(exchange)
+
+        assert (
+            until_error(ask(serve(answer), strategy=Auto(prefill=False)), DivergedError)[0] == old
+        )
+
     def test_vouches_for_a_table_with_as_many_rows_in_spite_of_its_heading(self, script):
         old, fresh = up_to(TABLE, "| Fig"), finishes(f"# Table\nIn cents.\n{TABLE}")
         question = {"messages": [{"role": "user", "content": "A table of prices, please."}]}
@@ -392,6 +411,22 @@ class TestTopicThatIsNamedLast:
         lazy = self.OLD + self.DOG + LATER
         answers = lazy, self.FRESH, (whole := f"{lazy} A rabbit is shy.")
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
+    @pytest.mark.parametrize(
+        "question",
+        [
+            "Hi, tell me of a cat, thanks!",
+            "Describe a cat, a dog and a gull, please.",
+            "Describe ships, cars and planes.",
+        ],
+    )
+    def test_long_ending_that_lacks_none_takes_no_fresh_answer(self, script, question):
+        whole = f"{self.OLD}{self.DOG}{LATER} A gull is bold."
+        assert self.joined(script, question, whole) == whole
+
+    def test_long_ending_stands_if_a_fresh_answer_lacks_it_too(self, script):
+        whole, fresh = self.OLD + self.DOG + LATER, "Cats nap. Dogs bark. Bunnies hop. " * 9
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", whole, fresh) == whole
 
     def test_may_come_in_another_form(self, script):
         whole, fresh = f"{self.OLD}. A rabbit is shy.", self.FRESH.replace("bit is", "bits are")
@@ -499,48 +534,52 @@ class TestUnlikeAFreshAnswer:
 
 
 class TestSampleThatBeginsWithTheText:
-    PETS = "A cat is quiet. A dog is"
-    FRESH = "Cats purr all day long. Dogs bark at night.\n\nRabbits are shy."
+    QUESTION = "tabulate: pear 5; plum 2; fig 7; lime 9."
+    FIT = {  # noqa: RUF012
+        "fence to close": (
+            f"```\n{up_to(TABLE, 'Plum')}",
+            TABLE,
+            " | 2 |\n| Fig | 7 |\n| Lime | 9 |\n```",
+        ),
+        "fence to drop": (
+            up_to(TABLE, "Fig |"),
+            f"```\n{TABLE}\n```".replace("Fig", "Fig  ").replace("---", ":-----"),
+            " 7 |\n| Lime | 9 |",
+        ),
+        "another opening": ("# Tips\n1. Nap\n2", "Sure:\n\n1. Nap\n2. Run", ". Run"),
+        "rows that were given": ("# Prices\n", f"Here:\n{TABLE}", TABLE),
+    }
+    UNFIT = {  # noqa: RUF012
+        "other names in code": (up_to(FILTER, "paid:"), FILTER.replace("result", "amount")),
+        "other columns": (up_to(TABLE, "Fig |"), TABLE.replace("Price", "Stock")),
+        "other steps": ("1. Unplug it\n2. Put on gloves\n", "1. Unscrew it\n2. Swap it\n3. Test"),
+        "another order": ("1. Mercury\n2. Earth\n3", "1. Earth\n2. Mars\n3. Mercury"),
+        "a longer line": ("1. Nap\n", "1. Nap often\n2. Run"),
+        "rows that were not given": ("# Prices\n", TABLE.replace("9", "8")),
+        "prose": ("A cat is quiet.\n", "Cats nap. Dogs bark. Rabbits hop."),
+        "many runs of dashes": (
+            "Report\n" + "------  " * 12 + "\nAnna",
+            "-" * 72 + "\nBen 45 Rome" * 20,
+        ),
+    }
 
-    @pytest.mark.parametrize(
-        ("old", "ending", "fresh", "rest"),
-        [
-            (f"```\n{up_to(TABLE, 'Plum')}", "", TABLE, " | 2 |\n| Fig | 7 |\n| Lime | 9 |\n```"),
-            (
-                up_to(TABLE, "Fig |"),
-                "",
-                f"```\n{TABLE}\n```".replace("Fig", "Fig  "),
-                " 7 |\n| Lime | 9 |",
-            ),
-            ("# Pri", "ces\nPear 5", f"Here:\n{TABLE}", f"ces\n{TABLE}"),
-            ("1. Nap\n2. Wa", "lk", "1. Eat\n2. Run\n3. Read", "lk\n3. Read"),
-            ("1. Nap\n2", "", "1. Eat\n2. Run\n3. Read", ". Run\n3. Read"),
-            (PETS, " loud.", FRESH, " loud.\n\nRabbits are shy."),
-            (
-                "A cat is quiet.\n",
-                "",
-                "Cats nap. Dogs bark. Rabbits hop.",
-                "Dogs bark. Rabbits hop.",
-            ),
-            ("- Pear 5\n- Plum", " 2", TABLE, None),
-            (PETS, "", FRESH, None),
-            (PETS, " loud. A rabbit hops.", FRESH, None),
-            ("A cat is quiet. It is", "", "The dog barks. It is loud. Rabbits hop.", None),
-        ],
-        ids=[
-            *("fence to close", "fence to drop", "heading", "next item", "bare number", "topic"),
-            *(
-                "line's end",
-                "another form",
-                "hanging sentence",
-                "nothing lacking",
-                "words in common by chance",
-            ),
-        ],
-    )
-    def test_is_pieced_together_where_the_two_fit(self, old, ending, fresh, rest):
-        sample = pieced_together("describe a cat, a dog and a rabbit.", old, ending, fresh)
-        assert sample == (old + rest if rest else "")
+    @pytest.mark.parametrize("name", FIT)
+    def test_is_pieced_together_where_the_rest_belongs_to_both(self, name):
+        old, fresh, rest = self.FIT[name]
+        assert pieced_together(self.QUESTION, old, "", fresh) == old + rest
+
+    @pytest.mark.parametrize("name", UNFIT)
+    def test_copy_of_two_answers_that_differ_is_never_delivered(self, serve, name):
+        old, fresh = self.UNFIT[name]
+
+        def answer(exchange):
+            if len(messages := exchange.request.json()["messages"]) > 1:
+                return finishes(messages[-2]["content"])(exchange)
+            return (finishes(fresh) if exchange.number else says(old))(exchange)
+
+        body = {"messages": [{"role": "user", "content": self.QUESTION}]}
+        reply = ask(serve(answer), body, strategy=Auto(prefill=False))
+        assert until_error(reply, DivergedError)[0] == old
 
     @pytest.mark.parametrize("finish", ["stop", "length"])
     def test_recovers_a_model_that_only_copies_its_turn(self, serve, finish):

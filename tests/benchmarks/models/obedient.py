@@ -36,7 +36,7 @@ class Shape:
 
     @property
     def prompt(self):
-        return self.name
+        return f"Hello, write this for me, please: {self.name}. Keep it short, plain and clear."
 
     def fault(self, text):
         """A continuation has the first answer's number of parts, and a restart has any of them."""

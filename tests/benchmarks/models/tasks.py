@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 _FENCED = re.compile(r"^ *```.*?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
-_OF_THE_CUT = re.compile(r"cut off|complete answer|preamble|starting with", re.IGNORECASE)
+_OF_THE_CUT = re.compile(r"cut off|complete answer|preamble|starting with|\ufffd", re.IGNORECASE)
+_BREAKS_OFF = re.compile(r"(?:,|\.\.\.|\b(?:a|an|the|and|or|of|to|that|your|with)\.?)\Z")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Task:
             return "a fence is left open"
         if _OF_THE_CUT.search(text):
             return "it speaks of the cut"
-        return self.check(text)
+        return "it breaks off" if _BREAKS_OFF.search(text.rstrip()) else self.check(text)
 
 
 def numbered(count, text):
@@ -44,10 +45,17 @@ def each_once(parts, text):
     return None if places == sorted(places) else "the parts are out of order"
 
 
+def copy(sentences, text):
+    is_exact = "".join(sentences) in re.sub(r"\W", "", text)
+    return each_once(sentences, text) or (None if is_exact else "the copy has words added")
+
+
 def table(rows, text):
     lines = [line.strip(" |") for line in text.splitlines() if "|" in line.replace("`|`", "")]
     cells = [tuple(cell.strip() for cell in line.split("|")) for line in lines]
     found = [row for row in cells if row[0].strip(":-")][1:]
+    if not any(row[0] and not row[0].strip(":-") for row in cells):
+        return "it has no line of dashes"
     return None if found == rows else "the rows are not those that were given"
 
 
@@ -84,7 +92,7 @@ def _table_task(name, header, rows):
 
 def _copy_task(name, sentences):
     prompt = f"Repeat this text exactly:\n\n{'。'.join(sentences)}。"
-    return Task(name, prompt, partial(each_once, sentences))
+    return Task(name, prompt, partial(copy, sentences))
 
 
 _FRUIT = [("Apple", "3"), ("Pear", "5"), ("Plum", "2"), ("Lemon", "7"), ("Mango", "9")]
