@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from resumable.strategies._flaws import LABEL, parts
+from resumable.strategies._flaws import LABEL, NUMBER, parts
 from resumable.strategies._wrappers import without_fences
 
 MIN_STEM = 4
@@ -19,39 +19,61 @@ WORD = re.compile(r"\w{3,}")
 _MEMBER = r"(?:\w+ ){0,2}\w+"
 _SERIES = re.compile(rf"\b\w+(?:[,;] {_MEMBER})+[,;]? (?:and|or|und|et|en|y|e|и) ({_MEMBER})")
 """Three things or more, of a few words each."""
-_LAST_WORD = re.compile(r"\b(\w+)\W*\Z")
+_COUNT = re.compile(r"(?<![\w.,])([2-9]|[1-9]\d) [^\W\d]")
+"""A number of things."""
+_NAME = re.compile(r"(?<=\w )(?=\w{3})[^\W\d]+")
 
 
-def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
-    """Whether the question lists topics, and the text comes to an earlier one but not the last.
+def stops_short(question: str, text: str, fresh: Sequence[str]) -> bool:
+    """Whether the text has begun what the question counts or lists, and lacks the last of it.
 
     Any other word of the question may be missing by chance, as `you` or `explain` often is. With no
-    fresh answer to show that the last one belongs, this is only a suspicion.
+    fresh answer to show what belongs, this is only a suspicion.
     """
-    earlier, last = _topics(question)
+    if (counts := counts_in(question)) and (count := count_of(text)) and count not in counts:
+        theirs = set(map(count_of, fresh)) or {max(counts)}
+        if theirs <= counts and count < min(theirs):
+            return True
+    earlier, last = _topics(question.lower())
     if not last or _names(text, last) or not _names(text, earlier):
         return False
     return all(_names(answer, last) for answer in fresh)
 
 
-def left_out(question: str, text: str, fresh: str) -> list[str]:
-    """The parts of a fresh answer that the question gave word for word, and the text lacks.
+def counts_in(question: str) -> set[int]:
+    """The numbers that may say how many items are wanted."""
+    return set(map(int, _COUNT.findall(question)))
 
-    A row must have a row of its own. A name that ends the fresh answer counts too.
+
+def count_of(text: str) -> int:
+    """How many numbered items it has."""
+    return len(NUMBER.findall(text))
+
+
+def lacks_name(question: str, text: str, fresh: Sequence[str]) -> bool:
+    """Whether only the fresh answers use a name in the question, such as one to sign with."""
+    names = (word for word in _NAME.findall(question) if word.istitle())
+    return any(
+        not _names(text, [name.lower()]) and all(name in answer for answer in fresh)
+        for name in names
+    )
+
+
+def leaves_out(question: str, text: str, fresh: str) -> bool:
+    """Whether the text lacks a part of a fresh answer that the question gave word for word.
+
+    A row must have a row of its own.
     """
-    given, said, theirs = _words(question), _words(text), parts(without_fences(fresh))
+    given, said = _words(question), _words(text)
     rows = {_words(line) for line in text.splitlines()}
-    lacking = [
-        part
-        for part in theirs
-        if (words := _words(part)) in given and words not in (rows if "|" in part else said)
+    return any(
+        (words := _words(part)) in given
+        and words not in (rows if "|" in part else said)
         # One word may be the question's by chance, unless it is a sentence without spaces.
-        if (len(words.split()) > 1 or not words.isascii()) and not LABEL.fullmatch(part)
-    ]
-    last = _LAST_WORD.search("".join(theirs[-1:]))
-    if last and last[1].istitle() and _words(last[1]) in given and _words(last[1]) not in said:
-        lacking.append(theirs[-1])
-    return lacking
+        and (len(words.split()) > 1 or not words.isascii())
+        and not LABEL.fullmatch(part)
+        for part in parts(without_fences(fresh))
+    )
 
 
 def is_given(question: str, part: str) -> bool:

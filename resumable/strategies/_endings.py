@@ -13,8 +13,15 @@ from dataclasses import dataclass, replace
 
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
-from resumable.strategies._asked import WORD, lacks_last_topic, left_out
-from resumable.strategies._flaws import FULL_STOP, ITEM, NUMBER, TABLE, flaw, parts
+from resumable.strategies._asked import (
+    WORD,
+    count_of,
+    counts_in,
+    lacks_name,
+    leaves_out,
+    stops_short,
+)
+from resumable.strategies._flaws import FULL_STOP, ITEM, TABLE, flaw, parts
 from resumable.strategies._samples import is_formless, pieced_together
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
@@ -38,7 +45,6 @@ RETRIES_IF_UNLIKE = 2
 RUNS_ON = 1.5
 """A text has run on if it has no end at so many times the length of the fresh answers."""
 
-_DIGITS = re.compile(r"\d+")
 _NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
 _SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
 _SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
@@ -86,7 +92,7 @@ class Evidence:
     endings: dict[StreamError, str]
     """What each generation that was doubted had added."""
     question: str
-    """The user's last message in small letters, if it is short."""
+    """The user's last message, if it is short."""
     is_picky: bool
     """Whether a text that is unlike the fresh answers is still asked for again."""
 
@@ -103,7 +109,7 @@ class Evidence:
                 endings[error] = error.ending
             elif isinstance(error, seams.NothingAddedError) and not in_fence(draft.text):
                 endings[error] = ""
-        asked = question.lower() if len(question) <= SHORT_QUESTION else ""
+        asked = question if len(question) <= SHORT_QUESTION else ""
         unlike = sum(isinstance(error, UnlikeError) for error in errors)
         return cls(fresh, whole, endings, asked, unlike < RETRIES_IF_UNLIKE)
 
@@ -161,7 +167,7 @@ class Evidence:
         counts = list(map(_items, self.fresh))
         is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
         lacks_items = is_counted and _items(old + rest) < counts[0]
-        is_short = lacks_items or lacks_last_topic(self.question, old + rest, self.fresh)
+        is_short = lacks_items or stops_short(self.question, old + rest, self.fresh)
         return not (is_short or _is_belied(old, rest, self.fresh))
 
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
@@ -182,8 +188,10 @@ class Evidence:
         # An answer that is much smaller than another has gone wrong itself.
         least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
         sound = [a for a in fresh if len(a) + SLACK >= least or _ends_alike(a, text)]
-        if sound and lacks_last_topic(self.question, text, sound):
+        if sound and stops_short(self.question, text, sound):
             return False
+        # An ending that brings the last of what was asked for is a witness itself.
+        agreed = agreed or (bool(sound) and stops_short(self.question, old, sound))
         # A smaller text is not whole if it leaves out anything that was asked for.
         topics = _words(self.question).intersection(*map(_words, sound))
         if any(word not in text.lower() for word in topics):
@@ -192,13 +200,12 @@ class Evidence:
 
     def _difference(self, old: str, text: str) -> str:
         """What makes a finished text worth another try, though it may be right."""
-        if any(left_out(self.question, text, answer) for answer in self.fresh):
+        omits = any(leaves_out(self.question, text, answer) for answer in self.fresh)
+        if omits or lacks_name(self.question, text, self.fresh):
             return "leaves out something that the request gave"
         may_be_table = is_formless(old) or "|" in parts(old)[-1]
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
             return "has no table"
-        if (count := len(NUMBER.findall(text))) and count < min(self._asked_counts(), default=0):
-            return f"has {count} items"
         is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
         breaks_off = is_prose and seams.is_mid_sentence(text) and not _ends_in_address(text)
         if breaks_off and all(map(FULL_STOP.search, self.fresh)):
@@ -207,14 +214,10 @@ class Evidence:
 
     def _excess(self, old: str, text: str) -> str:
         """What shows that a text has gone on past the answer's end."""
-        if (count := len(NUMBER.findall(text))) > max(self._asked_counts(), default=count):
+        asked = counts_in(self.question).intersection(map(count_of, self.fresh))
+        if (count := count_of(text)) > max(asked, default=count):
             return f"has {count} items"
         return flaw(old, text, self.fresh if len(self.fresh) > 1 else ())  # One may be a slip too.
-
-    def _asked_counts(self) -> list[int]:
-        """The numbers in the question that a fresh answer has as many items as."""
-        counts = (len(NUMBER.findall(answer)) for answer in self.fresh)
-        return [count for count in counts if count and str(count) in _DIGITS.findall(self.question)]
 
 
 def wants_fresh_answer(draft: Draft) -> bool:

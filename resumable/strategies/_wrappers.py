@@ -74,8 +74,10 @@ def has_stray_quote(old: str, rest: str) -> bool:
 def _partners(new: str, lead: int, mark: str) -> list[range]:
     """Where the mark that closes the opening one may be: right after the repeat, or at the end."""
     if mark == "\n":
-        last = re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
-        return [range(*last.span())] if last else []
+        first, last = _FENCE.search(new, lead), re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
+        # A bare mark before the last one may have closed it, and an example may follow.
+        closed = first and not first[0].strip(" \t`~") and new[first.end() :].strip()
+        return [range(*last.span())] if last and not closed else []
     found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
     # A mark after a space opens a quotation of the text's own.
     early = [first for first in found[:-1][:1] if not new[first.start - 1].isspace()]

@@ -428,6 +428,11 @@ class TestTopicThatIsNamedLast:
         whole, fresh = self.OLD + self.DOG + LATER, "Cats nap. Dogs bark. Bunnies hop. " * 9
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", whole, fresh) == whole
 
+    def test_lets_a_smaller_text_end_once_it_has_come(self, script):
+        whole = f"{self.OLD}. A rabbit is shy."
+        wordy = f"{self.FRESH} It hops. It digs. It eats grass. It lives long."
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", whole, wordy) == whole
+
     def test_may_come_in_another_form(self, script):
         whole, fresh = f"{self.OLD}. A rabbit is shy.", self.FRESH.replace("bit is", "bits are")
         assert self.joined(script, "Describe a cat, a dog and rabbits.", whole, fresh) == whole
@@ -442,6 +447,33 @@ class TestTopicThatIsNamedLast:
         plural = "Cats are small and quiet. Dogs are large and loud. Rabbits are shy."
         answers = lazy, self.FRESH, lazy, plural, whole
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
+
+
+class TestCountInTheQuestion:
+    OLD = "1. Keep a consistent sleep"
+    LAZY = f"{OLD} schedule\n\nIt helps.{LATER}"
+
+    def joined(self, script, question, *answers):
+        server = script(says(self.OLD), *map(finishes, answers))
+        return "".join(ask(server, {"messages": [{"role": "user", "content": question}]}))
+
+    def test_long_ending_with_too_few_items_is_asked_for_again(self, script):
+        fresh = TIPS.replace("Keep", "Have")
+        assert self.joined(script, "Give 8 tips.", self.LAZY, fresh, TIPS) == TIPS
+
+    def test_number_that_a_fresh_answer_does_not_follow_is_no_count(self, script):
+        assert self.joined(script, "I sleep 5 hours.", self.LAZY, "1. Nap\n2. Run") == self.LAZY
+
+    @pytest.mark.parametrize("question", ["Give 8 tips for 30 days.", "Tips for Python 3.12 fans"])
+    def test_list_that_lacks_none_takes_no_fresh_answer(self, script, question):
+        assert self.joined(script, question, TIPS) == TIPS
+
+
+def test_fence_around_the_repeat_is_not_paired_with_a_later_examples(script):
+    code = FILTER.removeprefix("```python\n").removesuffix("\n```")
+    example = f"{FILTER}\n\nUse it so:\n\n```python\ntotal(rows)\n```"
+    server = script(says(up_to(code, "for row")), finishes(example), *[finishes(code)] * 2)
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == code
 
 
 class TestUnlikeAFreshAnswer:
@@ -478,7 +510,7 @@ class TestUnlikeAFreshAnswer:
             "Thank Anna. Sign it Tom.",
             "Dear Anna, thank you for the",
             " water. The roses are well. See you soon.",
-            " water. The roses are well. Love from Tom.",
+            " water. The roses are well. Tom says hello.",
         ),
         "a comma at the end": (
             "Name three seasons.",
