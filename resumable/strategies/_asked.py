@@ -9,35 +9,53 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from resumable.strategies._flaws import LABEL, NUMBER, parts
+from resumable.strategies._flaws import LABEL, parts
 from resumable.strategies._wrappers import without_fences
 
 MIN_STEM = 4
 """Letters. Past these, a word may end otherwise, as a plural does."""
 WORD = re.compile(r"\w{3,}")
 
+_AFTER_COMMA = re.compile(r"[,;、，][^.!?。\n]*")
 _MEMBER = r"(?:\w+ ){0,2}\w+"
-_SERIES = re.compile(rf"\b\w+(?:[,;] {_MEMBER})+[,;]? (?:and|or|und|et|en|y|e|и) ({_MEMBER})")
+_SERIES = re.compile(rf"\b(\w+(?:[,;] {_MEMBER})+)[,;]? (?:and|or|&|und|et|en|y|e|и) ({_MEMBER})")
 """Three things or more, of a few words each."""
-_COUNT = re.compile(r"(?<![\w.,])([2-9]|[1-9]\d) [^\W\d]")
-"""A number of things."""
-_NAME = re.compile(r"(?<=\w )(?=\w{3})[^\W\d]+")
+_COUNT = re.compile(r"(?<![\w.,–-])(?<!to )([2-9]|1\d|20) [^\W\d]")
+"""A small number of things, which is not the upper end of a range."""
+_NUMBER = re.compile(r"^(?:#+ |\*\*)*(\d{1,3})[.)] ", re.MULTILINE)
+_GREETING = re.compile(r"\s*\w[\w .]{1,30}, *\n")
+_NAME = re.compile(r"(?<=\w )[^\W\d]{3,}")
 
 
-def stops_short(question: str, text: str, fresh: Sequence[str]) -> bool:
+def seems_short(question: str, text: str, fresh: Sequence[str] = ()) -> bool:
     """Whether the text has begun what the question counts or lists, and lacks the last of it.
 
-    Any other word of the question may be missing by chance, as `you` or `explain` often is. With no
-    fresh answer to show what belongs, this is only a suspicion.
+    Any fresh answers must go further. Even then, the text may be whole in other words.
     """
-    if (counts := counts_in(question)) and (count := count_of(text)) and count not in counts:
-        theirs = set(map(count_of, fresh)) or {max(counts)}
-        if theirs <= counts and count < min(theirs):
+    counts = counts_in(question)
+    if counts and (count := count_of(text)) and count not in counts:
+        theirs = [count_of(answer) for answer in fresh] or [max(counts)]
+        if count < min(theirs) and max(theirs) <= max(counts):
             return True
-    earlier, last = _topics(question.lower())
-    if not last or _names(text, last) or not _names(text, earlier):
+    if not (series := _SERIES.search(re.sub(r"\([^()]*\)", "", question.lower()))):
         return False
-    return all(_names(answer, last) for answer in fresh)
+    earlier = set(_stems(series[1])) - {"the"}
+    last = set(_stems(series[2])) - earlier - {"the"}
+    is_begun = bool(last) and _has_any(text, earlier) and not _has_any(text, last)
+    return is_begun and all(_has_any(answer, last) for answer in fresh)
+
+
+def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
+    """Whether the question lists topics, and only the fresh answers come to the last one.
+
+    Any other word of the question may be missing by chance, as `you` or `explain` often is.
+    """
+    answers = [answer.lower() for answer in fresh]
+    stems = _stems(" ".join(_AFTER_COMMA.findall(question.lower())))
+    topics = [stem for stem in stems if all(stem in answer for answer in answers)]
+    if len(topics) < 2 or topics[-1] in text.lower():
+        return False
+    return any(max(topics, key=answer.index) == topics[-1] for answer in answers)
 
 
 def counts_in(question: str) -> set[int]:
@@ -46,17 +64,18 @@ def counts_in(question: str) -> set[int]:
 
 
 def count_of(text: str) -> int:
-    """How many numbered items it has."""
-    return len(NUMBER.findall(text))
+    """The highest number of an item or a heading."""
+    return max(map(int, _NUMBER.findall(text)), default=0)
 
 
 def lacks_name(question: str, text: str, fresh: Sequence[str]) -> bool:
-    """Whether only the fresh answers use a name in the question, such as one to sign with."""
+    """Whether the fresh answers close with a name from the question, which the text lacks.
+
+    A letter needs it wherever they have it. Elsewhere, a capital may only mark a noun or a title.
+    """
     names = (word for word in _NAME.findall(question) if word.istitle())
-    return any(
-        not _names(text, [name.lower()]) and all(name in answer for answer in fresh)
-        for name in names
-    )
+    ends = fresh if _GREETING.match(text) else ["".join(parts(answer)[-2:]) for answer in fresh]
+    return any(name.lower() not in text.lower() and all(name in e for e in ends) for name in names)
 
 
 def leaves_out(question: str, text: str, fresh: str) -> bool:
@@ -81,20 +100,13 @@ def is_given(question: str, part: str) -> bool:
     return _words(part) in _words(question)
 
 
-def _topics(question: str) -> tuple[list[str], list[str]]:
-    """The words of a series before its last member, and the first word of that."""
-    if not (series := _SERIES.search(re.sub(r"\([^()]*\)", "", question))):
-        return [], []
-    before = series[0].removesuffix(series[1]).rsplit(maxsplit=1)[0]
-    earlier, last = ([w for w in WORD.findall(t) if w != "the"] for t in (before, series[1]))
-    return earlier, last[:1]
+def _stems(text: str) -> list[str]:
+    return [word[: max(MIN_STEM, len(word) - 2)] for word in WORD.findall(text)]
 
 
-def _names(text: str, words: list[str]) -> bool:
-    """Whether a word of the text begins as one of these does."""
+def _has_any(text: str, stems: set[str]) -> bool:
     text = text.lower()
-    stems = (word[: max(MIN_STEM, len(word) - 2)] for word in words)
-    return any(stem in text and re.search(rf"\b{stem}", text) for stem in stems)
+    return any(stem in text for stem in stems)
 
 
 def _words(text: str) -> str:

@@ -82,7 +82,7 @@ class Continuation(Strategy):
             return by_fresh_answer(draft)
         # What the fresh answers have shown may let a second try pass.
         unlike = sum(isinstance(tried.error, UnlikeError) for tried in draft.tried)
-        if prompts - unlike == 1 and Evidence.of(draft).fresh:
+        if prompts - unlike <= 1 and Evidence.of(draft).fresh:
             return self.regenerate(draft)
         return super().recover(draft)
 
@@ -155,7 +155,8 @@ def by_asking_again(draft: Draft, trail: str = "...") -> Regeneration:
 def by_sample(draft: Draft, number: int) -> Regeneration:
     """Show a whole answer as the model's turn, so that it has no early end to copy.
 
-    The best begins with the text. Otherwise it is a fresh answer, and the text follows it.
+    The best is a table that begins with the text. Any other is a fresh answer, and the text
+    follows it.
     """
     body, text = _pinned_body(draft), draft.text.rstrip()
     evidence, question = _evidence(draft, body), _question(body)

@@ -17,12 +17,13 @@ from resumable.strategies._asked import (
     WORD,
     count_of,
     counts_in,
+    lacks_last_topic,
     lacks_name,
     leaves_out,
-    stops_short,
+    seems_short,
 )
 from resumable.strategies._flaws import FULL_STOP, ITEM, TABLE, flaw, parts
-from resumable.strategies._samples import is_formless, pieced_together
+from resumable.strategies._samples import pieced_together
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
 
@@ -40,6 +41,10 @@ MAX_SURPLUS = 2000
 """A fresh answer is read no further than this many characters past twice the delivered text."""
 SHORT_QUESTION = 300
 """Characters. In a longer one, most words are material, and need not come in the answer."""
+FAR_SHORT = 0.75
+"""No text with this share of a count stands, once two fresh answers have gone further."""
+OPENING_PARTS = 3
+"""So many may come before a table, such as a fence and a heading."""
 RETRIES_IF_UNLIKE = 2
 """After so many generations were unlike the fresh answers, that is put down to chance."""
 RUNS_ON = 1.5
@@ -61,7 +66,7 @@ class DoubtedError(DivergedError):
 
 
 class UnlikeError(DoubtedError):
-    """The new text is unlike the fresh answers, as a good one may be too."""
+    """The new text is unlike the question or the fresh answers, as a good one may be too."""
 
 
 class FreshAnswerError(DivergedError):
@@ -115,8 +120,7 @@ class Evidence:
 
     def samples(self, old: str) -> list[str]:
         """Whole answers that begin with the old text, pieced together from what was written."""
-        unsigned = (end for end in self.endings.values() if not _SIGN_OFF.search(end))
-        ending = max(unsigned, key=len, default="")
+        ending = max(self.endings.values(), key=len, default="")
         texts = [pieced_together(self.question, old, ending, answer) for answer in self.whole]
         old = old.rstrip()
         return [t for t in texts if t and not (flaw(old, t, ()) or self._difference(old, t))]
@@ -132,8 +136,8 @@ class Evidence:
         endings = [*self.endings.values(), rest]
         if not (self._allows(old, rest) if is_long else self._vouches(old, rest, endings)):
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
-        elif self.is_picky and self.fresh and (difference := self._difference(old, old + rest)):
-            error = UnlikeError(f"The new generation {difference}, unlike a fresh answer.")
+        elif self.is_picky and (difference := self._difference(old, old + rest)):
+            error = UnlikeError(f"The new generation {difference}.")
         else:
             return
         error.ending, error.is_long = rest, is_long
@@ -164,11 +168,17 @@ class Evidence:
 
     def _allows(self, old: str, rest: str) -> bool:
         """Whether nothing speaks against a long ending."""
-        counts = list(map(_items, self.fresh))
+        text, fresh = old + rest, self.fresh
+        is_far_short = 0 < count_of(text) <= FAR_SHORT * min(map(count_of, fresh), default=0)
+        if is_far_short and len(fresh) > 1 and seems_short(self.question, text, fresh):
+            return False
+        if self.endings and all(isinstance(e, UnlikeError) and e.is_long for e in self.endings):
+            return True  # This model has never stopped soon, so it is not refused on a suspicion.
+        counts = list(map(_items, fresh))
         is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
-        lacks_items = is_counted and _items(old + rest) < counts[0]
-        is_short = lacks_items or stops_short(self.question, old + rest, self.fresh)
-        return not (is_short or _is_belied(old, rest, self.fresh))
+        lacks_items = is_counted and _items(text) < counts[0]
+        is_short = lacks_items or lacks_last_topic(self.question, text, fresh)
+        return not (is_short or _is_belied(old, rest, fresh))
 
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
         """Whether a fresh answer vouches for this one of the endings."""
@@ -188,10 +198,8 @@ class Evidence:
         # An answer that is much smaller than another has gone wrong itself.
         least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
         sound = [a for a in fresh if len(a) + SLACK >= least or _ends_alike(a, text)]
-        if sound and stops_short(self.question, text, sound):
+        if lacks_last_topic(self.question, text, sound):
             return False
-        # An ending that brings the last of what was asked for is a witness itself.
-        agreed = agreed or (bool(sound) and stops_short(self.question, old, sound))
         # A smaller text is not whole if it leaves out anything that was asked for.
         topics = _words(self.question).intersection(*map(_words, sound))
         if any(word not in text.lower() for word in topics):
@@ -200,14 +208,19 @@ class Evidence:
 
     def _difference(self, old: str, text: str) -> str:
         """What makes a finished text worth another try, though it may be right."""
+        if seems_short(self.question, text, self.fresh):
+            return "may lack the last of what was asked for"
+        if not self.fresh:
+            return ""
         omits = any(leaves_out(self.question, text, answer) for answer in self.fresh)
         if omits or lacks_name(self.question, text, self.fresh):
             return "leaves out something that the request gave"
-        may_be_table = is_formless(old) or "|" in parts(old)[-1]
+        is_opening = len(begun := parts(old)) <= OPENING_PARTS and not any(map(ITEM.match, begun))
+        may_be_table = is_opening or "|" in begun[-1]
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
-            return "has no table"
+            return "has no table, unlike a fresh answer"
         is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
-        breaks_off = is_prose and seams.is_mid_sentence(text) and not _ends_in_address(text)
+        breaks_off = is_prose and seams.is_mid_sentence(text)
         if breaks_off and all(map(FULL_STOP.search, self.fresh)):
             return "ends in the middle of a sentence"
         return self._excess(old, text)

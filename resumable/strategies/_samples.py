@@ -1,42 +1,39 @@
-"""Pieces a whole answer together from the delivered text and a fresh answer.
+"""Pieces a whole table together from the delivered text and a fresh answer.
 
-It is shown to a model that copies its own turn, and that copy goes to the caller. So the two are
-joined only where the fresh answer's rest is known to belong to the delivered text too. One line or
-an item's number in common does not show that: the names, the columns or the order may differ.
+It is shown to a model that copies its own turn, and that copy goes to the caller. Two answers that
+share some lines may still differ in their names, columns or order. So this is only for a table
+whose rows the question gave, and of which the delivered text has nothing but the start.
 """
 
 from __future__ import annotations
 
 import re
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 
 from resumable.strategies._asked import is_given
-from resumable.strategies._flaws import ITEM, TABLE, parts
+from resumable.strategies._flaws import TABLE
 from resumable.strategies._wrappers import in_fence
 
-OPENING_PARTS = 3
-
+_OPENING = re.compile(r"(?:(?:(?:#|```).*)?\n)*")
+"""Headings, fences and blank lines."""
 _MARK = re.compile(r":?-+:?|(\S)")
-"""All runs of dashes are alike."""
-
-
-def is_formless(text: str) -> bool:
-    """Whether the text is only an opening, such as a fence and a heading, with no item or row."""
-    return len(opening := parts(text)) <= OPENING_PARTS and not any(map(ITEM.match, opening))
+"""All runs of dashes are alike, and padding is none."""
 
 
 def pieced_together(question: str, old: str, ending: str, fresh: str) -> str:
     """An answer that begins with the old text and ends as the fresh one does, if they fit together.
 
-    `ending` is what a generation added before it stopped too soon.
+    `ending` is what a generation added before it stopped too soon. It may finish a heading.
     """
-    if (rest := _after_same_items(old, fresh)) is not None:
-        start = old.rstrip()
-    elif is_formless(old) and (ending or old.endswith("\n")) and (table := TABLE.search(fresh)):
-        if not all(is_given(question, row) for row in table[0].splitlines()[1:]):
-            return ""
-        header = fresh.rfind("\n", 0, max(table.start() - 1, 0)) + 1
-        start, rest = (old + ending.partition("\n")[0]).rstrip(), f"\n{fresh[header:]}"
+    rows = table[0].splitlines()[1:] if (table := TABLE.search(fresh)) else []
+    if not (table and rows and all(is_given(question, row) for row in rows)):
+        return ""
+    theirs = fresh[fresh.rfind("\n", 0, max(table.start() - 1, 0)) + 1 :]
+    opening = old + ending.partition("\n")[0] + "\n" if ending and old[-1] != "\n" else old
+    if _OPENING.fullmatch(opening):
+        start, rest = opening, theirs
+    elif end := _end_of_copy(_OPENING.sub("", old, count=1), theirs):
+        start, rest = old.rstrip(), theirs[end:]
     else:
         return ""
     if not in_fence(start + rest):
@@ -44,22 +41,14 @@ def pieced_together(question: str, old: str, ending: str, fresh: str) -> str:
     return f"{start}{rest}\n```" if in_fence(start) else start + rest.partition("\n```")[0]
 
 
-def _after_same_items(old: str, fresh: str) -> str | None:
-    """What follows in a fresh answer that has the old text's items or rows, however padded."""
-    ours, theirs = map(_from_first_item, (old, fresh))
-    end = None
+def _end_of_copy(ours: str, theirs: str) -> int:
+    """Where their table has said all of ours, or 0 if it begins otherwise."""
+    end = 0
     for mark, other in zip_longest(_MARK.finditer(ours), _MARK.finditer(theirs)):
         if not mark:
             break
         if not other or mark[1] != other[1]:
-            return None
+            return 0
         end = other.end()
-    if end is None or (old.endswith("\n") and theirs[end:].partition("\n")[0].strip()):
-        return None
-    return theirs[end:]
-
-
-def _from_first_item(text: str) -> str:
-    """The text less its opening, or nothing if more than that comes before an item or a row."""
-    opening = "".join(takewhile(lambda line: not ITEM.match(line), text.splitlines(keepends=True)))
-    return text[len(opening) :] if is_formless(opening) else ""
+    goes_on = ours.endswith("\n") and theirs[end:].partition("\n")[0].strip()
+    return 0 if goes_on else end

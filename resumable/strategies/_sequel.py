@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
-from resumable.strategies._asked import stops_short
+from resumable.strategies._asked import seems_short
 from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
 from resumable.strategies._flaws import ELLIPSIS, copied, flaw, parts, without_last_part
 from resumable.strategies._wrappers import in_fence, without_stray_quotes
@@ -104,7 +104,7 @@ class Sequel:
         first = len(parts(line + rest[0])) - 1
         whole_parts = len(parts(line + rest)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
-        if may_wait and (not is_long or stops_short(evidence.question, text, ())):
+        if may_wait and (not is_long or seems_short(evidence.question, text)):
             return False
         if not self.is_fresh and (words := copied(old, rest, self.trail, evidence.fresh)):
             raise DoubtedError(f"The new generation copies from the prompt: {quote(words, 40)}")

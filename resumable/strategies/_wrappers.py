@@ -77,7 +77,8 @@ def _partners(new: str, lead: int, mark: str) -> list[range]:
         first, last = _FENCE.search(new, lead), re.search(r"\n[ \t]*(?:```|~~~)\s*$", new)
         # A bare mark before the last one may have closed it, and an example may follow.
         closed = first and not first[0].strip(" \t`~") and new[first.end() :].strip()
-        return [range(*last.span())] if last and not closed else []
+        may_nest = new[:lead].rstrip().lower().endswith(("markdown", "md"))
+        return [range(*last.span())] if last and (may_nest or not closed) else []
     found = [range(*m.span()) for m in _marks(_QUOTES[mark]).finditer(new, lead)]
     # A mark after a space opens a quotation of the text's own.
     early = [first for first in found[:-1][:1] if not new[first.start - 1].isspace()]

@@ -364,7 +364,8 @@ class TestFreshAnswer:
     def test_vouches_for_an_end_in_a_link(self, script):
         old, fresh = "They are online. You can find them all at", "See the site. It has them all."
         whole = f"{old} https://example.com/docs"
-        assert "".join(ask(script(says(old), finishes(whole), finishes(fresh)))) == whole
+        answers = [finishes(whole), finishes(fresh)] * 2
+        assert "".join(ask(script(says(old), *answers, *[finishes(whole)] * 2))) == whole
 
     def test_does_not_vouch_after_another_generation_broke_off_further_on(self, serve):
         old = "".join(f"Step {n} is simple. " for n in "ABCDEFG") + "Then you copy the"
@@ -428,10 +429,24 @@ class TestTopicThatIsNamedLast:
         whole, fresh = self.OLD + self.DOG + LATER, "Cats nap. Dogs bark. Bunnies hop. " * 9
         assert self.joined(script, "Describe a cat, a dog and a rabbit.", whole, fresh) == whole
 
-    def test_lets_a_smaller_text_end_once_it_has_come(self, script):
-        whole = f"{self.OLD}. A rabbit is shy."
+    @pytest.mark.parametrize("end", [".\n\n## Rabbits", ".\n\nNow for rabbits:", " like rabbits."])
+    def test_does_not_end_a_small_text_by_being_named(self, script, end):
+        whole = f"{self.OLD}{self.DOG}{LATER} A rabbit is shy."
         wordy = f"{self.FRESH} It hops. It digs. It eats grass. It lives long."
-        assert self.joined(script, "Describe a cat, a dog and a rabbit.", whole, wordy) == whole
+        answers = self.OLD + end, wordy, whole
+        assert self.joined(script, "Describe cats, dogs and rabbits.", *answers) == whole
+
+    @pytest.mark.parametrize(
+        "question", ["These pets: cat, dog, rabbit.", "Describe one cat, one dog & one rabbit."]
+    )
+    def test_must_come_however_the_list_is_written(self, script, question):
+        lazy, whole = self.OLD + self.DOG, f"{self.OLD}{self.DOG} A rabbit is shy."
+        assert self.joined(script, question, lazy, self.FRESH, whole) == whole
+
+    def test_long_ending_may_have_it_in_other_words(self, script):
+        whole = f"{self.OLD}{self.DOG}{LATER} A bunny is shy."
+        answers = whole, self.FRESH, whole, self.FRESH
+        assert self.joined(script, "Describe a cat, a dog and a rabbit.", *answers) == whole
 
     def test_may_come_in_another_form(self, script):
         whole, fresh = f"{self.OLD}. A rabbit is shy.", self.FRESH.replace("bit is", "bits are")
@@ -462,9 +477,38 @@ class TestCountInTheQuestion:
         assert self.joined(script, "Give 8 tips.", self.LAZY, fresh, TIPS) == TIPS
 
     def test_number_that_a_fresh_answer_does_not_follow_is_no_count(self, script):
-        assert self.joined(script, "I sleep 5 hours.", self.LAZY, "1. Nap\n2. Run") == self.LAZY
+        assert self.joined(script, "I sleep 5 hours.", self.LAZY, "Nap. Run.") == self.LAZY
 
-    @pytest.mark.parametrize("question", ["Give 8 tips for 30 days.", "Tips for Python 3.12 fans"])
+    def test_fresh_answer_that_was_cut_short_shows_that_there_are_more(self, script):
+        fresh = finishes(up_to(TIPS, "6. Get").replace("Keep", "Have"), "length")
+        server = script(says(self.OLD), finishes(self.LAZY), fresh, finishes(TIPS))
+        body = {"messages": [{"role": "user", "content": "Give 8 tips."}]}
+        assert "".join(ask(server, body)) == TIPS
+
+    def keeping_to(self, serve, text, question, strategy):
+        def answer(exchange):
+            if len(exchange.request.json()["messages"]) > 1:
+                return finishes(text)(exchange)
+            return (finishes(up_to(TWELVE, "day 9")) if exchange.number else says(self.OLD))(
+                exchange
+            )
+
+        body = {"messages": [{"role": "user", "content": question}]}
+        return ask(serve(answer), body, strategy=strategy)
+
+    @pytest.mark.parametrize("strategy", [Auto(prefill=False), Continuation()])
+    def test_model_may_keep_to_one_item_less_than_a_number(self, serve, strategy):
+        assert "".join(self.keeping_to(serve, TIPS, "I sleep 9 hours. Tips?", strategy)) == TIPS
+
+    @pytest.mark.parametrize("strategy", [Auto(prefill=False), Continuation()])
+    def test_model_that_keeps_far_short_is_refused(self, serve, strategy):
+        reply = self.keeping_to(serve, up_to(TIPS, "exercise"), "Give 9 tips.", strategy)
+        assert until_error(reply, DivergedError)[0] == self.OLD
+
+    @pytest.mark.parametrize(
+        "question",
+        ["8 tips for 14 days", "Python 3.12 tips", "5-10 tips", "Up to 10 tips", "I am 34 now."],
+    )
     def test_list_that_lacks_none_takes_no_fresh_answer(self, script, question):
         assert self.joined(script, question, TIPS) == TIPS
 
@@ -474,6 +518,12 @@ def test_fence_around_the_repeat_is_not_paired_with_a_later_examples(script):
     example = f"{FILTER}\n\nUse it so:\n\n```python\ntotal(rows)\n```"
     server = script(says(up_to(code, "for row")), finishes(example), *[finishes(code)] * 2)
     assert "".join(ask(server, strategy=Auto(prefill=False))) == code
+
+
+def test_markdown_fence_around_the_repeat_may_hold_a_bare_one(script):
+    whole = f"{STORY}\n\n```\nls -la\n```\n\nThat lists them."
+    server = script(says(up_to(STORY, "pulled their")), finishes(f"```markdown\n{whole}\n```"))
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
 
 
 class TestUnlikeAFreshAnswer:
@@ -511,6 +561,12 @@ class TestUnlikeAFreshAnswer:
             "Dear Anna, thank you for the",
             " water. The roses are well. See you soon.",
             " water. The roses are well. Tom says hello.",
+        ),
+        "a letter with no name": (
+            "Thank Anna. It is from Tom.",
+            "Dear Anna,\nThanks for the",
+            " water from you. The roses are well. See you soon.",
+            " water from Tom. The roses are well. See you soon.",
         ),
         "a comma at the end": (
             "Name three seasons.",
@@ -578,7 +634,6 @@ class TestSampleThatBeginsWithTheText:
             f"```\n{TABLE}\n```".replace("Fig", "Fig  ").replace("---", ":-----"),
             " 7 |\n| Lime | 9 |",
         ),
-        "another opening": ("# Tips\n1. Nap\n2", "Sure:\n\n1. Nap\n2. Run", ". Run"),
         "rows that were given": ("# Prices\n", f"Here:\n{TABLE}", TABLE),
     }
     UNFIT = {  # noqa: RUF012
@@ -586,7 +641,8 @@ class TestSampleThatBeginsWithTheText:
         "other columns": (up_to(TABLE, "Fig |"), TABLE.replace("Price", "Stock")),
         "other steps": ("1. Unplug it\n2. Put on gloves\n", "1. Unscrew it\n2. Swap it\n3. Test"),
         "another order": ("1. Mercury\n2. Earth\n3", "1. Earth\n2. Mars\n3. Mercury"),
-        "a longer line": ("1. Nap\n", "1. Nap often\n2. Run"),
+        "one item in common": ("# Soup\n- 1 onion\n", "# Tacos\n- 1 onion\n- Beef\n- Wraps"),
+        "an opening that promises an order": ("From the cheapest up:\n", TABLE),
         "rows that were not given": ("# Prices\n", TABLE.replace("9", "8")),
         "prose": ("A cat is quiet.\n", "Cats nap. Dogs bark. Rabbits hop."),
         "many runs of dashes": (
@@ -622,7 +678,8 @@ class TestSampleThatBeginsWithTheText:
                 return finishes(messages[-2]["content"])(exchange)
             return (finishes(TABLE, finish) if exchange.number else says(old))(exchange)
 
-        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        body = {"messages": [{"role": "user", "content": self.QUESTION}]}
+        reply = ask(serve(answer), body, strategy=Auto(prefill=False))
         if finish == "stop":
             assert "".join(reply) == f"```\n{TABLE}\n```"
         else:  # An answer that was cut short is no sample of a whole one.
