@@ -93,7 +93,8 @@ class Endings:
             raise DivergedError("The new generation did not end in a tool call, as it had to.")
         self._check_json()
         if current.sequel and not parser.truncated:
-            current.sequel.check_whole(state.holdback.draft(), state.before_seams)
+            text = state.holdback.draft()
+            current.sequel.check_whole(text, state.before_seams, calls=parser.calling)
         state.finish(self._tool_calls(), out, needs_marker=not parser.ended)
 
     def _check_calls(self) -> None:

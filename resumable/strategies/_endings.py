@@ -22,7 +22,7 @@ from resumable.strategies._asked import (
     leaves_out,
     seems_short,
 )
-from resumable.strategies._flaws import FULL_STOP, ITEM, TABLE, flaw, parts
+from resumable.strategies._flaws import FULL_STOP, ITEM, TABLE, flaw, parts, stops_at_title
 from resumable.strategies._samples import pieced_together
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
@@ -248,6 +248,8 @@ def wants_fresh_answer(draft: Draft) -> bool:
 def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
     """Whether the fresh answers have something that the joined text lacks, whatever its size."""
     text = without_fences(old + rest)
+    if stops_at_title(text, fresh):
+        return True
     if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
         return not _SIGNED.search(text)
     # Tables that agree up to the cut, and with each other, hold data that was given.

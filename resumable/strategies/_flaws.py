@@ -30,6 +30,11 @@ _ASIDE = re.compile(r"[| ]*[*_][^|]*\|?\s*")
 """A subheading in a table, or a note under it."""
 LABEL = re.compile(r"#+ .*|\*\*.*\*\*|.*[:：]")
 NUMBER = re.compile(r"^(\d{1,4})[.)] ", re.MULTILINE)
+_TITLE = re.compile(
+    r"(?:\d+[.)]|[-*•]) +\*\*[^*]+\*\*[:：]?|\d+[.)] [^:：]+[:：]"
+    r"|\*\*\d+[.)] [^*]+\*\*[:：]?|#+ \d+[.)] .+"
+)
+"""The words that head an item, in bold, before a colon or as a numbered heading."""
 
 
 def parts(text: str) -> list[str]:
@@ -50,6 +55,19 @@ def flaw(old: str, text: str, fresh: Sequence[str]) -> str:
         if not is_usual and (found := find(old, text)):
             return found
     return ""
+
+
+def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
+    """Whether the last item is a bare title, unlike all before it and any fresh answer's."""
+    *lines, last = ["", *filter(None, map(str.rstrip, text.splitlines()))]
+    if not _TITLE.fullmatch(last) or FULL_STOP.search(last):
+        return False
+    bare = [
+        _TITLE.fullmatch(line) and _TITLE.match(after)
+        for line, after in pairwise([*lines, last])
+        if _TITLE.match(line)
+    ]
+    return bool(bare) and not any(bare) and not any(stops_at_title(a, ()) for a in fresh)
 
 
 def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:

@@ -15,7 +15,14 @@ from resumable.errors import DivergedError
 from resumable.strategies import seams
 from resumable.strategies._asked import seems_short
 from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
-from resumable.strategies._flaws import ELLIPSIS, copied, flaw, parts, without_last_part
+from resumable.strategies._flaws import (
+    ELLIPSIS,
+    copied,
+    flaw,
+    parts,
+    stops_at_title,
+    without_last_part,
+)
 from resumable.strategies._wrappers import in_fence, without_stray_quotes
 from resumable.strategies.base import Ending, Seam, Skip
 from resumable.wire._status import quote
@@ -70,15 +77,18 @@ class Sequel:
             return at
         raise seams.nothing_added()
 
-    def check_whole(self, text: str, unjoined: int) -> None:
+    def check_whole(self, text: str, unjoined: int, *, calls: bool = False) -> None:
         """Raise if the finished reply shows a fault that came too late to be held.
 
         Its first `unjoined` characters lie before a seam, so a repeat among them is by design.
+        `calls` says that a tool call follows it.
         """
         if not self.evidence:
             return
         if self.closes_fences and in_fence(text):
             raise DivergedError("The new generation stopped inside a code fence.")
+        if not (calls or self.is_fresh) and stops_at_title(text, self.evidence.fresh):
+            raise DoubtedError("The new generation stopped after the title of its last item.")
         opening = text.strip()[: seams.RESTART_CHARS]
         before, *after = text.strip().split(f"\n{opening}")
         is_new = len(before) + 1 >= len(text[:unjoined].lstrip())

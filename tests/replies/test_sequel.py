@@ -513,6 +513,68 @@ class TestCountInTheQuestion:
         assert self.joined(script, question, TIPS) == TIPS
 
 
+class TestStopAfterTheLastTitle:
+    SHAPES = (
+        "{n}. **{title}**: {body}",
+        "{n}. **{title}:** {body}",
+        "{n}. {title}: {body}",
+        "{n}. **{title}**\n   {body}",
+        "- **{title}**\n  {body}",
+        "**{n}. {title}**\n{body}\n",
+        "### {n}. {title}\n{body}\n",
+    )
+
+    def text(self, shape, body):
+        items = (shape.format(n=n, title=t, body=body.format(n)) for n, t in enumerate(HABITS, 1))
+        return "\n".join(items).rstrip()
+
+    @pytest.mark.parametrize("cut", ["Get regular", "Eat"])
+    @pytest.mark.parametrize("shape", SHAPES)
+    def test_is_not_the_end(self, script, shape, cut):
+        whole, fresh = self.text(shape, "It helps in week {}."), self.text(shape, "Try {} times.")
+        lazy = whole.removesuffix("It helps in week 8.").rstrip()
+        server = script(says(up_to(whole, cut)), *map(finishes, (lazy, fresh, whole, fresh)))
+        assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+    @pytest.mark.parametrize("shape", SHAPES)
+    def test_is_not_vouched_for_when_the_cut_came_there(self, serve, shape):
+        whole, fresh = self.text(shape, "It helps in week {}."), self.text(shape, "Try {} times.")
+        lazy = whole.removesuffix("It helps in week 8.").rstrip()
+
+        def answer(exchange):
+            if exchange.request.json()["messages"] != MESSAGES:
+                return finishes(lazy)(exchange)
+            return (finishes(fresh) if exchange.number else says(lazy))(exchange)
+
+        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        assert until_error(reply, DivergedError)[0] == lazy
+
+    def test_is_an_error_long_after_the_seam(self, script):
+        lazy = self.text(self.SHAPES[0], "It helps in week {}.").rpartition(" It")[0]
+        server = script(says(up_to(lazy, "Avoid screens")), finishes(lazy))
+        assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == lazy
+
+    def test_stands_if_a_fresh_answer_ends_so_too(self, script):
+        whole, fresh = (f"1. Name: Tom\n2. Town: {t}\n3. Signature:" for t in ("Ely", "Rye"))
+        server = script(says(up_to(whole, "Town: E")), *map(finishes, (whole, fresh) * 3))
+        assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+    @pytest.mark.parametrize(
+        ("shape", "end"),
+        [
+            ("{n}. **{title}**", ""),
+            ("{n}. {title}", "\n9. **Relax**"),
+            (SHAPES[0], "\n\n**Sleep well**"),
+            (SHAPES[0], "\n9. **Have fun!**"),
+            (SHAPES[-1], "\n\n### Hours needed: 8"),
+        ],
+    )
+    def test_line_that_only_looks_like_one_may_end_the_answer(self, script, shape, end):
+        whole, fresh = self.text(shape, "It helps in week {}.") + end, TIPS.replace("Keep", "Have")
+        server = script(says(up_to(whole, "Eat")), *map(finishes, (whole, fresh, whole, fresh)))
+        assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
+
 def test_fence_around_the_repeat_is_not_paired_with_a_later_examples(script):
     code = FILTER.removeprefix("```python\n").removesuffix("\n```")
     example = f"{FILTER}\n\nUse it so:\n\n```python\ntotal(rows)\n```"
