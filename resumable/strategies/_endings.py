@@ -22,7 +22,15 @@ from resumable.strategies._asked import (
     leaves_out,
     seems_short,
 )
-from resumable.strategies._flaws import FULL_STOP, ITEM, TABLE, flaw, parts, stops_at_title
+from resumable.strategies._flaws import (
+    FULL_STOP,
+    ITEM,
+    TABLE,
+    flaw,
+    has_item_twice,
+    parts,
+    stops_at_title,
+)
 from resumable.strategies._samples import pieced_together
 from resumable.strategies._wrappers import in_fence, without_fences
 from resumable.strategies.base import Draft, Ending
@@ -215,8 +223,11 @@ class Evidence:
         omits = any(leaves_out(self.question, text, answer) for answer in self.fresh)
         if omits or lacks_name(self.question, text, self.fresh):
             return "leaves out something that the request gave"
+        models = (old.rpartition("\n")[0], *self.fresh)
+        if has_item_twice(text) and not any(map(has_item_twice, models)):
+            return "has an item twice, unlike a fresh answer"
         is_opening = len(begun := parts(old)) <= OPENING_PARTS and not any(map(ITEM.match, begun))
-        may_be_table = is_opening or "|" in begun[-1]
+        may_be_table = is_opening or "|" in "".join(begun[-2:])
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
             return "has no table, unlike a fresh answer"
         is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())

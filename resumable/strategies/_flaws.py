@@ -70,6 +70,13 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     return bool(bare) and not any(bare) and not any(stops_at_title(a, ()) for a in fresh)
 
 
+def has_item_twice(text: str) -> bool:
+    """Whether two numbered lines say the same, however little that is."""
+    lines = filter(NUMBER.match, text.lower().splitlines())
+    items = [NUMBER.sub("", line).strip(" .") for line in lines]
+    return len(set(items)) < len(items)
+
+
 def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:
     """What the rest may have taken from our request, which showed the text with this trail."""
     mark = ELLIPSIS.match(rest) or (has_stray_quote(old, rest) and re.match(".", rest))
@@ -99,12 +106,13 @@ def _repeat(old: str, text: str) -> str:
 
     Sections often share a label, a header or a line, so each block is judged by itself.
     """
-    said = [(block, _unnumbered(part)) for block, line in _lines(text) for part in parts(line)]
+    said = [(block, part) for block, line in _lines(text) for part in parts(line)]
     first = len(parts(text[: len(old) + 1])) - 1 if old else 0
     counts, last = Counter[tuple[int, str]](), ""
-    for at, (block, part) in enumerate(said):
+    for at, (block, numbered) in enumerate(said):
+        part = _unnumbered(numbered)
         if at >= first and counts[block, part] == 1:
-            telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
+            telling = _is_telling(part) or (ITEM.match(numbered) and any(map(str.isalnum, part)))
             # Indented lines of code, such as `return None`, often recur, and so do fences.
             usual = (part[:1].isspace() and part != last) or in_fence(part)
             if telling and not usual and (block or not LABEL.fullmatch(part)):

@@ -124,6 +124,8 @@ class Sequel:
                 raise DoubtedError(f"The new generation {problem}.")
             if ending == "stopped":
                 self.check_whole(text, len(old))
+                if self.is_fresh and seems_short(evidence.question, text, evidence.fresh):
+                    raise DoubtedError("A fresh answer may lack the last of what was asked for.")
         except DivergedError as error:
             if not self.is_fresh:
                 raise

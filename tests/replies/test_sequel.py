@@ -476,6 +476,19 @@ class TestCountInTheQuestion:
         fresh = TIPS.replace("Keep", "Have")
         assert self.joined(script, "Give 8 tips.", self.LAZY, fresh, TIPS) == TIPS
 
+    def test_fresh_answer_that_begins_with_the_text_is_held_to_it_too(self, script):
+        lazy, short = up_to(TIPS, "bedtime"), up_to(TIPS, "Eat early")
+        assert self.joined(script, "Give 8 tips.", lazy, short, TIPS) == TIPS
+
+    def test_two_such_fresh_answers_show_that_it_is_no_count(self, script):
+        lazy = up_to(TIPS, "bedtime")
+        assert self.joined(script, "I sleep 9 hours.", lazy, TIPS, TIPS) == TIPS
+
+    def test_item_of_two_short_words_may_not_come_twice(self, script):
+        whole = f"{self.OLD} time\n2. Warm milk\n3. Dim light\n4. Cool air"
+        twice, fresh = whole.replace("Cool air", "Warm milk"), whole.replace("Keep", "Have")
+        assert self.joined(script, "Tips?", twice, fresh, whole) == whole
+
     def test_number_that_a_fresh_answer_does_not_follow_is_no_count(self, script):
         assert self.joined(script, "I sleep 5 hours.", self.LAZY, "Nap. Run.") == self.LAZY
 
@@ -617,6 +630,18 @@ class TestUnlikeAFreshAnswer:
             up_to(TIPS, "6. Get"),
             TIPS.partition("6. Get")[2] + "\n9. Dream",
             TIPS.partition("6. Get")[2],
+        ),
+        "a rule for a table's dashes": (
+            "Tabulate the prices.",
+            "Fruit | Price\n---",
+            "\nPear is 5\nPlum is 2\nFig is 7\nLime is 9",
+            " | ---\nPear | 5\nPlum | 2\nFig | 7\nLime | 9",
+        ),
+        "a short item twice": (
+            "Name some animals.",
+            "1. Cow\n2. Pig\n3. Dog\n4.",
+            " Cat\n5. Pig",
+            " Cat\n5. Pigeon",
         ),
         "no name": (
             "Thank Anna. Sign it Tom.",
