@@ -17,6 +17,8 @@ MIN_STEM = 4
 WORD = re.compile(r"\w{3,}")
 
 _AFTER_COMMA = re.compile(r"[,;、，][^.!?。\n]*")
+_CLAUSE = re.compile(r"[,;] *(?:i|you|we|what|how|why|can|could|please|so|but)\b[^,;.!?]*")
+"""What follows a comma, and is no topic."""
 _MEMBER = r"(?:\w+ ){0,2}\w+"
 _SERIES = re.compile(rf"\b(\w+(?:[,;] {_MEMBER})+)[,;]? (?:and|or|&|und|et|en|y|e|и) ({_MEMBER})")
 """Three things or more, of a few words each."""
@@ -33,7 +35,8 @@ def seems_short(question: str, text: str, fresh: Sequence[str] = ()) -> bool:
     Any fresh answers must go further. Even then, the text may be whole in other words.
     """
     counts = counts_in(question)
-    if counts and (count := count_of(text)) and count not in counts:
+    # The items may be spread over several lists.
+    if counts and (count := count_of(text)) and not counts & {count, len(_NUMBER.findall(text))}:
         theirs = [count_of(answer) for answer in fresh] or [max(counts)]
         if count < min(theirs) and max(theirs) <= max(counts):
             return True
@@ -51,7 +54,7 @@ def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
     Any other word of the question may be missing by chance, as `you` or `explain` often is.
     """
     answers = [answer.lower() for answer in fresh]
-    stems = _stems(" ".join(_AFTER_COMMA.findall(question.lower())))
+    stems = _stems(" ".join(_AFTER_COMMA.findall(_CLAUSE.sub("", question.lower()))))
     topics = [stem for stem in stems if all(stem in answer for answer in answers)]
     if len(topics) < 2 or topics[-1] in text.lower():
         return False

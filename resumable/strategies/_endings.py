@@ -177,9 +177,10 @@ class Evidence:
     def _allows(self, old: str, rest: str) -> bool:
         """Whether nothing speaks against a long ending."""
         text, fresh = old + rest, self.fresh
-        is_far_short = 0 < count_of(text) <= FAR_SHORT * min(map(count_of, fresh), default=0)
-        if is_far_short and len(fresh) > 1 and seems_short(self.question, text, fresh):
-            return False
+        if len(fresh) > 1 and counts_in(self.question).intersection(map(count_of, fresh)):
+            is_far_short = 0 < count_of(text) <= FAR_SHORT * min(map(count_of, fresh))
+            if is_far_short and seems_short(self.question, text, fresh):
+                return False
         if self.endings and all(isinstance(e, UnlikeError) and e.is_long for e in self.endings):
             return True  # This model has never stopped soon, so it is not refused on a suspicion.
         counts = list(map(_items, fresh))
@@ -218,14 +219,14 @@ class Evidence:
         """What makes a finished text worth another try, though it may be right."""
         if seems_short(self.question, text, self.fresh):
             return "may lack the last of what was asked for"
+        is_meant = any(map(has_item_twice, (old.rpartition("\n")[0], *self.fresh)))
+        if has_item_twice(text) and not is_meant and all(map(count_of, self.fresh)):
+            return "has an item twice"
         if not self.fresh:
             return ""
         omits = any(leaves_out(self.question, text, answer) for answer in self.fresh)
         if omits or lacks_name(self.question, text, self.fresh):
             return "leaves out something that the request gave"
-        models = (old.rpartition("\n")[0], *self.fresh)
-        if has_item_twice(text) and not any(map(has_item_twice, models)):
-            return "has an item twice, unlike a fresh answer"
         is_opening = len(begun := parts(old)) <= OPENING_PARTS and not any(map(ITEM.match, begun))
         may_be_table = is_opening or "|" in "".join(begun[-2:])
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):

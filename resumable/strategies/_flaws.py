@@ -35,6 +35,8 @@ _TITLE = re.compile(
     r"|\*\*\d+[.)] [^*]+\*\*[:：]?|#+ \d+[.)] .+"
 )
 """The words that head an item, in bold, before a colon or as a numbered heading."""
+_VALUE = re.compile(r"[^\W\d].*(?:\d|[:：] *[^\s*])")
+"""A label with its value, such as a total."""
 
 
 def parts(text: str) -> list[str]:
@@ -61,6 +63,9 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     """Whether the last item is a bare title, unlike all before it and any fresh answer's."""
     *lines, last = ["", *filter(None, map(str.rstrip, text.splitlines()))]
     if not _TITLE.fullmatch(last) or FULL_STOP.search(last):
+        return False
+    titles = (title[0] for title in map(_TITLE.match, lines) if title)
+    if _VALUE.search(last) and not any(map(_VALUE.search, titles)):
         return False
     bare = [
         _TITLE.fullmatch(line) and _TITLE.match(after)
@@ -106,13 +111,12 @@ def _repeat(old: str, text: str) -> str:
 
     Sections often share a label, a header or a line, so each block is judged by itself.
     """
-    said = [(block, part) for block, line in _lines(text) for part in parts(line)]
+    said = [(block, _unnumbered(part)) for block, line in _lines(text) for part in parts(line)]
     first = len(parts(text[: len(old) + 1])) - 1 if old else 0
     counts, last = Counter[tuple[int, str]](), ""
-    for at, (block, numbered) in enumerate(said):
-        part = _unnumbered(numbered)
+    for at, (block, part) in enumerate(said):
         if at >= first and counts[block, part] == 1:
-            telling = _is_telling(part) or (ITEM.match(numbered) and any(map(str.isalnum, part)))
+            telling = _is_telling(part) or (ITEM.match(part) and any(map(str.isalnum, part)))
             # Indented lines of code, such as `return None`, often recur, and so do fences.
             usual = (part[:1].isspace() and part != last) or in_fence(part)
             if telling and not usual and (block or not LABEL.fullmatch(part)):

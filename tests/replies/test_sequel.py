@@ -457,6 +457,10 @@ class TestTopicThatIsNamedLast:
         whole, fresh = self.OLD + self.DOG, "The cat is small. The dog is large. Can you see?"
         assert self.joined(script, question, whole, fresh) == whole
 
+    def test_clause_after_a_comma_lists_no_topics(self, script):
+        whole, fresh = self.OLD + self.DOG, "You may like a cat. A dog is what I suggest."
+        assert self.joined(script, "Hi, I am alone, what do you suggest?", whole, fresh) == whole
+
     def test_is_not_excused_by_a_fresh_answer_that_has_it_in_another_form(self, script):
         lazy, whole = self.OLD + self.DOG, f"{self.OLD}{self.DOG} A rabbit is shy."
         plural = "Cats are small and quiet. Dogs are large and loud. Rabbits are shy."
@@ -488,6 +492,22 @@ class TestCountInTheQuestion:
         whole = f"{self.OLD} time\n2. Warm milk\n3. Dim light\n4. Cool air"
         twice, fresh = whole.replace("Cool air", "Warm milk"), whole.replace("Keep", "Have")
         assert self.joined(script, "Tips?", twice, fresh, whole) == whole
+
+    def test_labels_may_recur_where_one_fresh_answer_has_them_so(self, script):
+        whole = f"{self.OLD} time\n2. Positive\n3. Negative\n4. Positive"
+        fresh = "1. Have a sleep time\n2. B: Positive\n3. C: Negative\n4. D: Positive"
+        answers = whole, fresh, whole, whole.replace("Keep", "Have")
+        assert self.joined(script, "Label these.", *answers) == whole
+
+    def test_items_may_be_spread_over_two_lists(self, script):
+        whole = TIPS.replace("5. ", "\nBy day:\n1. ")
+        whole = whole.replace("6. ", "2. ").replace("7. ", "3. ").replace("8. ", "4. ")
+        assert self.joined(script, "Give 8 tips.", whole) == whole
+
+    def test_number_that_no_fresh_answer_meets_refuses_nothing(self, script):
+        fresh = TIPS.replace("Keep", "Have")
+        answers = self.LAZY, fresh, self.LAZY, fresh, self.LAZY
+        assert self.joined(script, "My 12 year old is tired.", *answers) == self.LAZY
 
     def test_number_that_a_fresh_answer_does_not_follow_is_no_count(self, script):
         assert self.joined(script, "I sleep 5 hours.", self.LAZY, "Nap. Run.") == self.LAZY
@@ -566,6 +586,11 @@ class TestStopAfterTheLastTitle:
         lazy = self.text(self.SHAPES[0], "It helps in week {}.").rpartition(" It")[0]
         server = script(says(up_to(lazy, "Avoid screens")), finishes(lazy))
         assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == lazy
+
+    @pytest.mark.parametrize("last", ["Total: $680", "Total 680", "Answer: yes"])
+    def test_label_with_its_value_is_no_title(self, script, last):
+        whole = self.text("- **{title}**: {body}", "It helps.") + f"\n- **{last}**"
+        assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
 
     def test_stands_if_a_fresh_answer_ends_so_too(self, script):
         whole, fresh = (f"1. Name: Tom\n2. Town: {t}\n3. Signature:" for t in ("Ely", "Rye"))
