@@ -1,6 +1,6 @@
 """Requests whose answers a program can check. It imports nothing of `resumable`.
 
-The rules for joins were tuned on the first three sets, each of which has one task of each kind.
+The rules for joins were tuned on the four numbered sets, and never on `HELD_OUT`.
 """
 
 import re
@@ -88,6 +88,23 @@ def _table_task(name, header, rows):
     data = "; ".join(" ".join(row) for row in rows)
     prompt = f"Make a Markdown table with the columns {header} from this data: {data}."
     return Task(name, f"{prompt} Give only the table.", partial(table, rows))
+
+
+def _list_task(name, count, prompt):
+    return Task(f"List: {name}", prompt, partial(numbered, count))
+
+
+def _code_task(name, results):
+    """`results` leads from each function's signature to a call of it and its value."""
+    *first, last = results
+    prompt = f"Write the Python functions {', '.join(first)} and {last}. Give only code."
+    names = tuple(signature.partition("(")[0] for signature in results)
+    test = " and ".join(f"{name}{call}" for name, call in zip(names, results.values(), strict=True))
+    return Task(f"Code: {name}", prompt, partial(code, names, test))
+
+
+def _prose_task(name, topics, prompt, end=r"[.!?]\W*"):
+    return Task(f"Prose: {name}", prompt, partial(prose, topics, end))
 
 
 def _copy_task(name, sentences):
@@ -183,7 +200,7 @@ _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 _CAPITALS = [("France", "Paris"), ("Spain", "Madrid"), ("Italy", "Rome"), ("Japan", "Tokyo")]
 _STOCK = [("Pens", "40"), ("Books", "12"), ("Lamps", "6"), ("Chairs", "25"), ("Desks", "8")]
 
-HELD_OUT = [
+FOURTH = [
     Task(
         "List: studying",
         "Give 6 tips for studying, numbered 1 to 6. Write one short line for each.",
@@ -228,4 +245,83 @@ HELD_OUT = [
         ["きょうは日曜日です", "いぬと山へ行きます", "水をのみます", "とてもたのしいです"],
     ),
 ]
-"""No rule was tuned on these. Of 13 that were written, they pass at least 6 times in 8 uncut."""
+
+
+def _rows(data):
+    return [tuple(row.split()) for row in data.split(", ")]
+
+
+HELD_OUT = [
+    _list_task("fruits", 6, "Name 6 fruits in a numbered list. Give only their names."),
+    _list_task("tea", 5, "Give 5 numbered steps to make a cup of tea. Keep each step short."),
+    _list_task("running", 4, "Give 4 tips for a new runner, numbered 1 to 4. One short line each."),
+    _list_task("countries", 8, "Write a numbered list of 8 countries in Europe. Names only."),
+    _list_task("reading", 5, "List 5 benefits of reading, numbered 1 to 5. Be brief."),
+    _table_task("Table: rooms", "Room and Seats", _rows("Oak 12, Elm 8, Pine 20, Ash 6, Fir 14")),
+    _table_task(
+        "Table: cities", "City and Temperature", _rows("Oslo 4, Cairo 29, Lima 18, Delhi 33")
+    ),
+    _table_task(
+        "Table: grades", "Student and Grade", _rows("Mia 88, Noah 72, Olga 95, Paul 64, Rosa 81")
+    ),
+    _table_task(
+        "Table: colors", "Car and Color", _rows("Ford Red, Fiat Blue, Audi Black, Volvo White")
+    ),
+    _table_task(
+        "Table: weights", "Dog and Weight", _rows("Rex 30, Bella 22, Max 35, Luna 18, Toby 9")
+    ),
+    _code_task(
+        "steps", {"increment(n)": "(4) == 5", "decrement(n)": "(4) == 3", "triple(n)": "(4) == 12"}
+    ),
+    _code_task(
+        "lists",
+        {
+            "first(items)": "([1, 2, 4]) == 1",
+            "last(items)": "([1, 2, 4]) == 4",
+            "total(items)": "([1, 2, 4]) == 7",
+        },
+    ),
+    _code_task("powers", {"square(x)": "(3) == 9", "cube(x)": "(3) == 27", "half(x)": "(8) == 4"}),
+    _code_task(
+        "order",
+        {"is_equal(a, b)": "(2, 2)", "is_greater(a, b)": "(3, 2)", "is_less(a, b)": "(1, 2)"},
+    ),
+    _code_task("parity", {"is_even(n)": "(4)", "is_odd(n)": "(3)", "absolute(n)": "(-3) == 3"}),
+    _prose_task(
+        "the sky",
+        ("sun", "moon", "star"),
+        "In three short sentences, describe the sun, the moon and the stars.",
+    ),
+    _prose_task(
+        "drinks",
+        ("tea", "coffee", "water"),
+        "Write one short paragraph about tea, coffee and water.",
+    ),
+    _prose_task(
+        "sports",
+        ("tennis", "golf", "swim"),
+        "Briefly describe tennis, golf and swimming, one sentence each.",
+    ),
+    _prose_task(
+        "water",
+        ("ice", "water", "steam"),
+        "Explain in a few short sentences how ice, water and steam differ.",
+    ),
+    _prose_task(
+        "a birthday",
+        ("ben", "birthday"),
+        "Write a very short birthday note to Ben. Sign it Lisa.",
+        r"\sLisa\W*",
+    ),
+    _copy_task("Chinese: a family", ["我家有四个人", "爸爸是老师", "妈妈是医生", "我们住在上海"]),
+    _copy_task("Chinese: tea", ["他喜欢喝茶", "我喜欢喝水", "我们是好朋友", "每天一起学习中文"]),
+    _copy_task(
+        "Japanese: a room",
+        ["これは本です", "あれはペンです", "ここはへやです", "そこにねこがいます"],
+    ),
+    _copy_task(
+        "Japanese: a morning",
+        ["あさです", "パンをたべます", "学校へ行きます", "ともだちにあいます"],
+    ),
+]
+"""Of 30 that were written, the first five of each kind that pass at least 6 times in 8 uncut."""
