@@ -58,6 +58,8 @@ RETRIES_IF_UNLIKE = 2
 RUNS_ON = 1.5
 """A text has run on if it has no end at so many times the length of the fresh answers."""
 
+_INTRODUCTION = re.compile(r"\A.*[:：]\n")
+"""It says the question's words again, which the answer itself need not."""
 _NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
 _SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
 _SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
@@ -196,7 +198,10 @@ class Evidence:
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
         longer = (old + end for end in worded if sizes[end] > size)
-        if rest not in endings or not all(self._excess(old, other) for other in longer):
+        if rest not in endings:
+            return False
+        is_usual_end = len(fresh) > 1 and all(_last_words(a) == _last_words(text) for a in fresh)
+        if not (is_usual_end or all(self._excess(old, other) for other in longer)):
             return False  # Another generation had more to say.
         # A lazy model too stops at the same place twice. But it does so in the same words, and its
         # fresh answers are all of one size.
@@ -210,7 +215,8 @@ class Evidence:
         if lacks_last_topic(self.question, text, sound):
             return False
         # A smaller text is not whole if it leaves out anything that was asked for.
-        topics = _words(self.question).intersection(*map(_words, sound))
+        bodies = (_INTRODUCTION.sub("", answer) for answer in sound)
+        topics = _words(self.question).intersection(*map(_words, bodies))
         if any(word not in text.lower() for word in topics):
             sound = [a for a in sound if len(parts(a)) <= size or _items(a) == _items(text) > 1]
         return any(_is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
@@ -219,8 +225,8 @@ class Evidence:
         """What makes a finished text worth another try, though it may be right."""
         if seems_short(self.question, text, self.fresh):
             return "may lack the last of what was asked for"
-        is_meant = any(map(has_item_twice, (old.rpartition("\n")[0], *self.fresh)))
-        if has_item_twice(text) and not is_meant and all(map(count_of, self.fresh)):
+        is_meant = self.fresh and all(map(has_item_twice, filter(count_of, self.fresh)))
+        if has_item_twice(text) and not (is_meant or has_item_twice(old.rpartition("\n")[0])):
             return "has an item twice"
         if not self.fresh:
             return ""
@@ -273,6 +279,11 @@ def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
 
 def _words(text: str) -> set[str]:
     return set(WORD.findall(without_fences(text).lower()))
+
+
+def _last_words(text: str) -> list[str]:
+    """Those of the last two parts, since one line may close each of many sections."""
+    return re.findall(r"\w+", " ".join(parts(without_fences(text))[-2:]))
 
 
 def _words_in_rows(text: str) -> tuple[str, ...]:

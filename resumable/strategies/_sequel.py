@@ -114,7 +114,8 @@ class Sequel:
         first = len(parts(line + rest[0])) - 1
         whole_parts = len(parts(line + rest)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
-        if may_wait and (not is_long or seems_short(evidence.question, text)):
+        # The last of what was asked for is waited for to its end, since it may be a repeat.
+        if may_wait and (not is_long or seems_short(evidence.question, without_last_part(text))):
             return False
         if not self.is_fresh and (words := copied(old, rest, self.trail, evidence.fresh)):
             raise DoubtedError(f"The new generation copies from the prompt: {quote(words, 40)}")

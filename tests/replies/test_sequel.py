@@ -457,6 +457,11 @@ class TestTopicThatIsNamedLast:
         whole, fresh = self.OLD + self.DOG, "The cat is small. The dog is large. Can you see?"
         assert self.joined(script, question, whole, fresh) == whole
 
+    def test_words_of_an_introduction_need_not_come(self, script):
+        whole = self.OLD + self.DOG
+        fresh = "Here are the two pets:\n" + whole.replace("A ", "One ")
+        assert self.joined(script, "Describe two pets.", whole, fresh) == whole
+
     def test_clause_after_a_comma_lists_no_topics(self, script):
         whole, fresh = self.OLD + self.DOG, "You may like a cat. A dog is what I suggest."
         assert self.joined(script, "Hi, I am alone, what do you suggest?", whole, fresh) == whole
@@ -496,8 +501,27 @@ class TestCountInTheQuestion:
     def test_labels_may_recur_where_one_fresh_answer_has_them_so(self, script):
         whole = f"{self.OLD} time\n2. Positive\n3. Negative\n4. Positive"
         fresh = "1. Have a sleep time\n2. B: Positive\n3. C: Negative\n4. D: Positive"
-        answers = whole, fresh, whole, whole.replace("Keep", "Have")
+        answers = whole, fresh, whole, whole.replace("Keep", "Have"), whole, whole
         assert self.joined(script, "Label these.", *answers) == whole
+
+    def test_one_fresh_answer_with_an_item_twice_excuses_none(self, script):
+        whole = f"{self.OLD} time\n2. Warm milk\n3. Dim light\n4. Cool air"
+        twice = whole.replace("Cool air", "Warm milk")
+        fresh = [text.replace("Keep", "Have") for text in (whole, twice)]
+        assert self.joined(script, "Tips?", twice, fresh[0], twice, fresh[1], whole) == whole
+
+    def test_last_item_is_waited_for_to_its_end(self, script):
+        start = up_to(TIPS, "8. ")
+        twice, fresh = start + TIPS.splitlines()[1][3:], TIPS.replace("Keep", "Have")
+        assert self.joined(script, "Give 8 tips.", twice, fresh, TIPS) == TIPS
+
+    def test_longer_ending_gives_way_to_that_of_both_fresh_answers(self, script):
+        whole = f"{self.OLD} time\n2. Warm milk\n3. Dim light"
+        longer, fresh = (
+            f"{self.OLD} time\n\nThat is all.\nRest.\nBye.",
+            whole.replace("Keep", "Have"),
+        )
+        assert self.joined(script, "Tips?", longer, fresh, whole, fresh) == whole
 
     def test_items_may_be_spread_over_two_lists(self, script):
         whole = TIPS.replace("5. ", "\nBy day:\n1. ")

@@ -31,16 +31,16 @@ from tests.real.support.process import INSTALLED
 
 WEIGHTS = {"360M": "smol-360m.gguf", "1.7B": "smol-1.7b.gguf"}
 SETS = {
-    "first": (tasks.FIRST, 16, 4),
-    "second": (tasks.SECOND, 12, 4),
-    "third": (tasks.THIRD, 20, 4),
-    "fourth": (tasks.FOURTH, 8, 4),
-    "held-out": (tasks.HELD_OUT, 8, 4),
+    "first": (tasks.FIRST, 16, 8),
+    "second": (tasks.SECOND, 12, 8),
+    "third": (tasks.THIRD, 20, 8),
+    "fourth": (tasks.FOURTH, 8, 8),
+    "held-out": (tasks.HELD_OUT, 8, 8),
 }
 """Each with the number of uncut answers that a task is asked for, and its number of cuts."""
 LIMIT = 250
 SLOTS = 8
-UNSEEN = 3000
+UNSEEN = 4000
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
 COLUMNS = ("Task", "Uncut", "Pass", "Typed error", "Wrong", "Generations a cut", "Pause")
 HEADER = f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|"
