@@ -35,10 +35,11 @@ def seems_short(question: str, text: str, fresh: Sequence[str] = ()) -> bool:
     Any fresh answers must go further. Even then, the text may be whole in other words.
     """
     counts = counts_in(question)
-    # The items may be spread over several lists.
-    if counts and (count := count_of(text)) and not counts & {count, len(_NUMBER.findall(text))}:
+    if counts and (count := count_of(text)) and count not in counts:
         theirs = [count_of(answer) for answer in fresh] or [max(counts)]
-        if count < min(theirs) and max(theirs) <= max(counts):
+        # The items may be spread over several lists.
+        has_fewer = all(len(_NUMBER.findall(text)) < len(_NUMBER.findall(a)) for a in fresh)
+        if has_fewer and count < min(theirs) and max(theirs) <= max(counts):
             return True
     if not (series := _SERIES.search(re.sub(r"\([^()]*\)", "", question.lower()))):
         return False
@@ -64,6 +65,11 @@ def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
 def counts_in(question: str) -> set[int]:
     """The numbers that may say how many items are wanted."""
     return set(map(int, _COUNT.findall(question)))
+
+
+def bears_out(question: str, fresh: Sequence[str]) -> bool:
+    """Whether a fresh answer shows that a number in the question counts items. It may lack one."""
+    return any(n - count_of(answer) in (0, 1) for n in counts_in(question) for answer in fresh)
 
 
 def count_of(text: str) -> int:

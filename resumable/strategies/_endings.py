@@ -15,6 +15,7 @@ from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
 from resumable.strategies._asked import (
     WORD,
+    bears_out,
     count_of,
     counts_in,
     lacks_last_topic,
@@ -179,7 +180,7 @@ class Evidence:
     def _allows(self, old: str, rest: str) -> bool:
         """Whether nothing speaks against a long ending."""
         text, fresh = old + rest, self.fresh
-        if len(fresh) > 1 and counts_in(self.question).intersection(map(count_of, fresh)):
+        if len(fresh) > 1 and bears_out(self.question, fresh):
             is_far_short = 0 < count_of(text) <= FAR_SHORT * min(map(count_of, fresh))
             if is_far_short and seems_short(self.question, text, fresh):
                 return False

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
-from resumable.strategies._asked import seems_short
+from resumable.strategies._asked import bears_out, counts_in, seems_short
 from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
 from resumable.strategies._flaws import (
     ELLIPSIS,
@@ -125,7 +125,7 @@ class Sequel:
                 raise DoubtedError(f"The new generation {problem}.")
             if ending == "stopped":
                 self.check_whole(text, len(old))
-                if self.is_fresh and seems_short(evidence.question, text, evidence.fresh):
+                if self.is_fresh and _is_short_too(text, evidence):
                     raise DoubtedError("A fresh answer may lack the last of what was asked for.")
         except DivergedError as error:
             if not self.is_fresh:
@@ -140,3 +140,10 @@ class Sequel:
         elif ending != "called":
             evidence.check_unfinished(old, text)
         return True
+
+
+def _is_short_too(answer: str, evidence: Evidence) -> bool:
+    """Whether a fresh answer stops short, as far as an earlier one shows what was asked for."""
+    question, earlier = evidence.question, evidence.fresh
+    is_no_count = earlier and counts_in(question) and not bears_out(question, earlier)
+    return not is_no_count and seems_short(question, answer, earlier)

@@ -526,7 +526,24 @@ class TestCountInTheQuestion:
     def test_items_may_be_spread_over_two_lists(self, script):
         whole = TIPS.replace("5. ", "\nBy day:\n1. ")
         whole = whole.replace("6. ", "2. ").replace("7. ", "3. ").replace("8. ", "4. ")
-        assert self.joined(script, "Give 8 tips.", whole) == whole
+        assert self.joined(script, "Give 8 tips.", whole, TIPS.replace("Keep", "Have")) == whole
+
+    @pytest.mark.parametrize("last", ["5. ", "6. "])
+    def test_an_earlier_list_does_not_make_up_the_count(self, script, last):
+        start = f"{self.OLD} time\n2. A bed\n3. A lamp\n4. A book\n\nSteps:\n"
+        lazy, whole = start + TIPS.partition(f"\n{last}")[0], start + TIPS
+        answers = lazy, whole.replace("Keep", "Have"), whole
+        assert self.joined(script, "Give 8 steps.", *answers) == whole
+
+    def test_fresh_answers_that_lack_one_item_still_refuse_a_list_far_short(self, script):
+        lazy, fresh = TIPS.partition("\n7. ")[0], TIPS.replace("Keep", "Have")
+        with pytest.raises(DivergedError):
+            self.joined(script, "Give 9 tips.", lazy, fresh, lazy, fresh, *[lazy] * 4)
+
+    def test_second_fresh_answer_is_not_held_to_a_number_that_is_no_count(self, script):
+        lazy, seven = up_to(TIPS, "sleep schedule"), TIPS.partition("\n8. ")[0]
+        answers = lazy, TIPS.replace("Keep", "Have"), lazy, seven
+        assert self.joined(script, "My 12 year old is tired.", *answers) == seven
 
     def test_number_that_no_fresh_answer_meets_refuses_nothing(self, script):
         fresh = TIPS.replace("Keep", "Have")
@@ -615,6 +632,14 @@ class TestStopAfterTheLastTitle:
     def test_label_with_its_value_is_no_title(self, script, last):
         whole = self.text("- **{title}**: {body}", "It helps.") + f"\n- **{last}**"
         assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
+
+    @pytest.mark.parametrize("title", ["Enable 2FA", "Bonus: naps"])
+    @pytest.mark.parametrize("shape", ["{n}. **{title}**: {body}", "### {n}. {title}\n{body}\n"])
+    def test_title_may_have_a_digit_or_a_colon(self, script, shape, title):
+        last = shape.format(n=9, title=title, body="").rstrip()
+        lazy = f"{self.text(shape, 'It helps in week {}.')}\n{last}"
+        server = script(says(up_to(lazy, "Avoid screens")), finishes(lazy))
+        assert until_error(ask(server, strategy=Auto(prefill=False)), DivergedError)[0] == lazy
 
     def test_stands_if_a_fresh_answer_ends_so_too(self, script):
         whole, fresh = (f"1. Name: Tom\n2. Town: {t}\n3. Signature:" for t in ("Ely", "Rye"))
