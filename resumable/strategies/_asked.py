@@ -41,12 +41,20 @@ def seems_short(question: str, text: str, fresh: Sequence[str] = ()) -> bool:
         has_fewer = all(len(_NUMBER.findall(text)) < len(_NUMBER.findall(a)) for a in fresh)
         if has_fewer and count < min(theirs) and max(theirs) <= max(counts):
             return True
-    if not (series := _SERIES.search(re.sub(r"\([^()]*\)", "", question.lower()))):
+    if not (series := _series(question)):
         return False
     earlier = set(_stems(series[1])) - {"the"}
     last = set(_stems(series[2])) - earlier - {"the"}
     is_begun = bool(last) and _has_any(text, earlier) and not _has_any(text, last)
     return is_begun and all(_has_any(answer, last) for answer in fresh)
+
+
+def skips_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
+    """Whether the text has some of a series, and lacks an earlier one that fresh answers have."""
+    members = re.split("[,;]", series[1]) if (series := _series(question)) else []
+    topics = [stems for member in members if (stems := set(_stems(member)) - {"the"})]
+    lacking = [stems for stems in topics if not _has_any(text, stems)]
+    return lacking != topics and any(all(_has_any(a, stems) for a in fresh) for stems in lacking)
 
 
 def lacks_last_topic(question: str, text: str, fresh: Sequence[str]) -> bool:
@@ -107,6 +115,10 @@ def leaves_out(question: str, text: str, fresh: str) -> bool:
 def is_given(question: str, part: str) -> bool:
     """Whether the question has this part's words, in their order."""
     return _words(part) in _words(question)
+
+
+def _series(question: str) -> re.Match[str] | None:
+    return _SERIES.search(re.sub(r"\([^()]*\)", "", question.lower()))
 
 
 def _stems(text: str) -> list[str]:

@@ -22,6 +22,7 @@ from resumable.strategies._asked import (
     lacks_name,
     leaves_out,
     seems_short,
+    skips_topic,
 )
 from resumable.strategies._flaws import (
     FULL_STOP,
@@ -232,7 +233,8 @@ class Evidence:
         if not self.fresh:
             return ""
         omits = any(leaves_out(self.question, text, answer) for answer in self.fresh)
-        if omits or lacks_name(self.question, text, self.fresh):
+        skips = skips_topic(self.question, text, self.fresh)
+        if omits or skips or lacks_name(self.question, text, self.fresh):
             return "leaves out something that the request gave"
         is_opening = len(begun := parts(old)) <= OPENING_PARTS and not any(map(ITEM.match, begun))
         may_be_table = is_opening or "|" in "".join(begun[-2:])
@@ -273,7 +275,7 @@ def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
         return not _SIGNED.search(text)
     # Tables that agree up to the cut, and with each other, hold data that was given.
     given = _words_in_rows(old)
-    tables = {words for words in map(_words_in_rows, fresh) if words[: len(given)] == given}
+    tables = {words for words in map(_words_in_rows, fresh) if words.startswith(given)}
     in_table = given and "|" in old.rstrip().rpartition("\n")[2]
     return bool(in_table) and len(tables) == 1 and _words_in_rows(text) not in tables
 
@@ -287,8 +289,9 @@ def _last_words(text: str) -> list[str]:
     return re.findall(r"\w+", " ".join(parts(without_fences(text))[-2:]))
 
 
-def _words_in_rows(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+", "\n".join(line for line in text.splitlines() if "|" in line)))
+def _words_in_rows(text: str) -> str:
+    rows = "\n".join(line for line in text.splitlines() if "|" in line)
+    return " ".join(re.findall(r"\w+", rows))
 
 
 def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> bool:

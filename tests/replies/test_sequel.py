@@ -361,6 +361,13 @@ class TestFreshAnswer:
         answers = finishes(LETTER), rambling, finishes(LETTER), reworded(LETTER)
         assert "".join(ask(script(says(old), *answers))) == LETTER
 
+    @pytest.mark.parametrize("cut", ["| Pl", "| Plum |"])
+    def test_table_with_a_row_of_its_own_is_belied_wherever_it_was_cut(self, script, cut):
+        whole = "| Fruit | Price |\n|---|---|\n| Pear | 5 |\n| Plum | 2 |\n| Fig | 7 |"
+        more, fresh = f"{whole}\n| Other | 0 |", whole.replace("| ", "|").replace("---", "-")
+        server = script(says(up_to(whole, cut)), *map(finishes, (more, fresh, whole, fresh)))
+        assert "".join(ask(server, strategy=Auto(prefill=False))) == whole
+
     def test_vouches_for_an_end_in_a_link(self, script):
         old, fresh = "They are online. You can find them all at", "See the site. It has them all."
         whole = f"{old} https://example.com/docs"
@@ -716,6 +723,12 @@ class TestUnlikeAFreshAnswer:
             "1. Cow\n2. Pig\n3. Dog\n4.",
             " Cat\n5. Pig",
             " Cat\n5. Pigeon",
+        ),
+        "a topic skipped": (
+            "Describe a cat, a dog and a rabbit.",
+            "A cat is small and",
+            " quiet. It naps. A rabbit is shy.",
+            " quiet. A dog is loud. A rabbit is shy.",
         ),
         "no name": (
             "Thank Anna. Sign it Tom.",

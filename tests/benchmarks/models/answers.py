@@ -40,7 +40,7 @@ SETS = {
 """Each with the number of uncut answers that a task is asked for, and its number of cuts."""
 LIMIT = 250
 SLOTS = 8
-UNSEEN = 4000
+UNSEEN = 5000
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
 COLUMNS = ("Task", "Uncut", "Pass", "Typed error", "Wrong", "Generations a cut", "Pause")
 HEADER = f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|"
