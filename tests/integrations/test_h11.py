@@ -20,6 +20,7 @@ from resumable.testing._exchange import LAST_CHUNK, chunk
 from resumable.transports.base import Abort
 from resumable.wire.messages import Request
 from tests.integrations.support import TLS
+from tests.platforms import needs_resets
 
 pytestmark = pytest.mark.parametrize("library", [httpx, httpx2])
 
@@ -236,7 +237,7 @@ def test_async_body_is_whole_however_it_is_split_or_held_up(serve_either, librar
     assert got == b"".join([b"start", *pieces]) * 2 and networks[0] is networks[1]
 
 
-@pytest.mark.parametrize("ending", ["cut", "reset", "stall"])
+@pytest.mark.parametrize("ending", ["cut", pytest.param("reset", marks=needs_resets), "stall"])
 def test_async_body_that_breaks_off_is_the_librarys_error(serve_either, library, contexts, ending):
     writes = [chunk(b"one"), chunk(b"two"), chunk(b"three"), b""]
     server, turns = in_turns(serve_either, writes, lambda exchange: getattr(exchange, ending)())
