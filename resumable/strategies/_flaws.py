@@ -36,7 +36,7 @@ _TITLE = re.compile(
 )
 """The words that head an item, in bold, before a colon or as a numbered heading."""
 _VALUE = re.compile(r"[^\W\d].*(?:\d|[:：] *[^\s*])")
-"""A label with its value, such as a total, unless it is a heading or a colon follows."""
+"""A label with its value, such as a total."""
 
 
 def parts(text: str) -> list[str]:
@@ -65,7 +65,8 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     if not _TITLE.fullmatch(last) or FULL_STOP.search(last):
         return False
     titles = (title[0] for title in map(_TITLE.match, lines) if title)
-    opens = last.startswith("#") or last.rstrip("*").endswith((":", "："))
+    is_heading = last.startswith("#") and not re.search(r"[:：].*\d\Z", last)
+    opens = is_heading or last.rstrip("*").endswith((":", "："))
     if not opens and _VALUE.search(last) and not any(map(_VALUE.search, titles)):
         return False
     bare = [

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
-from resumable.strategies._asked import bears_out, counts_in, seems_short
-from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
+from resumable.strategies._asked import bears_out, count_of, counts_in, seems_short
+from resumable.strategies._endings import FAR_SHORT, DoubtedError, Evidence, FlawedAnswerError
 from resumable.strategies._flaws import (
     ELLIPSIS,
     copied,
@@ -145,5 +145,6 @@ class Sequel:
 def _is_short_too(answer: str, evidence: Evidence) -> bool:
     """Whether a fresh answer stops short, as far as an earlier one shows what was asked for."""
     question, earlier = evidence.question, evidence.fresh
-    is_no_count = earlier and counts_in(question) and not bears_out(question, earlier)
+    is_near = 0 < FAR_SHORT * min(map(count_of, earlier), default=0) < count_of(answer)
+    is_no_count = is_near and counts_in(question) and not bears_out(question, earlier)
     return not is_no_count and seems_short(question, answer, earlier)

@@ -547,15 +547,23 @@ class TestCountInTheQuestion:
         with pytest.raises(DivergedError):
             self.joined(script, "Give 9 tips.", lazy, fresh, lazy, fresh, *[lazy] * 4)
 
+    def test_an_age_is_no_count(self, script):
+        assert self.joined(script, "My 9 year old is tired.", self.LAZY) == self.LAZY
+
+    def test_second_fresh_answer_that_is_far_short_does_not_stand(self, script):
+        lazy, half = up_to(TIPS, "sleep schedule"), TIPS.partition("\n5. ")[0]
+        answers = lazy, TIPS.replace("Keep", "Have"), lazy, half, TIPS
+        assert self.joined(script, "Give 10 tips.", *answers) == TIPS
+
     def test_second_fresh_answer_is_not_held_to_a_number_that_is_no_count(self, script):
         lazy, seven = up_to(TIPS, "sleep schedule"), TIPS.partition("\n8. ")[0]
         answers = lazy, TIPS.replace("Keep", "Have"), lazy, seven
-        assert self.joined(script, "My 12 year old is tired.", *answers) == seven
+        assert self.joined(script, "My 12 cats wake me.", *answers) == seven
 
     def test_number_that_no_fresh_answer_meets_refuses_nothing(self, script):
         fresh = TIPS.replace("Keep", "Have")
         answers = self.LAZY, fresh, self.LAZY, fresh, self.LAZY
-        assert self.joined(script, "My 12 year old is tired.", *answers) == self.LAZY
+        assert self.joined(script, "My 12 cats wake me.", *answers) == self.LAZY
 
     def test_number_that_a_fresh_answer_does_not_follow_is_no_count(self, script):
         assert self.joined(script, "I sleep 5 hours.", self.LAZY, "Nap. Run.") == self.LAZY
@@ -638,6 +646,10 @@ class TestStopAfterTheLastTitle:
     @pytest.mark.parametrize("last", ["Total: $680", "Total 680", "Answer: yes"])
     def test_label_with_its_value_is_no_title(self, script, last):
         whole = self.text("- **{title}**: {body}", "It helps.") + f"\n- **{last}**"
+        assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
+
+    def test_heading_that_gives_a_result_is_no_title(self, script):
+        whole = self.text("### {n}. {title}\n{body}\n", "It helps.") + "\n\n### 9. Answer: x = 4"
         assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
 
     @pytest.mark.parametrize("title", ["Enable 2FA", "Bonus: naps"])
