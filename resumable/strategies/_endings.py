@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from resumable.errors import DivergedError, StreamError
 from resumable.strategies import seams
 from resumable.strategies._asked import (
-    WORD,
     bears_out,
     count_of,
     counts_in,
@@ -24,29 +23,36 @@ from resumable.strategies._asked import (
     seems_short,
     skips_topic,
 )
+from resumable.strategies._demands import unmet
 from resumable.strategies._flaws import (
     FULL_STOP,
     ITEM,
     TABLE,
     flaw,
-    has_item_twice,
+    is_looping,
+    items_twice,
     parts,
-    stops_at_title,
+    says_twice,
+)
+from resumable.strategies._likeness import (
+    SHARE_IF_COUNTED,
+    SLACK,
+    closing_words,
+    count_items,
+    ends_alike,
+    ends_in_item,
+    is_as_full,
+    is_belied,
+    words_in,
 )
 from resumable.strategies._samples import pieced_together
-from resumable.strategies._wrappers import in_fence, without_fences
+from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import Draft, Ending
 
 FRESH_ANSWERS = 2
 """How many may be bought to settle doubts."""
-SHARE_OF_PARTS = 0.85
-SHARE_OF_LENGTH = 0.7
-SLACK = 16
-"""Characters. Two short answers differ by a few words, which is a large share of either."""
-SHARE_IF_COUNTED = 0.5
-"""The length that will do if a list has all its items, or two generations end at the same part."""
-FIRM_ENDS, SHARE_IF_FIRM = 4, 0.8
-"""If so many generations end at one part, however they were asked, this share of parts will do."""
+FIRM_ENDS = 4
+"""If so many generations end at one part, however they were asked, that end is firm."""
 MAX_SURPLUS = 2000
 """A fresh answer is read no further than this many characters past twice the delivered text."""
 SHORT_QUESTION = 300
@@ -62,10 +68,6 @@ RUNS_ON = 1.5
 
 _INTRODUCTION = re.compile(r"\A.*[:：]\n")
 """It says the question's words again, which the answer itself need not."""
-_NAME_LINE = r"(?:, *\n|\n\n)[^\W\d][\w ]{0,20}\w"
-_SIGN_OFF = re.compile(rf"{_NAME_LINE}\s*\Z")
-_SIGNED = re.compile(rf"{_NAME_LINE} *(?:\n+.+){{0,4}}\Z")
-"""An address or a postscript may follow the name."""
 
 
 class DoubtedError(DivergedError):
@@ -137,16 +139,24 @@ class Evidence:
         old = old.rstrip()
         return [t for t in texts if t and not (flaw(old, t, ()) or self._difference(old, t))]
 
-    def check_unfinished(self, old: str, text: str) -> None:
+    def check_unfinished(self, old: str, text: str, *, at_limit: bool) -> None:
         """Raise if a text that has not come to its end should have by now."""
+        if not self.is_picky:
+            return
+        if is_looping(text[len(old) :]) and not any(map(is_looping, self.fresh)):
+            raise UnlikeError("The new generation says the same over and over.")
         usual = max(map(len, self.fresh), default=0)
-        if self.is_picky and len(old) < usual < len(text) / RUNS_ON:
+        if at_limit and self.whole and self.whole == self.fresh:
+            raise UnlikeError("The new generation runs into the limit, unlike a fresh answer.")
+        if len(old) < usual < len(text) / RUNS_ON:
             raise UnlikeError("The new generation runs on far past the size of a fresh answer.")
 
     def check_end(self, old: str, rest: str, *, is_long: bool) -> None:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
         endings = [*self.endings.values(), rest]
-        if not (self._allows(old, rest) if is_long else self._vouches(old, rest, endings)):
+        if fault := self._fault(old, old + rest):
+            error = DoubtedError(f"The new generation {fault}.")
+        elif not (self._allows(old, rest) if is_long else self._vouches(old, rest, endings)):
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
         elif self.is_picky and (difference := self._difference(old, old + rest)):
             error = UnlikeError(f"The new generation {difference}.")
@@ -171,12 +181,41 @@ class Evidence:
                 stands = ending != "called" and known._allows(old, rest)
             else:
                 stands = ending == "stopped" and known._vouches(old, rest, endings)
+            stands = stands and not known._fault(old, old + rest)
             if stands and not (self.is_picky and known._difference(old, old + rest)):
                 error = VouchedError(problem)
                 error.doubt = doubt
         # Beside an answer that goes on to a tool call, no text that stops is whole.
         error.answer, error.is_whole = "" if ending == "called" else new, ending == "stopped"
         raise error
+
+    def check_fresh(self, old: str, answer: str) -> None:
+        """Raise if a fresh answer that repeats the old text goes on worse than others may."""
+        question, earlier = self.question, self.fresh
+        is_near = 0 < FAR_SHORT * min(map(count_of, earlier), default=0) < count_of(answer)
+        is_no_count = is_near and counts_in(question) and not bears_out(question, earlier)
+        is_short = not is_no_count and seems_short(question, answer, earlier)
+        if is_short or replace(self, fresh=(*earlier, answer))._lack(answer):
+            raise DoubtedError("A fresh answer may lack some of what was asked for.")
+        others = [*earlier, *(old + rest for rest in self.endings.values())]
+        if not all(any(says_twice(o, item) for o in others) for item in _new_twins(old, answer)):
+            raise DoubtedError("A fresh answer has an item twice.")
+
+    def _fault(self, old: str, text: str) -> str:
+        """What keeps a finished text from standing, however often the model writes it."""
+        if lack := self._lack(text):
+            return f"lacks {lack}"
+        twins = _new_twins(old, text)
+        may_be_labels = len(self.fresh) < FRESH_ANSWERS or any(
+            items_twice(answer) or any(says_twice(answer, item) for item in twins)
+            for answer in self.fresh
+        )
+        return "has an item twice" if twins and not may_be_labels else ""
+
+    def _lack(self, text: str) -> str:
+        """What the question demands of the text, unless both fresh answers do without it too."""
+        lacks = [unmet(self.question, answer) for answer in self.fresh]
+        return "" if len(lacks) >= FRESH_ANSWERS and all(lacks) else unmet(self.question, text)
 
     def _allows(self, old: str, rest: str) -> bool:
         """Whether nothing speaks against a long ending."""
@@ -187,22 +226,24 @@ class Evidence:
                 return False
         if self.endings and all(isinstance(e, UnlikeError) and e.is_long for e in self.endings):
             return True  # This model has never stopped soon, so it is not refused on a suspicion.
-        counts = list(map(_items, fresh))
-        is_counted = len(counts) > 1 and len(set(counts)) == 1 and _ends_in_item(old)
-        lacks_items = is_counted and _items(text) < counts[0]
+        counts = list(map(count_items, fresh))
+        is_counted = len(counts) > 1 and len(set(counts)) == 1 and ends_in_item(old)
+        lacks_items = is_counted and count_items(text) < counts[0]
         is_short = lacks_items or lacks_last_topic(self.question, text, fresh)
-        return not (is_short or _is_belied(old, rest, fresh))
+        return not (is_short or is_belied(old, rest, fresh))
 
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
         """Whether a fresh answer vouches for this one of the endings."""
         text, fresh = old + rest, self.fresh
-        endings = [end for end in endings if not _is_belied(old, end, fresh)]
+        endings = [end for end in endings if not is_belied(old, end, fresh)]
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
         longer = (old + end for end in worded if sizes[end] > size)
         if rest not in endings:
             return False
-        is_usual_end = len(fresh) > 1 and all(_last_words(a) == _last_words(text) for a in fresh)
+        is_usual_end = len(fresh) > 1 and all(
+            closing_words(a) == closing_words(text) for a in fresh
+        )
         if not (is_usual_end or all(self._excess(old, other) for other in longer)):
             return False  # Another generation had more to say.
         # A lazy model too stops at the same place twice. But it does so in the same words, and its
@@ -213,22 +254,25 @@ class Evidence:
         firm = is_free and sum(sizes[end] == size for end in endings) >= FIRM_ENDS
         # An answer that is much smaller than another has gone wrong itself.
         least = SHARE_IF_COUNTED * max(map(len, fresh if len(fresh) > 1 else [text]))
-        sound = [a for a in fresh if len(a) + SLACK >= least or _ends_alike(a, text)]
+        sound = [a for a in fresh if len(a) + SLACK >= least or ends_alike(a, text)]
+        sound = [answer for answer in sound if not self._lack(answer)]
         if lacks_last_topic(self.question, text, sound):
             return False
         # A smaller text is not whole if it leaves out anything that was asked for.
         bodies = (_INTRODUCTION.sub("", answer) for answer in sound)
-        topics = _words(self.question).intersection(*map(_words, bodies))
+        topics = words_in(self.question).intersection(*map(words_in, bodies))
         if any(word not in text.lower() for word in topics):
-            sound = [a for a in sound if len(parts(a)) <= size or _items(a) == _items(text) > 1]
-        return any(_is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
+            sound = [
+                a for a in sound if len(parts(a)) <= size or count_items(a) == count_items(text) > 1
+            ]
+        return any(is_as_full(old, rest, answer, agreed=agreed, firm=firm) for answer in sound)
 
     def _difference(self, old: str, text: str) -> str:
         """What makes a finished text worth another try, though it may be right."""
         if seems_short(self.question, text, self.fresh):
             return "may lack the last of what was asked for"
-        is_meant = self.fresh and all(map(has_item_twice, filter(count_of, self.fresh)))
-        if has_item_twice(text) and not (is_meant or has_item_twice(old.rpartition("\n")[0])):
+        twins = _new_twins(old, text)
+        if not all(says_twice(answer, item) for answer in self.fresh or [""] for item in twins):
             return "has an item twice"
         if not self.fresh:
             return ""
@@ -240,7 +284,7 @@ class Evidence:
         may_be_table = is_opening or "|" in "".join(begun[-2:])
         if may_be_table and any(map(TABLE.search, self.fresh)) and not TABLE.search(text):
             return "has no table, unlike a fresh answer"
-        is_prose = len(parts(text)[-1]) >= SLACK and not _ends_in_item(text.rstrip())
+        is_prose = len(parts(text)[-1]) >= SLACK and not ends_in_item(text.rstrip())
         breaks_off = is_prose and seams.is_mid_sentence(text)
         if breaks_off and all(map(FULL_STOP.search, self.fresh)):
             return "ends in the middle of a sentence"
@@ -266,82 +310,6 @@ def wants_fresh_answer(draft: Draft) -> bool:
     return seams.may_be_whole(draft.text) or draft.tried[-1].form == "guided"
 
 
-def _is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
-    """Whether the fresh answers have something that the joined text lacks, whatever its size."""
-    text = without_fences(old + rest)
-    if stops_at_title(text, fresh):
-        return True
-    if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
-        return not _SIGNED.search(text)
-    # Tables that agree up to the cut, and with each other, hold data that was given.
-    given = _words_in_rows(old)
-    tables = {words for words in map(_words_in_rows, fresh) if words.startswith(given)}
-    in_table = given and "|" in old.rstrip().rpartition("\n")[2]
-    return bool(in_table) and len(tables) == 1 and _words_in_rows(text) not in tables
-
-
-def _words(text: str) -> set[str]:
-    return set(WORD.findall(without_fences(text).lower()))
-
-
-def _last_words(text: str) -> list[str]:
-    """Those of the last two parts, since one line may close each of many sections."""
-    return re.findall(r"\w+", " ".join(parts(without_fences(text))[-2:]))
-
-
-def _words_in_rows(text: str) -> str:
-    rows = "\n".join(line for line in text.splitlines() if "|" in line)
-    return " ".join(re.findall(r"\w+", rows))
-
-
-def _is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> bool:
-    """Whether the joined text holds about as much as the fresh answer."""
-    adds_words = any(map(str.isalnum, rest))
-    old, text, fresh = map(without_fences, (old, old + rest, fresh))
-    ours, theirs = parts(text), parts(fresh)
-    if not (ours and theirs):
-        return False
-    is_list, agreed = _ends_in_item(text), agreed and adds_words
-    if (is_list or (_ends_in_item(old) and not agreed)) and _items(text) < _items(fresh):
-        return False
-    # With as many parts, one last word in common shows the end. With fewer, it takes several.
-    last_words = seams.anchor(text) if len(ours) < len(theirs) else text.split()[-1]
-    if any(map(str.isalpha, last_words)) and fresh.endswith(f" {last_words}"):
-        return True
-    closes_alike = ours[-1] == theirs[-1] not in theirs[:-1] and any(map(str.isalpha, ours[-1]))
-    if closes_alike and len(ours) >= SHARE_IF_COUNTED * len(theirs):
-        return True
-    # A sentence that lacks its full stop, or has only been given one, may have broken off.
-    is_label = adds_words and (is_list or len(ours[-1]) < SLACK)  # An item, or a signature.
-    if text[-1].isalnum() and FULL_STOP.search(fresh) and not (is_label or _ends_in_address(text)):
-        return False
-    is_fragment = not (adds_words or FULL_STOP.search(old))
-    if is_fragment and len(ours[-1]) < SHARE_OF_LENGTH * len(theirs[-1]):
-        return False
-    if is_list and adds_words and _items(fresh):
-        return True
-    if firm and len(ours) >= SHARE_IF_FIRM * len(theirs):
-        return True
-    if agreed or (is_list and _items(fresh)):
-        return len(text) >= SHARE_IF_COUNTED * len(fresh)
-    length = len(text) + (SLACK if adds_words else 0)
-    return len(ours) >= SHARE_OF_PARTS * len(theirs) and length >= SHARE_OF_LENGTH * len(fresh)
-
-
-def _ends_alike(one: str, other: str) -> bool:
-    """Whether two texts have as many items, or the same last part after several."""
-    ours, theirs = (parts(without_fences(text))[1:] for text in (one, other))
-    return _items(one) == _items(other) > 1 or (bool(ours) and ours[-1:] == theirs[-1:])
-
-
-def _items(text: str) -> int:
-    return sum(bool(ITEM.match(line)) for line in text.splitlines())
-
-
-def _ends_in_address(text: str) -> bool:
-    """A link or an email address often goes without its full stop."""
-    return bool(re.search(r"://\w|\w@\w", text.rsplit(maxsplit=1)[-1]))
-
-
-def _ends_in_item(text: str) -> bool:
-    return bool(ITEM.match(text.rpartition("\n")[2]))
+def _new_twins(old: str, text: str) -> set[str]:
+    """The items that come twice, unless the list had such items before the seam."""
+    return set() if items_twice(old.rpartition("\n")[0]) else items_twice(text)

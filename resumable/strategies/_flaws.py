@@ -21,6 +21,8 @@ ITEM = re.compile(r"\s*(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|)")
 """A line of a list or of a table."""
 ELLIPSIS = re.compile(r"\.{2,}|…")
 FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
+LOOP = 240
+"""Characters. A shorter pattern may be a rule or a table's dashes."""
 
 _PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।])|$)", re.MULTILINE)
 _OF_THE_CUT = re.compile(r"(?:answer|response|message) (?:was|got) cut off", re.IGNORECASE)
@@ -77,11 +79,22 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     return bool(bare) and not any(bare) and not any(stops_at_title(a, ()) for a in fresh)
 
 
-def has_item_twice(text: str) -> bool:
-    """Whether two numbered lines say the same, however little that is."""
+def items_twice(text: str) -> set[str]:
+    """What two numbered lines both say, however little that is."""
     lines = filter(NUMBER.match, text.lower().splitlines())
-    items = [NUMBER.sub("", line).strip(" .") for line in lines]
-    return len(set(items)) < len(items)
+    counts = Counter(NUMBER.sub("", line).strip(" .") for line in lines)
+    return {item for item, count in counts.items() if count > 1}
+
+
+def says_twice(text: str, item: str) -> bool:
+    """Whether the item's words come twice, in any layout. So they may be a label."""
+    return len(re.findall(rf"(?<!\w){re.escape(item)}(?!\w)", text.lower())) > 1
+
+
+def is_looping(text: str) -> bool:
+    """Whether the text ends in three rounds or more of the same characters."""
+    end = text[-LOOP:]
+    return len(end) == LOOP and any(end[n:] == end[:-n] for n in range(1, LOOP // 3 + 1))
 
 
 def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:

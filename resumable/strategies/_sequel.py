@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from resumable.dialects._usage import size_of
 from resumable.errors import DivergedError
 from resumable.strategies import seams
-from resumable.strategies._asked import bears_out, count_of, counts_in, seems_short
-from resumable.strategies._endings import FAR_SHORT, DoubtedError, Evidence, FlawedAnswerError
+from resumable.strategies._asked import seems_short
+from resumable.strategies._demands import unmet
+from resumable.strategies._endings import DoubtedError, Evidence, FlawedAnswerError
 from resumable.strategies._flaws import (
     ELLIPSIS,
     copied,
@@ -115,18 +116,19 @@ class Sequel:
         whole_parts = len(parts(line + rest)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
         # The last of what was asked for is waited for to its end, since it may be a repeat.
-        if may_wait and (not is_long or seems_short(evidence.question, without_last_part(text))):
+        asked, done = evidence.question, without_last_part(text)
+        if may_wait and (not is_long or seems_short(asked, done) or unmet(asked, text)):
             return False
         if not self.is_fresh and (words := copied(old, rest, self.trail, evidence.fresh)):
             raise DoubtedError(f"The new generation copies from the prompt: {quote(words, 40)}")
-        judged = text if ending in ("stopped", "called") else without_last_part(text)
+        judged = text if ending in ("stopped", "called") else done
         try:
             if len(judged) > len(old) and (problem := flaw(old, judged, evidence.fresh)):
                 raise DoubtedError(f"The new generation {problem}.")
             if ending == "stopped":
                 self.check_whole(text, len(old))
-                if self.is_fresh and _is_short_too(text, evidence):
-                    raise DoubtedError("A fresh answer may lack the last of what was asked for.")
+                if self.is_fresh:
+                    evidence.check_fresh(old, text)
         except DivergedError as error:
             if not self.is_fresh:
                 raise
@@ -138,13 +140,5 @@ class Sequel:
         if ending == "stopped":
             evidence.check_end(old, rest, is_long=is_long)
         elif ending != "called":
-            evidence.check_unfinished(old, text)
+            evidence.check_unfinished(old, text, at_limit=ending == "truncated")
         return True
-
-
-def _is_short_too(answer: str, evidence: Evidence) -> bool:
-    """Whether a fresh answer stops short, as far as an earlier one shows what was asked for."""
-    question, earlier = evidence.question, evidence.fresh
-    is_near = 0 < FAR_SHORT * min(map(count_of, earlier), default=0) < count_of(answer)
-    is_no_count = is_near and counts_in(question) and not bears_out(question, earlier)
-    return not is_no_count and seems_short(question, answer, earlier)

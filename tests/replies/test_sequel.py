@@ -730,12 +730,6 @@ class TestUnlikeAFreshAnswer:
             "\nPear is 5\nPlum is 2\nFig is 7\nLime is 9",
             " | ---\nPear | 5\nPlum | 2\nFig | 7\nLime | 9",
         ),
-        "a short item twice": (
-            "Name some animals.",
-            "1. Cow\n2. Pig\n3. Dog\n4.",
-            " Cat\n5. Pig",
-            " Cat\n5. Pigeon",
-        ),
         "a topic skipped": (
             "Describe a cat, a dog and a rabbit.",
             "A cat is small and",
@@ -743,7 +737,7 @@ class TestUnlikeAFreshAnswer:
             " quiet. A dog is loud. A rabbit is shy.",
         ),
         "no name": (
-            "Thank Anna. Sign it Tom.",
+            "Thank Anna on behalf of Tom.",
             "Dear Anna, thank you for the",
             " water. The roses are well. See you soon.",
             " water. The roses are well. Tom says hello.",
