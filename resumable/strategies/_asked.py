@@ -22,7 +22,8 @@ _CLAUSE = re.compile(r"[,;] *(?:i|you|we|what|how|why|can|could|please|so|but)\b
 _MEMBER = r"(?:\w+ ){0,2}\w+"
 _SERIES = re.compile(rf"\b(\w+(?:[,;] {_MEMBER})+)[,;]? (?:and|or|&|und|et|en|y|e|и) ({_MEMBER})")
 """Three things or more, of a few words each."""
-_COUNT = re.compile(r"(?<![\w.,–-])(?<!to )([2-9]|1\d|20) (?!\w+ old\b)[^\W\d]")
+_AGE = r"(?:year|yr|month|week|day)s?[ -]old\b"
+_COUNT = re.compile(rf"(?<![\w.,–-])(?<!to )([2-9]|1\d|20) (?!{_AGE})[^\W\d]")
 """A small number of things, which is not an age or the upper end of a range."""
 _NUMBER = re.compile(r"^(?:#+ |\*\*)*(\d{1,3})[.)] ", re.MULTILINE)
 _GREETING = re.compile(r"\s*\w[\w .]{1,30}, *\n")

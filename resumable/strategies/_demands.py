@@ -6,21 +6,28 @@ import re
 
 from resumable.strategies._flaws import TABLE
 
-_MARKDOWN_TABLE = re.compile(r"\bmarkdown[ -]table\b|\btable in markdown\b", re.IGNORECASE)
+_NO_ORDER = re.compile(r"(?i)(?:\b(?:how|why|not?|never|without|instead of)|n['’]t)\b[^.!?\n]*")
+"""The rest of a sentence that asks about a thing, or forbids it."""
+_MARKDOWN_TABLE = re.compile(r"(?i)\b(?:a|as|in) markdown[ -]table\b|\ba table in markdown\b")
 _SIGNER = re.compile(
-    r"(?i:\bsign(?:ed|(?: it| off)+)(?: as| from| with)?):? [\"'“]?([A-Z][^\W\d]+)"
+    r"(?i:\bsign(?: it| off)+(?: as| from)?|\bsigned (?:as|from)|, signed):? [\"'“]?([A-Z][^\W\d]+)"
 )
-_FUNCTION = re.compile(r"(?<![\w.])([A-Za-z_]\w+)\(")
+_CALL = r"`?\w+\([^()]*\)`?"
+_CALLS = re.compile(rf"(?<![\w.]){_CALL}(?:(?:,|,? and) {_CALL})+")
+"""Several functions that are named in one breath."""
 _DEFINED = re.compile(r"\b(?:def|function|func|fun|fn) (\w+)\(")
 
 
 def unmet(question: str, text: str) -> str:
     """A table, a signature or a function that the question asks for, and the text lacks."""
-    if _MARKDOWN_TABLE.search(question) and not TABLE.search(text):
+    orders = _NO_ORDER.sub("", question)
+    if _MARKDOWN_TABLE.search(orders) and not TABLE.search(text):
         return "a table"
-    if (signer := _SIGNER.search(question)) and signer[1].lower() not in text.lower():
+    if (signer := _SIGNER.search(orders)) and signer[1].lower() not in text.lower():
         return f"the name {signer[1]}"
-    # A function that the question defines itself, and what that calls, are material.
-    names = [] if _DEFINED.search(question) else _FUNCTION.findall(question)
-    is_begun = not set(names).isdisjoint(_DEFINED.findall(text))
-    return next((f"{name}()" for name in names if is_begun and name not in text), "")
+    for calls in _CALLS.findall(orders):
+        names = re.findall(r"(\w+)\(", calls)
+        lacking = [name for name in names if name not in text]
+        if lacking and not set(names).isdisjoint(_DEFINED.findall(text)):
+            return f"{lacking[0]}()"
+    return ""

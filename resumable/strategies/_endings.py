@@ -29,8 +29,8 @@ from resumable.strategies._flaws import (
     ITEM,
     TABLE,
     flaw,
-    is_looping,
     items_twice,
+    loop,
     parts,
     says_twice,
 )
@@ -143,7 +143,7 @@ class Evidence:
         """Raise if a text that has not come to its end should have by now."""
         if not self.is_picky:
             return
-        if is_looping(text[len(old) :]) and not any(map(is_looping, self.fresh)):
+        if (rounds := loop(text[len(old) :])) and not any(rounds in a for a in self.fresh):
             raise UnlikeError("The new generation says the same over and over.")
         usual = max(map(len, self.fresh), default=0)
         if at_limit and self.whole and self.whole == self.fresh:
@@ -205,12 +205,17 @@ class Evidence:
         """What keeps a finished text from standing, however often the model writes it."""
         if lack := self._lack(text):
             return f"lacks {lack}"
-        twins = _new_twins(old, text)
-        may_be_labels = len(self.fresh) < FRESH_ANSWERS or any(
-            items_twice(answer) or any(says_twice(answer, item) for item in twins)
+        twins = _new_twins(old, text) - items_twice(old)
+        if not twins or len(self.fresh) < FRESH_ANSWERS:
+            return ""
+        # A label that is meant comes back, where a slip differs from one generation to the next.
+        earlier = [old + rest for rest in self.endings.values()]
+        is_kept = sum(twins <= items_twice(other) for other in earlier) >= RETRIES_IF_UNLIKE
+        is_usual = any(
+            items_twice(answer) or any(says_twice(answer, item, alone=False) for item in twins)
             for answer in self.fresh
         )
-        return "has an item twice" if twins and not may_be_labels else ""
+        return "" if is_kept or is_usual else "has an item twice"
 
     def _lack(self, text: str) -> str:
         """What the question demands of the text, unless both fresh answers do without it too."""
@@ -235,7 +240,7 @@ class Evidence:
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
         """Whether a fresh answer vouches for this one of the endings."""
         text, fresh = old + rest, self.fresh
-        endings = [end for end in endings if not is_belied(old, end, fresh)]
+        endings = [e for e in endings if not (is_belied(old, e, fresh) or self._lack(old + e))]
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
         longer = (old + end for end in worded if sizes[end] > size)

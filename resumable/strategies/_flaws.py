@@ -22,7 +22,7 @@ ITEM = re.compile(r"\s*(?:\d+[.)]|[-*•])(?:\s|$)|[^|]*\|(?!\|)")
 ELLIPSIS = re.compile(r"\.{2,}|…")
 FULL_STOP = re.compile(r"(?:(?<!\d)\.|[!?。！？।])[\"”」)*]*\Z")
 LOOP = 240
-"""Characters. A shorter pattern may be a rule or a table's dashes."""
+"""Characters. A shorter run may be a rule or a table's dashes."""
 
 _PART = re.compile(r"(?:^[ \t]*)?\S.*?(?:(?<!\d\.)(?<=[.!?]) |(?<=[。！？।])|$)", re.MULTILINE)
 _OF_THE_CUT = re.compile(r"(?:answer|response|message) (?:was|got) cut off", re.IGNORECASE)
@@ -67,7 +67,7 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     if not _TITLE.fullmatch(last) or FULL_STOP.search(last):
         return False
     titles = (title[0] for title in map(_TITLE.match, lines) if title)
-    is_heading = last.startswith("#") and not re.search(r"[:：].*\d\Z", last)
+    is_heading = last.startswith("#") and not re.search(r"(?:=.*|[:：] *\W?[\d.,]*)\d\Z", last)
     opens = is_heading or last.rstrip("*").endswith((":", "："))
     if not opens and _VALUE.search(last) and not any(map(_VALUE.search, titles)):
         return False
@@ -86,15 +86,17 @@ def items_twice(text: str) -> set[str]:
     return {item for item, count in counts.items() if count > 1}
 
 
-def says_twice(text: str, item: str) -> bool:
-    """Whether the item's words come twice, in any layout. So they may be a label."""
-    return len(re.findall(rf"(?<!\w){re.escape(item)}(?!\w)", text.lower())) > 1
+def says_twice(text: str, item: str, *, alone: bool = True) -> bool:
+    """Whether the item comes twice in any layout, as a label may. It is `alone` between marks."""
+    before, after = (r"(?:^|[^\w\s]) *", r" *(?=[^\w\s]|$)") if alone else (r"(?<!\w)", r"(?!\w)")
+    return len(re.findall(before + re.escape(item) + after, text.lower(), re.MULTILINE)) > 1
 
 
-def is_looping(text: str) -> bool:
-    """Whether the text ends in three rounds or more of the same characters."""
+def loop(text: str) -> str:
+    """The text's end, if that is three rounds or more of the same characters."""
     end = text[-LOOP:]
-    return len(end) == LOOP and any(end[n:] == end[:-n] for n in range(1, LOOP // 3 + 1))
+    is_loop = len(end) == LOOP and any(end[n:] == end[:-n] for n in range(1, LOOP // 3 + 1))
+    return end if is_loop else ""
 
 
 def copied(old: str, rest: str, trail: str, fresh: Sequence[str]) -> str:

@@ -60,8 +60,8 @@ def is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> 
     ours, theirs = parts(text), parts(fresh)
     if not (ours and theirs):
         return False
-    if re.findall(r"\w+", text.lower()) == re.findall(r"\w+", NUMBER.sub("", fresh).lower()):
-        return True  # Only the layout differs.
+    if ends_in_item(fresh) and _without_layout(text) == _without_layout(fresh):
+        return True
     is_list, agreed = ends_in_item(text), agreed and adds_words
     if (is_list or (ends_in_item(old) and not agreed)) and count_items(text) < count_items(fresh):
         return False
@@ -97,6 +97,11 @@ def ends_alike(one: str, other: str) -> bool:
 
 def count_items(text: str) -> int:
     return sum(bool(ITEM.match(line)) for line in text.splitlines())
+
+
+def _without_layout(text: str) -> list[str]:
+    """The words and marks, less those that only set a list's items apart."""
+    return re.findall(r"\w+|[^\w\s,.*•-]", NUMBER.sub("", text).lower())
 
 
 def _ends_in_address(text: str) -> bool:

@@ -111,17 +111,18 @@ class Sequel:
         # A fence shows by itself where it ends, so it is worth waiting for.
         if may_wait and (self.wary or size < MIN_HELD or (in_fence(old) and in_fence(text))):
             return False
+        if may_wait and unmet(evidence.question, text):
+            return False
         line = old.rpartition("\n")[2]
         first = len(parts(line + rest[0])) - 1
         whole_parts = len(parts(line + rest)) - first - (ending == "open" or text[-1].isalnum())
         is_long = size > MAX_HELD or (whole_parts >= HELD_PARTS and size >= MIN_HELD)
         # The last of what was asked for is waited for to its end, since it may be a repeat.
-        asked, done = evidence.question, without_last_part(text)
-        if may_wait and (not is_long or seems_short(asked, done) or unmet(asked, text)):
+        if may_wait and (not is_long or seems_short(evidence.question, without_last_part(text))):
             return False
         if not self.is_fresh and (words := copied(old, rest, self.trail, evidence.fresh)):
             raise DoubtedError(f"The new generation copies from the prompt: {quote(words, 40)}")
-        judged = text if ending in ("stopped", "called") else done
+        judged = text if ending in ("stopped", "called") else without_last_part(text)
         try:
             if len(judged) > len(old) and (problem := flaw(old, judged, evidence.fresh)):
                 raise DoubtedError(f"The new generation {problem}.")

@@ -1,5 +1,7 @@
 """Faults in a joined answer that the question or two fresh answers put beyond doubt."""
 
+from itertools import cycle
+
 import pytest
 
 from resumable import Auto, Continuation, DivergedError
@@ -35,12 +37,6 @@ CASES = {
         "```python\ndef add(a, b):\n    return a",
         f" + b\n{DEMO}\n```",
         f" + b\n\ndef halve(a):\n    return a / 2\n{DEMO}\n```",
-    ),
-    "an item of its own": (
-        "Name some animals.",
-        "1. Cow\n2. Pig\n3. Dog\n4.",
-        " Cat\n5. Pig",
-        " Cat\n5. Pigeon",
     ),
 }
 
@@ -103,16 +99,73 @@ def test_fresh_answer_with_no_table_vouches_for_none(script):
     assert "".join(ask(script(says(old), *answers), asking("A Markdown table, please."))) == TABLE
 
 
-def test_labels_may_recur_where_the_fresh_answers_have_them_in_another_layout(serve):
-    whole = "1. Positive\n2. Negative\n3. Positive"
-    fresh = "1. Good: positive\n2. Bad: negative\n3. Fine: positive"
-    server = serve(lambda x: [says(whole[:23]), finishes(whole), finishes(fresh)][x.number](x))
-    assert "".join(ask(server, asking("Label these."))) == whole
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_longer_text_that_lacks_the_table_does_not_outweigh_one_that_has_it(script, strategy):
+    answers = [f"# Prices\n{LATER * 2}", *[f"Prices:\n{TABLE}", f"# Prices\n{TABLE}"] * 2]
+    server = script(says("# Prices"), *map(finishes, answers))
+    reply = ask(server, asking("A Markdown table, please."), strategy=strategy)
+    assert "".join(reply) == f"# Prices\n{TABLE}"
+
+
+def test_one_fresh_answer_that_meets_a_demand_upholds_it(script):
+    question, old, wrong, right = CASES["a signature"]
+    lazy = finishes(old + wrong)
+    answers = lazy, reworded(old + wrong), lazy, reworded(old + right), *[lazy] * 4
+    reply = ask(script(says(old), *answers), asking(question), strategy=Auto(prefill=False))
+    text, error = until_error(reply, DivergedError)
+    assert (text, "lacks the name Tom" in str(error)) == (old, True)
+
+
+class TestItemThatComesTwice:
+    OLD = "1. Cow\n2. Pig\n3. Dog\n4. Cat\n5."
+    FRESH = "1. Hen\n2. Cow\n3. Pig\n4. Cat\n5. Duck"
+
+    def read(self, serve, lasts, fresh=FRESH, old=OLD):
+        lasts = cycle(lasts)
+
+        def answer(exchange):
+            if len(exchange.request.json()["messages"]) > 1:
+                return finishes(old + next(lasts))(exchange)
+            return (finishes(fresh) if exchange.number else says(old))(exchange)
+
+        return ask(serve(answer), asking("Name some animals."), strategy=Auto(prefill=False))
+
+    def test_is_refused_if_it_is_another_each_time(self, serve):
+        reply = self.read(serve, [" Cow", " Pig", " Dog", " Cat"])
+        assert until_error(reply, DivergedError)[0] == self.OLD
+
+    def test_stands_if_the_model_keeps_to_it(self, serve):
+        assert "".join(self.read(serve, [" Pig"])) == f"{self.OLD} Pig"
+
+    def test_stands_if_both_were_delivered(self, serve):
+        old = f"{self.OLD} Pig"
+        assert "".join(self.read(serve, ["\n6. Hen"], old=old)) == f"{old}\n6. Hen"
+
+    @pytest.mark.parametrize("last", ["Guinea pig", "Duck, which is no pig"])
+    def test_is_not_excused_by_a_word_that_recurs(self, serve, last):
+        reply = self.read(serve, [" Pig", " Hen"], self.FRESH.replace("Duck", last))
+        assert "".join(reply) == f"{self.OLD} Hen"
+
+    def test_is_excused_by_a_label_that_recurs_in_another_layout(self, serve):
+        fresh = "1. Moo: cow\n2. Oink: pig\n3. Woof: dog\n4. Purr: cat\n5. Grunt: **pig**"
+        assert "".join(self.read(serve, [" Pig", " Hen"], fresh)) == f"{self.OLD} Pig"
+
+    def test_is_doubted_in_a_fresh_answer_that_begins_with_the_text(self, script):
+        answers = (finishes(self.OLD + last) for last in ("..", " Pig", " Hen"))
+        assert "".join(ask(script(says(self.OLD), *answers))) == f"{self.OLD} Hen"
 
 
 @pytest.mark.parametrize(
     ("question", "text", "lack"),
     [
+        ("How do I escape a pipe in a Markdown table?", "With a backslash.", ""),
+        ("List prices. Don't use a Markdown table.", "Pear 5", ""),
+        ("Do not explain. Make a Markdown table.", "Pear 5", "a table"),
+        ("Convert this Markdown table to CSV.", "Pear,5", ""),
+        ("Explain signed URLs.", "A URL carries a token.", ""),
+        ("Write largest(xs) with no sorted().", "def largest(xs): ...", ""),
+        ("Write span(xs) using `min()` and `max()`.", "def span(xs): ...", ""),
+        ("Write `up(n)`, `left(n)`, and `down(n)`.", "def up(n): ...", "left()"),
         ("Give it as a markdown-table.", "Pear 5", "a table"),
         ("A table in Markdown, please.", "Pear 5", "a table"),
         ("What is a hash table?", "It maps keys.", ""),
@@ -151,3 +204,19 @@ def test_fresh_answer_with_the_same_words_vouches_in_any_layout(script, mark):
     whole = ", ".join(days)
     fresh = "\n".join(f"{mark.format(n)} {day}" for n, day in enumerate(days, 1))
     assert "".join(ask(script(says(whole[:36]), finishes(whole), finishes(fresh)))) == whole
+
+
+def test_same_words_without_their_closing_marks_are_not_the_whole(script):
+    whole, fresh = (
+        '{"name": "Ada", "langs": ["en", "fr", "de"]}',
+        '{\n "name": "Ada",\n "langs": [\n',
+    )
+    fresh += '  "en",\n  "fr",\n  "de"\n ]\n}'
+    answers = map(finishes, (whole[:-2], fresh, whole))
+    assert "".join(ask(script(says(whole[:30]), *answers), strategy=Auto(prefill=False))) == whole
+
+
+def test_long_run_that_a_fresh_answer_has_too_is_no_loop(script):
+    whole = "Here is the array of zeros: [" + "0, " * 400 + "0]"
+    server = script(says(whole[:23]), finishes(whole), reworded(whole), finishes(whole))
+    assert "".join(ask(server, strategy=Auto(prefill=False))) == whole

@@ -547,6 +547,10 @@ class TestCountInTheQuestion:
         with pytest.raises(DivergedError):
             self.joined(script, "Give 9 tips.", lazy, fresh, lazy, fresh, *[lazy] * 4)
 
+    def test_old_things_are_counted(self, script):
+        fresh = TIPS.replace("Keep", "Have")
+        assert self.joined(script, "Give 8 good old tips.", self.LAZY, fresh, TIPS) == TIPS
+
     def test_an_age_is_no_count(self, script):
         assert self.joined(script, "My 9 year old is tired.", self.LAZY) == self.LAZY
 
@@ -652,7 +656,7 @@ class TestStopAfterTheLastTitle:
         whole = self.text("### {n}. {title}\n{body}\n", "It helps.") + "\n\n### 9. Answer: x = 4"
         assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
 
-    @pytest.mark.parametrize("title", ["Enable 2FA", "Bonus: naps"])
+    @pytest.mark.parametrize("title", ["Enable 2FA", "Bonus: naps", "Last: use Windows 11"])
     @pytest.mark.parametrize("shape", ["{n}. **{title}**: {body}", "### {n}. {title}\n{body}\n"])
     def test_title_may_have_a_digit_or_a_colon(self, script, shape, title):
         last = shape.format(n=9, title=title, body="").rstrip()
