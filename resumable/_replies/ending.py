@@ -186,7 +186,8 @@ def _is_known_to_end_bare(route: Route) -> bool:
 
 def _check_limit(current: Generation) -> None:
     allowed = current.step.allowed_repeat if current.step else None
-    repeated = len(current.joiner.answer) if current.joiner else current.repeated
-    limited = current.parser.outcome is Outcome.LIMITED
-    if limited and allowed is not None and repeated > allowed + MIN_OVERLAP:
+    if allowed is None or current.parser.outcome is not Outcome.LIMITED:
+        return
+    repeated = current.joiner.repeated() if current.joiner else current.repeated
+    if repeated > allowed + MIN_OVERLAP:
         raise LimitSpentError("The model started over, and spent its token limit on the repeat.")

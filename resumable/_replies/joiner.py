@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from resumable._replies.holdback import within_limit
@@ -27,10 +28,13 @@ class Joiner:
         """The first frame that came after all of the generation's text."""
         self._size = 0
 
-    @property
-    def answer(self) -> str:
-        """The new generation's answer so far."""
-        return self._new.get(ANSWER, "")
+    def repeated(self) -> int:
+        """How much of an answer that met its limit lies before the seam, and is not just held."""
+        new, at = self._new.get(ANSWER, ""), None
+        if isinstance(self._seam, Sequel):
+            with suppress(DivergedError):
+                at = self._seam.seam(self._delivered.get(ANSWER, ""), new, "truncated")
+        return len(new) if at is None else at.start if isinstance(at, Skip) else at
 
     def feed(self, frame: Frame, *, calling: bool, stopped: bool) -> list[Frame] | None:
         """The frames from the seam on, or `None` until it is found. Raises `DivergedError`."""

@@ -8,9 +8,12 @@ from resumable.strategies._flaws import TABLE
 
 _NO_ORDER = re.compile(r"(?i)(?:\b(?:how|why|not?|never|without|instead of)|n['’]t)\b[^.!?\n]*")
 """The rest of a sentence that asks about a thing, or forbids it."""
-_MARKDOWN_TABLE = re.compile(r"(?i)\b(?:a|as|in) markdown[ -]table\b|\ba table in markdown\b")
+_MARKDOWN_TABLE = re.compile(
+    r"(?i)(?:\b(?:as|in|into|make|create|write|generate|give|me) |^)"
+    r"(?:(?:an? )?markdown[ -]table|a table in markdown)\b"
+)
 _SIGNER = re.compile(
-    r"(?i:\bsign(?: it| off)+(?: as| from)?|\bsigned (?:as|from)|, signed):? [\"'“]?([A-Z][^\W\d]+)"
+    r"(?i:\bsign(?: it| off|ed)+ (?:as|from)|\bsign it(?: off)?|, signed):? [\"'“]?([A-Z][^\W\d]+)"
 )
 _CALL = r"`?\w+\([^()]*\)`?"
 _CALLS = re.compile(rf"(?<![\w.]){_CALL}(?:(?:,|,? and) {_CALL})+")
@@ -23,7 +26,8 @@ def unmet(question: str, text: str) -> str:
     orders = _NO_ORDER.sub("", question)
     if _MARKDOWN_TABLE.search(orders) and not TABLE.search(text):
         return "a table"
-    if (signer := _SIGNER.search(orders)) and signer[1].lower() not in text.lower():
+    signer = _SIGNER.search(orders)
+    if signer and not re.search(rf"(?i)(?<![a-z]){signer[1]}(?![a-z])", text):
         return f"the name {signer[1]}"
     for calls in _CALLS.findall(orders):
         names = re.findall(r"(\w+)\(", calls)

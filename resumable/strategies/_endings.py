@@ -139,15 +139,13 @@ class Evidence:
         old = old.rstrip()
         return [t for t in texts if t and not (flaw(old, t, ()) or self._difference(old, t))]
 
-    def check_unfinished(self, old: str, text: str, *, at_limit: bool) -> None:
+    def check_unfinished(self, old: str, text: str) -> None:
         """Raise if a text that has not come to its end should have by now."""
         if not self.is_picky:
             return
         if (rounds := loop(text[len(old) :])) and not any(rounds in a for a in self.fresh):
             raise UnlikeError("The new generation says the same over and over.")
         usual = max(map(len, self.fresh), default=0)
-        if at_limit and self.whole and self.whole == self.fresh:
-            raise UnlikeError("The new generation runs into the limit, unlike a fresh answer.")
         if len(old) < usual < len(text) / RUNS_ON:
             raise UnlikeError("The new generation runs on far past the size of a fresh answer.")
 
@@ -155,7 +153,7 @@ class Evidence:
         """Raise unless the reply may end with this rest. A long one need only not be belied."""
         endings = [*self.endings.values(), rest]
         if fault := self._fault(old, old + rest):
-            error = DoubtedError(f"The new generation {fault}.")
+            error: DoubtedError = UnlikeError(f"The new generation {fault}.")
         elif not (self._allows(old, rest) if is_long else self._vouches(old, rest, endings)):
             error = DoubtedError("The new generation stopped soon, and may have left out the rest.")
         elif self.is_picky and (difference := self._difference(old, old + rest)):
@@ -175,7 +173,8 @@ class Evidence:
             return at
         problem = "A fresh answer has other words, and does not show that the reply was at its end."
         error, endings = FreshAnswerError(problem), list(self.endings.values())
-        known = replace(self, fresh=(*self.fresh, new))
+        whole = (*self.whole, new) if ending == "stopped" else self.whole
+        known = replace(self, fresh=(*self.fresh, new), whole=whole)
         for doubt, rest in sorted(self.endings.items(), key=lambda item: len(item[1])):
             if isinstance(doubt, DoubtedError) and doubt.is_long:
                 stands = ending != "called" and known._allows(old, rest)
@@ -195,7 +194,7 @@ class Evidence:
         is_near = 0 < FAR_SHORT * min(map(count_of, earlier), default=0) < count_of(answer)
         is_no_count = is_near and counts_in(question) and not bears_out(question, earlier)
         is_short = not is_no_count and seems_short(question, answer, earlier)
-        if is_short or replace(self, fresh=(*earlier, answer))._lack(answer):
+        if is_short or replace(self, whole=(*self.whole, answer))._lack(answer):
             raise DoubtedError("A fresh answer may lack some of what was asked for.")
         others = [*earlier, *(old + rest for rest in self.endings.values())]
         if not all(any(says_twice(o, item) for o in others) for item in _new_twins(old, answer)):
@@ -203,10 +202,12 @@ class Evidence:
 
     def _fault(self, old: str, text: str) -> str:
         """What keeps a finished text from standing, however often the model writes it."""
-        if lack := self._lack(text):
+        is_open = len(self.fresh) < FRESH_ANSWERS
+        is_upheld = is_open or not any(unmet(self.question, answer) for answer in self.fresh)
+        if is_upheld and (lack := self._lack(text)):
             return f"lacks {lack}"
         twins = _new_twins(old, text) - items_twice(old)
-        if not twins or len(self.fresh) < FRESH_ANSWERS:
+        if not twins or is_open:
             return ""
         # A label that is meant comes back, where a slip differs from one generation to the next.
         earlier = [old + rest for rest in self.endings.values()]
@@ -219,7 +220,7 @@ class Evidence:
 
     def _lack(self, text: str) -> str:
         """What the question demands of the text, unless both fresh answers do without it too."""
-        lacks = [unmet(self.question, answer) for answer in self.fresh]
+        lacks = [unmet(self.question, answer) for answer in self.whole]
         return "" if len(lacks) >= FRESH_ANSWERS and all(lacks) else unmet(self.question, text)
 
     def _allows(self, old: str, rest: str) -> bool:
@@ -240,7 +241,8 @@ class Evidence:
     def _vouches(self, old: str, rest: str, endings: Sequence[str]) -> bool:
         """Whether a fresh answer vouches for this one of the endings."""
         text, fresh = old + rest, self.fresh
-        endings = [e for e in endings if not (is_belied(old, e, fresh) or self._lack(old + e))]
+        endings = [end for end in endings if end == rest or not self._lack(old + end)]
+        endings = [end for end in endings if not is_belied(old, end, fresh)]
         size, sizes = len(parts(text)), {end: len(parts(old + end)) for end in endings}
         worded = [end for end in endings if any(map(str.isalnum, end))]
         longer = (old + end for end in worded if sizes[end] > size)
@@ -276,8 +278,12 @@ class Evidence:
         """What makes a finished text worth another try, though it may be right."""
         if seems_short(self.question, text, self.fresh):
             return "may lack the last of what was asked for"
-        twins = _new_twins(old, text)
-        if not all(says_twice(answer, item) for answer in self.fresh or [""] for item in twins):
+        if lack := self._lack(text):
+            return f"lacks {lack}"
+        twins, lists = _new_twins(old, text), filter(count_of, self.fresh)
+        is_usual = len(self.fresh) >= FRESH_ANSWERS and all(map(items_twice, lists))
+        are_labels = all(says_twice(a, item) for a in self.fresh or [""] for item in twins)
+        if not (is_usual or are_labels):
             return "has an item twice"
         if not self.fresh:
             return ""

@@ -37,6 +37,7 @@ _TITLE = re.compile(
     r"|\*\*\d+[.)] [^*]+\*\*[:：]?|#+ \d+[.)] .+"
 )
 """The words that head an item, in bold, before a colon or as a numbered heading."""
+_RESULT = re.compile(r"\b(?:answer|result|total)\** ?[:：].*\d", re.IGNORECASE)
 _VALUE = re.compile(r"[^\W\d].*(?:\d|[:：] *[^\s*])")
 """A label with its value, such as a total."""
 
@@ -67,7 +68,7 @@ def stops_at_title(text: str, fresh: Sequence[str]) -> bool:
     if not _TITLE.fullmatch(last) or FULL_STOP.search(last):
         return False
     titles = (title[0] for title in map(_TITLE.match, lines) if title)
-    is_heading = last.startswith("#") and not re.search(r"(?:=.*|[:：] *\W?[\d.,]*)\d\Z", last)
+    is_heading = last.startswith("#") and not _RESULT.search(last)
     opens = is_heading or last.rstrip("*").endswith((":", "："))
     if not opens and _VALUE.search(last) and not any(map(_VALUE.search, titles)):
         return False
@@ -88,7 +89,9 @@ def items_twice(text: str) -> set[str]:
 
 def says_twice(text: str, item: str, *, alone: bool = True) -> bool:
     """Whether the item comes twice in any layout, as a label may. It is `alone` between marks."""
-    before, after = (r"(?:^|[^\w\s]) *", r" *(?=[^\w\s]|$)") if alone else (r"(?<!\w)", r"(?!\w)")
+    before, after = (
+        (r"(?:^|[^\w\s]) *", r"(?= {0,40}(?:[^\w\s]|$))") if alone else (r"(?<!\w)", r"(?!\w)")
+    )
     return len(re.findall(before + re.escape(item) + after, text.lower(), re.MULTILINE)) > 1
 
 

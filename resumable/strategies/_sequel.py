@@ -141,5 +141,5 @@ class Sequel:
         if ending == "stopped":
             evidence.check_end(old, rest, is_long=is_long)
         elif ending != "called":
-            evidence.check_unfinished(old, text, at_limit=ending == "truncated")
+            evidence.check_unfinished(old, text)
         return True

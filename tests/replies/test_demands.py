@@ -5,6 +5,7 @@ from itertools import cycle
 import pytest
 
 from resumable import Auto, Continuation, DivergedError
+from resumable.strategies import seams
 from resumable.strategies._demands import unmet
 from tests.replies.support import LATER, ask, finishes, reworded, says, until_error
 
@@ -107,13 +108,20 @@ def test_longer_text_that_lacks_the_table_does_not_outweigh_one_that_has_it(scri
     assert "".join(reply) == f"# Prices\n{TABLE}"
 
 
-def test_one_fresh_answer_that_meets_a_demand_upholds_it(script):
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("times", [1, 99])
+def test_demand_that_one_fresh_answer_meets_is_only_asked_for_again(serve, times, strategy):
     question, old, wrong, right = CASES["a signature"]
-    lazy = finishes(old + wrong)
-    answers = lazy, reworded(old + wrong), lazy, reworded(old + right), *[lazy] * 4
-    reply = ask(script(says(old), *answers), asking(question), strategy=Auto(prefill=False))
-    text, error = until_error(reply, DivergedError)
-    assert (text, "lacks the name Tom" in str(error)) == (old, True)
+    fresh, orders = iter([says(old), reworded(old + wrong), reworded(old + right)]), []
+
+    def answer(exchange):
+        if len(exchange.request.json()["messages"]) == 1:
+            return next(fresh)(exchange)
+        orders.append(exchange)
+        return finishes(old + (wrong if len(orders) <= times else right))(exchange)
+
+    text = "".join(ask(serve(answer), asking(question), strategy=strategy))
+    assert text == old + (right if times == 1 else wrong)
 
 
 class TestItemThatComesTwice:
@@ -162,6 +170,11 @@ class TestItemThatComesTwice:
         ("List prices. Don't use a Markdown table.", "Pear 5", ""),
         ("Do not explain. Make a Markdown table.", "Pear 5", "a table"),
         ("Convert this Markdown table to CSV.", "Pear,5", ""),
+        ("Write code that parses a Markdown table.", "def parse(): ...", ""),
+        ("What is a Markdown table?", "Rows of cells.", ""),
+        ("Ask Dana to sign off Marketing's budget.", "Please approve it.", ""),
+        ("Thank her. Sign it Tom.", "See you tomorrow.", "the name Tom"),
+        ("Thank her in Chinese. Sign it Tom.", "谢谢。Tom敬上", ""),
         ("Explain signed URLs.", "A URL carries a token.", ""),
         ("Write largest(xs) with no sorted().", "def largest(xs): ...", ""),
         ("Write span(xs) using `min()` and `max()`.", "def span(xs): ...", ""),
@@ -191,11 +204,12 @@ def test_loop_into_the_token_limit_is_asked_for_again(script):
     assert ("".join(reply), reply.finish_reason) == (TABLE, "stop")
 
 
-def test_limit_that_a_fresh_answer_does_not_meet_is_tried_again(script):
-    old, whole = "Spring is mild and wet. Summer", f"Spring is mild and wet. Summer is hot.{LATER}"
-    answers = finishes(old + "."), reworded(whole), finishes(whole + " And", "length")
-    reply = ask(script(says(old), *answers, reworded(whole), finishes(whole)))
-    assert ("".join(reply), reply.finish_reason) == (whole, "stop")
+def test_text_that_is_held_up_to_the_limit_is_not_taken_for_a_repeat(script):
+    old = "Dear Anna,\n\nThank you for all that you did while I was in the"
+    server = script(says(old), finishes(f"{seams.anchor(old)} north.{LATER} And", "length"))
+    reply = ask(server, asking("Thank Anna. Sign it Tom.") | {"max_tokens": 99})
+    assert ("".join(reply), reply.finish_reason) == (f"{old} north.{LATER} And", "length")
+    assert len(server.requests) == 2
 
 
 @pytest.mark.parametrize("mark", ["*", "{}."])

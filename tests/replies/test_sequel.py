@@ -656,7 +656,9 @@ class TestStopAfterTheLastTitle:
         whole = self.text("### {n}. {title}\n{body}\n", "It helps.") + "\n\n### 9. Answer: x = 4"
         assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
 
-    @pytest.mark.parametrize("title", ["Enable 2FA", "Bonus: naps", "Last: use Windows 11"])
+    @pytest.mark.parametrize(
+        "title", ["Enable 2FA", "Bonus: naps", "Open the port: 8080", "Set n = 0"]
+    )
     @pytest.mark.parametrize("shape", ["{n}. **{title}**: {body}", "### {n}. {title}\n{body}\n"])
     def test_title_may_have_a_digit_or_a_colon(self, script, shape, title):
         last = shape.format(n=9, title=title, body="").rstrip()
