@@ -31,16 +31,16 @@ from tests.real.support.process import INSTALLED
 
 WEIGHTS = {"360M": "smol-360m.gguf", "1.7B": "smol-1.7b.gguf"}
 SETS = {
-    "first": (tasks.FIRST, 16, 8),
-    "second": (tasks.SECOND, 12, 8),
-    "third": (tasks.THIRD, 20, 8),
-    "fourth": (tasks.FOURTH, 8, 8),
-    "held-out": (tasks.HELD_OUT, 8, 8),
+    "first": (tasks.FIRST, 16),
+    "second": (tasks.SECOND, 12),
+    "third": (tasks.THIRD, 20),
+    "fourth": (tasks.FOURTH, 8),
+    "held-out": (tasks.HELD_OUT, 8),
 }
-"""Each with the number of uncut answers that a task is asked for, and its number of cuts."""
+"""Each with the number of uncut answers that a task is asked for."""
 LIMIT = 250
 SLOTS = 8
-UNSEEN = 5000
+UNSEEN = 6000
 MOST_WRONG, LEAST_PASSED = 0.03, 0.85
 COLUMNS = ("Task", "Uncut", "Pass", "Typed error", "Wrong", "Generations a cut", "Pause")
 HEADER = f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|"
@@ -161,8 +161,7 @@ def row(name, passed, records):
 def measure(sampler, options, file):
     """Returns which uncut answers of each task passed, and the cuts' records."""
     sets = [SETS[options.set]] if options.set else SETS.values()
-    counts = {task: options.uncut or count for chosen, count, _ in sets for task in chosen}
-    cuts = {task: options.cuts or count for chosen, _, count in sets for task in chosen}
+    counts = {task: options.uncut or count for chosen, count in sets for task in chosen}
     passed, answers, records = {}, {}, []
     with ThreadPoolExecutor(SLOTS) as pool:
         jobs = [(task, number) for task, count in counts.items() for number in range(count)]
@@ -171,9 +170,9 @@ def measure(sampler, options, file):
             answers.setdefault(task.name, []).extend([pieces] * good)
         jobs = [
             (task, options.start + number)
-            for number in range(max(cuts.values()))
-            for task in cuts
-            if answers[task.name] and number < cuts[task]
+            for number in range(options.cuts)
+            for task in counts
+            if answers[task.name]
         ]
         for record in pool.map(partial(cut, sampler, answers), jobs):
             records.append(record)
@@ -185,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=WEIGHTS, default="360M")
     parser.add_argument("--set", choices=SETS)
-    parser.add_argument("--cuts", type=int, help="for each task")
+    parser.add_argument("--cuts", type=int, default=16, help="for each task")
     parser.add_argument("--start", type=int, default=UNSEEN, help="the first cut's number")
     parser.add_argument("--uncut", type=int, help="answers for each task")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
