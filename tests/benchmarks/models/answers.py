@@ -106,23 +106,23 @@ def uncut(sampler, job):
     return list(sampler.pieces(question(task), f"uncut {number}", LIMIT))
 
 
-def cut(sampler, answers, job):
+def cut(sampler, answers, job, prefill=False):
     """Cut an answer that passed. Every fourth cut is in its last fifth."""
     task, number = job
     dice, late = random.Random(f"{task.name} {number}"), number % 4 == 3
     pieces = answers[task.name][number % len(answers[task.name])]
     fifth = len(pieces) * 4 // 5
     start = pieces[: dice.randint(fifth + 1, len(pieces)) if late else dice.randint(1, fifth)]
-    return read(sampler, task, start, f"cut {number}") | {"number": number, "late": late}
+    return read(sampler, task, start, f"cut {number}", prefill) | {"number": number, "late": late}
 
 
-def read(sampler, task, start, seed):
+def read(sampler, task, start, seed, prefill=False):
     """The record of a reply that is cut after these pieces."""
     transport = CutOnce(start, sampler, seed)
     reply = resumable.generate(
         "http://127.0.0.1/v1/chat/completions",
         json={"model": servers.MODEL, "messages": question(task), "max_tokens": LIMIT},
-        strategy=resumable.Auto(prefill=False),
+        strategy=resumable.Auto(prefill=prefill),
         transport=transport,
         retry=no_wait(),
     )
@@ -174,7 +174,7 @@ def measure(sampler, options, file):
             for task in counts
             if answers[task.name]
         ]
-        for record in pool.map(partial(cut, sampler, answers), jobs):
+        for record in pool.map(partial(cut, sampler, answers, prefill=options.prefill), jobs):
             records.append(record)
             print(json.dumps(record), file=file)
     return passed, records
@@ -187,6 +187,7 @@ def main():
     parser.add_argument("--cuts", type=int, default=16, help="for each task")
     parser.add_argument("--start", type=int, default=UNSEEN, help="the first cut's number")
     parser.add_argument("--uncut", type=int, help="answers for each task")
+    parser.add_argument("--prefill", action="store_true", help="show the model's own rate of slips")
     parser.add_argument("--cache", type=Path, default=INSTALLED / "generations", help="a folder")
     parser.add_argument("--records", default=os.devnull, help="keep every text, as JSON lines")
     options = parser.parse_args()
