@@ -33,10 +33,10 @@ def is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
     if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
         return not _SIGNED.search(text)
     # Tables that agree up to the cut, and with each other, hold data that was given.
-    given = _words_in_rows(old)
-    tables = {words for words in map(_words_in_rows, fresh) if words.startswith(given)}
+    given = _cells(old)
+    tables = {cells for cells in map(_cells, fresh) if cells.startswith(given)}
     in_table = given and "|" in old.rstrip().rpartition("\n")[2]
-    return bool(in_table) and len(tables) == 1 and _words_in_rows(text) not in tables
+    return bool(in_table) and len(tables) == 1 and _cells(text) not in tables
 
 
 def words_in(text: str) -> set[str]:
@@ -48,9 +48,10 @@ def closing_words(text: str) -> list[str]:
     return re.findall(r"\w+", " ".join(parts(without_fences(text))[-2:]))
 
 
-def _words_in_rows(text: str) -> str:
-    rows = "\n".join(line for line in text.splitlines() if "|" in line)
-    return " ".join(re.findall(r"\w+", rows))
+def _cells(text: str) -> str:
+    """The words of each cell that has any, since the same words in other cells are other data."""
+    cells = (cell for line in text.splitlines() if "|" in line for cell in line.split("|"))
+    return "|".join(filter(None, (" ".join(re.findall(r"\w+", cell)) for cell in cells)))
 
 
 def is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> bool:

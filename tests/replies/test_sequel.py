@@ -327,6 +327,18 @@ class TestFreshAnswer:
         garbled = finishes(old + " 2 | 2 |\n| Fig 7 | 7 |\n| Lime 9 | 9 |")
         assert "".join(ask(script(says(old), garbled, fresh, finishes(TABLE)))) == TABLE
 
+    def test_table_shows_that_the_same_words_are_in_the_wrong_cells(self, serve):
+        old = up_to(TABLE, "| Pear")
+        merged = old + " 5 |  |\n| Plum 2 |  |\n| Fig 7 |  |\n| Lime 9 |  |"
+
+        def answer(exchange):
+            if len(exchange.request.json()["messages"]) > 1:
+                return finishes(merged)(exchange)
+            return (finishes(f"# Prices\n{TABLE}") if exchange.number else says(old))(exchange)
+
+        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        assert until_error(reply, DivergedError)[0] == old
+
     def test_shows_that_endings_which_agree_leave_out_what_was_asked_for(self, script):
         old, whole = (
             "Spring is mild and wet. Summer is hot and dry. Autumn",
