@@ -47,7 +47,8 @@ bench-models: $(VENV)/.dev
 	bash tests/real/install.sh large
 	$(BIN)/python -m tests.benchmarks.models
 	$(BIN)/python -m tests.benchmarks.models.obedient
-	-$(BIN)/python -m tests.benchmarks.models.answers --set second --model 1.7B --cuts 4 --uncut 2 --start 3000
+	-$(BIN)/python -m tests.benchmarks.models.answers --set second --model 1.7B --cuts 4 --uncut 2
+	-$(BIN)/python -m tests.benchmarks.models.answers --prefill
 	$(BIN)/python -m tests.benchmarks.models.answers
 
 $(BIN)/python:
