@@ -15,7 +15,12 @@ from resumable.dialects._malformed import body_checked
 from resumable.dialects.base import Json, Prefill, Traits
 from resumable.errors import Advice, NotResumableError, UsageError
 from resumable.strategies import seams
-from resumable.strategies._endings import Evidence, UnlikeError, wants_fresh_answer
+from resumable.strategies._endings import (
+    RETRIES_IF_UNLIKE,
+    Evidence,
+    UnlikeError,
+    wants_fresh_answer,
+)
 from resumable.strategies._sequel import Sequel
 from resumable.strategies._wrappers import in_fence
 from resumable.strategies.base import (
@@ -82,7 +87,7 @@ class Continuation(Strategy):
             return by_fresh_answer(draft)
         # What the fresh answers have shown may let a second try pass.
         unlike = sum(isinstance(tried.error, UnlikeError) for tried in draft.tried)
-        if prompts - unlike <= 1 and Evidence.of(draft).fresh:
+        if prompts - min(unlike, RETRIES_IF_UNLIKE) <= 1 and Evidence.of(draft).fresh:
             return self.regenerate(draft)
         return super().recover(draft)
 

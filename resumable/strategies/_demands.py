@@ -6,7 +6,10 @@ import re
 
 from resumable.strategies._flaws import TABLE
 
-_NO_ORDER = re.compile(r"(?i)(?:\b(?:how|why|not?|never|without|instead of)|n['’]t)\b[^.!?\n]*")
+_NO_ORDER = re.compile(
+    r"(?i)(?:\b(?:how|why|not?|never|without|instead of)|n['’]t)\b[^.!?\n]*"
+    r"|\b(?:what|which|is|are|does|do|(?:can|should) (?!you))\b[^.!?\n]*\?"
+)
 """The rest of a sentence that asks about a thing, or forbids it."""
 _MARKDOWN_TABLE = re.compile(
     r"(?i)(?:\b(?:as|in|into|make|create|write|generate|give|me) |^)"

@@ -37,7 +37,7 @@ _TITLE = re.compile(
     r"|\*\*\d+[.)] [^*]+\*\*[:：]?|#+ \d+[.)] .+"
 )
 """The words that head an item, in bold, before a colon or as a numbered heading."""
-_RESULT = re.compile(r"\b(?:answer|result|total)\** ?[:：].*\d", re.IGNORECASE)
+_RESULT = re.compile(r"(?i)\b(?:answer|result|total|solution)\** ?[:：][ *]*(?:\w ?= ?)?\W?\d")
 _VALUE = re.compile(r"[^\W\d].*(?:\d|[:：] *[^\s*])")
 """A label with its value, such as a total."""
 

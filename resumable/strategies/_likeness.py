@@ -49,9 +49,10 @@ def closing_words(text: str) -> list[str]:
 
 
 def _cells(text: str) -> str:
-    """The words of each cell that has any, since the same words in other cells are other data."""
-    cells = (cell for line in text.splitlines() if "|" in line for cell in line.split("|"))
-    return "|".join(filter(None, (" ".join(re.findall(r"\w+", cell)) for cell in cells)))
+    """The words of each cell, since the same words in other cells are other data."""
+    rows = (line.split("|") for line in text.splitlines() if "|" in line)
+    words = ("|".join(" ".join(re.findall(r"\w+", cell)) for cell in row) for row in rows)
+    return "\n".join(filter(None, (row.strip("|") for row in words)))
 
 
 def is_as_full(old: str, rest: str, fresh: str, *, agreed: bool, firm: bool) -> bool:

@@ -124,6 +124,19 @@ def test_demand_that_one_fresh_answer_meets_is_only_asked_for_again(serve, times
     assert text == old + (right if times == 1 else wrong)
 
 
+def test_continuation_gives_up_before_the_callers_cap(serve):
+    question, old, wrong, right = CASES["a signature"]
+
+    def answer(exchange):
+        if len(exchange.request.json()["messages"]) > 1:
+            return finishes(old + wrong)(exchange)
+        return (reworded(old + right) if exchange.number else says(old))(exchange)
+
+    server = serve(answer)
+    reply = ask(server, asking(question), strategy=Continuation(), max_generations=50)
+    assert (until_error(reply, DivergedError)[0], len(server.requests)) == (old, 7)
+
+
 class TestItemThatComesTwice:
     OLD = "1. Cow\n2. Pig\n3. Dog\n4. Cat\n5."
     FRESH = "1. Hen\n2. Cow\n3. Pig\n4. Cat\n5. Duck"
@@ -171,6 +184,10 @@ class TestItemThatComesTwice:
         ("Do not explain. Make a Markdown table.", "Pear 5", "a table"),
         ("Convert this Markdown table to CSV.", "Pear,5", ""),
         ("Write code that parses a Markdown table.", "def parse(): ...", ""),
+        ("What does a colon do in a Markdown table?", "It aligns.", ""),
+        ("Can I merge cells in a Markdown table?", "No.", ""),
+        ("Can you put it in a Markdown table?", "Pear 5", "a table"),
+        ("List what I need in a Markdown table.", "Pears", "a table"),
         ("What is a Markdown table?", "Rows of cells.", ""),
         ("Ask Dana to sign off Marketing's budget.", "Please approve it.", ""),
         ("Thank her. Sign it Tom.", "See you tomorrow.", "the name Tom"),

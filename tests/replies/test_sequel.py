@@ -327,14 +327,27 @@ class TestFreshAnswer:
         garbled = finishes(old + " 2 | 2 |\n| Fig 7 | 7 |\n| Lime 9 | 9 |")
         assert "".join(ask(script(says(old), garbled, fresh, finishes(TABLE)))) == TABLE
 
-    def test_table_shows_that_the_same_words_are_in_the_wrong_cells(self, serve):
-        old = up_to(TABLE, "| Pear")
-        merged = old + " 5 |  |\n| Plum 2 |  |\n| Fig 7 |  |\n| Lime 9 |  |"
+    @pytest.mark.parametrize("row", ["| Plum 2 |  |  |", "| Plum |  | 2 |"])
+    def test_table_shows_that_the_same_words_are_in_the_wrong_cells(self, serve, row):
+        whole = "| Fruit | Price | Note |\n|---|---|---|\n| Pear | 5 |  |\n| Plum | 2 |  |"
+        old, moved = up_to(whole, "| Pear"), whole.replace("| Plum | 2 |  |", row)
 
         def answer(exchange):
             if len(exchange.request.json()["messages"]) > 1:
-                return finishes(merged)(exchange)
-            return (finishes(f"# Prices\n{TABLE}") if exchange.number else says(old))(exchange)
+                return finishes(moved)(exchange)
+            return (finishes(f"# Prices\n{whole}") if exchange.number else says(old))(exchange)
+
+        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        assert until_error(reply, DivergedError)[0] == old
+
+    def test_table_shows_so_in_spite_of_a_blank_first_cell(self, serve):
+        old = "|  | Fruit | Price |\n|---|---|---|\n| Pear"
+        doubled = old + " | 5 | 5 |\n| Plum | 2 | 2 |\n| Fig | 7 | 7 |\n| Lime | 9 | 9 |"
+
+        def answer(exchange):
+            if len(exchange.request.json()["messages"]) > 1:
+                return finishes(doubled)(exchange)
+            return (finishes(TABLE) if exchange.number else says(old))(exchange)
 
         reply = ask(serve(answer), strategy=Auto(prefill=False))
         assert until_error(reply, DivergedError)[0] == old
@@ -669,7 +682,8 @@ class TestStopAfterTheLastTitle:
         assert "".join(ask(script(says(up_to(whole, "Avoid screens")), finishes(whole)))) == whole
 
     @pytest.mark.parametrize(
-        "title", ["Enable 2FA", "Bonus: naps", "Open the port: 8080", "Set n = 0"]
+        "title",
+        ["Enable 2FA", "Bonus: naps", "Open the port: 8080", "Set n = 0", "Result: expect 200"],
     )
     @pytest.mark.parametrize("shape", ["{n}. **{title}**: {body}", "### {n}. {title}\n{body}\n"])
     def test_title_may_have_a_digit_or_a_colon(self, script, shape, title):
