@@ -33,10 +33,10 @@ def is_belied(old: str, rest: str, fresh: Sequence[str]) -> bool:
     if any(map(_SIGN_OFF.search, fresh)) and len("".join(parts(text)[-1:])) >= SLACK:
         return not _SIGNED.search(text)
     # Tables that agree up to the cut, and with each other, hold data that was given.
-    given = _cells(old)
-    tables = {cells for cells in map(_cells, fresh) if cells.startswith(given)}
+    given = _words_by_cell(old)
+    tables = {cells for cells in map(_words_by_cell, fresh) if cells.startswith(given)}
     in_table = given and "|" in old.rstrip().rpartition("\n")[2]
-    return bool(in_table) and len(tables) == 1 and _cells(text) not in tables
+    return bool(in_table) and len(tables) == 1 and _words_by_cell(text) not in tables
 
 
 def words_in(text: str) -> set[str]:
@@ -48,7 +48,7 @@ def closing_words(text: str) -> list[str]:
     return re.findall(r"\w+", " ".join(parts(without_fences(text))[-2:]))
 
 
-def _cells(text: str) -> str:
+def _words_by_cell(text: str) -> str:
     """The words of each cell, since the same words in other cells are other data."""
     rows = (line.split("|") for line in text.splitlines() if "|" in line)
     words = ("|".join(" ".join(re.findall(r"\w+", cell)) for cell in row) for row in rows)

@@ -75,6 +75,21 @@ def finishes(text="", finish="stop", **options):
     return stream(chunks(text, finish=finish, **{"name": "two", **options}), ending="end")
 
 
+def goes_on(old, texts, fresh):
+    """A model that is cut after `old`, and then writes the next text whenever it is told to go on.
+
+    `fresh` answers the caller's own request.
+    """
+    texts = iter(texts)
+
+    def answer(exchange):
+        if len(exchange.request.json()["messages"]) > 1:
+            return finishes(next(texts))(exchange)
+        return (fresh if exchange.number else says(old))(exchange)
+
+    return answer
+
+
 def reworded(text):
     """A fresh answer as large as this text, which begins in another way."""
     return finishes(re.sub(r"(?<![`\w])(?=[^\W\d])", "Oh ", text, count=1), name="fresh")

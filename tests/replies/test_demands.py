@@ -1,13 +1,13 @@
 """Faults in a joined answer that the question or two fresh answers put beyond doubt."""
 
-from itertools import cycle
+from itertools import chain, cycle, repeat
 
 import pytest
 
 from resumable import Auto, Continuation, DivergedError
 from resumable.strategies import seams
 from resumable.strategies._demands import unmet
-from tests.replies.support import LATER, ask, finishes, reworded, says, until_error
+from tests.replies.support import LATER, ask, finishes, goes_on, reworded, says, until_error
 
 TABLE = "| Fruit | Price |\n|---|---|\n| Pear | 5 |\n| Plum | 2 |\n| Fig | 7 |"
 LINES = "Fruit and price\nPear costs 5\nPlum costs 2\nFig costs 7\nThat is all"
@@ -49,16 +49,9 @@ def asking(question):
 def read(serve, name, times, strategy, *, is_usual=False):
     """The model goes wrong so many times. If that is usual, its fresh answers do so too."""
     question, old, wrong, right = CASES[name]
-    orders = []
-
-    def answer(exchange):
-        if len(messages := exchange.request.json()["messages"]) == 1:
-            fresh = reworded(old + (wrong if is_usual else right))
-            return (fresh if exchange.number else says(old))(exchange)
-        orders.append(messages)
-        return finishes(old + (wrong if len(orders) <= times else right))(exchange)
-
-    return ask(serve(answer), asking(question), strategy=strategy)
+    texts = chain(repeat(old + wrong, times), repeat(old + right))
+    server = serve(goes_on(old, texts, reworded(old + (wrong if is_usual else right))))
+    return ask(server, asking(question), strategy=strategy)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -126,13 +119,7 @@ def test_demand_that_one_fresh_answer_meets_is_only_asked_for_again(serve, times
 
 def test_continuation_gives_up_before_the_callers_cap(serve):
     question, old, wrong, right = CASES["a signature"]
-
-    def answer(exchange):
-        if len(exchange.request.json()["messages"]) > 1:
-            return finishes(old + wrong)(exchange)
-        return (reworded(old + right) if exchange.number else says(old))(exchange)
-
-    server = serve(answer)
+    server = serve(goes_on(old, repeat(old + wrong), reworded(old + right)))
     reply = ask(server, asking(question), strategy=Continuation(), max_generations=50)
     assert (until_error(reply, DivergedError)[0], len(server.requests)) == (old, 7)
 
@@ -142,14 +129,8 @@ class TestItemThatComesTwice:
     FRESH = "1. Hen\n2. Cow\n3. Pig\n4. Cat\n5. Duck"
 
     def read(self, serve, lasts, fresh=FRESH, old=OLD):
-        lasts = cycle(lasts)
-
-        def answer(exchange):
-            if len(exchange.request.json()["messages"]) > 1:
-                return finishes(old + next(lasts))(exchange)
-            return (finishes(fresh) if exchange.number else says(old))(exchange)
-
-        return ask(serve(answer), asking("Name some animals."), strategy=Auto(prefill=False))
+        server = serve(goes_on(old, cycle(old + last for last in lasts), finishes(fresh)))
+        return ask(server, asking("Name some animals."), strategy=Auto(prefill=False))
 
     def test_is_refused_if_it_is_another_each_time(self, serve):
         reply = self.read(serve, [" Cow", " Pig", " Dog", " Cat"])

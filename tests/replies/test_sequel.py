@@ -1,6 +1,7 @@
 """What follows a seam: a model that repeats the right words, and then does or does not obey."""
 
 import calendar
+from itertools import chain, repeat
 
 import pytest
 
@@ -29,6 +30,7 @@ from tests.replies.support import (
     call,
     chunks,
     finishes,
+    goes_on,
     reworded,
     says,
     stream,
@@ -331,25 +333,15 @@ class TestFreshAnswer:
     def test_table_shows_that_the_same_words_are_in_the_wrong_cells(self, serve, row):
         whole = "| Fruit | Price | Note |\n|---|---|---|\n| Pear | 5 |  |\n| Plum | 2 |  |"
         old, moved = up_to(whole, "| Pear"), whole.replace("| Plum | 2 |  |", row)
-
-        def answer(exchange):
-            if len(exchange.request.json()["messages"]) > 1:
-                return finishes(moved)(exchange)
-            return (finishes(f"# Prices\n{whole}") if exchange.number else says(old))(exchange)
-
-        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        server = serve(goes_on(old, repeat(moved), finishes(f"# Prices\n{whole}")))
+        reply = ask(server, strategy=Auto(prefill=False))
         assert until_error(reply, DivergedError)[0] == old
 
     def test_table_shows_so_in_spite_of_a_blank_first_cell(self, serve):
         old = "|  | Fruit | Price |\n|---|---|---|\n| Pear"
         doubled = old + " | 5 | 5 |\n| Plum | 2 | 2 |\n| Fig | 7 | 7 |\n| Lime | 9 | 9 |"
-
-        def answer(exchange):
-            if len(exchange.request.json()["messages"]) > 1:
-                return finishes(doubled)(exchange)
-            return (finishes(TABLE) if exchange.number else says(old))(exchange)
-
-        reply = ask(serve(answer), strategy=Auto(prefill=False))
+        server = serve(goes_on(old, repeat(doubled), finishes(TABLE)))
+        reply = ask(server, strategy=Auto(prefill=False))
         assert until_error(reply, DivergedError)[0] == old
 
     def test_shows_that_endings_which_agree_leave_out_what_was_asked_for(self, script):
@@ -790,14 +782,8 @@ class TestUnlikeAFreshAnswer:
 
     def joined(self, serve, name, times, **options):
         question, old, wrong, right = self.CASES[name]
-        orders = []
-
-        def answer(exchange):
-            if len(messages := exchange.request.json()["messages"]) == 1:
-                return (reworded(old + right) if exchange.number else says(old))(exchange)
-            orders.append(messages)
-            return finishes(old + (wrong if len(orders) <= times else right))(exchange)
-
+        texts = chain(repeat(old + wrong, times), repeat(old + right))
+        answer = goes_on(old, texts, reworded(old + right))
         body = {"messages": [{"role": "user", "content": question}]}
         return "".join(ask(serve(answer), body, **options)).removeprefix(old)
 
