@@ -117,6 +117,22 @@ def test_demand_that_one_fresh_answer_meets_is_only_asked_for_again(serve, times
     assert text == old + (right if times == 1 else wrong)
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_text_that_is_cut_while_held_for_a_demand_is_kept_and_still_held_to_it(
+    serve, strategy, is_signed
+):
+    question, old, wrong, right = CASES["a signature, long after the seam"]
+    held = old + wrong
+    later = goes_on(old, repeat(old + right if is_signed else held), reworded(old + right))
+    server = serve(lambda exchange: (says(held) if exchange.number == 1 else later)(exchange))
+    reply = ask(server, asking(question), strategy=strategy)
+    if is_signed:
+        assert "".join(reply) == old + right
+    else:
+        assert until_error(reply, DivergedError)[0] == held
+
+
 def test_continuation_gives_up_before_the_callers_cap(serve):
     question, old, wrong, right = CASES["a signature"]
     server = serve(goes_on(old, repeat(old + wrong), reworded(old + right)))
